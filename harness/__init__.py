@@ -1,0 +1,1 @@
+"""A harness that measures whether a repository's agent set-up makes a coding agent better."""

@@ -1,0 +1,1 @@
+"""Start, extend, freeze and check a campaign."""

@@ -1,0 +1,1 @@
+"""The typed vocabulary: probe.yml, probes, plans and records."""

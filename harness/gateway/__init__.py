@@ -1,0 +1,1 @@
+"""The only way out of a sandbox: model proxy, meter and scripted model."""

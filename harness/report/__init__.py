@@ -1,0 +1,1 @@
+"""The terminal table, the page and the exports."""

@@ -1,0 +1,1 @@
+"""Executes any plan: one session end to end, scheduling, budget and pace."""

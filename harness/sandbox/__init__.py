@@ -1,0 +1,1 @@
+"""Places to run untrusted commands: bubblewrap and Docker."""

@@ -1,0 +1,126 @@
+"""What a sandbox is: files in, exec, files out and one opaque byte channel."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+WORKSPACE = "/work"
+HOME = "/home/agent"
+GIVEN = "/opt/probe/given"
+CLAUDE = "/opt/probe/claude"
+CHANNEL = "/run/probe/channel.sock"
+
+
+class SandboxDied(Exception):
+    """The sandbox itself failed, whatever ran in it."""
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """What every sandbox of a campaign holds besides the system: built once, then read-only."""
+
+    packages: tuple[str, ...] = ()
+    requirements: str = ""
+    """The text of a requirements file."""
+    setup: str = ""
+    """A shell command that runs once, with the network, and installs under `$TOOLCHAIN`."""
+    mounts: Mapping[str, Path] = field(default_factory=dict)
+    """Read-only folders: the path inside, and its source on the host."""
+    image: str | None = None
+    """The base image, for Docker."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_bytes: int = 4 << 30
+    processes: int = 1024
+    file_bytes: int = 2 << 30
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What goes into one sandbox."""
+
+    workspace: Path | None = None
+    """Copied to WORKSPACE, with modes and symlinks. The original is never written."""
+    given: Mapping[str, bytes] = field(default_factory=dict)
+    """Files that appear read-only under GIVEN."""
+    path: Sequence[str] = ()
+    """Folders inside that go before the toolchain's on PATH."""
+    channel: Path | None = None
+    """A Unix socket on the host. Each connection to CHANNEL inside is carried to it."""
+    network: bool = False
+    """For helpers of the harness alone: an agent or an oracle never gets it."""
+    limits: Limits = Limits()
+
+
+@dataclass(frozen=True)
+class FileOut:
+    """A file or symlink of the workspace. A symlink's content is its target, which is never followed."""
+
+    path: str
+    kind: Literal["file", "executable", "symlink"]
+    size: int
+    read: Callable[[], bytes] | None
+    """Valid until the next file is asked for. None when the file is known to be as it was put in."""
+
+
+class Process(Protocol):
+    """A command in a sandbox. Its streams end when it exits, even if a child still holds them."""
+
+    @property
+    def stdout(self) -> asyncio.StreamReader: ...
+
+    @property
+    def stderr(self) -> asyncio.StreamReader: ...
+
+    async def send(self, data: bytes) -> None:
+        """Write to its standard input."""
+
+    async def end_input(self) -> None: ...
+
+    async def wait(self) -> int:
+        """The exit code: 128 + N after signal N, 127 for no such command. Raises SandboxDied."""
+
+    async def kill(self) -> None:
+        """End it and what it started. Harmless once it has exited."""
+
+
+class Sandbox(Protocol):
+    @property
+    def exhausted(self) -> Literal["memory", "processes"] | None:
+        """The limit that the commands ran into, if the sandbox ended one of them for it."""
+
+    async def start(
+        self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, stdin: bool = False
+    ) -> Process:
+        """Start a command in WORKSPACE. It gets PATH, HOME, LANG and `env`, and nothing of the host's.
+
+        WORKSPACE, HOME and /tmp last from one command to the next.
+        """
+
+    async def stop(self) -> None:
+        """End every process. Only `files` may follow."""
+
+    def files(self, skip: Callable[[str], bool]) -> Iterator[FileOut]:
+        """Everything in WORKSPACE, after `stop`. Blocks, so call it in a thread.
+
+        `skip` gets each relative path, with a closing slash for a folder, which is then not entered.
+        """
+
+
+class Backend(Protocol):
+    """Opens sandboxes of one kind on one toolchain."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def digest(self) -> str:
+        """Names the toolchain as it was really built. Alike on machines that built the same one."""
+
+    def open(self, contents: Contents) -> AbstractAsyncContextManager[Sandbox]:
+        """On leaving, even when cancelled, nothing of the sandbox remains."""

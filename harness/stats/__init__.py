@@ -1,0 +1,1 @@
+"""Intervals, rules and power. No I/O."""

@@ -1,0 +1,1 @@
+"""Records, ledger and migrations."""

@@ -1,0 +1,1 @@
+"""Pin, layers, seal and the captured change."""

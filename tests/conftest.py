@@ -1,0 +1,6 @@
+"""No test sees the model settings of the machine that it runs on."""
+
+import os
+
+for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "CLAUDE_", "HEADWATER_"))]:
+    del os.environ[name]
