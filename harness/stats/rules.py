@@ -1,0 +1,68 @@
+"""The registered decisions: the verdict, the keep rule, and Holm's correction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import erfc, sqrt
+from typing import Literal
+
+from harness.stats.intervals import Count, Interval, difference, newcombe, wilson_at
+
+Verdict = Literal["gain", "loss", "no detectable effect"]
+
+MINIMUM_SESSIONS = 10
+"""An arm with fewer counted sessions earns no verdict."""
+
+ALPHA = 0.05
+HIGH_BEST_PERCENT = 85
+
+
+@dataclass(frozen=True)
+class Keep:
+    """A keep decision, and the clause that made it, in words fit to follow "kept:" or "not kept:"."""
+
+    kept: bool
+    clause: str
+
+
+def verdict(interval: Interval) -> Verdict:
+    if interval.low > 0:
+        return "gain"
+    if interval.high < 0:
+        return "loss"
+    return "no detectable effect"
+
+
+def keep(treated: Count, best: Count) -> Keep:
+    """Whether a tuning change replaces the best so far."""
+    if newcombe(treated, best).low > 0:
+        return Keep(True, "the 95% interval clears zero")
+    if best.n == 0 or 100 * best.passes < HIGH_BEST_PERCENT * best.n:
+        return Keep(False, "the 95% interval does not clear zero")
+    # An interval holds its estimate, so one that clears zero also has the estimate up.
+    high_best = f"the best so far is at or above {HIGH_BEST_PERCENT}%"
+    if newcombe(treated, best, 0.80).low > 0:
+        return Keep(True, f"{high_best} and the 80% interval clears zero")
+    return Keep(False, f"{high_best} and the 80% interval does not clear zero")
+
+
+def p_value(treated: Count, base: Count) -> float:
+    """The two-sided level at which the Newcombe interval just reaches zero."""
+    excludes, holds = 0.0, 40.0
+    for _ in range(60):
+        z = (excludes + holds) / 2
+        if verdict(difference(wilson_at(treated, z), wilson_at(base, z))) == "no detectable effect":
+            holds = z
+        else:
+            excludes = z
+    return erfc(excludes / sqrt(2))
+
+
+def holm(comparisons: Sequence[tuple[Count, Count]]) -> list[bool]:
+    """For each (treated, base), whether it is a gain or loss that survives Holm's correction."""
+    levels = [p_value(treated, base) for treated, base in comparisons]
+    survives = [False] * len(levels)
+    for rank, index in enumerate(sorted(range(len(levels)), key=levels.__getitem__)):
+        if levels[index] >= ALPHA / (len(levels) - rank):
+            break
+        survives[index] = True
+    return survives
