@@ -1,0 +1,128 @@
+"""What a response cost, and the most that a request can cost."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from harness.campaign.errors import Refused
+from harness.campaign.money import Price, Tokens
+
+MAX_OUTPUT_TOKENS = 128_000
+LARGEST_WINDOW = 1_000_000
+# A workspace can make US-only inference its default, so no request is safe from this surcharge.
+US_ONLY = 1.1
+
+_LIBRARY_KEYS = {
+    "input": "input_mtok",
+    "output": "output_mtok",
+    "cache_read": "cache_read_mtok",
+    "cache_write_5m": "cache_write_mtok",
+    "cache_write_1h": "cache_write_1h_mtok",
+}
+_TIMES_INPUT = {"cache_read": 0.1, "cache_write_5m": 1.25, "cache_write_1h": 2.0}
+
+
+class Unpriced(Refused):
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        self.model = model
+
+    def __str__(self) -> str:
+        return (
+            f"No price is known for the model {self.model!r}, so its spending cannot be capped. Give the "
+            f"model's full name, or add it under `prices:` in probe.yml, in dollars for a million tokens: "
+            f"`prices: {{{self.model}: {{input: 3, output: 15}}}}`."
+        )
+
+
+@dataclass(frozen=True)
+class _Tariff:
+    """`tiers` maps a prompt length to the rates that every token pays once the prompt is longer."""
+
+    window: int
+    tiers: Mapping[int, Mapping[str, float]]
+
+    def reached(self, prompt: int) -> list[Mapping[str, float]]:
+        return [rates for start, rates in sorted(self.tiers.items()) if start == 0 or prompt > start]
+
+
+class Prices:
+    """The list prices that genai-prices ships, under the campaign's own `prices`."""
+
+    def __init__(self, overrides: Mapping[str, Price]) -> None:
+        self._overrides = dict(overrides)
+        self._tariffs: dict[str, _Tariff] = {}
+
+    def cost(self, model: str, tokens: Tokens, *, us_only: bool = False) -> float:
+        rates = self._tariff(model).reached(tokens.total - tokens.output)[-1]
+        usd: float = sum(rates[name] * count for name, count in tokens) / 1e6
+        return usd * US_ONLY if us_only else usd
+
+    def window(self, model: str) -> int:
+        return self._tariff(model).window
+
+    def worst_case(self, model: str) -> float:
+        """The dearest single request that the gateway would forward."""
+        return self.bound(model, self.window(model), MAX_OUTPUT_TOKENS, hour_cache=True)
+
+    def bound(self, model: str, prompt: int, output: int, *, hour_cache: bool) -> float:
+        """The most that a request of at most so many tokens costs. `Request.bound` counts them."""
+        tariff = self._tariff(model)
+        prompt = min(prompt, tariff.window)
+        classes = ["input", "cache_read", "cache_write_5m", *(["cache_write_1h"] if hour_cache else [])]
+        dearest = max(
+            prompt * rates[name] + output * rates["output"]
+            for rates in tariff.reached(prompt)
+            for name in classes
+        )
+        return dearest / 1e6 * US_ONLY
+
+    def _tariff(self, model: str) -> _Tariff:
+        if model not in self._tariffs:
+            self._tariffs[model] = self._look_up(model)
+        return self._tariffs[model]
+
+    def _look_up(self, model: str) -> _Tariff:
+        listed = _listed(model)
+        window = (listed and listed.context_window) or LARGEST_WINDOW
+        own = [price for name, price in self._overrides.items() if _bare(name) == _bare(model)]
+        if listed and not own:
+            # Claude Code may ask for a model by its dated name.
+            own = [price for name, price in self._overrides.items() if _listed(name) is listed]
+        if own:
+            return _Tariff(own[0].context_window or window, {0: _filled(own[0].model_dump())})
+        if listed is None:
+            raise Unpriced(model)
+        return _Tariff(window, _tiers(listed.get_prices(datetime.now(UTC))))
+
+
+def _bare(model: str) -> str:
+    """Claude Code takes this suffix off a name before it calls the API."""
+    return model.removesuffix("[1m]")
+
+
+def _listed(model: str) -> Any:
+    from genai_prices.data_snapshot import get_snapshot
+
+    anthropic = next(provider for provider in get_snapshot().providers if provider.id == "anthropic")
+    return next((listed for listed in anthropic.models if listed.is_match(_bare(model))), None)
+
+
+def _tiers(listed: Any) -> dict[int, dict[str, float]]:
+    prices = {name: getattr(listed, key) for name, key in _LIBRARY_KEYS.items()}
+    starts = {0} | {tier.start for price in prices.values() for tier in getattr(price, "tiers", ())}
+    return {start: _filled({name: _at(price, start) for name, price in prices.items()}) for start in starts}
+
+
+def _at(price: Any, start: int) -> Any:
+    if not hasattr(price, "tiers"):
+        return price
+    return [price.base, *(tier.price for tier in price.tiers if tier.start <= start)][-1]
+
+
+def _filled(rates: Mapping[str, Any]) -> dict[str, float]:
+    return {
+        name: float(rates["input"]) * _TIMES_INPUT[name] if rates[name] is None else float(rates[name])
+        for name in _LIBRARY_KEYS
+    }

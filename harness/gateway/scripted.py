@@ -1,0 +1,73 @@
+"""The model of a rehearsal: it makes a fixed list of tool calls, then gives a fixed message."""
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+
+from harness.campaign.money import Tokens
+from harness.gateway import wire
+from harness.gateway.model import Place, Response
+from harness.gateway.request import COUNT_TOKENS, Json, Request, blocks, tool_names
+from harness.gateway.throttle import Throttle
+
+_BYTES_A_TOKEN = 4
+
+
+@dataclass(frozen=True)
+class Call:
+    tool: str
+    input: Json
+
+
+@dataclass(frozen=True)
+class Script:
+    calls: tuple[Call, ...]
+    message: str
+
+
+@dataclass(frozen=True)
+class Scripted:
+    """Reads its position from the conversation, so a repeated request gets the same answer."""
+
+    script: Script
+
+    def place(self) -> AbstractAsyncContextManager[Place]:
+        return Throttle().place()
+
+    def retry_in(self, headers: Mapping[str, str], retries: int) -> float | None:
+        return None
+
+    def redact(self, data: bytes) -> bytes:
+        return data
+
+    @asynccontextmanager
+    async def send(self, request: Request) -> AsyncIterator[Response]:
+        kind, data = self._answer(request)
+
+        async def chunks() -> AsyncIterator[bytes]:
+            yield data
+
+        yield Response(200, {"content-type": kind}, chunks())
+
+    def _answer(self, request: Request) -> tuple[str, bytes]:
+        prompt = len(request.data) // _BYTES_A_TOKEN
+        if request.path == COUNT_TOKENS:
+            return wire.JSON, json.dumps({"input_tokens": prompt}).encode()
+        block = self._next(request.body)
+        tokens = Tokens(input=prompt, output=len(json.dumps(block)) // _BYTES_A_TOKEN)
+        stop_reason = "tool_use" if block["type"] == "tool_use" else "end_turn"
+        message = wire.message(request.model, [block], stop_reason, tokens)
+        if request.body.get("stream"):
+            return wire.STREAM, b"".join(wire.events(message))
+        return wire.JSON, json.dumps(message).encode()
+
+    def _next(self, body: Json) -> Json:
+        ids = [f"toolu_script_{index:04}" for index in range(len(self.script.calls))]
+        made = [ids.index(block["id"]) for block in blocks(body) if block.get("id") in ids]
+        offered = tool_names(body)
+        for index in range(max(made, default=-1) + 1, len(ids)):
+            call = self.script.calls[index]
+            if call.tool in offered:
+                return {"type": "tool_use", "id": ids[index], "name": call.tool, "input": call.input}
+        return {"type": "text", "text": self.script.message}

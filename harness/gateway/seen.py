@@ -1,0 +1,116 @@
+"""What the gateway saw of one session."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from harness.campaign.money import Tokens
+from harness.campaign.value import Value
+from harness.gateway.request import Request, given_text, tool_names
+from harness.gateway.trouble import Trouble
+
+_SUBAGENT_HEADER = "x-claude-code-agent-id"
+_MOST_REFUSALS = 20
+
+
+class Seen(Value):
+    """`tools` and `given` come from the first request that offers tools, as the agent sent it.
+
+    `requests` counts attempts that reached for the model, retries included. `turns` and `stop_reason`
+    speak of the main conversation only. `cost_usd` is what the ledger was charged.
+    """
+
+    tokens: Tokens = Tokens()
+    cost_usd: float = 0.0
+    turns: int = 0
+    requests: int = 0
+    tools: tuple[str, ...] = ()
+    given: str = ""
+    models: tuple[str, ...] = ()
+    stop_reason: str | None = None
+    trouble: Trouble | None = None
+    refused: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Role:
+    """A request is the main conversation's, a subagent's, or neither: a side request."""
+
+    main: bool
+    from_agent: bool
+    main_model: bool
+
+
+class Watch:
+    """The changing state behind `Seen`, and the clock of the waits that are not the agent's doing."""
+
+    def __init__(self) -> None:
+        self.seen = Seen()
+        self.ended = asyncio.Event()
+        self._main_model: str | None = None
+        self._main_in_trouble = False
+        self._waiting = 0
+        self._waiting_since = 0.0
+        self._waited = 0.0
+
+    def arrived(self, request: Request) -> Role:
+        tools = tool_names(request.body)
+        subagent = _SUBAGENT_HEADER in request.headers
+        if self._main_model is None and tools and not subagent:
+            self._main_model = request.model
+            self._set(tools=tools, given=given_text(request.body), turns=0)
+        main_model = self._main_model in (None, request.model)
+        from_agent = bool(tools) or self._main_model is None
+        return Role(from_agent and main_model and not subagent, from_agent, main_model)
+
+    def sent(self, model: str) -> None:
+        self._set(requests=self.seen.requests + 1, models=tuple(dict.fromkeys((*self.seen.models, model))))
+
+    def charged(self, tokens: Tokens, usd: float) -> None:
+        self._set(tokens=self.seen.tokens + tokens, cost_usd=self.seen.cost_usd + usd)
+
+    def answered(self, role: Role, stop_reason: str | None) -> None:
+        if role.main:
+            self._set(turns=self.seen.turns + 1, stop_reason=stop_reason)
+        if not self.ended.is_set() and (role.main or not self._main_in_trouble):
+            self._main_in_trouble = False
+            self._set(trouble=None)
+
+    def troubled(self, trouble: Trouble, *, main: bool = True) -> None:
+        """The first cause of an end stands, unless a later one must stop the whole run."""
+        standing = self.seen.trouble
+        if standing and standing.final and (standing.kind == "fatal" or trouble.kind != "fatal"):
+            return
+        if self._main_in_trouble and not (main or trouble.final):
+            return
+        self._main_in_trouble = main
+        self._set(trouble=trouble)
+        if trouble.final:
+            self.ended.set()
+
+    def refused(self, what: str) -> None:
+        what = what[:200].encode(errors="replace").decode()
+        self._set(refused=tuple(dict.fromkeys((*self.seen.refused, what)))[:_MOST_REFUSALS])
+
+    @property
+    def paused_seconds(self) -> float:
+        return self._waited + (time.monotonic() - self._waiting_since if self._waiting else 0.0)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Waits that overlap count once."""
+        self._count_waiting(+1)
+        try:
+            yield
+        finally:
+            self._count_waiting(-1)
+
+    def _count_waiting(self, change: int) -> None:
+        self._waited, self._waiting_since = self.paused_seconds, time.monotonic()
+        self._waiting += change
+
+    def _set(self, **changes: Any) -> None:
+        self.seen = self.seen.but(**changes)

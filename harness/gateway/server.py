@@ -1,0 +1,151 @@
+"""The gateway of one session: its only way out, on a Unix socket."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Self
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from harness.gateway.account import Account, Budget
+from harness.gateway.client import Client, refusal
+from harness.gateway.exchange import Exchange, count_tokens
+from harness.gateway.model import Model
+from harness.gateway.prices import Prices, Unpriced
+from harness.gateway.request import COUNT_TOKENS, MAX_BODY_BYTES, MESSAGES, Forbidden, Json, Request, checked
+from harness.gateway.seen import Role, Seen, Watch
+from harness.gateway.trouble import Halt, Trouble
+
+__all__ = ["Budget", "Gateway", "Seen", "Trouble"]
+
+# A response that is read to its end is charged what it cost, and not its worst case.
+GRACE_SECONDS = 3.0
+_SHORT_GRACE_SECONDS = 0.1
+
+
+class Gateway:
+    """Serves inside `async with`. However that ends, every ticket is settled and the socket is gone.
+
+    `before` gets each checked Messages body and the turn, counted from 1, and returns the body to send.
+    `routes` maps more path prefixes to their handlers. A rehearsal has no prices and no budget.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        socket: Path,
+        *,
+        prices: Prices | None,
+        budget: Budget | None,
+        cap_usd: float,
+        before: Callable[[Json, int], Awaitable[Json]] | None = None,
+        routes: Mapping[str, Handler] = MappingProxyType({}),
+    ) -> None:
+        self._model = model
+        self._socket = socket
+        self._before = before
+        self._routes = routes
+        self._watch = Watch()
+        self._account = Account(self._watch, prices, budget, cap_usd)
+        self._handlers: set[asyncio.Task[Any]] = set()
+        self.ended = self._watch.ended
+
+    @property
+    def seen(self) -> Seen:
+        return self._watch.seen
+
+    @property
+    def paused_seconds(self) -> float:
+        """Time spent waiting on a busy API or on the budget, up to this moment."""
+        return self._watch.paused_seconds
+
+    async def __aenter__(self) -> Self:
+        app = web.Application(client_max_size=MAX_BODY_BYTES)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=_SHORT_GRACE_SECONDS)
+        await self._runner.setup()
+        await web.UnixSite(self._runner, self._socket).start()
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        closing = asyncio.create_task(self._close(hurry=kind is asyncio.CancelledError))
+        cancelled = None
+        while not closing.done():
+            try:
+                await asyncio.shield(closing)
+            except asyncio.CancelledError as error:
+                cancelled = error
+        if cancelled:
+            raise cancelled
+
+    async def _close(self, *, hurry: bool) -> None:
+        self._socket.unlink(missing_ok=True)
+        for connection in self._runner.server.connections if self._runner.server else ():
+            connection.force_close()
+        if self._handlers:
+            reading = self._account.reading and not hurry
+            await asyncio.wait(self._handlers, timeout=GRACE_SECONDS if reading else _SHORT_GRACE_SECONDS)
+        for handler in self._handlers:
+            handler.cancel()
+        await asyncio.gather(*self._handlers, return_exceptions=True)
+        await self._runner.cleanup()
+        await self._account.settled()
+
+    async def _handle(self, http: web.Request) -> web.StreamResponse:
+        handler = asyncio.current_task()
+        assert handler is not None
+        self._handlers.add(handler)
+        handler.add_done_callback(self._handlers.discard)
+        for prefix, route in self._routes.items():
+            if http.path.startswith(prefix):
+                return await route(http)
+        try:
+            return await self._forward(http)
+        except Forbidden as error:
+            self._watch.refused(str(error))
+            return refusal(f"The gateway does not pass {error}.")
+        except web.HTTPRequestEntityTooLarge:
+            detail = f"The request is over the limit of {MAX_BODY_BYTES >> 20} MiB."
+            self._watch.troubled(Trouble("context", detail))
+            return refusal(detail, 413, "request_too_large")
+        except Halt as halt:
+            self._watch.troubled(halt.trouble)
+        except Exception as error:
+            # Left to aiohttp this would be a 500, and the session would count as a failure of the agent.
+            cause = self._model.redact(repr(error).encode()).decode()
+            self._watch.troubled(Trouble("fatal", f"The gateway failed: {cause}"))
+        return refusal("The session has ended.")
+
+    async def _forward(self, http: web.Request) -> web.StreamResponse:
+        request = await _read(http)
+        if self.ended.is_set():
+            return refusal("The session has ended.")
+        if request.path == COUNT_TOKENS:
+            return await count_tokens(self._model, request)
+        role = self._watch.arrived(request)
+        if self._before is not None:
+            body = await self._before(request.body, self.seen.turns + 1)
+            request = checked(request.path, request.query, request.headers, body)
+        return await self._exchange(Client(http), request, role)
+
+    async def _exchange(self, client: Client, request: Request, role: Role) -> web.StreamResponse:
+        try:
+            return await Exchange(self._model, self._account, self._watch, client, request, role).run()
+        except Unpriced as error:
+            if role.main:
+                raise Halt("fatal", str(error)) from None
+            raise Forbidden(f"the model {request.model}, which has no entry under `prices:`") from None
+
+
+async def _read(http: web.Request) -> Request:
+    if http.method != "POST" or http.path not in (MESSAGES, COUNT_TOKENS):
+        raise Forbidden(f"{http.method} {http.path}")
+    query = "?beta=true" if http.query.get("beta") == "true" else ""
+    headers = {name.lower(): value for name, value in http.headers.items() if value.isascii()}
+    try:
+        return checked(http.path, query, headers, json.loads(await http.read()))
+    except (ValueError, RecursionError, ConnectionError, web.RequestPayloadError):
+        raise Forbidden("a body that is not whole JSON") from None

@@ -1,0 +1,127 @@
+"""Why a session could not go on, and what an error from the API means for it."""
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Literal
+
+from harness.campaign.value import Value
+
+Kind = Literal["cost-cap", "ceiling", "fatal", "outage", "context", "rejected"]
+
+# Claude Code gives up on a request after ten minutes.
+LONGEST_WAIT_SECONDS = 300
+
+_NO_MONEY = re.compile(r"credit balance|spend(ing)?[ _](limit|cap)|usage limits?|out of (extra )?usage", re.I)
+_TOO_LONG = re.compile(r"prompt is too long|input is too long|exceeds? (the )?context (limit|window)", re.I)
+_STATUS_OF_EVENT = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "overloaded_error": 529,
+}
+
+
+class Trouble(Value):
+    kind: Kind
+    detail: str
+
+    def __init__(self, kind: Kind, detail: str) -> None:
+        super().__init__(kind=kind, detail=detail)
+
+    @property
+    def final(self) -> bool:
+        """Whether it ends the session. The agent may recover from the other kinds."""
+        return self.kind not in ("outage", "context")
+
+
+class Halt(Exception):
+    """The request is not forwarded, and the session ends."""
+
+    def __init__(self, kind: Kind, detail: str) -> None:
+        super().__init__(detail)
+        self.trouble = Trouble(kind, detail)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error status or an error event, with the key already taken out of its body."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    @classmethod
+    def from_event(cls, data: bytes) -> "Failure":
+        return cls(_STATUS_OF_EVENT.get(_error_field(data, "type"), 500), {}, data)
+
+    @property
+    def message(self) -> str:
+        text = _error_field(self.body, "message") or self.body.decode(errors="replace")
+        return " ".join(text.encode(errors="replace").decode().split())[:500]
+
+    @property
+    def busy(self) -> bool:
+        """Whether the same request may succeed after a short wait."""
+        return self.status in (429, 529) and not self._exhausted
+
+    @property
+    def _exhausted(self) -> bool:
+        if self.status == 429 and (seconds_asked(self.headers) or 0) > LONGEST_WAIT_SECONDS:
+            return True
+        return self.status == 402 or (self.status in (400, 403, 429) and bool(_NO_MONEY.search(self.message)))
+
+    def trouble(self, model: str, *, main_model: bool, from_agent: bool) -> Trouble | None:
+        """None when the fault lies in a side request, which the agent can do without."""
+        said = f"The API answered {self.status}: {self.message}"
+        if advice := self._advice(model, main_model):
+            return Trouble("fatal", f"{advice} {said}")
+        if self.status == 413 or (self.status == 400 and _TOO_LONG.search(self.message)):
+            return Trouble("context", said)
+        if self.status in (408, 409, 429) or self.status >= 500:
+            return Trouble("outage", said)
+        return Trouble("rejected", said) if from_agent and self.status not in (403, 404) else None
+
+    def _advice(self, model: str, main_model: bool) -> str | None:
+        if self._exhausted:
+            wait = seconds_asked(self.headers)
+            when = (
+                f"in {wait / 60:.0f} minutes"
+                if wait
+                else "once the account has credit or its limit is lifted"
+            )
+            return f"The account's balance is empty or its limit is reached. Run the same command {when}."
+        if self.status == 401:
+            return "The API key was not accepted. Check ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN."
+        if self.status < 400 or self.status in (405, 407):
+            return "The address does not serve the Messages API. Check ANTHROPIC_BASE_URL and the proxy."
+        if self.status == 403 and main_model:
+            return f"The key is not allowed to call {model}. Check its permissions."
+        if self.status == 404 and main_model:
+            return f"The model {model} is unknown. Check `agent.model` in probe.yml, and ANTHROPIC_BASE_URL."
+        return None
+
+
+def seconds_asked(headers: Mapping[str, str]) -> float | None:
+    """The wait that a response asks for. `retry-after` holds seconds or a date."""
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None
+
+
+def _error_field(body: bytes, name: str) -> str:
+    try:
+        return str(json.loads(body)["error"][name])
+    except (ValueError, LookupError, TypeError):
+        return ""

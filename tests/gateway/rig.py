@@ -1,0 +1,98 @@
+"""A gateway between a plain HTTP client and the fake API."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import aiohttp
+
+from harness.gateway.prices import Prices
+from harness.gateway.server import Gateway
+from harness.gateway.upstream import Api
+from tests.support.fake_api import FakeApi
+
+MODEL = "claude-sonnet-5"
+KEY = "sk-made-up-0123456789"
+PRICES = Prices({})
+TOOLS = [{"name": "Bash", "description": "Runs a command.", "input_schema": {"type": "object"}}]
+NOW = {"retry-after": "0"}
+
+
+def body(**changes):
+    messages = [{"role": "user", "content": "Hello."}]
+    return {
+        "model": MODEL,
+        "max_tokens": 1000,
+        "stream": True,
+        "tools": TOOLS,
+        "messages": messages,
+    } | changes
+
+
+class Ledger:
+    def __init__(self, ceiling=1000.0):
+        self.ceiling = ceiling
+        self.reserved = []
+        self.settled = {}
+
+    async def reserve(self, worst_usd):
+        held = sum(self.settled.get(ticket, usd) for ticket, usd in enumerate(self.reserved))
+        if held + worst_usd > self.ceiling:
+            return None
+        self.reserved.append(worst_usd)
+        return len(self.reserved) - 1
+
+    async def settle(self, ticket, usd):
+        await asyncio.sleep(0)
+        assert ticket not in self.settled
+        self.settled[ticket] = usd
+
+    @property
+    def usd(self):
+        assert len(self.settled) == len(self.reserved)
+        return sum(self.settled.values())
+
+
+@dataclass
+class Rig:
+    gateway: Gateway
+    http: aiohttp.ClientSession
+    ledger: Ledger
+    fake: FakeApi
+    api: Api
+
+    async def ask(self, headers=None, path="/v1/messages", **changes):
+        """The status and the text, or (None, "") when the connection is cut."""
+        try:
+            async with self.http.post(path, json=body(**changes), headers=headers) as response:
+                return response.status, await response.text()
+        except aiohttp.ClientError:
+            return None, ""
+
+    @property
+    def seen(self):
+        return self.gateway.seen
+
+    @property
+    def trouble(self):
+        return self.seen.trouble and self.seen.trouble.kind
+
+
+def client(socket):
+    return aiohttp.ClientSession("http://localhost", connector=aiohttp.UnixConnector(str(socket)))
+
+
+@asynccontextmanager
+async def rig(socket, reply=None, faults=(), *, ledger=None, cap_usd=100, oauth=False, env=None, **options):
+    ledger = ledger or Ledger()
+    with FakeApi(reply, key=KEY, faults=faults) as fake:
+        async with Api.from_environment((fake.oauth_env if oauth else fake.env) | (env or {})) as api:
+            gateway = Gateway(api, socket, prices=PRICES, budget=ledger, cap_usd=cap_usd, **options)
+            async with client(socket) as http, gateway:
+                yield Rig(gateway, http, ledger, fake, api)
+
+
+async def until(condition):
+    async with asyncio.timeout(20):
+        while not condition():
+            await asyncio.sleep(0.002)
