@@ -57,13 +57,17 @@ def newcombe(treated: Count, base: Count, confidence: float = 0.95) -> Interval:
 
 def wilson_at(count: Count, z: float) -> Interval:
     """Wilson's interval at `z` standard errors."""
-    passes, n = count.passes, count.n
+    return Interval(*wilson_ends(count.passes, count.n, z))
+
+
+def wilson_ends(passes: int, n: int, z: float) -> tuple[float, float, float]:
+    """The rate and its two ends as bare numbers, for loops over thousands of counts."""
     if n == 0:
-        return Interval(0.0, 0.0, 1.0)
+        return 0.0, 0.0, 1.0
     centre = (passes + z * z / 2) / (n + z * z)
     reach = z * sqrt(passes * (n - passes) / n + z * z / 4) / (n + z * z)
     # The ends are set exactly: rounding would leave 12/12 just outside its own interval.
-    return Interval(count.rate, centre - reach if passes else 0.0, centre + reach if passes < n else 1.0)
+    return passes / n, centre - reach if passes else 0.0, centre + reach if passes < n else 1.0
 
 
 def difference(treated: Interval, base: Interval) -> Interval:

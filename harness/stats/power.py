@@ -1,21 +1,19 @@
 """What the verdict rule can find with two equal arms, by exact binomial sums."""
 
 from collections.abc import Callable
-from functools import cache
 from itertools import accumulate
-from math import ceil, floor, sqrt
+from math import ceil, floor, hypot, sqrt
 from statistics import NormalDist
 
 from harness.campaign.errors import Refused
-from harness.stats import intervals
-from harness.stats.intervals import Count
+from harness.stats.intervals import critical, wilson_ends
 from harness.stats.rules import MINIMUM_SESSIONS
 
 SMALLEST_DIFFERENCE = 0.001
 """Finding this takes two million sessions an arm; `sessions_for` refuses anything smaller."""
 
-_NEGLIGIBLE = 1e-8
-_Z = intervals.critical(0.95)
+_NEGLIGIBLE = 1e-7
+_Z = critical(0.95)
 
 
 def power(n: int, base_rate: float, difference: float) -> float:
@@ -80,16 +78,15 @@ def _gain_chance(n: int, base_rate: float) -> Callable[[float], float]:
 
 def _passes_needed(n: int, base_passes: range) -> list[int]:
     """For each base count, the fewest treated passes that make a gain; n + 1 if none does."""
-    rate = cache(lambda passes: intervals.wilson_at(Count(passes, n), _Z))
-
-    def gains(treated: int, base: int) -> bool:
-        return intervals.difference(rate(treated), rate(base)).low > 0
-
-    # The need only grows with the base count, so one walk finds them all.
     needed, treated = [], base_passes.start
+    rate, low, _ = wilson_ends(treated, n, _Z)
     for base in base_passes:
-        while treated <= n and not gains(treated, base):
+        base_rate, _, base_high = wilson_ends(base, n, _Z)
+        # Newcombe's lower end, inlined for speed. The need only grows with the base count, so one
+        # walk finds them all.
+        while treated <= n and rate - base_rate <= hypot(rate - low, base_high - base_rate):
             treated += 1
+            rate, low, _ = wilson_ends(min(treated, n), n, _Z)
         needed.append(treated)
     return needed
 

@@ -1,0 +1,75 @@
+"""Where a sequential comparison stops, in standard errors from zero.
+
+The three shape constants were chosen by simulation to spend the fewest sessions at the power of
+the fixed design. They affect only cost and power: the level is solved for, whatever they are.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import ceil, pi, sqrt
+
+from harness.stats.intervals import critical
+from harness.stats.rules import ALPHA
+
+_EARLY_CAUTION = 0.2
+_FUTILITY_FROM = 0.15
+_FUTILITY_AT_END = 1.6
+_FUTILITY_LOOKS = 10
+
+
+@dataclass(frozen=True)
+class Boundaries:
+    repetitions: int
+    first: int
+    """The first repetition after which the comparison may stop."""
+    level: float
+    """The bound for an effect at the last repetition."""
+
+    def effect(self, repetition: int) -> float:
+        """Beyond this there is a gain or a loss. The shape is Wang and Tsiatis's."""
+        return float(self.level * (self.repetitions / repetition) ** _EARLY_CAUTION)
+
+    def futility(self, repetition: int) -> float:
+        """Within this, going on is unlikely to find either."""
+        # Only once in each tenth of the run: a real effect that is watched more often is more
+        # likely to be caught near zero.
+        tenth, before = (_FUTILITY_LOOKS * k // self.repetitions for k in (repetition, repetition - 1))
+        share = (repetition / self.repetitions - _FUTILITY_FROM) / (1 - _FUTILITY_FROM)
+        return _FUTILITY_AT_END * sqrt(share) if tenth > before and share > 0 else 0.0
+
+
+@lru_cache(maxsize=256)
+def boundaries(repetitions: int, first: int = 1) -> Boundaries:
+    """The boundaries that give a false gain, and a false loss, 2.5% of the time each."""
+    if first >= repetitions:
+        return Boundaries(repetitions, first, critical(1 - ALPHA))
+    low, high = 1.7, 2.7
+    while high - low > 2e-4:
+        middle = (low + high) / 2
+        if _false_gains(Boundaries(repetitions, first, middle)) > ALPHA / 2:
+            low = middle
+        else:
+            high = middle
+    return Boundaries(repetitions, first, high)
+
+
+def _false_gains(bounds: Boundaries) -> float:
+    """Carries the density of a normal random walk from look to look, less what each look stops."""
+    import numpy as np
+    from scipy.special import ndtr
+
+    # The walk is symmetric about zero, so only its distance from zero is kept.
+    places, weights = np.zeros(1), np.ones(1)
+    crossed, spread = 0.0, sqrt(bounds.first)
+    for repetition in range(bounds.first, bounds.repetitions + 1):
+        inner, outer = (
+            sqrt(repetition) * z for z in (bounds.futility(repetition), bounds.effect(repetition))
+        )
+        crossed += float(weights @ (ndtr((places - outer) / spread) + ndtr((-places - outer) / spread)))
+        grid, shares = np.linspace(inner, outer, 2 * ceil(max(8, outer - inner)) + 1, retstep=True)
+        simpson = np.where(np.arange(len(grid)) % 2, 4.0, 2.0)
+        simpson[[0, -1]] = 1.0
+        near, far = (np.exp(-0.5 * ((grid[:, None] + side * places) / spread) ** 2) for side in (-1, 1))
+        weights = (near + far) @ weights * simpson * shares / (3 * spread * sqrt(2 * pi))
+        places, spread = grid, 1.0
+    return crossed / 2

@@ -1,0 +1,54 @@
+"""`design: sequential`: a stratified look after each repetition, at a held error rate."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.campaign.errors import Refused
+from harness.stats.boundaries import boundaries
+from harness.stats.intervals import Interval
+from harness.stats.rules import MINIMUM_SESSIONS, Verdict, verdict
+from harness.stats.stratified import Strata, score
+
+
+@dataclass(frozen=True)
+class Look:
+    stop: bool
+    verdict: Verdict | None
+    """None while the comparison goes on, and when it ends with too few sessions."""
+    interval: Interval
+    why: Literal["gain", "loss", "futility", "end", "continue"]
+
+
+def most_repetitions(fixed_repetitions: int) -> int:
+    """The maximum to register in place of a fixed design. Close calls get more, so that most get fewer."""
+    return round(fixed_repetitions * 10 / 7)
+
+
+def look(strata: Strata, repetition: int, repetitions: int) -> Look:
+    """The decision on the cumulative counts after `repetition` of a registered `repetitions`.
+
+    The error rate holds only if every repetition is looked at in order and the first stop is final,
+    a stop for futility included.
+    """
+    if not 1 <= repetition <= repetitions:
+        raise Refused(
+            f"There is no repetition {repetition} in a sequential design of {repetitions}: "
+            "count from 1, up to the registered maximum."
+        )
+    compared = [(treated.n, base.n) for treated, base in strata if treated.n and base.n]
+    sessions = min(sum(treated for treated, _ in compared), sum(base for _, base in compared))
+    first = -(-MINIMUM_SESSIONS * repetition // sessions) if sessions else repetitions
+    bounds = boundaries(repetitions, first)
+    evidence = score(strata)
+    interval = evidence.interval(bounds.effect(repetition))
+    last = repetition == repetitions
+    if sessions < MINIMUM_SESSIONS:
+        return Look(last, None, interval, "end" if last else "continue")
+    found = verdict(interval)
+    if found != "no detectable effect":
+        return Look(True, found, interval, found)
+    if last:
+        return Look(True, found, interval, "end")
+    if abs(evidence.z) < bounds.futility(repetition):
+        return Look(True, found, interval, "futility")
+    return Look(False, None, interval, "continue")
