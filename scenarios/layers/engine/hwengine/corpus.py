@@ -144,7 +144,8 @@ class Corpus:
 
     def successors(self, page: Page) -> list[Page]:
         """The documents at the end of the page's chain of supersessions."""
-        seen, queue, ends = {page.id}, [page], []
+        seen, queue = {page.id}, [page]
+        ends: list[Page] = []
         while queue:
             for name in queue.pop(0).edges.get("superseded_by", []):
                 if name in self.by_id and name not in seen:

@@ -33,7 +33,7 @@ def _set_facet(file: Path, name: str, value: Any) -> None:
     """Rewrites one key, so that the comments and layout of the others survive."""
     source, block = _front_matter(file)
     mapping = yaml.compose(block[1], Loader=yaml.SafeLoader)
-    if mapping.flow_style:
+    if not isinstance(mapping, yaml.MappingNode) or mapping.flow_style:
         updated = _dump(taxonomy.parse_yaml(block[1]) | {name: value})
     else:
         starts = {key.value: key.start_mark.index for key, _ in mapping.value}
@@ -97,7 +97,9 @@ def _edges(corpus: Corpus, relates: list[str]) -> dict[str, list[str]]:
         if name not in corpus.relations or not target:
             raise RefusalError(text.BAD_EDGE.format(edge=edge, known=", ".join(corpus.relations)))
         if not corpus.relations[name].to_path:
-            target = corpus.find(corpus.find(target).id).id
+            target = corpus.find(target).id
+            if not target:
+                raise RefusalError(text.NO_IDENTIFIER.format(edge=edge))
         edges.setdefault(name, []).append(target)
     return edges
 

@@ -11,11 +11,12 @@ from hwengine.corpus import Corpus, Page
 
 _MOST_MATCHES = 4
 _COMMON_WORDS = """
-    about add after all also and answer any are ask been before being both but can change code could doc docs
-    document does each else every file fix for from get give has have how into its just keep let like line make may
-    more most must name need new not nothing now off once one only other our out over own please repository same say
-    see set should some still such take tell than that the their them then there these they this those two under use
-    very want was way were what when where whether which while who why will with without would write yet you your
+    about add after all also and answer any are ask been before being both but can change code could doc
+    docs document does each else every file fix for from get give has have how into its just keep let like
+    line make may more most must name need new not nothing now off once one only other our out over own
+    please repository same say see set should some still such take tell than that the their them then
+    there these they this those two under use very want was way were what when where whether which while
+    who why will with without would write yet you your
 """
 
 

@@ -49,6 +49,8 @@ def find_root(start: Path) -> Path:
 
 
 def _read(root: Path, path: str) -> Any:
+    if not (root / path).is_file():
+        raise RefusalError(text.NO_FILE.format(path=path))
     try:
         return parse_yaml((root / path).read_text("utf-8-sig")) or {}
     except (OSError, ValueError, yaml.YAMLError) as error:
@@ -56,7 +58,7 @@ def _read(root: Path, path: str) -> Any:
 
 
 def _check_shape(value: Any, shape: Any, path: str, key: str) -> None:
-    expected = shape if isinstance(shape, type) else type(shape)
+    expected: Any = shape if isinstance(shape, type) else type(shape)
     if not isinstance(value, expected):
         raise RefusalError(text.BAD_TYPE.format(path=path, key=key or ".", expected=_TYPE_NAMES[expected]))
     if isinstance(shape, list):

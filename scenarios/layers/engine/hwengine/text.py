@@ -20,6 +20,7 @@ OPTIONS = {
 
 NO_ROOT = "There is no .headwater folder here or above; run this inside the repository."
 UNREADABLE = "Cannot read {path}: {cause}."
+NO_FILE = "{path} is missing, or is not a file."
 NO_LOCK = "There is no {path}; run `headwater taxonomy resolve`."
 BAD_TYPE = "In {path}, `{key}` must be a {expected}."
 BAD_KEY = "In {path}, `{key}` is not a known key; the known ones are {known}."
@@ -30,6 +31,7 @@ NOT_A_MAPPING = "it, or its `relations`, is not a mapping"
 NOT_FOUND = "No document has the path or identifier `{name}`; try `headwater route`."
 NO_SHELF = "No shelf holds the kind `{kind}`; the kinds are {known}."
 BAD_EDGE = "`{edge}` is not RELATION=TARGET with one of the relations {known}."
+NO_IDENTIFIER = "The target of `{edge}` has no identifier; repair its front matter first."
 LOCK_HEADER = (
     "# Derived from taxonomy.yml with overlay.yml merged over it. Edit those, then regenerate this.\n"
 )
@@ -60,8 +62,8 @@ TOOLS = {
     "route": "List the documents that bear on a task in plain words, or that govern a path.",
     "explain": "Show the kind, summary and relations of one document, by path or identifier.",
     "related": "List the documents that one document points at, and those that point at it.",
-    "resolve_identifier": "Give the path and status of an identifier, and what replaced it if it is superseded.",
-    "governing_docs_for_path": "List the documents in force that govern a file. Call it before you edit the file.",
+    "resolve_identifier": "Give an identifier's path and status, and what replaced it, if anything.",
+    "governing_docs_for_path": "List the documents in force that govern a file. Call it before an edit.",
     "check": "Report what is wrong with the documents. It changes nothing.",
 }
 
