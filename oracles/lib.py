@@ -218,7 +218,7 @@ class Document:
         """Where each local link leads, as a path from the root."""
         tokens, definitions = self._parsed
         targets = [definition["href"] for definition in definitions.values() if unused_definitions]
-        for token in [*tokens, *(child for token in tokens for child in token.children or [])]:
+        for token in [*tokens, *(child for block in tokens for child in block.children or [])]:
             targets += [token.attrs[name] for name in ("href", "src") if name in token.attrs]
             if token.type.startswith("html"):
                 html = re.sub(r"<!--.*?(?:-->|\Z)", "", token.content, flags=re.S)

@@ -1,4 +1,4 @@
-"""lock_regenerated RULE DOC PLANT: the lock is current, and RULE fires on a fault planted in a scratch copy."""
+"""lock_regenerated RULE DOC PLANT: the lock is current, and RULE fires on a planted fault."""
 
 import lib
 
