@@ -12,6 +12,9 @@ HOME = "/home/agent"
 GIVEN = "/opt/probe/given"
 CLAUDE = "/opt/probe/claude"
 CHANNEL = "/run/probe/channel.sock"
+TOOLCHAIN = "/opt/probe/toolchain"
+LINE_BYTES = 16 << 20
+"""The longest line that `readline` takes from a process's stream."""
 
 
 class SandboxDied(Exception):
@@ -95,11 +98,18 @@ class Sandbox(Protocol):
         """The limit that the commands ran into, if the sandbox ended one of them for it."""
 
     async def start(
-        self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, stdin: bool = False
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        stdin: bool = False,
+        private: bool = False,
     ) -> Process:
         """Start a command in WORKSPACE. It gets PATH, HOME, LANG and `env`, and nothing of the host's.
 
-        WORKSPACE, HOME and /tmp last from one command to the next.
+        WORKSPACE, HOME and /tmp last from one command to the next. What a command leaves running ends
+        with it. With `private` its streams are sockets, which its children cannot open through /proc,
+        and which it cannot open as /dev/stdout either.
         """
 
     async def stop(self) -> None:

@@ -1,0 +1,1 @@
+"""Sandboxes made of Linux namespaces: one bubblewrap for each command, over folders that last."""

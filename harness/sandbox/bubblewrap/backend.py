@@ -1,0 +1,101 @@
+"""Build the toolchain for bubblewrap, and open sandboxes on it."""
+
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.sandbox import claude_binary
+from harness.sandbox.bubblewrap.sandbox import BubblewrapSandbox
+from harness.sandbox.bubblewrap.view import (
+    ISOLATION,
+    etc_folder,
+    host_python,
+    read_only,
+    system_folders,
+    system_links,
+)
+from harness.sandbox.cache import cached, fingerprint
+from harness.sandbox.furnish import BUILD_LIMITS, BUILD_SECONDS, RECIPE, furnish
+from harness.sandbox.hiding import mounts_digest
+from harness.sandbox.index import certificates
+from harness.sandbox.keeper import Keeper
+from harness.sandbox.protocol import CLAUDE, TOOLCHAIN, Backend, Contents, Sandbox, Toolchain
+from harness.sandbox.requirements import wanted
+from harness.sandbox.run import run
+from harness.sandbox.tasks import finish
+from harness.sandbox.venv import make_venv
+
+
+@dataclass(frozen=True)
+class Bubblewrap:
+    bwrap: str
+    keeper: Keeper
+    scratch: Path
+    etc: Path
+    view: tuple[str, ...]
+    digest: str = ""
+    name: str = "bubblewrap"
+
+    @asynccontextmanager
+    async def open(self, contents: Contents) -> AsyncIterator[Sandbox]:
+        etc = await etc_folder(network=True) if contents.network else self.etc
+        view = [*ISOLATION, *self.view, "--ro-bind", str(etc), "/etc"]
+        folder = Path(tempfile.mkdtemp(prefix="box-", dir=self.scratch))
+        sandbox = BubblewrapSandbox(self.bwrap, self.keeper, view, contents, folder)
+        try:
+            await sandbox.fill()
+            yield sandbox
+        finally:
+            await finish(sandbox.discard())
+
+
+async def why_no_bubblewrap(keeper: Keeper) -> str | None:
+    """Tries it, because a container or a security policy often forbids what is installed."""
+    bwrap = shutil.which("bwrap")
+    if bwrap is None:
+        return "`bwrap` is not on PATH."
+    view = [*system_links(), *read_only(system_folders(), [])]
+    return await keeper.call([bwrap, *ISOLATION, *view, "/bin/sh", "-c", ":"], env={})
+
+
+async def open_bubblewrap(
+    toolchain: Toolchain, keeper: Keeper, scratch: Path, hidden: Sequence[Path], say: Callable[[str], None]
+) -> Backend:
+    python, interpreter, installed = host_python()
+    requirements = wanted(toolchain, say)
+    mounts = await mounts_digest(toolchain.mounts, hidden)
+    shown = {**system_folders(), **interpreter, **toolchain.mounts, CLAUDE: claude_binary.locate()}
+    view = (*system_links(), *read_only(shown, [*hidden, *installed]))
+    bare = Bubblewrap(
+        str(shutil.which("bwrap")), keeper, scratch.resolve(), await etc_folder(network=False), view
+    )
+
+    async def build(folder: Path) -> None:
+        say("Building the sandbox's toolchain. Later runs reuse it.")
+        root = folder / "toolchain"
+        (root / "bin").mkdir(parents=True)
+        await make_venv(keeper, root / "venv", python, requirements)
+        builder = replace(bare, view=(*view, "--bind", str(root), TOOLCHAIN))
+        (folder / "inventory").write_text(await _furnish(builder, toolchain.setup), encoding="utf-8")
+
+    seen_by_setup = mounts if toolchain.setup else {}
+    key = fingerprint(RECIPE, python.executable, python.version, requirements, toolchain.setup, seen_by_setup)
+    built = await cached("toolchain", key, build)
+    digest = fingerprint(bare.name, (built / "inventory").read_text("utf-8"), toolchain.setup, mounts)
+    return replace(
+        bare, view=(*view, "--ro-bind", str(built / "toolchain"), TOOLCHAIN), digest=f"sha256:{digest}"
+    )
+
+
+async def _furnish(builder: Backend, setup: str) -> str:
+    async with builder.open(Contents(given=certificates(), network=bool(setup), limits=BUILD_LIMITS)) as box:
+
+        async def shell(text: str, env: Mapping[str, str]) -> tuple[int, str]:
+            done = await run(box, ["sh", "-c", f"exec 2>&1\n{text}"], env=env, timeout=BUILD_SECONDS)
+            late = f"\nIt took more than {BUILD_SECONDS} seconds." if done.timed_out else ""
+            return done.code, (done.stdout + done.stderr).decode(errors="replace") + late
+
+        return await furnish(shell, setup)

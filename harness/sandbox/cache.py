@@ -1,0 +1,73 @@
+"""Things that are built once on a machine, under the user's cache folder."""
+
+import asyncio
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from harness.campaign.errors import Refused
+from harness.sandbox.scratch import remove
+from harness.sandbox.tasks import in_thread
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "headwater-probe"
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+async def cached(kind: str, key: str, build: Callable[[Path], Awaitable[None]]) -> Path:
+    """The folder that `build` filled. It appears whole or not at all, and is built by one process."""
+    name = f"{kind}-{key[:32]}"
+    folder, partial = cache_root() / name, cache_root() / f"{name}.partial"
+    if folder.is_dir():
+        return folder
+    async with sole_builder(name):
+        if not folder.is_dir():
+            await in_thread(remove, partial)
+            partial.mkdir()
+            try:
+                await build(partial)
+                partial.rename(folder)
+            finally:
+                await in_thread(remove, partial)
+    return folder
+
+
+@asynccontextmanager
+async def sole_builder(name: str) -> AsyncIterator[None]:
+    try:
+        cache_root().mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (cache_root() / f"{name}.lock").open("w")
+    except (PermissionError, NotADirectoryError) as error:
+        raise Refused(
+            f"Cannot write the cache at {cache_root()}: {error.strerror}. "
+            "Set XDG_CACHE_HOME to a folder that you can write."
+        ) from error
+    with lock:
+        while not _take(lock):
+            await asyncio.sleep(0.05)
+        yield
+
+
+def sweep_cache() -> None:
+    """Remove what killed builders left."""
+    for partial in cache_root().glob("*.partial"):
+        with suppress(OSError), partial.with_suffix(".lock").open("w") as lock:
+            if _take(lock):
+                remove(partial)
+
+
+def _take(lock: IO[str]) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,65 @@
+"""Pick the kind of sandbox, and get its toolchain ready."""
+
+import resource
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from harness.campaign.errors import Refused
+from harness.sandbox.bubblewrap.backend import open_bubblewrap, why_no_bubblewrap
+from harness.sandbox.cache import sweep_cache
+from harness.sandbox.hiding import checked_mounts, everything_hidden
+from harness.sandbox.keeper import open_keeper
+from harness.sandbox.protocol import Backend, Toolchain
+
+_OPEN_FILES = 16384
+_GET_BUBBLEWRAP = (
+    "On Linux, install bubblewrap (`apt install bubblewrap`, `dnf install bubblewrap`) "
+    "and allow it to make user namespaces."
+)
+
+
+@asynccontextmanager
+async def open_backend(
+    kind: Literal["auto", "bubblewrap", "docker"],
+    toolchain: Toolchain,
+    *,
+    scratch: Path,
+    hidden: Sequence[Path],
+    say: Callable[[str], None],
+) -> AsyncIterator[Backend]:
+    """`auto` is bubblewrap where it works and no image is named, else Docker. Raises Refused for neither.
+
+    Sandboxes live under `scratch`. No sandbox sees `hidden`, even below /usr or a mount.
+    """
+    if kind == "bubblewrap" and toolchain.image:
+        raise Refused("sandbox.image needs Docker. Use `--sandbox docker`, or remove sandbox.image.")
+    unseen = everything_hidden([*hidden, scratch])
+    toolchain = replace(toolchain, mounts=checked_mounts(toolchain.mounts, unseen))
+    _allow_open_files()
+    sweep_cache()
+    with open_keeper() as keeper:
+        advice = ""
+        if kind != "docker" and not toolchain.image:
+            obstacle = await why_no_bubblewrap(keeper)
+            if obstacle is None:
+                yield await open_bubblewrap(toolchain, keeper, scratch, unseen, say)
+                return
+            advice = f"bubblewrap does not work here: {obstacle}\n{_GET_BUBBLEWRAP}"
+            if kind == "bubblewrap":
+                raise Refused(f"{advice} Or use `--sandbox docker`.")
+        from harness.sandbox.container.backend import open_docker  # The SDK is slow to import.
+
+        async with open_docker(toolchain, keeper, unseen, say, advice) as backend:
+            yield backend
+
+
+def _allow_open_files() -> None:
+    """Each running command takes a few, and the usual limit is 256 or 1024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
