@@ -1,5 +1,6 @@
 """What a response cost, and the most that a request can cost."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -51,7 +52,7 @@ class Prices:
     """The list prices that genai-prices ships, under the campaign's own `prices`."""
 
     def __init__(self, overrides: Mapping[str, Price]) -> None:
-        self._overrides = dict(overrides)
+        self._overrides = {_bare(name): price for name, price in overrides.items()}
         self._tariffs: dict[str, _Tariff] = {}
 
     def cost(self, model: str, tokens: Tokens, *, us_only: bool = False) -> float:
@@ -86,12 +87,10 @@ class Prices:
     def _look_up(self, model: str) -> _Tariff:
         listed = _listed(model)
         window = (listed and listed.context_window) or LARGEST_WINDOW
-        own = [price for name, price in self._overrides.items() if _bare(name) == _bare(model)]
-        if listed and not own:
-            # Claude Code may ask for a model by its dated name.
-            own = [price for name, price in self._overrides.items() if _listed(name) is listed]
+        # A price for a model holds for its dated names too.
+        own = self._overrides.get(_bare(model)) or self._overrides.get(re.sub(r"-\d{8}$", "", _bare(model)))
         if own:
-            return _Tariff(own[0].context_window or window, {0: _filled(own[0].model_dump())})
+            return _Tariff(own.context_window or window, {0: _filled(own.model_dump())})
         if listed is None:
             raise Unpriced(model)
         return _Tariff(window, _tiers(listed.get_prices(datetime.now(UTC))))

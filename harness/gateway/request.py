@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from harness.gateway.prices import LARGEST_WINDOW, MAX_OUTPUT_TOKENS, Prices
@@ -45,7 +46,10 @@ class Request:
     query: str
     headers: Mapping[str, str]
     body: Json
-    data: bytes
+
+    @cached_property
+    def data(self) -> bytes:
+        return json.dumps(self.body, separators=(",", ":")).encode()
 
     @property
     def model(self) -> str:
@@ -77,7 +81,7 @@ def checked(path: str, query: str, headers: Mapping[str, str], body: Any) -> Req
         _check_tool(tool)
     for block in blocks(body):
         _check_block(block)
-    return Request(path, query, headers, body, json.dumps(body, separators=(",", ":")).encode())
+    return Request(path, query, headers, body)
 
 
 def blocks(body: Json) -> Iterator[Json]:
@@ -89,6 +93,13 @@ def blocks(body: Json) -> Iterator[Json]:
 
 def tool_names(body: Json) -> tuple[str, ...]:
     return tuple(str(tool.get("name")) for tool in _objects(body.get("tools")))
+
+
+def last_said(body: Json) -> list[str]:
+    """The texts of the last user message, without its tool results."""
+    said = [message for message in _objects(body.get("messages")) if message.get("role") == "user"]
+    content = said[-1].get("content") if said else None
+    return [content] if isinstance(content, str) else [str(b.get("text", "")) for b in _objects(content)]
 
 
 def given_text(body: Json) -> str:

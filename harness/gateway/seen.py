@@ -9,10 +9,12 @@ from typing import Any
 
 from harness.campaign.money import Tokens
 from harness.campaign.value import Value
-from harness.gateway.request import Request, given_text, tool_names
+from harness.gateway.request import Request, given_text, last_said, tool_names
 from harness.gateway.trouble import Trouble
 
 _SUBAGENT_HEADER = "x-claude-code-agent-id"
+# Only its prompt marks the request in which Claude Code has a full conversation summarised.
+_SUMMARY_PROMPT = "CRITICAL: Respond with TEXT ONLY. Do NOT call any tools."
 _MOST_REFUSALS = 20
 
 
@@ -37,7 +39,7 @@ class Seen(Value):
 
 @dataclass(frozen=True)
 class Role:
-    """A request is the main conversation's, a subagent's, or neither: a side request."""
+    """A request is the main conversation's, a subagent's or a summary (`from_agent`), or a side request."""
 
     main: bool
     from_agent: bool
@@ -64,7 +66,8 @@ class Watch:
             self._set(tools=tools, given=given_text(request.body), turns=0)
         main_model = self._main_model in (None, request.model)
         from_agent = bool(tools) or self._main_model is None
-        return Role(from_agent and main_model and not subagent, from_agent, main_model)
+        summary = any(text.startswith(_SUMMARY_PROMPT) for text in last_said(request.body))
+        return Role(from_agent and main_model and not (subagent or summary), from_agent, main_model)
 
     def sent(self, model: str) -> None:
         self._set(requests=self.seen.requests + 1, models=tuple(dict.fromkeys((*self.seen.models, model))))
@@ -78,15 +81,18 @@ class Watch:
         if not self.ended.is_set() and (role.main or not self._main_in_trouble):
             self._main_in_trouble = False
             self._set(trouble=None)
+        if role.main and stop_reason == "model_context_window_exceeded":
+            self.troubled(Trouble("context", "The model reached the end of its context window."))
 
     def troubled(self, trouble: Trouble, *, main: bool = True) -> None:
         """The first cause of an end stands, unless a later one must stop the whole run."""
         standing = self.seen.trouble
         if standing and standing.final and (standing.kind == "fatal" or trouble.kind != "fatal"):
             return
-        if self._main_in_trouble and not (main or trouble.final):
+        # An outage during the summary, and not the full context, is what stops a session from going on.
+        if self._main_in_trouble and not main and trouble.kind == "context":
             return
-        self._main_in_trouble = main
+        self._main_in_trouble |= main
         self._set(trouble=trouble)
         if trouble.final:
             self.ended.set()

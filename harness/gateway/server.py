@@ -51,6 +51,7 @@ class Gateway:
         self._watch = Watch()
         self._account = Account(self._watch, prices, budget, cap_usd)
         self._handlers: set[asyncio.Task[Any]] = set()
+        self._closing = False
         self.ended = self._watch.ended
 
     @property
@@ -82,6 +83,7 @@ class Gateway:
             raise cancelled
 
     async def _close(self, *, hurry: bool) -> None:
+        self._closing = True
         self._socket.unlink(missing_ok=True)
         for connection in self._runner.server.connections if self._runner.server else ():
             connection.force_close()
@@ -104,7 +106,7 @@ class Gateway:
                 return await route(http)
         try:
             return await self._forward(http)
-        except Forbidden as error:
+        except (Forbidden, RecursionError) as error:
             self._watch.refused(str(error))
             return refusal(f"The gateway does not pass {error}.")
         except web.HTTPRequestEntityTooLarge:
@@ -121,7 +123,7 @@ class Gateway:
 
     async def _forward(self, http: web.Request) -> web.StreamResponse:
         request = await _read(http)
-        if self.ended.is_set():
+        if self._closing or self.ended.is_set():
             return refusal("The session has ended.")
         if request.path == COUNT_TOKENS:
             return await count_tokens(self._model, request)

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
-from harness.campaign.value import Value
-
 Kind = Literal["cost-cap", "ceiling", "fatal", "outage", "context", "rejected"]
 
 # Claude Code gives up on a request after ten minutes.
@@ -29,12 +27,10 @@ _STATUS_OF_EVENT = {
 }
 
 
-class Trouble(Value):
+@dataclass(frozen=True)
+class Trouble:
     kind: Kind
     detail: str
-
-    def __init__(self, kind: Kind, detail: str) -> None:
-        super().__init__(kind=kind, detail=detail)
 
     @property
     def final(self) -> bool:

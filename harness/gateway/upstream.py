@@ -96,6 +96,8 @@ class Api:
                 proxy=self._proxy,
                 timeout=aiohttp.ClientTimeout(connect=30, sock_read=silence),
             )
+        except aiohttp.InvalidURL:
+            raise Unreached("The address of the API or of its proxy is not valid.") from None
         except _NEVER_SENT as error:
             raise Unreached(f"The API could not be reached: {self._cause(error)}") from None
         except (aiohttp.ClientError, OSError) as error:

@@ -46,7 +46,7 @@ def events(whole: Json) -> list[bytes]:
     """A message as the events of a stream."""
     output = whole["usage"]["output_tokens"]
     usage = whole["usage"] | {"output_tokens": min(1, output)}
-    stream = [
+    stream: list[Json] = [
         {"type": "message_start", "message": whole | {"content": [], "stop_reason": None, "usage": usage}}
     ]
     for index, block in enumerate(whole["content"]):
