@@ -9,7 +9,7 @@ from hwengine.taxonomy import LOCK, OVERLAY, SOURCE
 
 BY_HAND = (
     "{path} would be a new {kind}. Do not create it by hand. Run `headwater new {kind} --title TITLE "
-    "--summary SUMMARY --relates RELATION=ID`, then edit the draft that it writes. To move a document, use `mv`."
+    "--summary SUMMARY --relates RELATION=ID`, then edit the draft that it writes. To move one, use `mv`."
 )
 DERIVED = f"{LOCK} is derived from {SOURCE} and {OVERLAY}. Edit those, then run `headwater taxonomy resolve`."
 STALE = f"{LOCK} is derived from this file. Run `headwater taxonomy resolve`, then `headwater check`."
