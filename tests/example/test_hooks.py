@@ -4,13 +4,22 @@ import shutil
 
 import pytest
 
-from tests.support.example_tree import DECISION, LAYERS, LOCK, OVERLAY, PROJECT, RUNBOOK, Tree
+from tests.support.example_tree import (
+    DECISION,
+    LAYERS,
+    LOCK,
+    OVERLAY,
+    PROJECT,
+    RUNBOOK,
+    Tree,
+    compiled_engine,
+)
 
 
 @pytest.fixture
 def tree(tmp_path):
     tree = Tree(tmp_path)
-    shutil.copytree(LAYERS / "engine", tree.root / ".headwater/engine")
+    shutil.copytree(compiled_engine(), tree.root / ".headwater/engine")
     shutil.copytree(LAYERS / "hooks", tree.root / ".claude")
     return tree
 

@@ -1,9 +1,13 @@
 """A scratch copy of the oracles' tiny corpus, with the example engine on PATH."""
 
+import atexit
+import compileall
+import functools
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 PROJECT = Path(__file__).parents[2]
@@ -15,13 +19,23 @@ LOCK = ".headwater/taxonomy.lock"
 OVERLAY = ".headwater/overlay.yml"
 
 
+@functools.cache
+def compiled_engine():
+    """The engine never caches its bytecode, and these tests start it some hundreds of times."""
+    folder = Path(tempfile.mkdtemp(prefix="engine-"))
+    atexit.register(shutil.rmtree, folder)
+    shutil.copytree(LAYERS / "engine", folder, dirs_exist_ok=True)
+    compileall.compile_dir(folder, quiet=1)
+    return folder
+
+
 class Tree:
     def __init__(self, scratch):
         self.root = scratch / "work"
         shutil.copytree(FIXTURES / "tree", self.root)
         self.env = {
             "PATH": os.pathsep.join(
-                [str(LAYERS / "engine/bin"), os.path.dirname(sys.executable), os.defpath]
+                [str(compiled_engine() / "bin"), os.path.dirname(sys.executable), os.defpath]
             ),
             "PYTHONPATH": str(self.root / "src"),
             "CLAUDE_PROJECT_DIR": str(self.root),
