@@ -15,6 +15,7 @@ _EARLY_CAUTION = 0.2
 _FUTILITY_FROM = 0.15
 _FUTILITY_AT_END = 1.6
 _FUTILITY_LOOKS = 10
+_MOST_INTEGRATED = 160
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,12 @@ def boundaries(repetitions: int, first: int = 1) -> Boundaries:
     """The boundaries that give a false gain, and a false loss, 2.5% of the time each."""
     if first >= repetitions:
         return Boundaries(repetitions, first, critical(1 - ALPHA))
+    if repetitions > _MOST_INTEGRATED:
+        # Integration grows slow, and by now the level nears its limit as 1 / sqrt(looks).
+        few, many = boundaries(_MOST_INTEGRATED // 4).level, boundaries(_MOST_INTEGRATED).level
+        return Boundaries(
+            repetitions, first, many + (many - few) * (1 - sqrt(_MOST_INTEGRATED / repetitions))
+        )
     low, high = 1.7, 2.7
     while high - low > 2e-4:
         middle = (low + high) / 2
@@ -66,10 +73,10 @@ def _false_gains(bounds: Boundaries) -> float:
             sqrt(repetition) * z for z in (bounds.futility(repetition), bounds.effect(repetition))
         )
         crossed += float(weights @ (ndtr((places - outer) / spread) + ndtr((-places - outer) / spread)))
-        grid, shares = np.linspace(inner, outer, 2 * ceil(max(8, outer - inner)) + 1, retstep=True)
+        grid, step = np.linspace(inner, outer, 2 * ceil(max(8, outer - inner)) + 1, retstep=True)
         simpson = np.where(np.arange(len(grid)) % 2, 4.0, 2.0)
         simpson[[0, -1]] = 1.0
         near, far = (np.exp(-0.5 * ((grid[:, None] + side * places) / spread) ** 2) for side in (-1, 1))
-        weights = (near + far) @ weights * simpson * shares / (3 * spread * sqrt(2 * pi))
+        weights = (near + far) @ weights * simpson * step / (3 * spread * sqrt(2 * pi))
         places, spread = grid, 1.0
     return crossed / 2

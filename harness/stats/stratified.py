@@ -61,22 +61,36 @@ class Score:
 
 def score(strata: Strata) -> Score:
     """Mantel-Haenszel weights: with equal arms on each probe, the estimate is the pooled difference."""
+    compared = [(treated, base) for treated, base in strata if treated.n and base.n]
+    if not compared:
+        return Score(0.0, 0.0, 0.0, 0)
     total = lead = variance = treated_step = base_step = 0.0
     freedom = 0
-    for treated, base in strata:
-        if not (treated.n and base.n):
-            continue
+    for treated, base in compared:
         n, passes = treated.n + base.n, treated.passes + base.passes
-        weight = treated.n * base.n / n
+        weight = _weight(treated, base)
         total += weight
         lead += (treated.passes * base.n - base.passes * treated.n) / n
         variance += weight * passes * (n - passes) / (n * (n - 1))
         treated_step += weight**2 / treated.n
         base_step += weight**2 / base.n
         freedom += n - 1
-    if not freedom:
-        return Score(0.0, 0.0, 0.0, 0)
+    if any(treated.n != base.n for treated, base in compared):
+        # Pooling lets a large, saturated arm hide the noise of a small one.
+        unpooled = sum(_weight(*pair) ** 2 * _unpooled_variance(*pair) for pair in compared)
+        variance = max(variance, unpooled + lead**2 / freedom)
     return Score(lead / total, variance / total**2, max(treated_step, base_step) / total**2, freedom)
+
+
+def _weight(treated: Count, base: Count) -> float:
+    return treated.n * base.n / (treated.n + base.n)
+
+
+def _unpooled_variance(treated: Count, base: Count) -> float:
+    """Unbiased for one probe's difference; too high, on average, if an arm has a single session."""
+    if min(treated.n, base.n) == 1:
+        return (treated.rate - base.rate) ** 2
+    return sum(arm.rate * (1 - arm.rate) / (arm.n - 1) for arm in (treated, base))
 
 
 def stratified(strata: Strata, confidence: float = 0.95) -> Interval:
