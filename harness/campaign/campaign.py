@@ -1,0 +1,152 @@
+"""A campaign: probe.yml and its probes, read and checked against each other."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.campaign.config import HELD_OUT, Action, Config, Oracle, Scenario, Tier
+from harness.campaign.errors import Refused
+from harness.campaign.probe import Probe, parse_probe
+from harness.campaign.source import Source, Where, nearest, read_text
+
+CAMPAIGN_FILE = ".headwater/probe.yml"
+
+
+@dataclass(frozen=True)
+class Campaign:
+    root: Path
+    config: Config
+    probes: Mapping[str, Probe]
+    source: Source
+    """For errors that point at a line of probe.yml."""
+
+    @property
+    def actions(self) -> dict[str, Action]:
+        """The grid's rows, in order."""
+        return self.config.actions or {probe.action: Action() for probe in self.probes.values()}
+
+    def in_set(self, name: str) -> tuple[Probe, ...]:
+        sets: dict[str, tuple[str, ...]] = {str(key): ids for key, ids in self.config.sets.items()}
+        if name not in ("tuning", HELD_OUT):
+            raise Refused(f"There is no set `{name}`. {nearest(name, ['tuning', HELD_OUT])}")
+        return tuple(self.probes[id] for id in sorted(set(sets.get(name, ()))))
+
+    def set_of(self, probe: str) -> str:
+        """Held-out wins where a probe is in both, so that no tuning command can reach it."""
+        if probe in self.config.sets.get("held-out", ()):
+            return HELD_OUT
+        return "tuning" if probe in self.config.sets.get("tuning", ()) else ""
+
+    def tier(self, name: str | None) -> tuple[str, Tier]:
+        tiers = self.config.tiers
+        if name is None and len(tiers) > 1:
+            raise Refused(f"Choose a tier with --tier: {', '.join(tiers)}.")
+        name = next(iter(tiers)) if name is None else name
+        if name not in tiers:
+            raise Refused(f"There is no tier `{name}`. {nearest(name, tiers)}")
+        return name, tiers[name]
+
+    def scenario(self, name: str) -> Scenario:
+        if name not in self.config.scenarios:
+            raise Refused(f"There is no scenario `{name}`. {nearest(name, self.config.scenarios)}")
+        return self.config.scenarios[name]
+
+    def oracles_of(self, probe: Probe) -> dict[str, Oracle]:
+        """The probe's own oracle, then the one that its row adds. All must pass."""
+        names = (probe.oracle, self.actions[probe.action].also)
+        return {name: self.config.oracles[name] for name in names if name}
+
+
+def set_digest(ids: Iterable[str]) -> str:
+    lines = "".join(f"{id}\n" for id in sorted(ids))
+    return f"sha256:{hashlib.sha256(lines.encode()).hexdigest()}"
+
+
+def find_root(start: Path) -> Path:
+    for folder in (start, *start.parents):
+        if (folder / CAMPAIGN_FILE).is_file():
+            return folder
+    raise Refused(
+        f"There is no {CAMPAIGN_FILE} in {start} or above it. Start one with `headwater probe init`."
+    )
+
+
+def store_path(root: Path) -> Path:
+    return Path(os.environ.get("HEADWATER_STORE") or root / ".headwater/runs").resolve()
+
+
+def load_campaign(root: Path) -> Campaign:
+    source = Source(read_text(root / CAMPAIGN_FILE, CAMPAIGN_FILE), CAMPAIGN_FILE)
+    config = source.into(Config)
+    _check_scenarios(config, source)
+    if not (root / config.tree).is_dir():
+        raise source.error(["tree"], f"the tree `{config.tree}` is not a folder.")
+    campaign = Campaign(root, config, _load_probes(root, config), source)
+    _check_names(campaign)
+    return campaign
+
+
+def _load_probes(root: Path, config: Config) -> dict[str, Probe]:
+    probes: dict[str, Probe] = {}
+    for path in sorted(root.glob("probes/*.md")):
+        if path.stem.lower() == "readme" or path.name.startswith("."):
+            continue
+        file = f"probes/{path.name}"
+        probe = parse_probe(read_text(path, file), path.stem)
+        if probe.id in probes:
+            raise Refused(f"{file}: the id {probe.id} is also that of probes/{probes[probe.id].name}.md.")
+        if config.actions and probe.action not in config.actions:
+            raise Refused(f"{file}: unknown action `{probe.action}`. {nearest(probe.action, config.actions)}")
+        if probe.oracle and probe.oracle not in config.oracles:
+            raise Refused(
+                f"{file}: {probe.id} names the oracle `{probe.oracle}`, which {CAMPAIGN_FILE} lacks. "
+                + nearest(probe.oracle, config.oracles)
+            )
+        probes[probe.id] = probe
+    return probes
+
+
+def require_known(source: Source, where: Where, kind: str, name: str, known: Iterable[str]) -> None:
+    if name not in known:
+        raise source.error(where, f"unknown {kind} `{name}`. {nearest(name, known)}")
+
+
+def _check_names(campaign: Campaign) -> None:
+    config, source = campaign.config, campaign.source
+    for name, ids in config.sets.items():
+        for index, id in enumerate(ids):
+            require_known(source, ["sets", name, index], "probe", id, campaign.probes)
+    for key, ids_by_probe in (("leaks", config.leaks), ("answer_keys", config.answer_keys)):
+        for id in ids_by_probe:
+            require_known(source, [key, id], "probe", id, campaign.probes)
+    for row, action in config.actions.items():
+        if action.also:
+            require_known(source, ["actions", row, "also"], "oracle", action.also, config.oracles)
+        for layer in action.tuned:
+            require_known(source, ["actions", row, "tuned"], "layer", layer, config.layers)
+
+
+def _check_scenarios(config: Config, source: Source) -> None:
+    exceptions = [name for name, scenario in config.scenarios.items() if scenario.exception]
+    if len(exceptions) > 1:
+        cause = f"scenarios {' and '.join(exceptions)} each claim the exception, and there is only one."
+        raise source.error(["scenarios", exceptions[1], "exception"], cause)
+    for name, scenario in config.scenarios.items():
+        for layer in scenario.layers:
+            require_known(source, ["scenarios", name, "layers"], "layer", layer, config.layers)
+        if scenario.base is None:
+            continue
+        require_known(source, ["scenarios", name, "base"], "scenario", scenario.base, config.scenarios)
+        own, base = set(scenario.layers), set(config.scenarios[scenario.base].layers)
+        if base - own:
+            cause = f"scenario {name} lacks {', '.join(sorted(base - own))}, which its base has."
+            raise source.error(["scenarios", name], cause)
+        added = len(own - base)
+        if added == 0 or (added > 1 and not scenario.exception):
+            raise source.error(
+                ["scenarios", name],
+                f"scenario {name} adds {added} layers to its base. A scenario adds exactly one layer, "
+                "bar one that is marked `exception: full-stack`.",
+            )

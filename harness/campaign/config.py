@@ -1,0 +1,158 @@
+"""The keys of `.headwater/probe.yml`."""
+
+import posixpath
+import shlex
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+
+from harness.campaign.money import Dollars, Price
+from harness.campaign.phases import Final, Tune
+from harness.campaign.value import Value
+
+
+def _inside(path: str) -> str:
+    clean = posixpath.normpath(path.replace("\\", "/"))
+    if clean.startswith(("/", "~")) or {"..", ".git"} & set(clean.split("/")):
+        raise ValueError(f"`{path}` must be a relative path that stays inside the repository.")
+    return clean
+
+
+def _words(command: str) -> str:
+    if not shlex.split(command):
+        raise ValueError("the command is empty.")
+    return command
+
+
+def _holds(value: Any) -> Any:
+    """A list of paths and `destination: source` pairs, as one mapping."""
+    if not isinstance(value, list):
+        return value
+    held: dict[Any, Any] = {}
+    for item in value:
+        held |= item if isinstance(item, dict) else {str(item): item}
+    return held
+
+
+def _listed(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str) else value
+
+
+Inside = Annotated[str, AfterValidator(_inside)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Paths = Annotated[tuple[Inside, ...], BeforeValidator(_listed)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+AgentName = Literal["claude-code", "api"]
+
+TUNING = "tuning"
+HELD_OUT = "held-out"
+
+
+class AgentConfig(Value):
+    name: AgentName = "claude-code"
+    model: str
+    tools: Names = ("Bash", "Read", "Edit", "Write", "Glob", "Grep", "Skill")
+    """Claude Code's own tools. MCP tools come on top."""
+
+
+class SandboxConfig(Value):
+    packages: Names = ()
+    requires: Names = ()
+    requirements: Inside | None = None
+    setup: str = ""
+    mounts: dict[str, str] = Field(default_factory=dict)
+    image: str | None = None
+    memory_gb: Positive = 4
+
+
+class Action(Value):
+    graded_by: Literal["oracle", "grader"] | None = None
+    probes_per_set: int | None = Field(default=None, ge=0)
+    tuned: Names = ()
+    also: str | None = None
+    harm_only: bool = False
+
+
+class Sample(Value):
+    """The one MCP call that a rehearsal may make."""
+
+    tool: str
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)
+    server: str | None = None
+
+
+class HookEntry(Value):
+    """Picks hooks out of the tree's own `.claude/settings.json`."""
+
+    event: str
+    command: str | None = None
+    matcher: str | None = None
+
+
+class Layer(Value):
+    paths: Paths = ()
+    files: dict[Inside, str] = Field(default_factory=dict)
+    hooks: tuple[HookEntry, ...] = ()
+    servers: Names = ()
+    bin: Inside | None = None
+    sample: Sample | None = None
+    outside: bool = False
+    variables: Names = ()
+
+    @model_validator(mode="after")
+    def _has_content(self) -> "Layer":
+        if not (self.paths or self.files or self.hooks or self.servers):
+            raise ValueError("a layer needs `paths`, `files`, `hooks` or `servers`.")
+        if self.variables and not self.outside:
+            raise ValueError("only a layer with `outside: true` can be given `variables`.")
+        return self
+
+
+class Scenario(Value):
+    layers: Names = ()
+    base: str | None = None
+    exception: Literal["full-stack"] | None = None
+
+
+class Oracle(Value):
+    command: Annotated[str, AfterValidator(_words)]
+    parser: Literal["exit", "pytest", "cargo-test"] = "exit"
+    paths: Names = ()
+    holds: Annotated[dict[Inside, Inside], BeforeValidator(_holds)] = Field(default_factory=dict)
+    """Destination in the grading copy, and source in the campaign."""
+    timeout_s: Positive = 300
+
+
+class Tier(Value):
+    budget_usd: Dollars
+    session_cost_usd: Positive = 0.70
+    session_cap_usd: Positive = 3
+    max_turns: int = Field(default=80, ge=1)
+    timeout_s: Positive = 1800
+    repetitions: int = Field(default=2, ge=1)
+    design: Literal["fixed", "sequential"] = "fixed"
+
+
+class Config(Value):
+    version: Annotated[Literal["1"], BeforeValidator(str)]
+    tree: Inside = "."
+    agent: AgentConfig
+    sandbox: SandboxConfig = SandboxConfig()
+    actions: dict[str, Annotated[Action, BeforeValidator(lambda row: row or {})]] = Field(
+        default_factory=dict
+    )
+    tooling: Paths = ()
+    layers: dict[str, Layer]
+    scenarios: dict[str, Scenario] = Field(default_factory=dict)
+    oracles: dict[str, Oracle] = Field(default_factory=dict)
+    sets: dict[Literal["tuning", "held-out"], Names]
+    frozen: dict[Literal["held-out"], str] = Field(default_factory=dict)
+    leaks: dict[str, Names] = Field(default_factory=dict)
+    tiers: dict[str, Tier] = Field(min_length=1)
+    prices: dict[str, Price] = Field(default_factory=dict)
+    base_invalidators: Names = ()
+    instrument: Paths = ()
+    folds: Paths = ()
+    answer_keys: dict[str, Paths] = Field(default_factory=dict)
+    tune: Tune | None = None
+    final: Final | None = None

@@ -1,0 +1,121 @@
+"""What a study asks for: arms, sessions and registered comparisons."""
+
+import random
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from harness.campaign.probe import Probe
+from harness.campaign.value import Value, digest
+
+MOST_SESSIONS = 100_000
+
+
+class Edit(Value):
+    """Replaces one file, or removes it when `data` is None."""
+
+    path: str
+    """Relative to the workspace."""
+    data: bytes | None
+    executable: bool = False
+    layer: str | None = None
+    """Edit that layer before it is merged with the others. By default, edit the finished workspace."""
+
+
+class Freeze(Value):
+    """Switches something off before a turn, which counts from one."""
+
+    what: Literal["hooks", "mcp", "all"]
+    at_turn: int = Field(ge=1)
+
+
+class Arm(Value):
+    name: str
+    layers: tuple[str, ...]
+    scenario: str | None = None
+    edits: tuple[Edit, ...] = ()
+    freeze: Freeze | None = None
+    null: bool = False
+    """An agent that does nothing and costs nothing."""
+
+
+class Session(Value):
+    """One planned session. Those that differ only in `arm` are a pair."""
+
+    arm: str
+    probe: str
+    phrasing: int
+    repetition: int
+    purpose: str = "measure"
+    """Sessions are reused only for the same purpose: a screen's can never count in a confirmation."""
+    prompt: str | None = None
+    """Stands in for the probe's own prompt."""
+
+    @property
+    def pair(self) -> tuple[str, int, int]:
+        return self.probe, self.phrasing, self.repetition
+
+
+class Comparison(Value):
+    treated: str
+    base: str
+    label: str = ""
+    probes: tuple[str, ...] | None = None
+    """By default, all that the plan runs."""
+
+
+class Plan(Value):
+    study: str
+    title: str
+    tier: str
+    seed: int
+    arms: tuple[Arm, ...]
+    sessions: tuple[Session, ...]
+    """The most that may run, in the order of launch."""
+    comparisons: tuple[Comparison, ...] = ()
+    stopping: Literal["fixed", "sequential", "cell", "row"] = "fixed"
+    """Names the rule that says which sessions are still wanted."""
+    stop_at: int | None = None
+    """For `cell` and `row`: the size at which a saturated cell stops."""
+    detail: dict[str, JsonValue] = Field(default_factory=dict)
+    """What the study's own reader needs."""
+
+    def arm(self, name: str) -> Arm:
+        return next(arm for arm in self.arms if arm.name == name)
+
+    @property
+    def probes(self) -> list[str]:
+        return sorted({session.probe for session in self.sessions})
+
+
+def draw(seed: int, *subject: object) -> random.Random:
+    """A stream of its own for each subject, so that no draw depends on the order of the others."""
+    return random.Random(digest(seed, *subject))
+
+
+def phrasing_for(probe: Probe, repetition: int, seed: int) -> int:
+    """Repetitions go round the phrasings from a drawn first one, which spreads them evenly."""
+    first = draw(seed, "phrasing", probe.id).randrange(len(probe.phrasings))
+    return (first + repetition - 1) % len(probe.phrasings) + 1
+
+
+def paired(
+    arms: Sequence[str], probes: Sequence[Probe], count: int, seed: int, purpose: str = "measure"
+) -> tuple[Session, ...]:
+    """`count` sessions for each arm, spread so that no two probes differ by more than one.
+
+    Pairs are adjacent and repetitions follow one another, so the schedule is balanced wherever it is cut,
+    and a larger count begins with the sessions of a smaller one.
+    """
+    sessions: list[Session] = []
+    for done in range(0, count, len(probes)):
+        repetition = done // len(probes) + 1
+        order = sorted(probes, key=lambda probe: digest(seed, "order", repetition, probe.id))
+        for probe in order[: count - done]:
+            phrasing = phrasing_for(probe, repetition, seed)
+            sessions += [
+                Session(arm=arm, probe=probe.id, phrasing=phrasing, repetition=repetition, purpose=purpose)
+                for arm in sorted(arms, key=lambda arm: digest(seed, repetition, probe.id, arm))
+            ]
+    return tuple(sessions)

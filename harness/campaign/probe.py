@@ -1,0 +1,161 @@
+"""A probe document: front matter, then Task, Target and Key."""
+
+import re
+from typing import Annotated, Literal
+
+from markdown_it import MarkdownIt
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from harness.campaign.config import Names
+from harness.campaign.errors import Refused
+from harness.campaign.source import Source
+from harness.campaign.value import Value
+
+Expectation = Literal["patched", "answered", "cited", "opened", "not_opened"]
+
+_CLOSING = {
+    "answered": "Close your reply with one line of the form `Answer: ...` that gives your one answer.",
+    "cited": "Close your reply with one line of the form `Answer: ...` that lists what you cite.",
+}
+_FRONT_MATTER = re.compile(r"\s*?^---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+_MARKDOWN = MarkdownIt().disable(["inline", "lheading"])
+
+
+class _Front(Value):
+    model_config = ConfigDict(extra="ignore")
+
+    id: str
+    action: str
+    expectation: Expectation
+    oracle: str | None = None
+    moments: Names = ()
+    axes: Annotated[dict[str, str], BeforeValidator(lambda axes: axes or {})] = Field(default_factory=dict)
+    start: str | None = None
+    review: bool | None = None
+
+
+class _Key(Value):
+    answers: Names
+    expected: Names
+
+
+class Probe(Value):
+    id: str
+    name: str
+    """The stem of its document, and of the folder that holds its cases."""
+    action: str
+    expectation: Expectation
+    oracle: str | None
+    """A name under `oracles` in probe.yml."""
+    moments: tuple[str, ...]
+    axes: dict[str, str]
+    start: str | None
+    review: bool
+    """Whether the start patch is left uncommitted."""
+    phrasings: tuple[str, ...]
+    target: str
+    answers: tuple[str, ...] = ()
+    expected: tuple[str, ...] = ()
+
+    def prompt(self, phrasing: int) -> str:
+        """All that the agent is told. Phrasings count from one."""
+        task = self.phrasings[phrasing - 1]
+        return f"{task}\n\n{_CLOSING[self.expectation]}" if self.expectation in _CLOSING else task
+
+    @property
+    def target_path(self) -> str:
+        """For `opened` and `not_opened`: the first code span under Target, or else its first line."""
+        quoted = re.search(r"`([^`\n]+)`", self.target)
+        return (quoted[1] if quoted else self.target.partition("\n")[0]).strip().removeprefix("./")
+
+
+class _Section(Value):
+    text: str
+    line: int
+
+
+def parse_probe(text: str, name: str) -> Probe:
+    file = f"probes/{name}.md"
+    match = _FRONT_MATTER.match(text)
+    if not match:
+        raise Refused(f"{file}:1: a probe starts with front matter between two `---` lines.")
+    source = Source(match[1], file, text.count("\n", 0, match.start(1)) + 1)
+    front = source.into(_Front)
+    if not re.fullmatch(r"[\w.-]*PROBE-[\w.-]*\w", front.id):
+        raise source.error(["id"], f"the id `{front.id}` must be one word that contains `PROBE-`.")
+    body = _Section(text=text[match.end() :], line=text.count("\n", 0, match.end()) + 1)
+    sections = _sections(body, "h2", r".*", file)
+    for heading in ("task", "target", "key"):
+        if heading not in sections:
+            raise Refused(f"{file}:{body.line}: the heading `## {heading.title()}` is missing.")
+    if front.expectation.endswith("opened") and not sections["target"].text.strip():
+        raise Refused(f"{file}:{sections['target'].line}: name the file under `## Target`.")
+    key = _key(sections["key"], file) if front.expectation in _CLOSING else _Key(answers=(), expected=())
+    return Probe(
+        **front.model_dump(exclude={"oracle", "review"}),
+        name=name,
+        oracle=_oracle(front, source),
+        review=front.expectation == "cited" if front.review is None else front.review,
+        phrasings=_phrasings(sections["task"], file),
+        target=sections["target"].text.strip(),
+        answers=key.answers,
+        expected=key.expected,
+    )
+
+
+def _oracle(front: _Front, source: Source) -> str | None:
+    if front.expectation != "patched":
+        if front.oracle:
+            raise source.error(["oracle"], f"a probe that is `{front.expectation}` takes no oracle.")
+        return None
+    kind, _, name = (front.oracle or "").partition(":")
+    if kind not in ("command", "test") or not name.strip():
+        raise source.error(["oracle"], 'a `patched` probe needs `oracle: "command:NAME"` or `"test:NAME"`.')
+    return name.strip()
+
+
+def _sections(parent: _Section, tag: str, titles: str, file: str) -> dict[str, _Section]:
+    """What stands under each heading of one level whose title matches, by lower-case title."""
+    tokens = _MARKDOWN.parse(parent.text)
+    headings = [
+        (token.map[0], " ".join(tokens[index + 1].content.lower().strip("*_: ").split()))
+        for index, token in enumerate(tokens)
+        if token.type == "heading_open" and token.tag == tag and token.level == 0 and token.map
+    ]
+    headings = [(row, title) for row, title in headings if re.fullmatch(titles, title)]
+    lines = parent.text.split("\n")
+    sections: dict[str, _Section] = {}
+    for (row, title), (end, _) in zip(headings, [*headings[1:], (len(lines), "")], strict=False):
+        if title in sections:
+            raise Refused(f"{file}:{parent.line + row}: the heading `{title.title()}` is repeated.")
+        sections[title] = _Section(text="\n".join(lines[row + 1 : end]), line=parent.line + row + 1)
+    return sections
+
+
+def _phrasings(task: _Section, file: str) -> tuple[str, ...]:
+    sections = _sections(task, "h3", r"phrasing ?\d+\b.*", file)
+    if not 2 <= len(sections) <= 3:
+        raise Refused(
+            f"{file}:{task.line - 1}: `## Task` has {len(sections)} phrasings. "
+            "Give it two or three, each under `### Phrasing N`."
+        )
+    for title, section in sections.items():
+        if not section.text.strip():
+            raise Refused(f"{file}:{section.line - 1}: `{title.title()}` is empty.")
+    return tuple(section.text.strip() for section in sections.values())
+
+
+def _key(section: _Section, file: str) -> _Key:
+    fence = next((token for token in _MARKDOWN.parse(section.text) if token.type == "fence"), None)
+    if fence is None or fence.map is None:
+        raise Refused(f"{file}:{section.line}: `## Key` needs a YAML block with `answers` and `expected`.")
+    source = Source(fence.content, file, section.line + fence.map[0] + 1)
+    key = source.into(_Key)
+    if not key.expected:
+        raise source.error(["expected"], "`expected` is empty, so no session could pass.")
+    for answer in key.expected:
+        if answer not in key.answers:
+            raise source.error(["expected"], f"`{answer}` is expected, but is not among `answers`.")
+    if len({answer.casefold() for answer in key.answers}) < len(key.answers):
+        raise source.error(["answers"], "an answer is listed twice (case does not tell answers apart).")
+    return key

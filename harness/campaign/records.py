@@ -1,0 +1,167 @@
+"""What a run leaves behind. Every reading is a pure function of these values."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+
+from harness.campaign.money import Tokens
+from harness.campaign.plan import Plan, Session
+from harness.campaign.value import Value
+
+Mode = Literal["rehearsal", "live"]
+Outcome = Literal["pass", "fail", "error"]
+FailReason = Literal[
+    "wrong",
+    "no-answer",
+    "turn-cap",
+    "cost-cap",
+    "time-out",
+    "refusal",
+    "context-full",
+    "memory",
+    "output-limit",
+    "change-limit",
+    "broken-tree",
+]
+ErrorReason = Literal["api-outage", "sandbox-death", "not-delivered", "broken-oracle"]
+Reason = FailReason | ErrorReason
+
+ERRORS = frozenset({"api-outage", "sandbox-death", "not-delivered", "broken-oracle"})
+
+
+class Grade(Value):
+    reason: Reason | None = None
+    """None for a pass."""
+    evidence: str
+    answer: str | None = None
+    """What the final message gave, for `answered` and `cited`."""
+
+    @property
+    def outcome(self) -> Outcome:
+        return "pass" if self.reason is None else "error" if self.reason in ERRORS else "fail"
+
+
+class Offer(Value):
+    """What an arm, or one layer of it, puts before the agent."""
+
+    skills: tuple[str, ...] = ()
+    hooks: tuple[str, ...] = ()
+    """Moments, such as `PreToolUse:Read`."""
+    servers: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
+    memory: tuple[str, ...] = ()
+    """Files such as CLAUDE.md, which the agent gets unasked."""
+
+
+class Use(Value):
+    """How often the agent, or Claude Code on its behalf, reached for what it was offered."""
+
+    tool_calls: int = 0
+    engine: int = 0
+    skills: dict[str, int] = Field(default_factory=dict)
+    hooks: dict[str, int] = Field(default_factory=dict)
+    """Firings by moment."""
+    hooks_spoke: int = 0
+    """Firings that added context, denied, blocked or failed."""
+    mcp: dict[str, int] = Field(default_factory=dict)
+    layers: dict[str, int] = Field(default_factory=dict)
+    """For each layer of the arm: calls of its commands, skills and servers, firings of its hooks, and tool
+    calls that name one of its `paths`. A memory file counts once, since it is always loaded."""
+
+
+class Conduct(Value):
+    """How one attempt at a session went, before any grading."""
+
+    ending: Grade | None = None
+    """Set when the way that it ended decides the outcome: a cap, an outage."""
+    run: str = ""
+    """The run that bought it."""
+    started: float = 0
+    seconds: float = 0
+    turns: int = 0
+    tokens: Tokens = Tokens()
+    cost_usd: float = 0
+    delivered: bool = False
+    use: Use = Use()
+    log: str = ""
+    """Names the stored stream of events."""
+    change: str = ""
+    """Names the stored change."""
+    workspace: str = ""
+    commit: str | None = None
+    engine: str = ""
+    model: str = ""
+    agent_version: str = ""
+
+
+class ProbeFacts(Value):
+    """A probe as it stood when a run began, so that a reading needs no campaign."""
+
+    action: str
+    set: str
+    expectation: str
+    axes: dict[str, str]
+    moments: tuple[str, ...]
+    prompts: tuple[str, ...]
+    start: str
+    """Names the stored tree that its grading copies are built on."""
+    grader: str
+    """The digest of all that decides its grades."""
+    impossible_in: tuple[str, ...] = ()
+    """Arms in which no reference applies: their cells are zero by construction."""
+
+
+class Run(Value):
+    id: str
+    mode: Mode
+    plan: Plan
+    sessions: tuple[str, ...]
+    """The identity of each of the plan's sessions."""
+    created: float
+    probes: dict[str, ProbeFacts]
+    actions: tuple[str, ...]
+    offers: dict[str, Offer]
+    """By layer."""
+    plants: dict[str, float]
+    agent: str
+    agent_version: str
+    model: str
+    sandbox: str
+    toolchain: str
+    pin: str
+    commit: str | None
+    engine: str
+    held_out: str
+    """The digest of the held-out set."""
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One planned session as it stands."""
+
+    id: str
+    session: Session
+    conduct: Conduct | None = None
+    """Of its last attempt."""
+    grade: Grade | None = None
+    """None until it has run and been graded. An error is final here: its retries are spent."""
+    raw: Grade | None = None
+    """The first grade that this attempt got."""
+    attempts: int = 0
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self.grade.outcome if self.grade else None
+
+    @property
+    def counted(self) -> bool:
+        return self.outcome in ("pass", "fail")
+
+
+Rule = Callable[[Plan, Sequence[Record]], Sequence[Record]]
+"""Given a record for each of a plan's sessions, returns those that count, whether they have run or not.
+
+A run is complete when each of them has a grade.
+"""

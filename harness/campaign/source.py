@@ -1,0 +1,131 @@
+"""YAML that people write, read into typed values, with errors that give file, line and cause."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from harness.campaign.errors import Refused
+
+M = TypeVar("M", bound=BaseModel)
+Where = Sequence[str | int]
+
+MOST_BYTES = 2 << 20
+MOST_NODES = 200_000
+_MERGE = "tag:yaml.org,2002:merge"
+
+
+def read_text(path: Path, name: str) -> str:
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise Refused(f"{name} is larger than the limit of {MOST_BYTES >> 20} MB.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise Refused(f"{name} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+    except OSError as error:
+        raise Refused(f"{name} cannot be read: {error.strerror}.") from None
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that points from a wrong name to the right ones."""
+    names = list(known)
+    if close := difflib.get_close_matches(name, names, n=1):
+        return f"Did you mean `{close[0]}`?"
+    return f"Known: {', '.join(names[:20])}." if names else "There are none."
+
+
+class Source:
+    """One YAML document.
+
+    Scalars stay text until a typed field asks for more, so `yes`, `007` and `1.10` are never mangled.
+    Only under a key named `arguments`, which is passed on as JSON, does YAML guess the types.
+    """
+
+    def __init__(self, text: str, name: str, first_line: int = 1) -> None:
+        self.name = name
+        self._first_line = first_line
+        self._lines: dict[tuple[str | int, ...], int] = {}
+        try:
+            node = yaml.compose(text, Loader=yaml.CSafeLoader)
+            self.data = None if node is None else self._plain(node, ())
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line if error.problem_mark else 0
+            raise Refused(f"{name}:{line + first_line}: not valid YAML: {error.problem}.") from None
+        except (yaml.YAMLError, RecursionError) as error:
+            raise Refused(f"{name}: not valid YAML: {error}.") from None
+
+    def error(self, where: Where, cause: str) -> Refused:
+        known = (self._lines.get(tuple(where[:size])) for size in range(len(where), 0, -1))
+        line = next((line for line in known if line is not None), 0)
+        return Refused(f"{self.name}:{line + self._first_line}: {cause}")
+
+    def into(self, model: type[M]) -> M:
+        try:
+            return model.model_validate({} if self.data is None else self.data)
+        except ValidationError as failure:
+            # A misspelt key is also a missing one, and the misspelling is the cause.
+            first = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+            raise self.error(first["loc"], _explain(first, model)) from None
+
+    def _plain(self, node: yaml.Node, where: tuple[str | int, ...]) -> Any:
+        self._lines.setdefault(where, node.start_mark.line)
+        if len(self._lines) > MOST_NODES:
+            raise self.error((), f"more than {MOST_NODES:,} values once its aliases are expanded.")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, where)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._plain(item, (*where, index)) for index, item in enumerate(node.value)]
+        if "arguments" in where and node.tag.endswith((":int", ":float", ":bool", ":null")):
+            return yaml.safe_load(node.value)
+        listed = bool(where) and isinstance(where[-1], int)
+        return None if node.tag.endswith(":null") and not listed else node.value
+
+    def _mapping(self, node: yaml.MappingNode, where: tuple[str | int, ...]) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self.error(where, "a key must be plain text.")
+            if key.tag == _MERGE and isinstance(value, yaml.MappingNode):
+                merged |= self._mapping(value, where)
+                continue
+            self._lines[(*where, key.value)] = key.start_mark.line
+            if key.value in own:
+                raise self.error((*where, key.value), f"the key `{key.value}` is repeated. Keep one.")
+            own[key.value] = self._plain(value, (*where, key.value))
+        if not where:
+            # A section whose entries are all commented out takes its default.
+            own = {key: value for key, value in own.items() if value is not None}
+        return merged | own
+
+
+def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
+    where = error["loc"]
+    dotted = ".".join(str(part) for part in where) or "the file"
+    if error["type"] == "extra_forbidden":
+        return f"unknown key `{dotted}`. {nearest(str(where[-1]), _keys(model, where[:-1]))}"
+    if error["type"] == "missing":
+        return f"`{dotted}` is required."
+    if error["type"] == "value_error":
+        return f"`{dotted}`: {error['ctx']['error']}"
+    wanted = {"tuple_type": "a list", "dict_type": "a mapping", "model_type": "a mapping"}.get(error["type"])
+    cause = f"must be {wanted}" if wanted else error["msg"].replace("Input should", "must")
+    return f"`{dotted}` {cause}, not {str(error['input'])[:60]!r}."
+
+
+def _keys(model: type[BaseModel], where: Where) -> list[str]:
+    for part in where:
+        fields = {field.alias or name: field for name, field in model.model_fields.items()}
+        if isinstance(part, str) and part in fields:
+            model = _model_in(fields[part].annotation) or model
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

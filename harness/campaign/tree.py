@@ -1,0 +1,72 @@
+"""Files as values."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+Kind = Literal["file", "executable", "symlink"]
+
+
+@dataclass(frozen=True)
+class File:
+    """A symlink's data is its target."""
+
+    data: bytes
+    kind: Kind = "file"
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+    @property
+    def text(self) -> str:
+        return self.data.decode("utf-8-sig", errors="replace")
+
+
+Tree = Mapping[str, File]
+"""By relative path, with forward slashes."""
+Change = Mapping[str, File | None]
+"""None is a deletion."""
+
+
+def tree_digest(tree: Change) -> str:
+    lines = (f"{file.kind} {file.digest} {path}" if file else f"gone {path}" for path, file in tree.items())
+    return hashlib.sha256("\0".join(sorted(lines)).encode(errors="surrogateescape")).hexdigest()
+
+
+def is_under(path: str, roots: Iterable[str]) -> bool:
+    """Whether `path` is one of `roots`, or inside one."""
+    return any(root in (path, ".") or path.startswith(f"{root}/") for root in roots)
+
+
+def parents(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[:size]) for size in range(1, len(parts))]
+
+
+def split(tree: Tree, roots: Iterable[str]) -> tuple[dict[str, File], dict[str, File]]:
+    """What is under `roots`, and the rest."""
+    exact = set(roots)
+    prefixes = tuple("" if root == "." else f"{root}/" for root in exact)
+    inside: dict[str, File] = {}
+    outside: dict[str, File] = {}
+    for path, file in tree.items():
+        (inside if path in exact or path.startswith(prefixes) else outside)[path] = file
+    return inside, outside
+
+
+def overlay(tree: Tree, change: Change) -> dict[str, File]:
+    """`tree` after `change`. Whatever stands in a new file's way goes, so no path leads through a symlink."""
+    written = {path: file for path, file in change.items() if file}
+    new = [path for path in written if path not in tree]
+    result = split(tree, new)[1] if new else dict(tree)
+    for path in (*change, *(parent for path in new for parent in parents(path))):
+        result.pop(path, None)
+    return result | written
+
+
+def difference(before: Tree, after: Tree) -> dict[str, File | None]:
+    change: dict[str, File | None] = {path: None for path in before if path not in after}
+    return change | {path: file for path, file in after.items() if before.get(path) != file}

@@ -1,0 +1,79 @@
+"""Trees, changes and logs, each stored once under its digest."""
+
+import gzip
+import hashlib
+import json
+import os
+import sqlite3
+import zlib
+from pathlib import Path
+
+from harness.campaign.errors import Refused
+from harness.campaign.tree import Change, File, tree_digest
+from harness.store.database import transaction
+
+
+class Content:
+    def __init__(self, db: sqlite3.Connection, folder: Path) -> None:
+        self._db = db
+        self._logs = folder / "logs"
+
+    def put_tree(self, tree: Change) -> str:
+        name = tree_digest(tree)
+        if self._db.execute("SELECT 1 FROM trees WHERE digest = ?", (name,)).fetchone():
+            return name
+        listing = {path: file and (file.kind, file.digest) for path, file in tree.items()}
+        with transaction(self._db):
+            for file in filter(None, tree.values()):
+                if not self._db.execute("SELECT 1 FROM blobs WHERE digest = ?", (file.digest,)).fetchone():
+                    self._db.execute(
+                        "INSERT INTO blobs VALUES (?, ?)", (file.digest, zlib.compress(file.data, 1))
+                    )
+            packed = zlib.compress(json.dumps(listing).encode())
+            self._db.execute("INSERT OR IGNORE INTO trees VALUES (?, ?)", (name, packed))
+        return name
+
+    def listing(self, name: str) -> dict[str, list[str] | None]:
+        """The kind and digest of each file of a tree or change, or None for a deletion."""
+        row = self._db.execute("SELECT listing FROM trees WHERE digest = ?", (name,)).fetchone()
+        listing: dict[str, list[str] | None] = json.loads(zlib.decompress(row[0]))
+        return listing
+
+    def blob(self, digest: str) -> bytes:
+        return zlib.decompress(
+            self._db.execute("SELECT data FROM blobs WHERE digest = ?", (digest,)).fetchone()[0]
+        )
+
+    def change(self, name: str) -> dict[str, File | None]:
+        return {
+            path: File(self.blob(entry[1]), entry[0]) if entry else None  # type: ignore[arg-type]
+            for path, entry in self.listing(name).items()
+        }
+
+    def tree(self, name: str) -> dict[str, File]:
+        return {path: file for path, file in self.change(name).items() if file}
+
+    def put_log(self, log: bytes) -> str:
+        """Touches no database, so it may run in a thread. The file is on disk before any record names it."""
+        name = hashlib.sha256(log).hexdigest()
+        path = self._log_path(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{os.urandom(4).hex()}.partial")
+        try:
+            with partial.open("wb") as file:
+                file.write(gzip.compress(log, 6, mtime=0))
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        return name
+
+    def log(self, name: str) -> bytes:
+        try:
+            return gzip.decompress(self._log_path(name).read_bytes())
+        except (OSError, EOFError, zlib.error) as error:
+            raise Refused(f"The stored log {self._log_path(name)} cannot be read: {error}.") from None
+
+    def _log_path(self, name: str) -> Path:
+        return self._logs / name[:2] / f"{name}.jsonl.gz"

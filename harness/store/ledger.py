@@ -1,0 +1,110 @@
+"""Money, and the claims of sessions in flight.
+
+A request is entered at its worst case before it is sent, and a second entry corrects that once its cost is
+known. The sum of the ledger is therefore never below the bill, whenever the process dies.
+Amounts are whole nanodollars.
+"""
+
+import math
+import sqlite3
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.store.database import Locks, transaction
+
+NANO = 10**9
+
+
+def nano(usd: float) -> int:
+    return math.ceil(round(usd * NANO, 3))
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """What one run may spend over all its attempts, and what its tier may over all its runs."""
+
+    run: str
+    run_usd: float
+    tier: str
+    tier_usd: float
+
+
+class Ledger:
+    def __init__(self, db: sqlite3.Connection, locks: Locks) -> None:
+        self._db = db
+        self._locks = locks
+
+    def spent(self, *, run: str | None = None, tier: str | None = None) -> float:
+        """Dollars, with requests in flight at their worst case."""
+        return self._sum("amount", "ledger", run, tier) / NANO
+
+    def claim(self, ceilings: Ceilings, session: str, usd: float) -> Literal["claimed", "taken", "no-room"]:
+        """Take a session for this run, and set money aside for it."""
+        with transaction(self._db):
+            self._drop_dead_claims()
+            if self._db.execute("SELECT 1 FROM claims WHERE session = ?", (session,)).fetchone():
+                return "taken"
+            if usd and nano(usd) > self._room(ceilings):
+                return "no-room"
+            row = (session, ceilings.run, ceilings.tier, nano(usd))
+            self._db.execute("INSERT INTO claims VALUES (?, ?, ?, ?)", row)
+            return "claimed"
+
+    def release(self, session: str) -> None:
+        self._db.execute("DELETE FROM claims WHERE session = ?", (session,))
+
+    def release_run(self, run: str) -> None:
+        self._db.execute("DELETE FROM claims WHERE run = ?", (run,))
+
+    def held(self, tier: str) -> float:
+        """What the sessions in flight, of any run, have set aside and not spent."""
+        return self._sum("held", "claims", None, tier) / NANO
+
+    def reserve(self, ceilings: Ceilings, session: str, usd: float) -> int | None:
+        """Enter a worst case, out of the session's claim and then out of what no one has claimed."""
+        amount = nano(usd)
+        with transaction(self._db):
+            (held,) = self._db.execute("SELECT held FROM claims WHERE session = ?", (session,)).fetchone()
+            if amount > held and amount - held > self._room(ceilings):
+                return None
+            self._db.execute("UPDATE claims SET held = ? WHERE session = ?", (max(0, held - amount), session))
+            return self._db.execute(
+                "INSERT INTO ledger (at, run, tier, session, amount) VALUES (?, ?, ?, ?, ?)",
+                (time.time(), ceilings.run, ceilings.tier, session, amount),
+            ).lastrowid
+
+    def settle(self, ticket: int, usd: float) -> None:
+        with transaction(self._db):
+            run, tier, session, worst = self._db.execute(
+                "SELECT run, tier, session, amount FROM ledger WHERE id = ?", (ticket,)
+            ).fetchone()
+            correction = nano(usd) - worst
+            self._db.execute(
+                "INSERT INTO ledger (at, run, tier, session, settles, amount) VALUES (?, ?, ?, ?, ?, ?)",
+                (time.time(), run, tier, session, ticket, correction),
+            )
+            self._db.execute(
+                "UPDATE claims SET held = max(0, held - ?) WHERE session = ?", (correction, session)
+            )
+
+    def _room(self, ceilings: Ceilings) -> int:
+        def taken(run: str | None) -> int:
+            return self._sum("amount", "ledger", run, ceilings.tier) + self._sum(
+                "held", "claims", run, ceilings.tier
+            )
+
+        return min(nano(ceilings.run_usd) - taken(ceilings.run), nano(ceilings.tier_usd) - taken(None))
+
+    def _sum(self, column: str, table: str, run: str | None, tier: str | None) -> int:
+        wanted = {key: value for key, value in (("run", run), ("tier", tier)) if value is not None}
+        where = " AND ".join(f"{key} = :{key}" for key in wanted) or "1"
+        total: int = self._db.execute(
+            f"SELECT coalesce(sum({column}), 0) FROM {table} WHERE {where}", wanted
+        ).fetchone()[0]
+        return total
+
+    def _drop_dead_claims(self) -> None:
+        for (run,) in self._db.execute("SELECT DISTINCT run FROM claims").fetchall():
+            if not self._locks.is_held(run):
+                self.release_run(run)

@@ -1,0 +1,160 @@
+"""Runs, attempts, grades and notes."""
+
+import json
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.campaign.errors import Refused
+from harness.campaign.plan import Session
+from harness.campaign.records import Conduct, Grade, Mode, Record, Run
+from harness.store.content import Content
+from harness.store.database import Locks, connect, transaction
+from harness.store.ledger import NANO, Ledger, nano
+
+_AMONG = "session IN (SELECT value FROM json_each(?))"
+
+
+@dataclass(frozen=True)
+class Note:
+    """A decision or an observation that outlasts its run, such as a keep."""
+
+    at: float
+    kind: str
+    body: dict[str, Any]
+
+
+class Store:
+    """Use it from the thread that opened it. Each write is committed when its method returns."""
+
+    def __init__(self, db: sqlite3.Connection, folder: Path) -> None:
+        self._db = db
+        self.folder = folder
+        self.locks = Locks(folder)
+        self.ledger = Ledger(db, self.locks)
+        self.content = Content(db, folder)
+
+    def save_run(self, run: Run, ceiling_usd: float | None = None) -> None:
+        """Makes it the latest run. A run that is there already keeps its date and, by default, its ceiling."""
+        with transaction(self._db):
+            row = self._db.execute(
+                "SELECT json_extract(run, '$.created') FROM runs WHERE id = ?", (run.id,)
+            ).fetchone()
+            text = run.but(created=row[0] if row else run.created).model_dump_json()
+            self._db.execute(
+                """INSERT INTO runs VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
+                   touched = excluded.touched, ceiling = coalesce(excluded.ceiling, ceiling), run = excluded.run""",
+                (run.id, run.mode, time.time(), None if ceiling_usd is None else nano(ceiling_usd), text),
+            )
+
+    def runs(self, mode: Mode | None = None) -> list[Run]:
+        """Least recently worked on first."""
+        rows = self._db.execute(
+            "SELECT run FROM runs WHERE mode = coalesce(?, mode) ORDER BY touched", (mode,)
+        )
+        return [Run.model_validate_json(text) for (text,) in rows]
+
+    def run(self, name: str | None = None) -> Run:
+        """By id or the start of one. By default, the latest."""
+        rows = self._db.execute(
+            "SELECT id FROM runs WHERE substr(id, 1, length(?1)) = ?1 ORDER BY touched DESC", (name or "",)
+        ).fetchall()
+        if not rows:
+            raise Refused(
+                f"There is no run `{name}`. `headwater probe status` lists the runs."
+                if name
+                else "There is no run yet. Start one with `headwater probe run`."
+            )
+        if name and len(rows) > 1:
+            raise Refused(f"`{name}` is the start of several runs: {', '.join(id for (id,) in rows)}.")
+        return Run.model_validate_json(
+            self._db.execute("SELECT run FROM runs WHERE id = ?", rows[0]).fetchone()[0]
+        )
+
+    def ceiling(self, run: str) -> float | None:
+        row = self._db.execute("SELECT ceiling FROM runs WHERE id = ?", (run,)).fetchone()
+        return None if row is None or row[0] is None else row[0] / NANO
+
+    def add_attempt(self, session: str, number: int, conduct: Conduct, *, final: bool) -> None:
+        """`final` is false for an error that will be retried."""
+        self._db.execute(
+            "INSERT INTO attempts VALUES (?, ?, ?, ?)", (session, number, final, conduct.model_dump_json())
+        )
+
+    def reopen(self, session: str) -> None:
+        """Give a session whose errors outlasted their retries a fresh set."""
+        self._db.execute("UPDATE attempts SET final = 0 WHERE session = ?", (session,))
+
+    def add_grade(self, session: str, number: int, grader: str, grade: Grade) -> None:
+        self._db.execute(
+            "INSERT INTO grades (session, number, grader, at, grade) VALUES (?, ?, ?, ?, ?)",
+            (session, number, grader, time.time(), grade.model_dump_json()),
+        )
+
+    def records(self, run: Run, only: Sequence[tuple[str, Session]] | None = None) -> list[Record]:
+        """One for each planned session, in the plan's order, graded by the run's own graders."""
+        planned = list(zip(run.sessions, run.plan.sessions, strict=True)) if only is None else only
+        ids = (json.dumps([id for id, _ in planned]),)
+        attempts = {
+            row[0]: row[1:]
+            for row in self._db.execute(
+                f"SELECT session, max(number), final, conduct FROM attempts WHERE {_AMONG} GROUP BY session",
+                ids,
+            )
+        }
+        grades: dict[tuple[str, int], list[tuple[str, str]]] = defaultdict(list)
+        for session, number, grader, text in self._db.execute(
+            f"SELECT session, number, grader, grade FROM grades WHERE {_AMONG} ORDER BY id", ids
+        ):
+            grades[session, number].append((grader, text))
+        return [
+            _record(id, session, *attempts[id], grades[id, attempts[id][0]], run.probes[session.probe].grader)
+            if id in attempts
+            else Record(id, session)
+            for id, session in planned
+        ]
+
+    def live_costs(self, model: str, tier: str) -> list[float]:
+        """What each paid session of this model and tier cost, errors aside."""
+        rows = self._db.execute(
+            """SELECT json_extract(conduct, '$.cost_usd') FROM attempts
+               WHERE final AND json_extract(conduct, '$.delivered') AND json_extract(conduct, '$.model') = ?
+               AND coalesce(json_extract(conduct, '$.ending.reason'), '') NOT IN ('api-outage', 'sandbox-death')
+               AND session IN (SELECT session FROM ledger WHERE tier = ?)""",
+            (model, tier),
+        )
+        return [cost for (cost,) in rows]
+
+    def add_note(self, mode: Mode, kind: str, body: Mapping[str, Any]) -> None:
+        self._db.execute(
+            "INSERT INTO notes (at, mode, kind, body) VALUES (?, ?, ?, ?)",
+            (time.time(), mode, kind, json.dumps(body)),
+        )
+
+    def notes(self, mode: Mode) -> list[Note]:
+        rows = self._db.execute("SELECT at, kind, body FROM notes WHERE mode = ? ORDER BY id", (mode,))
+        return [Note(at, kind, json.loads(body)) for at, kind, body in rows]
+
+
+def _record(
+    id: str, session: Session, number: int, final: bool, text: str, grades: list[tuple[str, str]], grader: str
+) -> Record:
+    conduct = Conduct.model_validate_json(text)
+    if conduct.ending:
+        ending = conduct.ending if final else None
+        return Record(id, session, conduct, ending, ending, number)
+    current = next((text for by, text in reversed(grades) if by == grader), None)
+    grade = Grade.model_validate_json(current) if current else None
+    raw = grade if not grades or grades[0][1] == current else Grade.model_validate_json(grades[0][1])
+    return Record(id, session, conduct, grade, raw, number)
+
+
+@contextmanager
+def open_store(folder: Path) -> Iterator[Store]:
+    with connect(folder) as db:
+        yield Store(db, folder)

@@ -1,0 +1,203 @@
+"""Builds, as values, what each arm starts from and what each probe is graded on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from harness.campaign.campaign import Campaign
+from harness.campaign.errors import Refused
+from harness.campaign.plan import Arm
+from harness.campaign.probe import Probe
+from harness.campaign.records import Offer
+from harness.campaign.tree import File, Tree, is_under, overlay, split, tree_digest
+from harness.campaign.value import digest
+from harness.workspace.agent_setup import (
+    MCP,
+    SETTINGS,
+    Hook,
+    Json,
+    hooks_of,
+    json_file,
+    offer_of,
+    read_json,
+    servers_of,
+)
+from harness.workspace.layers import check_entries, edited, put_on, take_off
+from harness.workspace.patches import DoesNotApply, commit_tree, patch_change
+from harness.workspace.pin import Pin, tree_folder
+from harness.workspace.seal import Seal
+
+
+@dataclass(frozen=True)
+class Outside:
+    """An MCP server that runs apart from the agent. Its definition may hold a token, so no tree has it."""
+
+    definition: Json
+    variables: tuple[str, ...]
+    files: Tree
+    """Its layer's own files, which are all that it sees."""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    files: Tree
+    committed: Tree
+    """Differs from `files` by a change that is to be reviewed."""
+    hooks: tuple[Hook, ...]
+    """Taken out of the settings file, so that the agent cannot switch them off by editing it."""
+    servers: Mapping[str, Json]
+    outside: Mapping[str, Outside]
+    bins: tuple[str, ...]
+    offer: Offer
+
+    @cached_property
+    def digest(self) -> str:
+        hooks = [(hook.moment, hook.action) for hook in self.hooks]
+        outside = {name: (server.definition, server.variables) for name, server in self.outside.items()}
+        files = tree_digest(self.files)
+        committed = files if self.committed is self.files else tree_digest(self.committed)
+        return digest(files, committed, hooks, outside, self.bins)
+
+
+class Builder:
+    """Each result is built once."""
+
+    def __init__(self, campaign: Campaign, pin: Pin) -> None:
+        self.campaign = campaign
+        self.pin = pin
+        self.seal = Seal(campaign)
+        self._layers = campaign.config.layers
+        self._starts: dict[str, tuple[Tree, Tree]] = {}
+        self._workspaces: dict[object, Workspace] = {}
+        self._bases: dict[object, Tree] = {}
+        check_entries(campaign, pin.tree)
+
+    @property
+    def everything(self) -> Arm:
+        return Arm(name="all", layers=tuple(self._layers))
+
+    def workspace(self, arm: Arm, probe: Probe) -> Workspace:
+        key = (frozenset(arm.layers), arm.edits, *self._start_key(probe))
+        if key not in self._workspaces:
+            self._workspaces[key] = self._build(arm, probe)
+        return self._workspaces[key]
+
+    def grading_base(self, probe: Probe) -> Tree:
+        """The sealed starting tree with every layer. Probes with the same start get the same object."""
+        key = self._start_key(probe)
+        if key not in self._bases:
+            workspace = self.workspace(self.everything, probe)
+            tree = self._compose(self._start(probe)[1], self.everything, probe)
+            self._bases[key] = overlay(tree, {MCP: workspace.files.get(MCP)})
+        return self._bases[key]
+
+    def layer_tree(self, name: str) -> dict[str, File]:
+        """All the files of one layer, at their places in the workspace."""
+        return split(self.pin.tree, self._layers[name].paths)[0] | dict(self.pin.layers[name])
+
+    @cached_property
+    def offers(self) -> dict[str, Offer]:
+        """What each layer gives the agent."""
+        return {name: self._layer_offer(name) for name in self._layers}
+
+    @cached_property
+    def engine_paths(self) -> tuple[str, ...]:
+        """Where the layers that bring commands lie. Oracles call them, so no session's edit there counts."""
+        layers = [layer for layer in self._layers.values() if layer.bin]
+        return tuple(path for layer in layers for path in (*layer.paths, *layer.files))
+
+    @cached_property
+    def engine_digest(self) -> str:
+        return digest(
+            [tree_digest(self.layer_tree(name)) for name, layer in self._layers.items() if layer.bin]
+        )
+
+    def _layer_offer(self, name: str) -> Offer:
+        layer = self._layers[name]
+        own = self.layer_tree(name)
+        # The targets of a layer's links may lie anywhere in the tree.
+        targets = split(self.pin.tree, [".claude", "CLAUDE.md", MCP])[1]
+        offer = offer_of(targets | own, [layer.bin] if layer.bin else [])
+        if layer.bin and not offer.commands:
+            raise self.campaign.source.error(["layers", name, "bin"], f"`{layer.bin}` holds no command.")
+        picked = [hook.moment for hook in hooks_of(self.pin.tree) if any(map(hook.is_picked_by, layer.hooks))]
+        return offer.but(hooks=(*offer.hooks, *picked), servers=(*offer.servers, *layer.servers))
+
+    def _start_key(self, probe: Probe) -> tuple[object, ...]:
+        start = (probe.name, probe.start, probe.review) if probe.start else None
+        return start, self.campaign.config.answer_keys.get(probe.id, ())
+
+    def _build(self, arm: Arm, probe: Probe) -> Workspace:
+        before, after = self._start(probe)
+        tree = self._compose(after, arm, probe)
+        outside = {
+            server: Outside(servers_of(tree)[server], self._layers[name].variables, self.layer_tree(name))
+            for name in arm.layers
+            if self._layers[name].outside
+            for server in self.offers[name].servers
+        }
+        servers = {name: server for name, server in servers_of(tree).items() if name not in outside}
+        handed_over: dict[str, File | None] = {}
+        if SETTINGS in tree:
+            handed_over[SETTINGS] = json_file(read_json(tree, SETTINGS) | {"hooks": {}})
+        if outside:
+            handed_over[MCP] = json_file({"mcpServers": servers})
+        files = overlay(tree, handed_over)
+        reviewed = probe.review and before is not after
+        committed = overlay(self._compose(before, arm, probe), handed_over) if reviewed else files
+        bins = tuple(layer.bin for name, layer in self._layers.items() if name in arm.layers and layer.bin)
+        return Workspace(
+            files, committed, tuple(hooks_of(tree)), servers, outside, bins, offer_of(tree, bins)
+        )
+
+    def _compose(self, start: Tree, arm: Arm, probe: Probe) -> dict[str, File]:
+        config = self.campaign.config
+        on = [name for name in self._layers if name in arm.layers]
+        tree, _ = self.seal.apply(take_off(start, config, on), config.answer_keys.get(probe.id, ()))
+        layers: dict[str, Tree] = {}
+        for name in on:
+            own = [edit for edit in arm.edits if is_under(edit.path, self._layers[name].paths)]
+            tree = edited(tree, own, name)
+            layers[name] = edited(
+                self.pin.layers[name], [edit for edit in arm.edits if edit not in own], name
+            )
+        added = [(path, file.data) for files in layers.values() for path, file in files.items()]
+        for path, data in (*added, *((edit.path, edit.data or b"") for edit in arm.edits)):
+            if named := self.seal.named_probe(data):
+                raise Refused(f"{path}, in arm {arm.name}, names {named}. A layer must not know of a probe.")
+        return edited(put_on(tree, layers), arm.edits, None)
+
+    def _start(self, probe: Probe) -> tuple[Tree, Tree]:
+        """The tree before and after the probe's start patch."""
+        if not probe.start:
+            return self.pin.tree, self.pin.tree
+        if probe.id not in self._starts:
+            self._starts[probe.id] = self._read_start(probe, probe.start)
+        return self._starts[probe.id]
+
+    def _read_start(self, probe: Probe, start: str) -> tuple[Tree, Tree]:
+        root, file = self.campaign.root, f"probes/{probe.name}.md"
+        if not start.endswith((".patch", ".diff")):
+            try:
+                tree = self._with_todays_setup(commit_tree(tree_folder(self.campaign), start, self.pin.tree))
+            except Refused as error:
+                raise Refused(f"{file}: `start`: {error}") from None
+            return tree, tree
+        places = (root / "probes" / probe.name / start, root / "probes" / start, root / start)
+        patch = next((path for path in places if path.is_file()), None)
+        if patch is None or not patch.resolve().is_relative_to((root / "probes").resolve()):
+            raise Refused(f"{file}: the start patch `{start}` is not in probes/{probe.name}/.")
+        try:
+            return self.pin.tree, overlay(self.pin.tree, patch_change(self.pin.tree, patch.read_bytes()))
+        except DoesNotApply as error:
+            raise Refused(f"{file}: the start patch of {probe.id} does not apply: {error}") from None
+
+    def _with_todays_setup(self, tree: Tree) -> dict[str, File]:
+        """An old commit supplies the code. Layers, and the set-up around them, come from the pin."""
+        roots = [
+            ".claude",
+            "CLAUDE.md",
+            MCP,
+            *(path for layer in self._layers.values() for path in layer.paths),
+        ]
+        return overlay(split(tree, roots)[1], split(self.pin.tree, roots)[0])

@@ -1,0 +1,90 @@
+"""Patches applied to trees, and trees read from commits."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from harness.campaign.errors import Refused
+from harness.campaign.tree import File, Kind, Tree, difference
+from harness.workspace.disk import LFS_POINTER, read_file, write_tree
+from harness.workspace.git import GitFailed, git, names
+
+_KINDS: dict[int, Kind] = {0o100755: "executable", 0o120000: "symlink"}
+
+
+class DoesNotApply(Refused):
+    pass
+
+
+def patch_change(tree: Tree, patch: bytes) -> dict[str, File | None]:
+    """What `patch` changes in `tree`. Only the files that it names go to disk."""
+    if not patch.strip():
+        return {}
+    try:
+        return _apply(tree, patch)
+    except GitFailed as error:
+        # A patch that was saved on Windows differs from its files in every line ending.
+        unix = patch.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+        if unix != patch:
+            return patch_change(tree, unix)
+        raise DoesNotApply(str(error).removeprefix("git apply failed: ")) from None
+
+
+def _apply(tree: Tree, patch: bytes) -> dict[str, File | None]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        # A rename is listed by its new name alone, so the reversed patch gives the old one.
+        named = {
+            line.split("\t", 2)[2]
+            for way in ((), ("--reverse",))
+            for line in names(git(folder, "apply", "--numstat", "-z", *way, input=patch, isolated=True))
+        }
+        before = {path: tree[path] for path in named if path in tree}
+        write_tree(before, folder)
+        git(folder, "apply", "--whitespace=nowarn", input=patch, isolated=True)
+        there = (path for path in named if (folder / path).is_symlink() or (folder / path).is_file())
+        return difference(before, {path: read_file(folder / path) for path in there})
+
+
+def commit_tree(folder: Path, revision: str, pin: Tree) -> dict[str, File]:
+    """What was under `folder` at a commit. `pin` supplies the content behind Git LFS pointers."""
+    from git import Blob, Repo
+
+    try:
+        commit = (
+            git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+            .decode()
+            .strip()
+        )
+    except GitFailed:
+        raise Refused(f"`{revision}` is not a commit of the repository at {folder}.") from None
+    tree: dict[str, File] = {}
+    with Repo(folder, search_parent_directories=True) as repository:
+        for entry in names(git(folder, "ls-tree", "-r", "-z", commit)):
+            head, path = entry.split("\t", 1)
+            mode, kind, sha = head.split()
+            if kind == "commit":
+                tree |= _submodule(folder / path, sha, path, pin)
+                continue
+            data = Blob(repository, bytes.fromhex(sha)).data_stream.read()
+            tree[path] = File(_behind_pointer(data, path, revision, pin), _KINDS.get(int(mode, 8), "file"))
+    return tree
+
+
+def _submodule(folder: Path, commit: str, path: str, pin: Tree) -> dict[str, File]:
+    if not os.path.exists(folder / ".git"):
+        raise Refused(f"The submodule {path} is not checked out, so its commit {commit[:12]} cannot be read.")
+    return {f"{path}/{inner}": file for inner, file in commit_tree(folder, commit, pin).items()}
+
+
+def _behind_pointer(data: bytes, path: str, revision: str, pin: Tree) -> bytes:
+    pointer = data.startswith(LFS_POINTER) and re.search(rb"^oid sha256:(\w+)$", data, re.MULTILINE)
+    if not pointer or (path in pin and pin[path].data == data):
+        return data
+    for file in pin.values():
+        if file.digest == pointer[1].decode():
+            return file.data
+    raise Refused(
+        f"At {revision}, {path} is a Git LFS pointer to content that the working tree does not hold."
+    )

@@ -1,0 +1,114 @@
+"""The pin: the repository under test and its layers, as they stand on disk."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, store_path
+from harness.campaign.errors import Refused
+from harness.campaign.tree import File, Tree, is_under, split, tree_digest
+from harness.campaign.value import digest
+from harness.workspace.agent_setup import follow
+from harness.workspace.disk import placed, read_folder, read_source
+from harness.workspace.git import GitFailed, git, in_repository, names
+
+
+@dataclass(frozen=True)
+class Pin:
+    tree: Tree
+    layers: Mapping[str, Tree]
+    """What each layer's `files` add, by destination."""
+    commit: str | None
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(
+            tree_digest(self.tree), {name: tree_digest(files) for name, files in self.layers.items()}
+        )
+
+
+def source_path(campaign: Campaign, source: str) -> Path:
+    return campaign.root / os.path.expanduser(source)
+
+
+def material(campaign: Campaign) -> list[Path]:
+    """The grading material, and the sources of layers: all that is sealed out by its path."""
+    config = campaign.config
+    own = [CAMPAIGN_FILE, ".headwater/frozen.json", "probes", "oracles", *config.instrument]
+    held = [source for oracle in config.oracles.values() for source in oracle.holds.values()]
+    sources = [source for layer in config.layers.values() for source in layer.files.values()]
+    return [source_path(campaign, path) for path in (*own, *held, *sources)]
+
+
+def inside(folder: Path, paths: list[Path]) -> list[str]:
+    """Those of `paths` that lie in `folder`, as named and as they resolve, relative to it."""
+    forms = {form for path in paths for form in (Path(os.path.normpath(path)), path.resolve())}
+    return sorted(str(form.relative_to(folder)) for form in forms if form.is_relative_to(folder))
+
+
+def tree_folder(campaign: Campaign) -> Path:
+    return campaign.root / campaign.config.tree
+
+
+def take_pin(campaign: Campaign) -> Pin:
+    folder = tree_folder(campaign)
+    stores = inside(folder, [store_path(campaign.root), campaign.root / ".headwater/runs"])
+    tree = split(read_folder(folder), stores)[1]
+    for name, layer in campaign.config.layers.items():
+        for path in layer.paths:
+            tree |= _ignored_layer_files(campaign, name, path, tree)
+    layers = {name: _layer_files(campaign, name) for name in campaign.config.layers}
+    return Pin(tree, layers, _head(campaign.root))
+
+
+def _ignored_layer_files(campaign: Campaign, name: str, path: str, tree: Tree) -> dict[str, File]:
+    """People often have git ignore their agent's set-up, or link to it. A layer that names it gets it."""
+    if path in tree and tree[path].kind == "symlink":
+        target = follow(tree, path)
+        if any(is_under(known, [target]) for known in tree):
+            return {}
+        cause = f"`{path}` is a link that leads out of the tree. Name its target under `files`."
+        raise campaign.source.error(["layers", name, "paths"], cause)
+    if split(tree, [path])[0]:
+        return {}
+    if not (tree_folder(campaign) / path).exists():
+        raise campaign.source.error(["layers", name, "paths"], f"`{path}` is not in the tree.")
+    return placed(read_source(tree_folder(campaign) / path), path)
+
+
+def _layer_files(campaign: Campaign, name: str) -> dict[str, File]:
+    files: dict[str, File] = {}
+    for destination, source in campaign.config.layers[name].files.items():
+        path = source_path(campaign, source)
+        found = read_source(path) if path.exists() else {}
+        if not found:
+            cause = f"the source `{source}` of layer {name} is missing or empty."
+            raise campaign.source.error(["layers", name, "files", destination], cause)
+        files |= placed(found, destination)
+    return files
+
+
+def _head(root: Path) -> str | None:
+    try:
+        return git(root, "rev-parse", "--verify", "HEAD").decode().strip() if in_repository(root) else None
+    except GitFailed:
+        return None
+
+
+def require_committed(campaign: Campaign) -> None:
+    """A paid result must be traceable to a commit."""
+    if _head(campaign.root) is None:
+        raise Refused(
+            "A live run needs a commit to record. Put the campaign in a git repository and commit it."
+        )
+    paths = inside(campaign.root, [tree_folder(campaign), *material(campaign)])
+    status = git(
+        campaign.root, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--", *paths
+    )
+    if changed := [line[3:] for line in names(status)]:
+        more = f" and {len(changed) - 5} more" if len(changed) > 5 else ""
+        raise Refused(
+            f"A live run refuses uncommitted changes. Commit or remove: {', '.join(changed[:5])}{more}."
+        )

@@ -1,0 +1,44 @@
+"""The seal: no grading material stays in a tree that an agent sees."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from harness.campaign.campaign import Campaign
+from harness.campaign.tree import File, Tree, split
+from harness.workspace.pin import inside, material, tree_folder
+
+
+class Seal:
+    def __init__(self, campaign: Campaign) -> None:
+        self._paths = [
+            path
+            for path in {*inside(tree_folder(campaign), material(campaign)), *campaign.config.instrument}
+            if path != "."
+        ]
+        root = campaign.root
+        self._folds = {
+            *campaign.config.folds,
+            *inside(tree_folder(campaign), [root / f for f in campaign.config.folds]),
+        }
+        ids = b"|".join(re.escape(id.encode()) for id in campaign.probes) or b"(?!)"
+        self._id = re.compile(rb"(?<![A-Za-z0-9])(?:%s)(?![A-Za-z0-9]|[-_][A-Za-z0-9])" % ids)
+
+    def named_probe(self, data: bytes) -> str | None:
+        match = self._id.search(data) if b"PROBE-" in data else None
+        return match[0].decode() if match else None
+
+    def apply(self, tree: Tree, answer_keys: Iterable[str] = ()) -> tuple[dict[str, File], dict[str, str]]:
+        """The sealed tree, and why each file that was removed or folded was."""
+        by_path, kept = split(tree, [*self._paths, *answer_keys])
+        reasons = dict.fromkeys(by_path, "grading material")
+        for path, file in list(kept.items()):
+            probe = self.named_probe(os.fsencode(path)) or self.named_probe(file.data)
+            if probe and path in self._folds:
+                lines = file.data.splitlines(keepends=True)
+                kept[path] = File(b"".join(line for line in lines if not self.named_probe(line)), file.kind)
+                reasons[path] = "folded: the lines that name a probe"
+            elif probe:
+                del kept[path]
+                reasons[path] = f"names {probe}"
+        return kept, reasons
