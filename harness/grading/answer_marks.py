@@ -14,6 +14,7 @@ MARK = "[\U000f0000-\U000fffff]"
 OUTSIDER = "\U000f0000"
 """Stands for an identifier or number that is formed like the answers and is none of them."""
 BULLET = "•"
+SUB_BULLET = "◦"
 
 _ORDINARY = re.compile(
     r"[a-z]|yes|no|none|nothing|nobody|nowhere|neither|either|both|all|any|some|other|one|two|three|true|false"
@@ -37,6 +38,7 @@ _MARKUP = [
         (r"<br ?/?>", "\n"),
         (r"</?(?:b|i|u|p|em|strong|code|kbd|answer)>", ""),
         (r"~~[^~\n]++~~", ""),
+        (r"^ {2,}+[-*+•◦] ++", SUB_BULLET),
         (r"^[ >]*+(?:[-*+•] ++(?:\[[ x]\] )?)", BULLET),
         (r"\*++", ""),
         (r"^[ >]*+(?:#++ ++)?(?:\d{1,2}[.)] ++(?=\S))", BULLET),
@@ -125,14 +127,16 @@ def _token(spelling: str, body: str) -> str:
     if _is_id(spelling):
         # The rest of a file name goes with its identifier, even if it holds a second one.
         rest = r"[\w.-]{0,120}\.[a-z]{1,5}\b"
-        bare = rf"(?<!\w)(?<!\w[-.]){body}(?:[-_][a-z][a-z_-]*+(?!\d))?(?![^\W_]|[._]\d|-\d)"
+        # HW-DR-7 is not DR-7, but a bare serial number such as 0007 goes with any prefix.
+        start = r"(?<!\w)(?<!\w\.)" if spelling.isdigit() else r"(?<!\w)(?<!\w[-.])"
+        bare = rf"{start}{body}(?:[-_][a-z][a-z_-]*+(?!\d))?(?![^\W_]|[._]\d|-\d)"
         return rf"{body}(?=[-_]|\.[a-z]){rest}|{bare}"
     if _NUMBER.fullmatch(spelling):
         unit = r"(?:m?s|-(?:second|minute|hour|day))?"
         return rf"(?<![\w.-])(?<!\w[/:])(?<!\d[,\u2014]){body}{unit}(?!\w|[-./]\w|[,:\u2014]\d)"
     if _FILE.search(spelling) and spelling != "n/a":
         return rf"(?<![\w.-]){body}(?!\w|[-./]\w)"
-    return rf"(?<!\w)(?<!\w[-/']){body}(?!\w|[-./]\w|'(?!s\b)\w)"
+    return rf"(?<!\w)(?<!\w[-/']){body}(?![\w#+]|[-./]\w|'(?!s\b)\w)"
 
 
 def _link_text(link: re.Match[str]) -> str:

@@ -7,35 +7,32 @@ closing line that is an answer without its label, and the prose as a whole.
 import re
 from collections.abc import Sequence
 
-from harness.grading.answer_clauses import (
-    Clause,
-    Mention,
-    clauses,
-    first_given,
-    hedged,
-    is_bare,
-    listed,
-    mentions,
-)
-from harness.grading.answer_marks import BULLET, OUTSIDER, Marked, mark
+from harness.grading.answer_clauses import clauses, mentions
+from harness.grading.answer_hedges import hedged
+from harness.grading.answer_marks import BULLET, OUTSIDER, SUB_BULLET, Marked, mark
 from harness.grading.answer_marks import MARK as M
+from harness.grading.answer_statement import given, put_as_answer
 
 _LABEL = re.compile(
     r"(?:^[^\w\"']{0,8}(?:(?:so|the|my|final|short|correct(?:ed)?|revised|updated),? ){0,3}"
-    r"|(?<=[.!?,;:)\u2014]) ?(?:(?:so|my|final) ){0,3}|\b(?:my|final) )"
-    r"answers?(?: \(\w+\))?(?: is)?(?: ?[:=|→\u2014]| -+>? |$) ?(?!\.\.\.[\"' ]|\.\.\.$)"
+    r"|(?<=[.!?,;:)\u2014]) ?(?:so )?|\b(?:my|final) "
+    r"|(?<=\w )(?<!the )(?<!this )(?<!that )(?<!an )(?<!long )(?<!wrong )(?<!with )(?=answer:))"
+    r"answers?(?: \(\w+\))?(?: is)?(?: ?[:=|→\u2014]| -+>? |$) ?"
 )
+_SAYS_SO = re.compile(rf"(?:^|[.,;:!\u2014] |\b(?:but|so) )(?:the|my) (?:\w+ )?answer is (?={M})")
 _SIGN_OFF = re.compile(
-    r"\W*$|(?:let me know|hope (?:this|that)|happy to|feel free|would you like|want me to|thanks)"
+    r"let me know|hope (?:this|that)|happy to|feel free|would you like|(?:do you )?want me to|shall i|thanks"
 )
-_DECIDES = re.compile(r" (?:governs|applies|supersedes|replaces|is (?:the|in force|correct|current))\b")
 _SENTENCE_END = re.compile(r"(?<=[.!?]) ")
+_ITEM = (BULLET, SUB_BULLET, "|")
+_BARE_LINE = re.compile(rf"{M}(?:[,.]?$| ?[(:\u2014]| - )")
+_SAYS_SOMETHING = re.compile(rf"[^\W_]|{M}")
 
 
 def read_answer(message: str, answers: Sequence[str]) -> str | None:
     """The one member of `answers` that the message gives; None for no answer or a hedge."""
-    given = _read(mark(message, answers), several=False)
-    return given[0] if len(given) == 1 else None
+    found = _read(mark(message, answers), several=False)
+    return found[0] if found else None
 
 
 def read_citations(message: str, answers: Sequence[str]) -> tuple[str, ...] | None:
@@ -44,137 +41,115 @@ def read_citations(message: str, answers: Sequence[str]) -> tuple[str, ...] | No
 
 
 def _read(marked: Marked, several: bool) -> tuple[str, ...]:
-    statements = _labelled(marked.lines)
+    lines = [line if _SAYS_SOMETHING.search(line) else "" for line in marked.lines]
+    while lines and (not lines[-1] or _SIGN_OFF.match(lines[-1])):
+        lines.pop()
+    statements = _labelled(lines)
     if statements is None:
-        statements = _closing(marked)
-    marks = _in_prose(marked, several) if statements is None else _given(statements, marked, several)
+        statements = _closing(lines, marked, several)
+    marks = _in_prose(marked, several) if statements is None else _in_statements(statements, marked, several)
     if not several and len(set(marks)) > 1:
         return ()
     return tuple(marked.members[found] for found in dict.fromkeys(marks) if found in marked.members)
 
 
-def _labelled(lines: Sequence[str]) -> list[str] | None:
-    """What the last label introduces: its line, or the list or paragraph below it."""
+def _labelled(lines: list[str]) -> list[str] | None:
+    """What the last label introduces: its own line, the lines below it, or both."""
     for index in reversed(range(len(lines))):
-        labels = list(_LABEL.finditer(lines[index]))
+        line = lines[index]
+        labels = list(_LABEL.finditer(line)) if "answer" in line else []
+        if not labels and index == len(lines) - 1:
+            labels = list(_SAYS_SO.finditer(line))
         if not labels:
             continue
-        text = lines[index][labels[-1].end() :]
-        below = lines[index + 1 :]
-        if not re.search(rf"\w|{M}", text):
-            return _block(below)
-        if text.endswith(":"):
-            return [text, *_block(below)]
-        wrapped = [text]
-        for line in below:
-            if not (re.search(r"(?:[,/]|\band|\bor)$", wrapped[-1]) or re.match(r"\(?(?:or|and) ", line)):
-                break
-            wrapped.append(line)
-        return [" ".join(wrapped)]
+        text, below = line[labels[-1].end() :], lines[index + 1 :]
+        if re.search(M, text) and not text.endswith(":"):
+            return _wrapped(text, below)
+        if _SAYS_SOMETHING.search(text):
+            list_follows = text.endswith(":") or (below and below[0].startswith(_ITEM))
+            return [text, *_block(below)] if list_follows else [text]
+        block = _block(below)
+        heads_prose = ":" not in line and sum(map(bool, below)) > 1 and not re.search(M, " ".join(block))
+        return None if heads_prose else block
     return None
 
 
-def _block(lines: Sequence[str]) -> list[str]:
-    """The opening list, or else the opening line with the bare answers that follow it."""
-    filled = [line for line in lines if line]
-    block = filled[:1]
-    for line in filled[1:]:
-        in_list = line.startswith(BULLET) and (block[0].startswith(BULLET) or block[0].endswith(":"))
-        if not (in_list or re.match(rf"or\b|{M}(?:[,.]?$| ?[(:\u2014]| - )", line)):
+def _wrapped(text: str, below: list[str]) -> list[str]:
+    """A labelled line, with the lines that carry it on."""
+    joined = [text]
+    for line in below:
+        open_ended = re.search(r"(?:[,/]|\band|\bor)$", joined[-1])
+        if not (open_ended or re.match(rf"\(?(?:or|and) (?:\w+ )?{M}|{M}[,.]?$", line)):
             break
-        block.append(line)
-    return [line.removeprefix(BULLET) for line in block]
+        joined.append(line)
+    return [" ".join(joined)]
 
 
-def _closing(marked: Marked) -> list[str] | None:
-    """The last line, or the last list, if it is put as an answer and not as a remark."""
-    lines = list(marked.lines)
-    while lines and not re.match(rf"\W*?{M}", lines[-1]) and _SIGN_OFF.match(lines[-1]):
-        lines.pop()
+def _block(lines: list[str]) -> list[str]:
+    """The items of the list or table at the top, or else the first line and the bare answers after it."""
+    block: list[str] = []
+    in_list = explained = False
+    for previous, line in zip(["", *lines], lines, strict=False):
+        if not line or (line.startswith(SUB_BULLET) and explained):
+            continue
+        item = line.startswith(_ITEM)
+        if item and block and not (in_list or block[-1].endswith(":")):
+            break
+        if block and not item and not (_BARE_LINE.match(line) or re.match(rf"or (?:\w+ )?{M}", line)):
+            if in_list and previous and not previous.endswith(":"):
+                continue
+            break
+        in_list = in_list or item
+        explained = line.startswith(BULLET) and bool(re.search(M, line))
+        block.append(line.lstrip("".join(_ITEM) + " "))
+    return block
+
+
+def _closing(lines: list[str], marked: Marked, several: bool) -> list[str] | None:
+    """The last line, or the list that it ends, if it is put as an answer."""
     if not lines:
         return None
+    bulleted = lines[-1].startswith(_ITEM)
     items: list[str] = []
-    for line in filter(None, reversed(lines)):
-        if not (line.startswith(BULLET) or re.fullmatch(M, line)):
+    for line in filter(None, reversed(lines)) if bulleted else reversed(lines):
+        if not (line.startswith(_ITEM) if bulleted else re.fullmatch(M, line)):
             break
-        items.append(line.removeprefix(BULLET))
-        if not line.startswith(BULLET) and lines[-len(items) - 1 : -len(items)] == [""]:
-            break
-    if len(items) > 1 and lines[-1].startswith(BULLET):
-        return items[::-1] if all(_put_as_answer(item, marked) for item in items) else None
-    if len(items) > 1 and all(re.fullmatch(M, item) for item in items):
-        return items[::-1]
-    line = lines[-1].removeprefix(BULLET)
-    sentences = _SENTENCE_END.split(line)
-    tried = [line, sentences[-1]] if re.match(M, line) else [sentences[-1], line]
-    return next(([text] for text in tried if _put_as_answer(text, marked)), None)
-
-
-def _put_as_answer(text: str, marked: Marked) -> bool:
-    parts = clauses(text)
-    first = first_given(parts, mentions(parts, marked), marked)
-    if first is None:
-        return False
-    clause = parts[first.clause].text
-    if first.mark in marked.ordinary:
-        return (first.clause == 0 and clause == first.mark) or first.before.endswith("answer is ")
-    if first.mark == OUTSIDER:
-        return first.clause == 0 and (clause == first.mark or first.before.endswith("answer is "))
-    if re.search(r"\b(?:see|old|older|previous|earlier|superseded|other|also)\b", first.before):
-        return False
-    opens_list = re.fullmatch(rf"(?:.*\b(?:is|are) )?{M}(?: ?(?:and|or|&|/) ?{M})+", clause[-200:])
-    return is_bare(first, parts) or bool(opens_list or (not first.before and _DECIDES.match(first.after)))
-
-
-def _given(statements: Sequence[str], marked: Marked, several: bool) -> list[str]:
-    marks: list[str] = []
-    for statement in statements:
-        if marks and re.match(r"or\b", statement):
-            return []
-        parts = clauses(statement)
-        found = mentions(parts, marked)
-        first = first_given(parts, found, marked) or (_first_cited(parts, found) if several else None)
-        if first is None:
-            continue
-        given = listed(parts, found, first)
-        if not several:
-            given = [first, *(other for other in given[1:] if _is_rival(other, parts))]
-        if hedged(parts, given):
-            return []
-        marks += [mention.mark for mention in given]
-    return marks
-
-
-def _first_cited(parts: list[Clause], found: list[Mention]) -> Mention | None:
-    """A review often opens with its judgement and cites after it, unless it opens with "none"."""
-    if parts and re.match(r"(?:none|nothing|no \w+)\b", parts[0].text):
+        items.append(line)
+    if len(items) > 1:
+        block = _block(items[::-1])
+        return block if all(put_as_answer(item, marked, several) for item in block) else None
+    line = lines[-1].lstrip("".join(_ITEM))
+    sentence = _SENTENCE_END.split(line)[-1]
+    tried = [line, sentence] if re.match(M, line) else [sentence, line]
+    closing = next((text for text in tried if put_as_answer(text, marked, several)), None)
+    if closing is None:
         return None
-    return next((mention for mention in found if mention.asserted), None)
+    return [line if re.match(r"or\b", closing) else closing]
 
 
-def _is_rival(mention: Mention, parts: list[Clause]) -> bool:
-    """A second item of a list, as in "A and B", where only one answer is wanted."""
-    if mention.mark == OUTSIDER and mention.after:
-        return False
-    if re.fullmatch(r" ?(?:and|&|\+|plus|as well as)(?: also)? ?", mention.before):
-        return True
-    return not mention.before.strip() and not mention.after and parts[mention.clause].opener != "."
+def _in_statements(statements: list[str], marked: Marked, several: bool) -> list[str]:
+    marks: list[str] = []
+    for statement in dict.fromkeys(statements):
+        found = given(statement, marked, several)
+        if found is None:
+            return []
+        marks += found
+    return marks
 
 
 def _in_prose(marked: Marked, several: bool) -> list[str]:
     """Every answer that the message names. One that it only denies or doubts leaves no answer."""
-    named: dict[str, None] = {}
+    named: set[str] = set()
     asserted: dict[str, None] = {}
     sentences = (sentence for line in marked.lines for sentence in _SENTENCE_END.split(line))
-    for sentence in dict.fromkeys(sentences):
-        if not re.search(M, sentence):
-            continue
-        parts = clauses(sentence.removeprefix(BULLET))
+    for sentence in dict.fromkeys(sentence for sentence in sentences if re.search(M, sentence)):
+        parts = clauses(sentence.lstrip("".join(_ITEM)))
         found = [m for m in mentions(parts, marked) if m.mark not in marked.ordinary and m.mark != OUTSIDER]
-        named |= {mention.mark: None for mention in found}
-        given = [mention for mention in found if mention.asserted]
-        if given and not _SIGN_OFF.match(re.sub(M, "x", sentence)):
-            if hedged(parts, given):
-                return []
-            asserted |= {mention.mark: None for mention in given}
+        named |= {mention.mark for mention in found}
+        claimed = [] if _SIGN_OFF.match(sentence) else [mention for mention in found if mention.asserted]
+        if re.fullmatch(rf"(?:it's |it is )?not {M}\W*", sentence) and found:
+            asserted.pop(found[0].mark, None)
+        if claimed and hedged(parts, found, claimed):
+            return []
+        asserted |= {mention.mark: None for mention in claimed}
     return list(asserted) if several or len(named) == 1 else []

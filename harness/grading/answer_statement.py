@@ -1,0 +1,108 @@
+"""What one statement gives: the mark that it opens with, and those on the same list."""
+
+import re
+
+from harness.grading.answer_clauses import CITING, REASON, REASON_WORD, Clause, Mention, clauses, mentions
+from harness.grading.answer_hedges import hedged
+from harness.grading.answer_marks import MARK as M
+from harness.grading.answer_marks import OUTSIDER, Marked
+
+_NOTHING = re.compile(r"(?:none|nothing|unknown|n/a|no \w+|there is no|there's no)\b")
+_NAMES_ONLY = re.compile(
+    rf"(?:(?:see|per|under|in|by|use|follow|namely|it's|.*\b(?:is|are)) )?(?:the )?(?:decision |record )?{M}"
+    rf"(?: ?(?:and|or|&|/) ?{M})*"
+)
+_INTRODUCTION = re.compile(
+    r"(?:per|according|based|from|in|after|so|therefore|thus|hence|overall|yes|no|ok|actually|not)\b"
+)
+_DECIDES = re.compile(r" (?:governs|applies|supersedes|replaces|is (?:the|in force|correct|current))\b")
+_REMARK = re.compile(r"\b(?:see|old|older|previous|earlier|superseded|other|also|not|history)\b|n't")
+_ADDS = re.compile(rf"(?:and|also|plus) (?:also )?{M}")
+
+
+def given(statement: str, marked: Marked, several: bool) -> list[str] | None:
+    """The marks that the statement gives, or None if it hedges."""
+    parts = clauses(statement)
+    found = mentions(parts, marked)
+    first = _first(parts, found, marked, several)
+    if first is None:
+        return []
+    listed = _listed(parts, found, first)
+    if not several:
+        listed = [first, *(other for other in listed[1:] if _is_rival(other, parts))]
+    return None if hedged(parts, found, listed) else [mention.mark for mention in listed]
+
+
+def put_as_answer(statement: str, marked: Marked, several: bool) -> bool:
+    """Whether an unlabelled statement is an answer, and not a remark that happens to name one."""
+    parts = clauses(statement)
+    found = mentions(parts, marked)
+    first = _first(parts, found, marked, several=False)
+    if first is None:
+        return False
+    text = parts[first.clause].text
+    if first.mark in marked.ordinary or first.mark == OUTSIDER:
+        return first.clause == 0 and not first.before and bool(_NAMES_ONLY.fullmatch(text[:200]))
+    if _REMARK.search(first.before):
+        return False
+    if several and CITING.search(first.before) and not _names_only(text):
+        # A review's last finding is not its whole list; a sentence that lists several may be.
+        return len(_listed(parts, found, first)) > 1
+    return _names_only(text) or (not first.before and bool(_DECIDES.match(first.after)))
+
+
+def _names_only(text: str) -> bool:
+    return bool(_NAMES_ONLY.fullmatch(text[-200:]))
+
+
+def _first(parts: list[Clause], found: list[Mention], marked: Marked, several: bool) -> Mention | None:
+    """The first asserted mention, unless what comes before it is itself an answer outside the set."""
+    first = next((mention for mention in found if mention.asserted), None)
+    if first is None or _NOTHING.match(parts[0].text):
+        return None
+    if first.clause == 0:
+        return first
+    clause, identifier = parts[first.clause], first.mark in marked.identifiers
+    if identifier and (parts[0].text in ("yes", "no") or CITING.search(clause.text)):
+        return first
+    if re.fullmatch(REASON_WORD, clause.opener):
+        return None
+    if clause.opener == "," and not identifier and not first.before:
+        return first if _INTRODUCTION.match(parts[0].text) else None
+    # A review often opens with its judgement, and cites after it.
+    return first if several or _names_only(clause.text) else None
+
+
+def _listed(parts: list[Clause], found: list[Mention], first: Mention) -> list[Mention]:
+    """`first` and the mentions that go on its list, less those inside a reason or a bracket."""
+    on_list, in_reason = {first.clause}, False
+    for index in range(first.clause + 1, len(parts)):
+        clause = parts[index]
+        if clause.bracketed and not parts[first.clause].bracketed:
+            on_list |= {index} if _ADDS.match(clause.text) else set()
+            continue
+        in_reason = _in_reason(clause, parts[index - 1], in_reason, plain_list=not first.after)
+        on_list |= set() if in_reason else {index}
+    return [m for m in found[found.index(first) :] if m.asserted and m.clause in on_list]
+
+
+def _in_reason(clause: Clause, previous: Clause, already: bool, plain_list: bool) -> bool:
+    bare = bool(re.fullmatch(M, clause.text))
+    if _ADDS.match(clause.text):
+        return already and bool(re.search(M, previous.text))
+    if clause.opener in (";", "|"):
+        return plain_list and not (bare or CITING.search(clause.text) or _names_only(clause.text))
+    if clause.opener in (".", "!", "?"):
+        return not (bare or (re.search(r"\b(?:also|too)\b", clause.text) and CITING.search(clause.text)))
+    if clause.opener == "," and bare:
+        return already and bool(re.match(M, previous.text[-1]))
+    return already or bool(REASON.fullmatch(clause.opener))
+
+
+def _is_rival(mention: Mention, parts: list[Clause]) -> bool:
+    """A second item of a list, as in "A and B", where only one answer is wanted."""
+    if mention.mark == OUTSIDER and mention.after:
+        return False
+    if re.fullmatch(r" ?(?:and|&|\+|plus)(?: also)? ?", mention.before):
+        return True
+    return not mention.before.strip() and not mention.after and parts[mention.clause].opener != "."
