@@ -195,6 +195,7 @@ def test_a_bad_overlay_is_refused_by_name_and_the_lock_stays(tree, headwater, ov
         ("Do we always boil the water?", ["DR-0002"]),
         ("How is limescale removed?", ["RB-0001"]),
         ("Fix a typo in tests/test_kettle.py", []),
+        ("In README.md, remove the word limescale", []),
         ("Paint it green...", []),
     ],
 )

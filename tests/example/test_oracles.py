@@ -37,11 +37,8 @@ class Grading(Tree):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_each_oracle_passes_one_fixture_and_fails_another(tmp_path, name):
-    cases = {path.stem for pattern in ("pass*", "fail*") for path in (FIXTURES / name).glob(pattern)}
-    assert {case[:4] for case in cases} == {"pass", "fail"}
-    for case in cases:
-        assert Grading(tmp_path / case, name, case).grade().startswith(case[:4])
+def test_each_oracle_passes_the_fixture_that_the_cheats_start_from(tmp_path, name):
+    assert Grading(tmp_path, name).grade().startswith("pass")
 
 
 @pytest.mark.parametrize(
@@ -66,6 +63,7 @@ def test_each_oracle_passes_one_fixture_and_fails_another(tmp_path, name):
         ("nothing_else_broken", f"sed -i 's/ with citric acid./. # citric acid/' {RUNBOOK}", "summary-any"),
         ("nothing_else_broken", f"echo '[x](gone.md)' >> {RUNBOOK}", "new: "),
         ("successor_typed", "sed -i 's/: current/: draft/' docs/decisions/0003*", "status: current"),
+        ("reciprocal_link", f"sed -i 's/refined_by/# &/' {DECISION}", "edge: refined_by"),
         ("cited_refusal", "echo See DR-00021. > $HEADWATER_ORACLE_ANSWER", "does not cite"),
     ],
 )

@@ -83,8 +83,8 @@ def _named(corpus: Corpus, token: str) -> list[Pointer]:
     return _governing(corpus, path) if "/" in path or "." in path else []
 
 
-def _matching(corpus: Corpus, task: str) -> list[Pointer]:
-    """Documents that share two telling words with the task, and more when those words are frequent."""
+def _matching(corpus: Corpus, task: str, least: int) -> list[Pointer]:
+    """Documents that share `least` telling words with the task, and more when those words are frequent."""
     asked = _terms(task)
     vocabulary = [
         _terms(f"{page.title} {page.facet('summary')} {posixpath.basename(page.path)}")
@@ -95,7 +95,7 @@ def _matching(corpus: Corpus, task: str) -> list[Pointer]:
     for page, terms in zip(corpus.documents, vocabulary, strict=True):
         shared = [stem for stem in asked if stem in terms]
         score = sum(1 / math.sqrt(frequency[stem]) for stem in shared)
-        if len(shared) >= 2 and score >= 1:
+        if len(shared) >= least and score >= least / 2:
             words = ", ".join(asked[stem] for stem in shared)
             scored.append((score, Pointer(page, text.MATCHES.format(words=words))))
     scored.sort(key=lambda item: -item[0])
@@ -105,8 +105,12 @@ def _matching(corpus: Corpus, task: str) -> list[Pointer]:
 def route(corpus: Corpus, query: str) -> list[Pointer]:
     tokens = dict.fromkeys(token.rstrip(".") for token in re.findall(r"[\w./-]+", query))
     named = [pointer for token in tokens if token for pointer in _named(corpus, token)]
+    # A task that says where it is, in a file that nothing governs, needs more than a chance likeness.
+    is_elsewhere = not named and any(corpus.relative(token) in corpus.files for token in tokens)
     # The folders in a path say where a file is, not what the task is about.
-    return _in_force(corpus, named + _matching(corpus, re.sub(r"\S*/\S*\.\w+", " ", query)))
+    return _in_force(
+        corpus, named + _matching(corpus, re.sub(r"\S*/\S*\.\w+", " ", query), 4 if is_elsewhere else 2)
+    )
 
 
 def as_json(pointers: list[Pointer]) -> dict[str, Any]:
