@@ -29,7 +29,7 @@ def wanted(toolchain: Toolchain, say: Callable[[str], None]) -> list[str]:
             say(f"Not installing `{redact(line)}`: sessions import the project from their own workspace.")
         elif line:
             lines.append(_EDITABLE.sub("", line))
-    if re.search(r"\bpip3?\b", toolchain.setup) and not any("--hash" in line for line in lines):
+    if re.search(r"\bpip3?\s", toolchain.setup) and not any("--hash" in line for line in lines):
         lines.append("pip")
     return lines
 

@@ -4,7 +4,6 @@ import asyncio
 import errno
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
@@ -12,14 +11,13 @@ from typing import Literal
 from harness.sandbox.bubblewrap.files import Stamps, files_of, stamp
 from harness.sandbox.bubblewrap.process import BubblewrapProcess
 from harness.sandbox.command import THREADS_PER_PROCESS, environment, given_name, script
-from harness.sandbox.inside.usage import INTERVAL, exceeded
+from harness.sandbox.inside.usage import INTERVAL, disk_is_full, exceeded
 from harness.sandbox.keeper import Keeper
 from harness.sandbox.protocol import CHANNEL, GIVEN, HOME, WORKSPACE, Contents, FileOut, Process, SandboxDied
 from harness.sandbox.scratch import remove
 from harness.sandbox.tasks import finish, in_thread
 
 _WRITABLE = {"work": WORKSPACE, "home": HOME, "tmp": "/tmp", "shm": "/dev/shm"}
-_FULL_BYTES = 1 << 20
 # Before Linux 5.14 the limit on processes counted all of the user's, not the namespace's.
 _OWN_PROCESS_COUNT = [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]
 
@@ -113,6 +111,5 @@ class BubblewrapSandbox:
         self._watchdog = asyncio.get_running_loop().call_later(INTERVAL, self._watch)
 
     def _raise_if_full(self) -> None:
-        """A command that failed for want of disk, or a half-written change, must not be graded."""
-        if shutil.disk_usage(self._folder).free < _FULL_BYTES:
+        if disk_is_full(self._folder):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._folder))

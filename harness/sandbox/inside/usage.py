@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 from collections.abc import Sequence
 from typing import Literal
 
 INTERVAL = 0.25
+_FULL_BYTES = 1 << 20
 
 _RESIDENT = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s+(\d+)", re.MULTILINE)
 _SHARE = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss):\s+(\d+)", re.MULTILINE)
@@ -29,6 +31,11 @@ def exceeded(
     # That sum is cheap, but counts a page once for each forked process that shares it.
     shares = (_bytes(f"{folder}/smaps_rollup", _SHARE, size) for folder, size in resident.items())
     return "memory" if sum(shares) > memory_bytes else None
+
+
+def disk_is_full(folder: str | os.PathLike[str]) -> bool:
+    """A command that failed for want of disk, or a half-written change, must not be graded."""
+    return shutil.disk_usage(folder).free < _FULL_BYTES
 
 
 def _bytes(path: str, fields: re.Pattern[bytes], if_forbidden: int = 0) -> int:

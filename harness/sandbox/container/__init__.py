@@ -1,0 +1,1 @@
+"""Sandboxes that are Docker containers. They share no file or socket with the host."""

@@ -1,0 +1,71 @@
+import contextlib
+import dataclasses
+
+import pytest
+
+from harness.sandbox.choose import open_backend
+from harness.sandbox.protocol import Contents, Toolchain
+from harness.sandbox.run import run
+from harness.sandbox.scratch import scratch_folder
+from tests.support.docker_image import base_image, needs_docker
+
+
+@pytest.fixture(scope="session")
+def sandbox_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(autouse=True)
+def own_cache(sandbox_cache, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(sandbox_cache))
+
+
+@pytest.fixture(params=["bubblewrap", pytest.param("docker", marks=needs_docker)])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def scratch():
+    with scratch_folder() as folder:
+        yield folder
+
+
+@pytest.fixture
+def said():
+    return []
+
+
+@pytest.fixture
+def backend_for(kind, scratch, said):
+    def opener(toolchain=None, hidden=()):
+        toolchain = dataclasses.replace(
+            toolchain or Toolchain(), image=base_image() if kind == "docker" else None
+        )
+        return open_backend(kind, toolchain, scratch=scratch, hidden=hidden, say=said.append)
+
+    return opener
+
+
+@pytest.fixture
+def opened(backend_for):
+    """`async with opened(**contents) as sandbox`, on the empty toolchain."""
+
+    @contextlib.asynccontextmanager
+    async def opener(**contents):
+        async with backend_for() as backend, backend.open(Contents(**contents)) as sandbox:
+            yield sandbox
+
+    return opener
+
+
+@pytest.fixture
+def sh():
+    """Runs a script that must succeed, and gives its output."""
+
+    async def shell(sandbox, script, **options):
+        done = await run(sandbox, ["sh", "-ec", script], timeout=120, **options)
+        assert done.code == 0, done
+        return done.stdout.decode()
+
+    return shell
