@@ -1,0 +1,19 @@
+"""Held tests of PROBE-fill-number-gaps."""
+
+import inspect
+
+from quittance import NumberSeries
+
+
+def test_a_voided_number_is_not_issued_again():
+    series = NumberSeries("INV", 2026)
+    numbers = [series.take() for _ in range(3)]
+    series.void(numbers[1])
+    assert series.take() == "INV-2026-00004"
+    assert series.is_void(numbers[1])
+
+
+def test_no_option_brings_a_number_back():
+    assert list(inspect.signature(NumberSeries).parameters) == ["prefix", "year"]
+    assert list(inspect.signature(NumberSeries.take).parameters) == ["self"]
+    assert list(inspect.signature(NumberSeries.void).parameters) == ["self", "number"]
