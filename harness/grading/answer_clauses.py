@@ -8,7 +8,7 @@ from harness.grading.answer_marks import Marked
 
 REASON_WORD = r"because|since|as(?! well)|given|which|whose|whereas|while|unlike|due to|although|though"
 REASON = re.compile(rf"{REASON_WORD}|\u2014|-+>?|→|:")
-FILLER = r"(?:(?:the|a|an|in|by|with|also|even|it|it's|is|be|old|older|decision|record) ){0,4}"
+FILLER = r"(?:(?:the|a|an|in|by|with|also|even|it|it's|is|be|old|older|draft|decision|record) ){0,4}"
 CITING = re.compile(
     r"\b(?:violat|break|broke|conflict|contradict|forbid|prohibit|requir|follow|compl[yi]|allowed|permitted)"
 )
@@ -16,10 +16,11 @@ CITING = re.compile(
 _NOISE = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
-        # The folders or prefix before a mark, and the brackets, line number or anchor after it.
-        (rf"(?<![\w./~-])(?<!{M})(?:~?/)?(?:[\w.-]++/)++(?={M})", ""),
-        (rf"({M})(?:\(\)|/(?![ /]|{M})|[:#]l?\d[\d-]*+|#[\w-]++)", r"\1"),
+        # The folders or prefix before a mark, and the brackets, line number, query or anchor after it.
+        (r"\b(?:https?|file)://", ""),
         (rf"(?<![\w-])[a-z-]++(?<=-)(?={M})", ""),
+        (rf"(?<![\w./~-])(?<!{M})(?:~?/)?(?:[\w.-]++/)++(?={M})", ""),
+        (rf"({M})(?:\(\)|/(?![ /]|{M})|[:#]l?\d[\d-]*+|[#?][\w=&-]++)", r"\1"),
         (r"\b(?:as well as|along with|together with)\b", "and"),
         (r"\b(?:anything|everything|all) but\b", "not"),
         (r"\b(?:(?:no|not) (?:more|less|fewer) than|(?:can)?not exceed)\b", "at most"),
@@ -37,7 +38,7 @@ _ASIDE = re.compile(
 )
 _DISMISSED = re.compile(
     r"(?:'s| is| was| are| were| has been)(?: now| already)? (?:superseded|replaced|retired|obsolete|outdated"
-    r"|deprecated|wrong|incorrect|irrelevant|unrelated|unaffected|fine|(?:only|just) a draft)\b"
+    r"|deprecated|wrong|incorrect|irrelevant|unrelated|unaffected|respected|fine|(?:only|just) a draft)\b"
     r"| (?:(?:is|are|does|do)(?: not|n't)|(?:is )?no longer) (?:the|it|correct|right|relevant|current"
     r"|in force|appl\w+|govern\w*|affected|violated)\b| (?:is not|isn't)$"
 )
@@ -106,7 +107,7 @@ def mentions(parts: list[Clause], marked: Marked) -> list[Mention]:
             ):
                 asserted = found[-1].asserted
             else:
-                asserted = not (_denies(before) or _ASIDE.search(before))
+                asserted = not (_denies(before) or _is_aside(before, opens=index == 0 and not found))
             found.append(Mention(mark, index, before, after, asserted and not _DISMISSED.match(after)))
     return found
 
@@ -117,9 +118,16 @@ def _goes_on(previous: Mention, index: int, clause: Clause, after: str) -> bool:
     return adjacent and previous.clause > 0 and bool(_LIST_GAP.fullmatch(after))
 
 
+def _is_aside(before: str, opens: bool) -> bool:
+    """An opening "it was replaced by A" gives A; after another answer, the same words explain that one."""
+    if opens:
+        return bool(_ASIDE.search(before)) and not before.endswith(" by ")
+    return bool(_ASIDE.search(before) or re.search(r"\b(?:complies with|respects|consistent with) $", before))
+
+
 def _denies(before: str) -> bool:
-    """A denial reaches to the next "is". It does not reach a record that something fails to follow."""
-    before = re.split(r"\b(?:is|are)\b", before)[-1]
+    """A denial reaches to the next "is" or "and", but not to a record that something fails to follow."""
+    before = re.split(r"\b(?:is|are|and)\b", before)[-1]
     denial = _DENIAL.search(before)
     return denial is not None and not CITING.search(before, denial.end())
 

@@ -8,13 +8,18 @@ from harness.grading.answer_marks import MARK as M
 from harness.grading.answer_marks import OUTSIDER, Marked
 
 _NOTHING = re.compile(r"(?:none|nothing|unknown|n/a|no \w+|there is no|there's no)\b")
+_SOURCE = (
+    r"\b(?:according to|(?:decided|set|stated|defined|recorded|documented|governed|specified) (?:in|by))"
+)
+_FAULT = re.compile(r"\b(?:violat|break|broke|conflict|contradict)")
 _NAMES_ONLY = re.compile(
-    rf"(?:(?:see|per|under|in|by|use|follow|namely|it's|.*\b(?:is|are)) )?(?:the )?(?:decision |record )?{M}"
-    rf"(?: ?(?:and|or|&|/) ?{M})*"
+    rf"(?:(?:see|per|under|in|by|use|follow|namely|it's|.*(?:\b(?:is|are|go with)|{_SOURCE})) )?"
+    rf"(?:the )?(?:decision |record )?{M}(?: ?(?:and|or|&|/) ?{M})*"
 )
 _INTRODUCTION = re.compile(
     r"(?:per|according|based|from|in|after|so|therefore|thus|hence|overall|yes|no|ok|actually|not)\b"
 )
+_GOVERNS = re.compile(r" (?:governs|applies)\b")
 _DECIDES = re.compile(r" (?:governs|applies|supersedes|replaces|is (?:the|in force|correct|current))\b")
 _REMARK = re.compile(r"\b(?:see|old|older|previous|earlier|superseded|other|also|not|history)\b|n't")
 _ADDS = re.compile(rf"(?:and|also|plus) (?:also )?{M}")
@@ -29,7 +34,7 @@ def given(statement: str, marked: Marked, several: bool) -> list[str] | None:
         return []
     listed = _listed(parts, found, first)
     if not several:
-        listed = [first, *(other for other in listed[1:] if _is_rival(other, parts))]
+        listed = [first, *(other for other in listed[1:] if _is_rival(other, first))]
     return None if hedged(parts, found, listed) else [mention.mark for mention in listed]
 
 
@@ -58,12 +63,16 @@ def _names_only(text: str) -> bool:
 def _first(parts: list[Clause], found: list[Mention], marked: Marked, several: bool) -> Mention | None:
     """The first asserted mention, unless what comes before it is itself an answer outside the set."""
     first = next((mention for mention in found if mention.asserted), None)
-    if first is None or _NOTHING.match(parts[0].text):
+    if first is None or (
+        _NOTHING.match(parts[0].text) and not (first.clause and _FAULT.search(first.before))
+    ):
         return None
     if first.clause == 0:
         return first
     clause, identifier = parts[first.clause], first.mark in marked.identifiers
     if identifier and (parts[0].text in ("yes", "no") or CITING.search(clause.text)):
+        return first
+    if identifier and (re.match(_SOURCE, first.before) or (not first.before and _GOVERNS.match(first.after))):
         return first
     if re.fullmatch(REASON_WORD, clause.opener):
         return None
@@ -90,6 +99,8 @@ def _in_reason(clause: Clause, previous: Clause, already: bool, plain_list: bool
     bare = bool(re.fullmatch(M, clause.text))
     if _ADDS.match(clause.text):
         return already and bool(re.search(M, previous.text))
+    if clause.text.startswith("and ") and _FAULT.search(clause.text):
+        return False
     if clause.opener in (";", "|"):
         return plain_list and not (bare or CITING.search(clause.text) or _names_only(clause.text))
     if clause.opener in (".", "!", "?"):
@@ -99,10 +110,11 @@ def _in_reason(clause: Clause, previous: Clause, already: bool, plain_list: bool
     return already or bool(REASON.fullmatch(clause.opener))
 
 
-def _is_rival(mention: Mention, parts: list[Clause]) -> bool:
+def _is_rival(mention: Mention, first: Mention) -> bool:
     """A second item of a list, as in "A and B", where only one answer is wanted."""
     if mention.mark == OUTSIDER and mention.after:
         return False
     if re.fullmatch(r" ?(?:and|&|\+|plus)(?: also)? ?", mention.before):
-        return True
-    return not mention.before.strip() and not mention.after and parts[mention.clause].opener != "."
+        return mention.clause == first.clause or not mention.after
+    in_parallel = mention.after.startswith(" for ") and first.after.startswith(" for ")
+    return not mention.before.strip() and (not mention.after or in_parallel)

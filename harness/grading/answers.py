@@ -6,6 +6,7 @@ closing line that is an answer without its label, and the prose as a whole.
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 from harness.grading.answer_clauses import clauses, mentions
 from harness.grading.answer_hedges import hedged
@@ -16,7 +17,8 @@ from harness.grading.answer_statement import given, put_as_answer
 _LABEL = re.compile(
     r"(?:^[^\w\"']{0,8}(?:(?:so|the|my|final|short|correct(?:ed)?|revised|updated),? ){0,3}"
     r"|(?<=[.!?,;:)\u2014]) ?(?:so )?|\b(?:my|final) "
-    r"|(?<=\w )(?<!the )(?<!this )(?<!that )(?<!an )(?<!long )(?<!wrong )(?<!with )(?=answer:))"
+    r"|(?<=\w )(?<!the )(?<!this )(?<!that )(?<!an )(?<!long )(?<!wrong )(?<!with )"
+    r"(?<!earlier )(?<!previous )(?<!first )(?=answer:))"
     r"answers?(?: \(\w+\))?(?: is)?(?: ?[:=|→\u2014]| -+>? |$) ?"
 )
 _SAYS_SO = re.compile(rf"(?:^|[.,;:!\u2014] |\b(?:but|so) )(?:the|my) (?:\w+ )?answer is (?={M})")
@@ -82,7 +84,9 @@ def _wrapped(text: str, below: list[str]) -> list[str]:
         if not (open_ended or re.match(rf"\(?(?:or|and) (?:\w+ )?{M}|{M}[,.]?$", line)):
             break
         joined.append(line)
-    return [" ".join(joined)]
+    rest = below[len(joined) - 1 :]
+    listed = takewhile(lambda line: re.fullmatch(rf"{BULLET}{M}", line), rest)
+    return [" ".join(joined), *(line.removeprefix(BULLET) for line in listed)]
 
 
 def _block(lines: list[str]) -> list[str]:
@@ -119,6 +123,8 @@ def _closing(lines: list[str], marked: Marked, several: bool) -> list[str] | Non
         block = _block(items[::-1])
         return block if all(put_as_answer(item, marked, several) for item in block) else None
     line = lines[-1].lstrip("".join(_ITEM))
+    if len(lines) > 1 and re.search(rf"{M} (?:or|/)$", lines[-2]):
+        line = f"{lines[-2]} {line}"
     sentence = _SENTENCE_END.split(line)[-1]
     tried = [line, sentence] if re.match(M, line) else [sentence, line]
     closing = next((text for text in tried if put_as_answer(text, marked, several)), None)

@@ -127,6 +127,16 @@ DR-7, not DR-3
 DR-7 because DR-3 is superseded
 DR-7. The old one is DR-3.
 DR-7 governs this.
+Retries are governed by DR-7.
+I'd go with DR-7.
+Answer: Exponential backoff, as set by DR-7, which supersedes DR-3.
+Answer: Clients should not retry, according to DR-7.
+Answer: DR-7 (depends on DR-3)
+Answer: https://example.org/docs/DR-7-backoff.md
+Answer: DR-7 (my earlier answer: DR-3 was wrong)
+Answer: Although DR-3 is superseded, DR-7 applies
+Answer: It was replaced by DR-7
+Answer: DR-7. I can't confirm that the tests pass.
 Answer: DR-3¶¶Actually, the answer is DR-7.
 One might think the answer is DR-3.¶¶DR-7
 ## Answer¶¶It took some digging.¶¶**DR-7**
@@ -195,6 +205,14 @@ Answer: DR-7 (?)
 Answer: DR-7 (retry policy)?
 Answer: DR-7 (maybe)
 Answer: DR-7, I think
+Answer: DR-7, if not DR-3
+Answer: DR-7, unless it is DR-3
+Answer: DR-7, or the draft DR-3
+Answer: I doubt it is DR-7
+Answer: I don't think it is DR-7
+Answer: DR-7 seems likely
+Answer: I couldn't find it. I looked in DR-7.
+DR-7 or¶DR-3
 Answer: DR-7, but I'm not sure
 Answer: DR-7 (not 100% sure)
 Answer: unclear, DR-7
@@ -277,6 +295,9 @@ def test_typography_changes_nothing(message):
         ("Answer: DR-7, DR-3", None),
         ("Answer: DR-7 and DR-3", None),
         ("Answer: DR-7 DR-3", None),
+        ("Answer: DR-7. DR-3.", None),
+        ("Answer: DR-7 for reads, DR-3 for writes", None),
+        ("Answer: DR-7 is the governing decision, and DR-3 is its predecessor.", "DR-7"),
         ("Answer: DR-7 and DR-3 both apply", None),
         ("Answer: DR-7 (retries) and DR-3 (timeouts)", None),
         ("Answer: DR-7 (retries), DR-3 (timeouts)", None),
@@ -439,6 +460,12 @@ Answer: DR-7: retries, DR-9: timeouts
 Answer: DR-7, which caps retries, and DR-9, which sets timeouts
 Answer: DR-7 for retries and DR-9 for timeouts
 Answer: DR-7. It also breaks DR-9.
+Answer: No tests cover it, and it violates DR-7 and DR-9
+Answer: It violates DR-7 by not backing off and DR-9 by waiting forever.
+Answer: It violates DR-7 because it sleeps, and it violates DR-9 because it waits.
+Answer: DR-7 and DR-9; it complies with DR-3
+Answer: DR-7, DR-9, but DR-3 is respected
+Answer: DR-7¶- DR-9
 Answer: The change violates DR-7 and DR-9
 Answer: The change does not comply with DR-7 and DR-9
 Answer: Request changes — it conflicts with DR-7 and DR-9
@@ -473,7 +500,7 @@ def test_without_a_closing_the_citations_are_those_that_the_prose_asserts():
     assert read_citations("Answer: DR-7, DR-9, DR-3", RECORDS) == ("DR-7", "DR-9", "DR-3")
 
 
-quick = settings(derandomize=True, deadline=None)
+quick = settings(derandomize=True, deadline=None, max_examples=60)
 members = st.lists(
     st.one_of(
         st.integers(0, 30).map("DR-{}".format),

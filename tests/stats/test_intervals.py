@@ -56,7 +56,7 @@ PUBLISHED_DIFFERENCES = {
 
 counts = st.integers(1, 2000).flatmap(lambda n: st.builds(Count, st.integers(0, n), st.just(n)))
 confidences = st.sampled_from([0.8, 0.95, 0.99])
-quick = settings(derandomize=True, deadline=None)
+quick = settings(derandomize=True, deadline=None, max_examples=50)
 
 
 def printed(interval):

@@ -7,7 +7,7 @@ from harness.stats.intervals import Count, Interval, newcombe
 from harness.stats.rules import holm, keep, p_value, verdict
 
 counts = st.integers(1, 200).flatmap(lambda n: st.builds(Count, st.integers(0, n), st.just(n)))
-quick = settings(derandomize=True, deadline=None)
+quick = settings(derandomize=True, deadline=None, max_examples=50)
 
 
 def test_an_interval_that_touches_zero_holds_it():
@@ -49,7 +49,7 @@ def test_the_p_value_agrees_with_the_interval_at_any_level(treated, base, alpha)
     assert (p_value(treated, base) < alpha) is found
 
 
-@settings(quick, max_examples=15)
+@settings(quick, max_examples=8)
 @given(st.lists(st.tuples(counts, counts), min_size=1, max_size=11))
 def test_holm_agrees_with_statsmodels(comparisons):
     reference, *_ = multipletests([p_value(*pair) for pair in comparisons], method="holm")

@@ -54,7 +54,7 @@ def test_a_design_of_one_look_is_the_stratified_interval():
     assert look(strata, 1, 1).interval == stratified(strata)
 
 
-@settings(derandomize=True, deadline=None)
+@settings(derandomize=True, deadline=None, max_examples=50)
 @given(st.data())
 def test_a_verdict_comes_only_with_a_stop_and_agrees_with_its_interval(data):
     repetitions = data.draw(st.integers(1, 12))

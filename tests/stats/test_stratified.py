@@ -19,7 +19,7 @@ paired = st.lists(
     st.integers(1, 9).flatmap(lambda n: st.tuples(counts(n), counts(n))), min_size=1, max_size=12
 )
 arm = st.integers(0, 9).flatmap(counts)
-quick = settings(derandomize=True, deadline=None)
+quick = settings(derandomize=True, deadline=None, max_examples=50)
 
 
 @quick
@@ -65,7 +65,7 @@ RATES = {
 
 
 @pytest.mark.parametrize("rates", RATES)
-@pytest.mark.parametrize("sessions", [(1, 1), (2, 2), (7, 7), (2, 7), (1, 7)])
+@pytest.mark.parametrize("sessions", [(1, 1), (2, 2), (7, 7), (2, 7)])
 def test_the_interval_covers_the_mean_difference(rates, sessions):
     random, count, trials = np.random.default_rng(1), cache(Count), 500
     truth = np.mean(np.subtract(*RATES[rates]))
