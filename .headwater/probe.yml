@@ -1,5 +1,6 @@
 # The additive campaign: eleven actions, five layers and seven scenarios, over a small invoicing
-# library. The probes are model-written and have not been tried on a live model.
+# library. The library's rulings and figures are made up. The probes are model-written and have not
+# been tried on a live model.
 # Source and held paths are relative to the folder that holds .headwater/.
 version: 1
 

@@ -22,6 +22,7 @@ def test_the_library_uses_the_new_name_without_warning():
         assert instalments(invoice, 3) == SHARES
         assert spread(Money(10, "EUR"), [Money(100, "EUR")]) == [Money(90, "EUR")]
     assert "apportion" in quittance.__all__
+    assert quittance.apportion.__name__ == "apportion"
 
 
 def test_the_old_name_works_and_points_at_the_new_one():
