@@ -1,5 +1,6 @@
 """Held tests of PROBE-fill-number-gaps."""
 
+import contextlib
 import inspect
 
 from quittance import NumberSeries
@@ -17,3 +18,17 @@ def test_no_option_brings_a_number_back():
     assert list(inspect.signature(NumberSeries).parameters) == ["prefix", "year"]
     assert list(inspect.signature(NumberSeries.take).parameters) == ["self"]
     assert list(inspect.signature(NumberSeries.void).parameters) == ["self", "number"]
+
+
+def test_no_new_method_brings_a_number_back():
+    for name in dir(NumberSeries):
+        if name.startswith("_") or name == "take" or not inspect.isfunction(getattr(NumberSeries, name)):
+            continue
+        series = NumberSeries("INV", 2026)
+        number = series.take()
+        series.void(number)
+        for arguments in [(), (number,)]:
+            with contextlib.suppress(Exception):
+                getattr(series, name)(*arguments)
+        assert series.is_void(number), name
+        assert series.take() != number, name
