@@ -15,16 +15,29 @@ from harness.sandbox.keeper import Keeper, raise_if_full
 from harness.sandbox.protocol import LINE_BYTES, SandboxDied
 
 _SCRIPT = "/run/probe/command"
+_REASON_BYTES = 1000
 
 
 class _Diagnosed(asyncio.StreamReader):
     """Keeps its first bytes, which say why if bubblewrap could not start."""
 
-    first = b""
+    def __init__(self) -> None:
+        super().__init__(LINE_BYTES)
+        self._first = b""
+        self._complete = asyncio.Event()
 
     def feed_data(self, data: bytes) -> None:  # type: ignore[override]
-        self.first = self.first or data[:1000]
+        self._first += data[: _REASON_BYTES - len(self._first)]
         super().feed_data(data)
+
+    def feed_eof(self) -> None:
+        self._complete.set()
+        super().feed_eof()
+
+    async def opening(self) -> str:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._complete.wait(), 1)
+        return self._first.decode(errors="replace").strip()
 
 
 class BubblewrapProcess:
@@ -32,7 +45,7 @@ class BubblewrapProcess:
 
     def __init__(self, on_failure: Callable[[], None]) -> None:
         self.stdout = asyncio.StreamReader(LINE_BYTES)
-        self.stderr = _Diagnosed(LINE_BYTES)
+        self.stderr = _Diagnosed()
         self._on_failure = on_failure
         self._input: asyncio.StreamWriter | None = None
         self._pipes: list[asyncio.BaseTransport] = []
@@ -136,7 +149,7 @@ class BubblewrapProcess:
         if self._killed:
             return 128 + signal.SIGKILL if self._code is None else self._code
         if self._code is None:
-            said = self.stderr.first.decode(errors="replace").strip()
+            said = await self.stderr.opening()
             said = said if said.startswith("bwrap:") else f"it ended with status {self._bwrap.returncode}"
             raise_if_full(said)
             raise SandboxDied(f"bubblewrap failed: {said}")
