@@ -16,28 +16,31 @@ from harness.sandbox.protocol import LINE_BYTES, SandboxDied
 
 _SCRIPT = "/run/probe/command"
 _REASON_BYTES = 1000
+# bubblewrap leaves the keeper's group before it asks to die with its parent. If the harness is killed
+# between the two, nothing would end the command. So it reports in, and starts only when we answer.
+_READY = b"\0"
+_HANDSHAKE = b"printf '\\0' >&2; read _ || exit\n"
 
 
 class _Diagnosed(asyncio.StreamReader):
-    """Keeps its first bytes, which say why if bubblewrap could not start."""
+    """Standard error, which opens with the shell's report or with why bubblewrap could not start."""
 
     def __init__(self) -> None:
         super().__init__(LINE_BYTES)
-        self._first = b""
-        self._complete = asyncio.Event()
+        self.preamble = b""
+        self.opened = asyncio.Event()
 
     def feed_data(self, data: bytes) -> None:  # type: ignore[override]
-        self._first += data[: _REASON_BYTES - len(self._first)]
-        super().feed_data(data)
+        if self.opened.is_set():
+            super().feed_data(data)
+        elif _READY in data:
+            self.opened.set()
+        else:
+            self.preamble = (self.preamble + data)[:_REASON_BYTES]
 
     def feed_eof(self) -> None:
-        self._complete.set()
+        self.opened.set()
         super().feed_eof()
-
-    async def opening(self) -> str:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._complete.wait(), 1)
-        return self._first.decode(errors="replace").strip()
 
 
 class BubblewrapProcess:
@@ -68,8 +71,9 @@ class BubblewrapProcess:
                 return theirs.enter_context(ends.theirs).fileno()
 
             status, stdout, stderr = connect(False), connect(private), connect(private)
-            source = connect(private, inward=True) if stdin else subprocess.DEVNULL
-            text = theirs.enter_context(_in_memory(script)).fileno()
+            source = connect(private, inward=True)
+            opening = _HANDSHAKE + (b"" if stdin else b"exec </dev/null\n")
+            text = theirs.enter_context(_in_memory(opening + script)).fileno()
             words = [*arguments, "--file", str(text), _SCRIPT, "--json-status-fd", str(status)]
             words += ["--remount-ro", "/dev", "--remount-ro", "/"]
             packed = theirs.enter_context(_in_memory(os.fsencode("\0".join(words) + "\0"))).fileno()
@@ -83,13 +87,18 @@ class BubblewrapProcess:
                 process_group=keeper.group,
             )
             on_error.pop_all()
+        await self._attach(*ours)
+        await self.stderr.opened.wait()
+        await self.send(b"\n")
+        if not stdin:
+            await self.end_input()
+
+    async def _attach(self, status: BinaryIO, stdout: BinaryIO, stderr: BinaryIO, stdin: BinaryIO) -> None:
         reports = asyncio.StreamReader()
         self._follower = asyncio.ensure_future(self._follow(reports))
-        for reader, end in zip((self.stdout, self.stderr), ours[1:], strict=False):
-            self._pipes.append(await reader_of(end, reader))
-        if stdin:
-            self._input = await writer_of(ours[3])
-        await reader_of(ours[0], reports)
+        self._pipes = [await reader_of(stdout, self.stdout), await reader_of(stderr, self.stderr)]
+        self._input = await writer_of(stdin)
+        await reader_of(status, reports)
 
     async def _follow(self, reports: asyncio.StreamReader) -> None:
         try:
@@ -149,8 +158,8 @@ class BubblewrapProcess:
         if self._killed:
             return 128 + signal.SIGKILL if self._code is None else self._code
         if self._code is None:
-            said = await self.stderr.opening()
-            said = said if said.startswith("bwrap:") else f"it ended with status {self._bwrap.returncode}"
+            said = self.stderr.preamble.decode(errors="replace").strip()
+            said = said or f"it ended with status {self._bwrap.returncode}"
             raise_if_full(said)
             raise SandboxDied(f"bubblewrap failed: {said}")
         if self._code:
