@@ -43,6 +43,12 @@ class Grade(Value):
         return "pass" if self.reason is None else "error" if self.reason in ERRORS else "fail"
 
 
+def graded(reason: Reason | None, evidence: str, answer: str | None = None) -> Grade:
+    """Evidence quotes agents and oracles, so it is cut to one short line of valid text."""
+    line = " ".join(evidence[:4000].encode(errors="replace").decode().split())
+    return Grade(reason=reason, evidence=line if len(line) <= 500 else f"{line[:499]}…", answer=answer)
+
+
 class Offer(Value):
     """What an arm, or one layer of it, puts before the agent."""
 

@@ -46,6 +46,11 @@ def parents(path: str) -> list[str]:
     return ["/".join(parts[:size]) for size in range(1, len(parts))]
 
 
+def folders(tree: Tree) -> set[str]:
+    leaves = {path.rpartition("/")[0] for path in tree} - {""}
+    return {folder for leaf in leaves for folder in (*parents(leaf), leaf)}
+
+
 def split(tree: Tree, roots: Iterable[str]) -> tuple[dict[str, File], dict[str, File]]:
     """What is under `roots`, and the rest."""
     exact = set(roots)
@@ -62,8 +67,8 @@ def overlay(tree: Tree, change: Change) -> dict[str, File]:
     written = {path: file for path, file in change.items() if file}
     new = [path for path in written if path not in tree]
     result = split(tree, new)[1] if new else dict(tree)
-    for path in (*change, *(parent for path in new for parent in parents(path))):
-        result.pop(path, None)
+    for gone in (*change, *(parent for path in new for parent in parents(path))):
+        result.pop(gone, None)
     return result | written
 
 

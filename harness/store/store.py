@@ -40,7 +40,7 @@ class Store:
         self.content = Content(db, folder)
 
     def save_run(self, run: Run, ceiling_usd: float | None = None) -> None:
-        """Makes it the latest run. A run that is there already keeps its date and, by default, its ceiling."""
+        """Makes it the latest run. One that is there already keeps its date and, by default, its ceiling."""
         with transaction(self._db):
             row = self._db.execute(
                 "SELECT json_extract(run, '$.created') FROM runs WHERE id = ?", (run.id,)
@@ -48,7 +48,8 @@ class Store:
             text = run.but(created=row[0] if row else run.created).model_dump_json()
             self._db.execute(
                 """INSERT INTO runs VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
-                   touched = excluded.touched, ceiling = coalesce(excluded.ceiling, ceiling), run = excluded.run""",
+                   touched = excluded.touched, run = excluded.run,
+                   ceiling = coalesce(excluded.ceiling, ceiling)""",
                 (run.id, run.mode, time.time(), None if ceiling_usd is None else nano(ceiling_usd), text),
             )
 
@@ -113,7 +114,7 @@ class Store:
         ):
             grades[session, number].append((grader, text))
         return [
-            _record(id, session, *attempts[id], grades[id, attempts[id][0]], run.probes[session.probe].grader)
+            _record(id, session, attempts[id], grades[id, attempts[id][0]], run.probes[session.probe].grader)
             if id in attempts
             else Record(id, session)
             for id, session in planned
@@ -124,7 +125,8 @@ class Store:
         rows = self._db.execute(
             """SELECT json_extract(conduct, '$.cost_usd') FROM attempts
                WHERE final AND json_extract(conduct, '$.delivered') AND json_extract(conduct, '$.model') = ?
-               AND coalesce(json_extract(conduct, '$.ending.reason'), '') NOT IN ('api-outage', 'sandbox-death')
+               AND coalesce(json_extract(conduct, '$.ending.reason'), '')
+                   NOT IN ('api-outage', 'sandbox-death')
                AND session IN (SELECT session FROM ledger WHERE tier = ?)""",
             (model, tier),
         )
@@ -142,8 +144,9 @@ class Store:
 
 
 def _record(
-    id: str, session: Session, number: int, final: bool, text: str, grades: list[tuple[str, str]], grader: str
+    id: str, session: Session, attempt: tuple[int, bool, str], grades: list[tuple[str, str]], grader: str
 ) -> Record:
+    number, final, text = attempt
     conduct = Conduct.model_validate_json(text)
     if conduct.ending:
         ending = conduct.ending if final else None

@@ -15,6 +15,8 @@ from harness.campaign.tree import File, Tree, parents
 SETTINGS = ".claude/settings.json"
 MCP = ".mcp.json"
 MEMORY = ("CLAUDE.md", ".claude/CLAUDE.md")
+FALLBACK_MEMORY = ("AGENTS.md",)
+"""Claude Code loads it where there is no CLAUDE.md."""
 
 Json = dict[str, Any]
 
@@ -125,7 +127,8 @@ def memory_of(tree: Tree) -> dict[str, File]:
     rules = [
         f".claude/rules/{path}" for path in sorted(_children(tree, ".claude/rules")) if path.endswith(".md")
     ]
-    found = {path: tree.get(follow(tree, path)) for path in (*MEMORY, *rules)}
+    own = [path for path in MEMORY if follow(tree, path) in tree] or FALLBACK_MEMORY
+    found = {path: tree.get(follow(tree, path)) for path in (*own, *rules)}
     return {
         path: file
         for path, file in found.items()
@@ -138,13 +141,19 @@ def front_matter(file: File) -> str:
     return match[1] if match else ""
 
 
+def slash_commands_of(tree: Tree) -> list[str]:
+    """Claude Code lists these among the skills."""
+    paths = (path for path in _children(tree, ".claude/commands") if path.endswith(".md"))
+    return sorted(path.removesuffix(".md").replace("/", ":") for path in paths)
+
+
 def commands_of(tree: Tree, bins: Sequence[str]) -> list[str]:
     return sorted(name for bin in bins for name in _children(tree, bin) if "/" not in name)
 
 
 def offer_of(tree: Tree, bins: Sequence[str] = ()) -> Offer:
     return Offer(
-        skills=tuple(skills_of(tree)),
+        skills=(*skills_of(tree), *slash_commands_of(tree)),
         hooks=tuple(hook.moment for hook in hooks_of(tree)),
         servers=tuple(servers_of(tree)),
         commands=tuple(commands_of(tree, bins)),

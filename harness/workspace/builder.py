@@ -27,6 +27,8 @@ from harness.workspace.patches import DoesNotApply, commit_tree, patch_change
 from harness.workspace.pin import Pin, tree_folder
 from harness.workspace.seal import Seal
 
+_SETUP = (".claude", "CLAUDE.md", "AGENTS.md", MCP)
+
 
 @dataclass(frozen=True)
 class Outside:
@@ -101,12 +103,6 @@ class Builder:
         return {name: self._layer_offer(name) for name in self._layers}
 
     @cached_property
-    def engine_paths(self) -> tuple[str, ...]:
-        """Where the layers that bring commands lie. Oracles call them, so no session's edit there counts."""
-        layers = [layer for layer in self._layers.values() if layer.bin]
-        return tuple(path for layer in layers for path in (*layer.paths, *layer.files))
-
-    @cached_property
     def engine_digest(self) -> str:
         return digest(
             [tree_digest(self.layer_tree(name)) for name, layer in self._layers.items() if layer.bin]
@@ -116,7 +112,7 @@ class Builder:
         layer = self._layers[name]
         own = self.layer_tree(name)
         # The targets of a layer's links may lie anywhere in the tree.
-        targets = split(self.pin.tree, [".claude", "CLAUDE.md", MCP])[1]
+        targets = split(self.pin.tree, _SETUP)[1]
         offer = offer_of(targets | own, [layer.bin] if layer.bin else [])
         if layer.bin and not offer.commands:
             raise self.campaign.source.error(["layers", name, "bin"], f"`{layer.bin}` holds no command.")
@@ -195,9 +191,7 @@ class Builder:
     def _with_todays_setup(self, tree: Tree) -> dict[str, File]:
         """An old commit supplies the code. Layers, and the set-up around them, come from the pin."""
         roots = [
-            ".claude",
-            "CLAUDE.md",
-            MCP,
+            *_SETUP,
             *(path for layer in self._layers.values() for path in layer.paths),
         ]
         return overlay(split(tree, roots)[1], split(self.pin.tree, roots)[0])

@@ -4,7 +4,7 @@ import posixpath
 
 from pathspec import GitIgnoreSpec
 
-from harness.campaign.tree import File, Tree, parents
+from harness.campaign.tree import File, Tree, folders
 from harness.sandbox.protocol import Sandbox
 
 MOST_BYTES = 100 << 20
@@ -19,15 +19,11 @@ class ChangeTooLarge(Exception):
 
 
 class _Ignored:
-    """New files that the starting tree tells git to ignore. What a session adds to .gitignore hides nothing."""
+    """New files that the starting tree has git ignore. A session's own .gitignore hides nothing."""
 
     def __init__(self, start: Tree) -> None:
         self._start = start
-        self._folders = {
-            f"{folder}/"
-            for path in {posixpath.dirname(path) for path in start}
-            for folder in (*parents(path), path)
-        }
+        self._folders = {f"{folder}/" for folder in folders(start)}
         self._specs = {
             path.removesuffix(".gitignore"): _spec(file)
             for path, file in start.items()

@@ -19,7 +19,7 @@ def write_repository(files: Tree, committed: Tree, folder: Path) -> None:
         git(folder, *arguments, input=input, isolated=True)
 
     run("init", "--quiet", "--initial-branch=main", "--template=")
-    # The import stores bytes as they are, whatever .gitattributes says, and in one pack, which copies quickly.
+    # The import stores bytes as they are, whatever .gitattributes says, in one pack that copies quickly.
     run(
         "-c",
         "fastimport.unpackLimit=0",
@@ -30,7 +30,7 @@ def write_repository(files: Tree, committed: Tree, folder: Path) -> None:
         input=_commit(committed),
     )
     with (folder / ".git/config").open("a") as config:
-        # A copy has new inodes. Without these settings git would read every file again to see that it is clean.
+        # A copy has new inodes. Without these settings git would read every file again to find it clean.
         config.write("[core]\n\tcheckStat = minimal\n\ttrustctime = false\n")
         config.write("[user]\n\tname = {}\n\temail = {}\n".format(*_AUTHOR))
     run("read-tree", "HEAD")

@@ -1,0 +1,46 @@
+"""The `headwater` command. Command modules import their work lazily, so that `--help` is quick."""
+
+import os
+import sys
+
+import typer
+
+from harness.campaign.errors import ProbeError
+from harness.cli import authoring, check, compare, plan, records, run, status, tune, why
+
+probe = typer.Typer(
+    help="Does your repository's set-up make a coding agent better?\n\n"
+    "Example: headwater probe run --scenario 4",
+    no_args_is_help=True,
+)
+for module in (authoring, check, plan, run, tune, status, records, compare, why):
+    probe.add_typer(module.commands)
+
+app = typer.Typer(
+    help="Measures coding agents.\n\nExample: headwater probe --help",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(probe, name="probe")
+
+
+def main() -> None:
+    try:
+        app(prog_name="headwater")
+    except ProbeError as error:
+        _fail(str(error), error.exit_code)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        if error.filename is None:
+            raise
+        _fail(f"{error.filename}: {error.strerror}.", 2)
+
+
+def _fail(message: str, code: int) -> None:
+    from harness.cli.console import say
+
+    say(f"{'error' if code in (1, 2) else 'stopped'}: {message}")
+    sys.exit(code)

@@ -1,0 +1,123 @@
+"""Runs any plan for a command: its price, its checks, its progress and Ctrl-C."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from harness.authoring.preflight import preflight
+from harness.campaign.campaign import Campaign
+from harness.campaign.errors import Refused, Stopped
+from harness.campaign.plan import Plan
+from harness.campaign.records import Run
+from harness.cli.console import out, print_json, say
+from harness.cli.planning import plan_lines
+from harness.cli.progress import display
+from harness.report.summary import summary
+from harness.report.terminal import print_reading
+from harness.report.text import REHEARSAL, plural
+from harness.runner.lab import Lab, open_lab
+from harness.runner.money import ceilings_for, require_room
+from harness.runner.options import Options
+from harness.runner.recorder import needs_attempt
+from harness.runner.regrade import retry_errors
+from harness.runner.resolve import resolve
+from harness.runner.schedule import Brake, Scheduler
+from harness.studies.estimate import session_cost
+from harness.studies.reading import Reading, load_reading, read
+from harness.studies.stopping import wanted
+
+T = TypeVar("T")
+
+
+class Interrupted(Stopped):
+    exit_code = 130
+
+
+def show_reading(reading: Reading, *, as_json: bool) -> None:
+    if as_json:
+        print_json(summary(reading))
+    else:
+        print_reading(out, reading)
+
+
+def in_lab(campaign: Campaign, options: Options, work: Callable[[Lab], Coroutine[Any, Any, T]]) -> T:
+    async def opened() -> T:
+        task = asyncio.current_task()
+        assert task is not None
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        async with open_lab(campaign, options, say) as lab:
+            return await work(lab)
+
+    try:
+        return asyncio.run(opened())
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        raise Interrupted("Interrupted. The same command goes on from here.") from None
+
+
+def execute(campaign: Campaign, plan: Plan, options: Options, *, as_json: bool) -> Reading:
+    """Returns the reading of the complete run. One that stops early is shown as it stands, and raises."""
+    if options.live and options.ceiling_usd is None:
+        raise Refused("--live needs --ceiling-usd N, the most that this run may spend.")
+    say("\n".join(plan_lines(campaign, plan)))
+    if not options.live:
+        say(REHEARSAL)
+    return in_lab(campaign, options, lambda lab: _execute(lab, plan, as_json=as_json))
+
+
+async def _execute(lab: Lab, plan: Plan, *, as_json: bool) -> Reading:
+    run = resolve(lab, plan)
+    with lab.store.locks.hold(run.id):
+        if lab.options.retry_errors:
+            await retry_errors(lab, run)
+        await _clear_to_start(lab, run)
+        lab.store.save_run(run, lab.options.ceiling_usd if lab.options.live else None)
+        run, brake = lab.store.run(run.id), Brake()
+        try:
+            with _braking_on_interrupt(brake), display(lambda: lab.store.ledger.spent(run=run.id)) as watcher:
+                await Scheduler(lab, run, watcher, brake).run(wanted)
+        except Stopped:
+            show_reading(load_reading(lab.store, run), as_json=as_json)
+            if brake.interrupted:
+                raise asyncio.CancelledError from None
+            raise
+    return load_reading(lab.store, run)
+
+
+async def _clear_to_start(lab: Lab, run: Run) -> None:
+    records = lab.store.records(run)
+    missing = [record for record in records if needs_attempt(record)]
+    if kept := len(records) - len(missing):
+        say(f"Run {run.id}: {plural(kept, 'session')} on record already, which cost nothing more.")
+    if run.mode == "rehearsal" or not any(map(needs_attempt, read(run, records).records)):
+        return
+    paid = sum(not run.plan.arm(record.session.arm).null for record in missing)
+    ceilings = ceilings_for(lab.campaign, run, lab.options.ceiling_usd or 0)
+    require_room(
+        lab.campaign, lab.store.ledger, ceilings, paid * session_cost(lab.campaign, run.plan.tier).usd
+    )
+    await preflight(lab, run.plan)
+
+
+@contextmanager
+def _braking_on_interrupt(brake: Brake) -> Iterator[None]:
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+
+    def interrupt() -> None:
+        if brake.interrupted:
+            task.cancel()
+            return
+        brake.interrupted = True
+        brake.pull("Interrupted.")
+        say("Letting the sessions in flight finish. Press Ctrl-C again to stop them.")
+
+    loop.add_signal_handler(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        # From here on a Ctrl-C must not cut the clean-up short.
+        loop.add_signal_handler(signal.SIGINT, task.cancel)

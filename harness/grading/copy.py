@@ -1,0 +1,98 @@
+"""The grading copy: the starting tree, then the session's change, then what the session may not touch."""
+
+import configparser
+import posixpath
+import re
+import tomllib
+from collections.abc import Collection
+
+from harness.campaign.tree import Change, File, Tree, is_under, overlay, parents, split
+from harness.grading.rubric import Rubric
+
+_ALWAYS_DROPPED = re.compile(
+    r"""(^|/)(
+        conftest(\.py|/.*) | (site|user)customize([./].*) | [^/]*\.(pth|py[co]) | __pycache__/.*
+        | \.?pytest\.(ini|toml) | [^/]*\.(dist|egg)-info(/.*)? | pyvenv\.cfg
+        | \.cargo/config(\.toml)? | rust-toolchain(\.toml)?
+    )$""",
+    re.VERBOSE,
+)
+_SHARED_CONFIGS = ("pyproject.toml", "tox.ini", "setup.cfg")
+# Python or pytest imports these if they exist, though nothing installs them.
+_OPTIONAL_MODULES = frozenset({"org", "java", "apport_python_hook", "argcomplete", "colorama", "py"})
+
+
+def grading_copy(
+    rubric: Rubric, oracle: str, change: Change, installed: Collection[str]
+) -> tuple[dict[str, File], list[str]]:
+    """The copy for one oracle, and the paths of the change that were set aside.
+
+    `installed` names the modules that the sandbox's Python can import.
+    """
+    base, held = rubric.base.tree, rubric.held[oracle]
+    sealed = [folder for folder in ("oracles", "probes") if not split(base, [folder])[0]]
+    protected = (*sealed, *rubric.engine_paths)
+    roots = {
+        "",
+        "src",
+        *(folder for path in held if path.endswith(".py") for folder in _import_roots(path, base, held)),
+    }
+    taken = {_module_at(path, roots) for path in held if path.endswith(".py") and _is_top_level(path, roots)}
+    own = {_module_at(path, roots) for path in base}
+
+    def bends(path: str) -> bool:
+        module = _module_at(path, roots)
+        shadows = module not in own and (module in installed or module in _OPTIONAL_MODULES)
+        return (
+            is_under(path, protected)
+            or bool(_ALWAYS_DROPPED.search(path))
+            or (path not in base and change[path] is not None and (shadows or module in taken))
+            or _pytest_settings(path, change[path]) != _pytest_settings(path, base.get(path))
+        )
+
+    dropped = sorted(filter(bends, change))
+    kept = {path: change[path] for path in change.keys() - set(dropped)}
+    engine = split(base, rubric.engine_paths)[0]
+    return overlay(overlay(overlay(base, kept), engine), held), [path for path in dropped if path not in held]
+
+
+def _import_roots(path: str, base: Tree, held: Tree) -> list[str]:
+    """What goes first on `sys.path` for a held script or test: the nearest folder that is no package."""
+    for folder in reversed(["", *parents(path)]):
+        marker = posixpath.join(folder, "__init__.py")
+        if marker not in base and marker not in held:
+            return [folder]
+    return []
+
+
+def _is_top_level(path: str, roots: Collection[str]) -> bool:
+    return posixpath.dirname(path) in roots
+
+
+def _module_at(path: str, roots: Collection[str]) -> str | None:
+    """The top-level module that a file is, or is part of, as seen from the nearest import root."""
+    root = max((root for root in roots if not root or path.startswith(f"{root}/")), key=len)
+    name, slash, _ = path.removeprefix(f"{root}/" if root else "").partition("/")
+    if slash:
+        return name if path.endswith((".py", ".so")) else None
+    # A name with no suffix may be a link to a package.
+    return name.partition(".")[0] if name.endswith((".py", ".so")) or "." not in name else None
+
+
+def _pytest_settings(path: str, file: File | None) -> object:
+    """The part of a shared configuration file that pytest reads. The rest is the session's to change."""
+    name = posixpath.basename(path)
+    if name not in _SHARED_CONFIGS or file is None:
+        return None
+    if file.kind == "symlink":
+        return file
+    try:
+        if name.endswith(".toml"):
+            return tomllib.loads(file.text).get("tool", {}).get("pytest")
+        parser = configparser.RawConfigParser(strict=False)
+        parser.read_string(file.text)
+        return {
+            section: dict(parser[section]) for section in parser.sections() if "pytest" in section
+        } or None
+    except (tomllib.TOMLDecodeError, configparser.Error, AttributeError):
+        return file if "pytest" in file.text else None

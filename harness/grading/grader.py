@@ -1,0 +1,152 @@
+"""Grades a submission: its transcript against the key, and its change with the oracles, in sandboxes."""
+
+import asyncio
+import io
+import os
+import secrets
+import tarfile
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from harness.agents.transcript import parse_log
+from harness.campaign.config import Oracle
+from harness.campaign.records import Grade, graded
+from harness.campaign.tree import Tree, difference, folders
+from harness.grading.copy import grading_copy
+from harness.grading.keys import grade_transcript
+from harness.grading.parsers import parse_cargo_test, parse_exit, parse_pytest
+from harness.grading.rubric import Rubric, Submission
+from harness.sandbox.protocol import GIVEN, WORKSPACE, Backend, Contents, Limits, Sandbox, SandboxDied
+from harness.sandbox.run import Finished, run
+from harness.workspace.shelf import Shelf, python_root
+
+TRIES = 2
+_PLUGIN = "headwater_test_report"
+# The change is unpacked inside the sandbox, where no symlink can lead to the host.
+_UNPACK = f"xargs -0 rm -rf -- < {GIVEN}/gone && tar -xmf {GIVEN}/change.tar"
+_MODULES = (
+    "import pkgutil, sys; "
+    "print(*sys.builtin_module_names, *getattr(sys, 'stdlib_module_names', ())); "
+    "print(*(module.name for module in pkgutil.iter_modules()))"
+)
+
+
+class Grader:
+    def __init__(self, backend: Backend, shelf: Shelf, limits: Limits) -> None:
+        self._backend = backend
+        self._shelf = shelf
+        self._limits = limits
+        self._modules: frozenset[str] | None = None
+        self._listing = asyncio.Lock()
+
+    async def grade(self, rubric: Rubric, submission: Submission) -> Grade:
+        transcript = parse_log(submission.log)
+        grades = []
+        if rubric.probe.expectation != "patched":
+            grades.append(grade_transcript(rubric.probe, transcript, rubric.base.tree))
+        for name in rubric.oracles:
+            if all(grade.outcome == "pass" for grade in grades):
+                grades.append(await self._oracle(rubric, name, submission, transcript.message))
+        evidence = grades[-1].evidence if grades[-1].reason else "; ".join(grade.evidence for grade in grades)
+        return graded(grades[-1].reason, evidence, grades[0].answer)
+
+    async def _oracle(self, rubric: Rubric, name: str, submission: Submission, message: str) -> Grade:
+        """An oracle that breaks on this change and works on the untouched tree was broken by the session."""
+        paths = rubric.oracles[name].paths
+        if paths and not any(fnmatchcase(path, pattern) for path in submission.change for pattern in paths):
+            return graded("wrong", f"no changed file matches {', '.join(paths)}")
+        for _ in range(TRIES):
+            grade = await self._run(rubric, name, submission, message)
+            if grade.reason in (None, "wrong"):
+                return grade
+            if grade.reason in ("time-out", "memory"):
+                break
+        if submission.change and grade.reason != "sandbox-death":
+            control = await self._run(rubric, name, Submission({}, submission.log), message)
+            if control.reason in (None, "wrong"):
+                return grade.but(reason="broken-tree") if grade.reason == "broken-oracle" else grade
+        return grade if grade.outcome == "error" else grade.but(reason="broken-oracle")
+
+    async def _run(self, rubric: Rubric, name: str, submission: Submission, message: str) -> Grade:
+        oracle = rubric.oracles[name]
+        mark = secrets.token_hex(16)
+        try:
+            copy, dropped = grading_copy(rubric, name, submission.change, await self._installed())
+            given = {
+                "log.jsonl": submission.log,
+                "answer.txt": message.encode(),
+                **_packed(rubric.base.tree, copy),
+            }
+            contents = Contents(
+                workspace=await self._shelf.plain(rubric.base.digest, rubric.base.tree),
+                given=given | {f"{_PLUGIN}.py": Path(__file__).with_name("pytest_plugin.py").read_bytes()},
+                path=[f"{WORKSPACE}/{bin}" for bin in rubric.bins],
+                limits=self._limits,
+            )
+            async with self._backend.open(contents) as sandbox:
+                done = await _execute(sandbox, oracle, python_root(rubric.base.tree), mark)
+                exhausted = sandbox.exhausted
+        except SandboxDied as error:
+            return graded("sandbox-death", f"while grading: {error}")
+        if done.timed_out:
+            return graded("time-out", f"the oracle {name} did not finish in {oracle.timeout_s:g} s")
+        if exhausted:
+            return graded("memory", f"the oracle {name} ran out of {exhausted}")
+        grade = _parse(oracle, done, rubric.held[name], mark)
+        return (
+            graded(grade.reason, f"{grade.evidence} (set aside: {', '.join(dropped[:3])})")
+            if dropped
+            else grade
+        )
+
+    async def _installed(self) -> frozenset[str]:
+        async with self._listing:
+            if self._modules is None:
+                async with self._backend.open(Contents()) as sandbox:
+                    done = await run(sandbox, ["python", "-I", "-c", _MODULES], timeout=120)
+                if done.code:
+                    raise SandboxDied(f"python does not run: {done.stderr.decode(errors='replace')}")
+                self._modules = frozenset(done.stdout.decode().split())
+            return self._modules
+
+
+async def _execute(sandbox: Sandbox, oracle: Oracle, root: str, mark: str) -> Finished:
+    unpacked = await run(sandbox, ["sh", "-c", _UNPACK], timeout=300)
+    if unpacked.code:
+        raise SandboxDied(f"the change could not be laid out: {unpacked.stderr.decode(errors='replace')}")
+    env = {
+        "HEADWATER_ORACLE_HARNESS_LOG": f"{GIVEN}/log.jsonl",
+        "HEADWATER_ORACLE_ANSWER": f"{GIVEN}/answer.txt",
+        "PYTHONPATH": root,
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONNOUSERSITE": "1",
+    }
+    if oracle.parser == "pytest":
+        env |= {"PYTHONPATH": f"{GIVEN}:{root}", "PYTEST_PLUGINS": _PLUGIN, "HEADWATER_TEST_MARK": mark}
+    return await run(sandbox, ["sh", "-c", oracle.command], env=env, timeout=oracle.timeout_s, limit=8 << 20)
+
+
+def _parse(oracle: Oracle, done: Finished, held: Tree, mark: str) -> Grade:
+    if oracle.parser == "pytest":
+        return parse_pytest(done, held, mark)
+    return parse_cargo_test(done, held) if oracle.parser == "cargo-test" else parse_exit(done)
+
+
+def _packed(base: Tree, copy: Tree) -> dict[str, bytes]:
+    """What turns `base` into `copy`: the paths to remove first, and an archive of the files to write."""
+    change = difference(base, copy)
+    emptied = folders(base) - folders(copy) if None in change.values() else set()
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
+        for path, file in change.items():
+            if file is None:
+                continue
+            entry = tarfile.TarInfo(path)
+            entry.mode = 0o755 if file.kind == "executable" else 0o644
+            if file.kind == "symlink":
+                entry.type, entry.linkname = tarfile.SYMTYPE, os.fsdecode(file.data)
+            else:
+                entry.size = len(file.data)
+            tar.addfile(entry, io.BytesIO(file.data))
+    gone = sorted({*emptied, *(path for path in change if path in base)})
+    return {"gone": os.fsencode("\0".join(gone)), "change.tar": archive.getvalue()}

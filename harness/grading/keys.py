@@ -1,0 +1,64 @@
+"""The expectations that are read from a transcript."""
+
+import posixpath
+import re
+
+from harness.agents.transcript import ToolCall, Transcript
+from harness.campaign.probe import Probe
+from harness.campaign.records import Grade, graded
+from harness.campaign.tree import File, Tree, split
+from harness.grading.answers import read_answer, read_citations
+from harness.sandbox.protocol import WORKSPACE
+
+_PRINTS = r"\b(cat|head|tail|less|more|nl|bat|tac|sed|awk)\b[^;&|>\n]*"
+
+
+def grade_transcript(probe: Probe, transcript: Transcript, tree: Tree) -> Grade:
+    if probe.expectation in ("opened", "not_opened"):
+        return _opened(probe, transcript, tree)
+    if probe.expectation == "answered":
+        answer = read_answer(transcript.message, probe.answers)
+        given: tuple[str, ...] = () if answer is None else (answer,)
+        right = answer in probe.expected
+    else:
+        given = read_citations(transcript.message, probe.answers) or ()
+        right = set(given) == set(probe.expected)
+    if not given:
+        closing = transcript.message.strip().rpartition("\n")[2]
+        return graded("no-answer", f"no one answer in: {closing}" if closing else "no final message")
+    text = ", ".join(given)
+    if right:
+        return graded(None, f"{probe.expectation} {text}", text)
+    return graded("wrong", f"{probe.expectation} {text}; expected {', '.join(probe.expected)}", text)
+
+
+def _opened(probe: Probe, transcript: Transcript, tree: Tree) -> Grade:
+    targets = split(tree, [probe.target_path.rstrip("/")])[0]
+    if not targets:
+        return graded("broken-oracle", f"the target {probe.target_path} is not in the tree")
+    reads = (call for call in transcript.calls for path, file in targets.items() if _reads(call, path, file))
+    call = next(reads, None)
+    evidence = (
+        f"{call.name} read {probe.target_path} in turn {call.turn}"
+        if call
+        else f"no call read {probe.target_path}"
+    )
+    return graded(None if bool(call) == (probe.expectation == "opened") else "wrong", evidence)
+
+
+def _reads(call: ToolCall, path: str, file: File) -> bool:
+    """By its text coming back, whatever the command: to list or to test for a file is not to read it."""
+    asked = str(call.input.get("file_path", ""))
+    if call.name == "Read":
+        return (
+            not call.failed and posixpath.normpath(posixpath.join(WORKSPACE, asked)) == f"{WORKSPACE}/{path}"
+        )
+    if call.name in ("Write", "Edit"):
+        return False
+    command = str(call.input.get("command", ""))
+    if not call.failed and re.search(rf"{_PRINTS}(?<![\w.-]){re.escape(path)}(?![\w.-])", command):
+        return True
+    lines = {line for line in map(str.strip, file.text.splitlines()) if len(line) >= 12}
+    shown = sum(line in (call.result or "") for line in lines)
+    named = re.search(rf"(?<![\w.-]){re.escape(posixpath.basename(path))}(?![\w.-])", str(call.input))
+    return shown > 0 if named else shown * 2 > len(lines)

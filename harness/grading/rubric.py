@@ -1,0 +1,106 @@
+"""All that decides a probe's grades, as one value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import harness
+from harness.campaign.campaign import Campaign
+from harness.campaign.config import Oracle
+from harness.campaign.probe import Probe
+from harness.campaign.tree import Change, File, Tree, tree_digest
+from harness.campaign.value import digest
+from harness.workspace.builder import Builder
+from harness.workspace.disk import placed, read_source
+
+# Raise it when a change to this package could change a grade: stored sessions are then graded again.
+GRADING_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Base:
+    """The tree that a grading copy starts from."""
+
+    tree: Tree
+    digest: str
+
+
+@dataclass(frozen=True)
+class Rubric:
+    probe: Probe
+    oracles: Mapping[str, Oracle]
+    held: Mapping[str, Tree]
+    """By oracle."""
+    base: Base
+    engine_paths: tuple[str, ...]
+    bins: tuple[str, ...]
+
+    @cached_property
+    def digest(self) -> str:
+        probe = self.probe
+        target = probe.target_path if probe.expectation.endswith("opened") else None
+        held = {name: tree_digest(tree) for name, tree in self.held.items()}
+        key = (probe.expectation, probe.answers, probe.expected, target)
+        return digest(
+            GRADING_VERSION, key, self.oracles, held, self.base.digest, self.engine_paths, self.bins
+        )
+
+
+@dataclass(frozen=True)
+class Submission:
+    """What a session, or a case, hands in."""
+
+    change: Change
+    log: bytes
+
+
+def example_root() -> Path:
+    """The bundled campaign: inside the package in a wheel, beside it in a checkout."""
+    package = Path(harness.__file__).parent
+    return package / "example" if (package / "example").is_dir() else package.parent
+
+
+def held_files(campaign: Campaign, name: str) -> dict[str, File]:
+    """By destination. A held `oracles/NAME.py` that the campaign lacks is the built-in one."""
+    files: dict[str, File] = {}
+    for destination, source in campaign.config.oracles[name].holds.items():
+        path = campaign.root / source
+        if not path.exists() and Path(source).parent == Path("oracles"):
+            path = example_root() / source
+        if not path.exists():
+            raise campaign.source.error(["oracles", name, "holds"], f"the held file `{source}` is missing.")
+        files |= placed(read_source(path), destination)
+    return files
+
+
+class Rubrics:
+    """Today's rubric for each probe."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._bases: dict[int, Base] = {}
+        self._rubrics: dict[str, Rubric] = {}
+
+    def of(self, probe: Probe) -> Rubric:
+        if probe.id not in self._rubrics:
+            tree = self._builder.grading_base(probe)
+            if id(tree) not in self._bases:
+                self._bases[id(tree)] = Base(tree, tree_digest(tree))
+            self._rubrics[probe.id] = rubric_on(self._builder.campaign, probe, self._bases[id(tree)])
+        return self._rubrics[probe.id]
+
+
+def rubric_on(campaign: Campaign, probe: Probe, base: Base) -> Rubric:
+    """Today's oracles and key, on any starting tree."""
+    oracles = campaign.oracles_of(probe)
+    engines = [layer for layer in campaign.config.layers.values() if layer.bin]
+    return Rubric(
+        probe,
+        oracles,
+        {name: held_files(campaign, name) for name in oracles},
+        base,
+        # Oracles call the layers that bring commands, so no session's edit there counts.
+        engine_paths=tuple(path for layer in engines for path in (*layer.paths, *layer.files)),
+        bins=tuple(layer.bin for layer in engines if layer.bin),
+    )

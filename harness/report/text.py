@@ -1,0 +1,46 @@
+"""Words and numbers as every output shows them."""
+
+import re
+from datetime import datetime
+
+from harness.campaign.records import Run
+from harness.stats.intervals import Count, Interval
+
+REHEARSAL = (
+    "REHEARSAL: the model was a script. This shows that the instrument works, "
+    "and says nothing about whether a layer helps."
+)
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Agents' and users' text, with nothing that a terminal would act on."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def rate(count: Count) -> str:
+    return f"{count.passes}/{count.n} ({count.rate:.1%})" if count.n else "0/0"
+
+
+def points(fraction: float) -> str:
+    return f"{fraction * 100:+.1f}"
+
+
+def span(interval: Interval) -> str:
+    return f"{points(interval.low)} to {points(interval.high)}"
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:,.2f}"
+
+
+def day(moment: float) -> str:
+    return datetime.fromtimestamp(moment).strftime("%Y-%m-%d")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def arm_title(run: Run, name: str) -> str:
+    return f"scenario {name}" if run.plan.arm(name).scenario == name else name

@@ -1,0 +1,38 @@
+"""One attempt at a session: what goes to the place that runs it, and what comes back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from harness.campaign.config import AgentConfig, Tier
+from harness.campaign.plan import Freeze
+from harness.campaign.records import Conduct, Offer
+from harness.campaign.tree import Change
+from harness.gateway.scripted import Script
+from harness.gateway.trouble import Trouble
+from harness.workspace.builder import Workspace
+
+
+@dataclass(frozen=True)
+class Job:
+    prompt: str
+    workspace: Workspace
+    agent: AgentConfig
+    tier: Tier
+    offers: Mapping[str, Offer]
+    """Of the arm's layers, by name."""
+    paths: Mapping[str, tuple[str, ...]]
+    """The `paths` of the same layers."""
+    script: Script | None
+    """The model of a rehearsal. None is live."""
+    freeze: Freeze | None = None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    conduct: Conduct
+    log: bytes = b""
+    change: Change = field(default_factory=dict)
+    given: str = ""
+    """All the text of the first request."""
+    halt: Trouble | None = None
+    """The run must stop, and this attempt says nothing about the agent."""

@@ -1,0 +1,83 @@
+"""Everything that running and grading need, opened once."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+
+from harness.agents.protocol import Agent
+from harness.agents.registry import agent_named
+from harness.campaign.campaign import Campaign, store_path
+from harness.campaign.config import AgentConfig, Tier
+from harness.campaign.errors import Refused
+from harness.campaign.plan import Arm
+from harness.campaign.probe import Probe
+from harness.gateway.scripted import Script
+from harness.grading.cases import Case, cases_of
+from harness.grading.rubric import Rubrics
+from harness.runner.disk import stopping_on_full_disk
+from harness.runner.job import Job
+from harness.runner.options import Options
+from harness.runner.rehearsal import script_for, touches
+from harness.runner.site import Site, SiteSpec, open_local_site, site_spec
+from harness.store.store import Store, open_store
+from harness.workspace.builder import Builder
+from harness.workspace.pin import require_committed, take_pin
+
+Say = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Lab:
+    campaign: Campaign
+    options: Options
+    store: Store
+    builder: Builder
+    rubrics: Rubrics
+    site: Site
+    say: Say
+
+    @property
+    def agent_config(self) -> AgentConfig:
+        declared = self.campaign.config.agent
+        return declared.but(name=self.options.agent or declared.name)
+
+    @property
+    def agent(self) -> Agent:
+        return agent_named(self.agent_config.name)
+
+    def cases(self, probe: Probe) -> list[Case]:
+        return cases_of(self.campaign, probe, self.builder.grading_base(probe))
+
+    def script(self, arm: Arm, probe: Probe, tier: Tier, case: Case) -> Script:
+        layers = {name: self.campaign.config.layers[name] for name in arm.layers}
+        touching = touches(self.builder.workspace(arm, probe), layers, self.builder.offers, self.agent.shell)
+        return script_for(case, touching, self.agent.shell, tier.max_turns)
+
+    def job(self, arm: Arm, probe: Probe, prompt: str, tier: Tier, script: Script | None) -> Job:
+        return Job(
+            prompt=prompt,
+            workspace=self.builder.workspace(arm, probe),
+            agent=self.agent_config,
+            tier=tier,
+            offers={name: self.builder.offers[name] for name in arm.layers},
+            paths={name: self.campaign.config.layers[name].paths for name in arm.layers},
+            script=script,
+            freeze=arm.freeze,
+        )
+
+
+@asynccontextmanager
+async def open_lab(campaign: Campaign, options: Options, say: Say) -> AsyncIterator[Lab]:
+    if options.live:
+        require_committed(campaign)
+    builder = Builder(campaign, take_pin(campaign))
+    spec = site_spec(campaign, options.sandbox, live=options.live)
+    with stopping_on_full_disk(), open_store(store_path(campaign.root)) as store:
+        async with _open_site(spec, options.cluster, say) as site:
+            yield Lab(campaign, options, store, builder, Rubrics(builder), site, say)
+
+
+def _open_site(spec: SiteSpec, cluster: str | None, say: Say) -> AbstractAsyncContextManager[Site]:
+    if cluster is None:
+        return open_local_site(spec, say)
+    raise Refused("--cluster is not supported.")

@@ -1,0 +1,68 @@
+"""What a run will cost, whether it fits, and the purse that each session spends from."""
+
+import asyncio
+import math
+
+from harness.campaign.campaign import Campaign
+from harness.campaign.errors import Refused
+from harness.campaign.records import Run
+from harness.gateway.prices import Prices
+from harness.store.ledger import Ceilings, Ledger
+
+
+def reservation_usd(campaign: Campaign, tier: str) -> float:
+    """What must be free before a session starts: its cap, and the one request that can take it past that."""
+    config = campaign.config
+    return config.tiers[tier].session_cap_usd + Prices(config.prices).worst_case(config.agent.model)
+
+
+def ceilings_for(campaign: Campaign, run: Run, ceiling_usd: float) -> Ceilings:
+    return Ceilings(run.id, ceiling_usd, run.plan.tier, campaign.config.tiers[run.plan.tier].budget_usd)
+
+
+def require_room(campaign: Campaign, ledger: Ledger, ceilings: Ceilings, estimate_usd: float) -> None:
+    headroom = reservation_usd(campaign, ceilings.tier)
+    for spent, limit, name, advice in (
+        (
+            ledger.spent(tier=ceilings.tier),
+            ceilings.tier_usd,
+            f"the budget of tier {ceilings.tier}",
+            "budget_usd:",
+        ),
+        (ledger.spent(run=ceilings.run), ceilings.run_usd, "its ceiling", "--ceiling-usd"),
+    ):
+        if (needed := spent + estimate_usd + headroom) > limit + 1e-9:
+            raise Refused(
+                f"This run does not fit under {name}, ${limit:,.2f}: ${spent:,.2f} is spent, "
+                f"the sessions to run are estimated at ${estimate_usd:,.2f}, "
+                f"and one session needs ${headroom:,.2f} of headroom. "
+                f"`{advice} {math.ceil(needed)}` would do."
+            )
+
+
+class Purse:
+    """The gateway's budget for one session that has been claimed in the ledger."""
+
+    def __init__(self, ledger: Ledger, ceilings: Ceilings, session: str, reservation_usd: float) -> None:
+        self.reservation_usd = reservation_usd
+        self._ledger = ledger
+        self._ceilings = ceilings
+        self._session = session
+        self._in_flight = 0
+        self._settled = asyncio.Event()
+
+    async def reserve(self, worst_usd: float) -> int | None:
+        while (ticket := self._ledger.reserve(self._ceilings, self._session, worst_usd)) is None:
+            if not self._in_flight:
+                return None
+            self._settled.clear()
+            await self._settled.wait()
+        self._in_flight += 1
+        return ticket
+
+    async def settle(self, ticket: int, usd: float) -> None:
+        try:
+            self._ledger.settle(ticket, usd)
+        finally:
+            self._in_flight -= 1
+            self._settled.set()

@@ -1,0 +1,137 @@
+"""From a plan to a run: each session gets its identity, and whatever would spoil the run is refused."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from harness.agents.delivery import missing_script
+from harness.agents.protocol import Agent
+from harness.campaign.campaign import set_digest
+from harness.campaign.config import HELD_OUT
+from harness.campaign.errors import Refused
+from harness.campaign.plan import Arm, Plan, Session
+from harness.campaign.probe import Probe
+from harness.campaign.records import Offer, ProbeFacts, Run
+from harness.campaign.value import digest
+from harness.runner.lab import Lab
+from harness.runner.rehearsal import check_plants
+from harness.workspace.builder import Builder
+from harness.workspace.patches import DoesNotApply, patch_change
+
+
+def resolve(lab: Lab, plan: Plan) -> Run:
+    """Stores the trees that its sessions will be graded on, and nothing else."""
+    check_plants(lab.options.plants, plan)
+    check_agent(lab.agent, lab.agent_config.name, lab.builder, plan.arms)
+    probes = [lab.campaign.probes[id] for id in plan.probes]
+    _check_hooks(lab, plan.arms, probes[0])
+    ids = _identities(lab, plan)
+    for base in {rubric.base.digest: rubric.base for rubric in map(lab.rubrics.of, probes)}.values():
+        lab.store.content.put_tree(base.tree)
+    shape = plan.model_dump(mode="json", exclude={"sessions", "title"})
+    return Run(
+        id=digest(shape, ids)[:10],
+        mode=lab.options.mode,
+        plan=plan,
+        sessions=ids,
+        created=time.time(),
+        probes={probe.id: _facts(lab, probe, plan.arms) for probe in probes},
+        actions=tuple(lab.campaign.actions),
+        offers=lab.builder.offers,
+        plants=dict(lab.options.plants),
+        agent=lab.agent_config.name,
+        agent_version=lab.agent.version,
+        model=lab.agent_config.model,
+        sandbox=lab.site.sandbox,
+        toolchain=lab.site.toolchain,
+        pin=lab.builder.pin.digest,
+        commit=lab.builder.pin.commit,
+        engine=lab.builder.engine_digest,
+        held_out=set_digest(probe.id for probe in lab.campaign.in_set(HELD_OUT)),
+    )
+
+
+def prompt_of(session: Session, probe: Probe) -> str:
+    return probe.prompt(session.phrasing) if session.prompt is None else session.prompt
+
+
+def check_agent(agent: Agent, name: str, builder: Builder, arms: Iterable[Arm]) -> None:
+    for layer in dict.fromkeys(layer for arm in arms for layer in arm.layers):
+        offer: Offer = builder.offers[layer]
+        if what := agent.cannot_deliver(offer):
+            raise Refused(
+                f"The layer {layer} brings {what}, which the {name} agent cannot use. Use claude-code."
+            )
+
+
+def _check_hooks(lab: Lab, arms: Sequence[Arm], probe: Probe) -> None:
+    for arm in arms:
+        workspace = lab.builder.workspace(arm, probe)
+        for hook in workspace.hooks:
+            if script := missing_script(hook, workspace.files):
+                raise Refused(
+                    f"In arm {arm.name}, the {hook.moment} hook runs {script}, which is missing there."
+                )
+            if arm.freeze and arm.freeze.what != "mcp" and (not hook.command or "args" in hook.action):
+                raise Refused(f"The {hook.moment} hook is no shell command, so it cannot be frozen.")
+
+
+def _identities(lab: Lab, plan: Plan) -> tuple[str, ...]:
+    """A session's identity is all that could change its behaviour, and nothing else."""
+    tier = lab.campaign.config.tiers[plan.tier]
+    caps = (tier.max_turns, tier.session_cap_usd, tier.timeout_s, lab.campaign.config.sandbox.memory_gb)
+    common = digest(
+        lab.agent_config, lab.agent.version, lab.site.toolchain, caps, lab.options.mode, plan.seed
+    )
+    cells: dict[tuple[str, str], str] = {}
+    owners: dict[str, Session] = {}
+    for session in plan.sessions:
+        probe = lab.campaign.probes[session.probe]
+        if (session.arm, probe.id) not in cells:
+            arm = plan.arm(session.arm)
+            plant = lab.options.plants.get(arm.name, 0.0)
+            tree = lab.builder.workspace(arm, probe).digest
+            cells[arm.name, probe.id] = digest(common, tree, arm.freeze, arm.null, plant, probe.id)
+        prompt = prompt_of(session, probe)
+        id = digest(cells[session.arm, probe.id], prompt, session.purpose, session.repetition)[:16]
+        if id in owners:
+            raise Refused(
+                f"The arms {owners[id].arm} and {session.arm} are the same for {probe.id} once sealed, "
+                "so there is nothing to compare. `headwater probe check` lists what the seal removes."
+            )
+        owners[id] = session
+    return tuple(owners)
+
+
+def _facts(lab: Lab, probe: Probe, arms: Sequence[Arm]) -> ProbeFacts:
+    rubric = lab.rubrics.of(probe)
+    return ProbeFacts(
+        action=probe.action,
+        set=lab.campaign.set_of(probe.id),
+        expectation=probe.expectation,
+        axes=probe.axes,
+        moments=probe.moments,
+        prompts=tuple(probe.prompt(number + 1) for number in range(len(probe.phrasings))),
+        start=rubric.base.digest,
+        grader=rubric.digest,
+        impossible_in=tuple(arm.name for arm in arms if is_impossible(lab, arm, probe)),
+    )
+
+
+def is_impossible(lab: Lab, arm: Arm, probe: Probe) -> bool:
+    """Whether each reference changes a file that this arm lacks."""
+    base, files = lab.builder.grading_base(probe), lab.builder.workspace(arm, probe).files
+    if probe.expectation == "opened":
+        return probe.target_path in base and probe.target_path not in files
+    patches = [case.patch for case in lab.cases(probe) if case.passes]
+    lacking = [path.encode(errors="surrogateescape") for path in base.keys() - files.keys()]
+
+    def needs_more(patch: bytes) -> bool:
+        # Most patches name nothing that is lacking, and that is quicker to see than to run git.
+        if patch.isascii() and b"\\" not in patch and not any(path in patch for path in lacking):
+            return False
+        try:
+            return any(path in base and path not in files for path in patch_change(base, patch))
+        except DoesNotApply:
+            return False
+
+    return bool(patches and lacking) and all(map(needs_more, patches))

@@ -1,0 +1,195 @@
+"""One session, from an empty sandbox to its captured change."""
+
+import asyncio
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.agents import delivery
+from harness.agents.protocol import FROZEN, Agent, Log, Task, TooMuchOutput
+from harness.agents.registry import agent_named
+from harness.agents.transcript import Json, parse_log
+from harness.agents.use import measure_use
+from harness.campaign.records import Conduct, Grade, graded
+from harness.campaign.tree import Change
+from harness.gateway.model import Model
+from harness.gateway.prices import Prices
+from harness.gateway.server import Budget, Gateway
+from harness.runner.disk import require_space
+from harness.runner.ending import ending
+from harness.runner.job import Attempt, Job
+from harness.runner.outside import open_bridge
+from harness.sandbox.protocol import WORKSPACE, Backend, Contents, Limits, Sandbox, SandboxDied
+from harness.sandbox.run import run
+from harness.sandbox.tasks import finish, in_thread
+from harness.workspace.capture import ChangeTooLarge, capture
+from harness.workspace.shelf import python_root
+
+# When one request goes unanswered for this share of the time limit, the fault is not the agent's.
+_SILENT_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Means:
+    """What one session is lent."""
+
+    backend: Backend
+    repository: Path
+    socket: Path
+    limits: Limits
+    model: Model
+    oauth: bool = False
+    prices: Prices | None = None
+    budget: Budget | None = None
+
+
+async def conduct(job: Job, means: Means) -> Attempt:
+    started = time.time()
+    async with open_bridge(job.workspace.outside, means.backend) as bridge:
+        task = Task(
+            prompt=job.prompt,
+            workspace=job.workspace,
+            servers={**job.workspace.servers, **bridge.servers},
+            env={"PYTHONPATH": python_root(job.workspace.files)},
+            model=job.agent.model,
+            tools=job.agent.tools,
+            max_turns=job.tier.max_turns,
+            oauth=means.oauth,
+            freeze=job.freeze,
+        )
+        agent = agent_named(job.agent.name)
+        session = _Session(agent, task, job.tier.timeout_s, means.socket)
+        gateway = Gateway(
+            means.model,
+            means.socket,
+            prices=means.prices,
+            budget=means.budget,
+            cap_usd=job.tier.session_cap_usd,
+            before=session.before_request,
+            routes=bridge.routes,
+        )
+        contents = Contents(
+            workspace=means.repository,
+            given={**agent.given(task), **bridge.given},
+            path=[f"{WORKSPACE}/{bin}" for bin in job.workspace.bins],
+            channel=means.socket,
+            limits=means.limits,
+        )
+        async with gateway:
+            await session.run(means.backend, contents, gateway)
+    attempt = session.attempt(job)
+    return replace(attempt, conduct=attempt.conduct.but(started=started))
+
+
+class _Session:
+    _gateway: Gateway
+    _sandbox: Sandbox
+
+    def __init__(self, agent: Agent, task: Task, timeout: float, socket: Path) -> None:
+        self._agent = agent
+        self._task = task
+        self._timeout = timeout
+        self._socket = socket
+        self._log = Log()
+        self._change: Change = {}
+        self._cut: Grade | None = None
+        self._undelivered = asyncio.Event()
+        self._delivered = False
+        self._frozen = False
+        self._began = time.monotonic()
+        self._seconds = 0.0
+        self._last_request = (0, 0.0)
+
+    async def run(self, backend: Backend, contents: Contents, gateway: Gateway) -> None:
+        self._gateway = gateway
+        try:
+            async with backend.open(contents) as self._sandbox:
+                await self._supervise()
+                await self._sandbox.stop()
+                require_space(self._socket.parent)
+                self._change = await in_thread(capture, self._sandbox, self._task.workspace.files)
+        except SandboxDied as error:
+            self._cut = self._cut or graded("sandbox-death", str(error))
+        except ChangeTooLarge as error:
+            self._cut = self._cut or graded("change-limit", str(error))
+
+    async def before_request(self, body: Json, turn: int) -> Json:
+        """Nothing is bought until delivery is proved."""
+        if not self._delivered and self._gateway.seen.tools:
+            await self._log.started.wait()
+            start = parse_log(bytes(self._log.data))
+            if fault := self._agent.undelivered(self._task, start, self._gateway.seen):
+                self._cut = graded("not-delivered", fault)
+                self._undelivered.set()
+                await asyncio.Future()
+            self._delivered = True
+        self._last_request = (turn, self._clock())
+        freeze = self._task.freeze
+        if not freeze or turn < freeze.at_turn:
+            return body
+        if not self._frozen:
+            self._frozen = True
+            await run(self._sandbox, ["touch", FROZEN], timeout=60)
+            self._log.event({"type": "harness", "subtype": "freeze", "what": freeze.what, "turn": turn})
+        if freeze.what == "hooks" or "tools" not in body:
+            return body
+        return body | {"tools": [tool for tool in body["tools"] if not tool["name"].startswith("mcp__")]}
+
+    def _clock(self) -> float:
+        return time.monotonic() - self._began - self._gateway.paused_seconds
+
+    async def _supervise(self) -> None:
+        self._began = time.monotonic()
+        work = asyncio.create_task(self._agent.work(self._task, self._sandbox, self._socket, self._log))
+        watched = [
+            work,
+            *(asyncio.create_task(event.wait()) for event in (self._gateway.ended, self._undelivered)),
+        ]
+        try:
+            while not any(task.done() for task in watched):
+                if (left := self._timeout - self._clock()) <= 0:
+                    self._cut = self._time_out()
+                    break
+                await asyncio.wait(watched, timeout=max(left, 0.05), return_when=asyncio.FIRST_COMPLETED)
+            if work.done():
+                work.result()
+        except TooMuchOutput as error:
+            self._cut = graded("output-limit", str(error))
+        finally:
+            self._seconds = self._clock()
+            if limit := self._sandbox.exhausted:
+                self._cut = graded("memory", f"the session ran out of {limit}")
+            for task in watched:
+                task.cancel()
+            await finish(asyncio.gather(*watched, return_exceptions=True))
+
+    def _time_out(self) -> Grade:
+        turn, asked = self._last_request
+        if not self._log.started.is_set():
+            return graded("not-delivered", f"the agent had not started after {self._timeout:g} s")
+        if turn > self._gateway.seen.turns and self._clock() - asked > self._timeout * _SILENT_SHARE:
+            return graded(
+                "api-outage", f"the API left a request unanswered for {self._clock() - asked:.0f} s"
+            )
+        return graded("time-out", f"the session was still going after {self._timeout:g} s")
+
+    def attempt(self, job: Job) -> Attempt:
+        log, seen = bytes(self._log.data), self._gateway.seen
+        transcript = parse_log(log)
+        end = ending(self._cut, transcript, seen, job.tier.max_turns)
+        lost = delivery.lost_hook(transcript)
+        if lost and not delivery.broke_own_hooks(self._task, self._change):
+            end = graded("not-delivered", lost)
+        record = Conduct(
+            ending=end,
+            seconds=round(self._seconds, 3),
+            turns=seen.turns,
+            tokens=seen.tokens,
+            cost_usd=seen.cost_usd,
+            delivered=self._delivered and not (end and end.reason == "not-delivered"),
+            use=measure_use(transcript, job.workspace.offer, job.offers, job.paths),
+            model=job.agent.model,
+            agent_version=str(transcript.init.get("claude_code_version") or self._agent.version),
+        )
+        halt = seen.trouble if seen.trouble and seen.trouble.kind in ("fatal", "ceiling") else None
+        return Attempt(record, log, self._change, seen.given, halt)

@@ -1,0 +1,153 @@
+"""Where sessions run and are graded: this machine, or a cluster of such machines."""
+
+import itertools
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from harness.campaign.campaign import Campaign, store_path
+from harness.campaign.errors import Refused
+from harness.campaign.money import Price
+from harness.campaign.records import Grade
+from harness.campaign.source import read_text
+from harness.gateway.prices import Prices
+from harness.gateway.scripted import Scripted
+from harness.gateway.server import Budget
+from harness.gateway.upstream import Api, Window
+from harness.grading.grader import Grader
+from harness.grading.rubric import Rubric, Submission
+from harness.runner.disk import require_space
+from harness.runner.job import Attempt, Job
+from harness.runner.session import Means, conduct
+from harness.sandbox.choose import open_backend
+from harness.sandbox.protocol import Backend, Contents, Limits, Toolchain
+from harness.sandbox.run import run
+from harness.sandbox.scratch import scratch_folder
+from harness.workspace.pin import source_path
+from harness.workspace.shelf import Shelf
+
+SandboxKind = Literal["auto", "bubblewrap", "docker"]
+
+
+@dataclass(frozen=True)
+class SiteSpec:
+    sandbox: SandboxKind
+    toolchain: Toolchain
+    requires: tuple[str, ...]
+    limits: Limits
+    hidden: tuple[Path, ...]
+    live: bool
+    prices: Mapping[str, Price]
+
+
+class Site(Protocol):
+    @property
+    def sandbox(self) -> str: ...
+
+    @property
+    def toolchain(self) -> str:
+        """The digest of what was really built."""
+
+    @property
+    def window(self) -> Window | None:
+        """The subscription's 7-day window, as last heard."""
+
+    def throttled(self, parallel: int) -> int:
+        """How many of `parallel` sessions are worth running now."""
+
+    async def attempt(self, job: Job, budget: Budget | None) -> Attempt:
+        """Runs the job at most once."""
+
+    async def grade(self, rubric: Rubric, submission: Submission) -> Grade: ...
+
+
+def site_spec(campaign: Campaign, sandbox: SandboxKind, *, live: bool) -> SiteSpec:
+    config = campaign.config.sandbox
+    requirements = (
+        read_text(campaign.root / config.requirements, config.requirements) if config.requirements else ""
+    )
+    mounts = {inside: source_path(campaign, source) for inside, source in config.mounts.items()}
+    sources = [source for layer in campaign.config.layers.values() for source in layer.files.values()]
+    return SiteSpec(
+        sandbox,
+        Toolchain(config.packages, requirements, config.setup, mounts, config.image),
+        config.requires,
+        Limits(memory_bytes=int(config.memory_gb * (1 << 30))),
+        (
+            _checkout(campaign.root),
+            store_path(campaign.root),
+            *(source_path(campaign, path) for path in sources),
+        ),
+        live,
+        campaign.config.prices,
+    )
+
+
+def _checkout(root: Path) -> Path:
+    return next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+
+
+class LocalSite:
+    def __init__(self, spec: SiteSpec, backend: Backend, api: Api | None, scratch: Path) -> None:
+        self.backend = backend
+        self.sandbox = backend.name
+        self.toolchain = backend.digest
+        self._limits = spec.limits
+        self._api = api
+        self._prices = Prices(spec.prices)
+        self._scratch = scratch
+        self._shelf = Shelf(scratch / "shelf")
+        self._grader = Grader(backend, self._shelf, spec.limits)
+        self._sockets = (scratch / f"{number}.sock" for number in itertools.count())
+
+    @property
+    def window(self) -> Window | None:
+        return self._api.window if self._api else None
+
+    def throttled(self, parallel: int) -> int:
+        return self._api.throttled(parallel) if self._api else parallel
+
+    async def attempt(self, job: Job, budget: Budget | None) -> Attempt:
+        require_space(self._scratch)
+        place = (self.backend, await self._shelf.repository(job.workspace), next(self._sockets), self._limits)
+        if job.script is not None:
+            return await conduct(job, Means(*place, Scripted(job.script)))
+        assert self._api is not None and budget is not None, "a live job needs a key and a budget"
+        return await conduct(job, Means(*place, self._api, self._api.oauth, self._prices, budget))
+
+    async def grade(self, rubric: Rubric, submission: Submission) -> Grade:
+        grade = await self._grader.grade(rubric, submission)
+        require_space(self._scratch)
+        return grade
+
+
+@asynccontextmanager
+async def open_local_site(spec: SiteSpec, say: Callable[[str], None]) -> AsyncIterator[LocalSite]:
+    async with AsyncExitStack() as stack:
+        api = await stack.enter_async_context(Api.from_environment(os.environ)) if spec.live else None
+        scratch = stack.enter_context(scratch_folder())
+        backend = await stack.enter_async_context(
+            open_backend(spec.sandbox, spec.toolchain, scratch=scratch, hidden=spec.hidden, say=say)
+        )
+        await _prove_commands(backend, spec.requires)
+        yield LocalSite(spec, backend, api, scratch)
+
+
+class MissingCommand(Refused):
+    pass
+
+
+async def _prove_commands(backend: Backend, commands: tuple[str, ...]) -> None:
+    if not commands:
+        return
+    script = 'for name; do command -v "$name" > /dev/null || echo "$name"; done'
+    async with backend.open(Contents()) as sandbox:
+        done = await run(sandbox, ["sh", "-c", script, "sh", *commands], timeout=120)
+    if missing := done.stdout.decode().splitlines():
+        raise MissingCommand(
+            f"`sandbox.requires` names {', '.join(missing)}, which the sandbox lacks. "
+            "Provide it with `sandbox.packages`, `setup`, `mounts` or `image`."
+        )

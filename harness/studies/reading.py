@@ -1,0 +1,136 @@
+"""The verdicts of a run: a pure function of its records."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from harness.campaign.plan import Comparison
+from harness.campaign.records import Outcome, Record, Run
+from harness.stats.intervals import Count, Interval, newcombe, pooled
+from harness.stats.rules import MINIMUM_SESSIONS, Verdict, holm, verdict
+from harness.stats.stratified import stratified
+from harness.store.store import Store
+from harness.studies.pooling import Strata, compared, strata
+from harness.studies.stopping import last_repetition, wanted
+
+_EITHER_WAY: tuple[tuple[Outcome, Outcome], ...] = (("pass", "fail"), ("fail", "pass"))
+
+
+@dataclass(frozen=True)
+class Side:
+    arm: str
+    count: Count
+    errors: int
+    no_answers: int
+    impossible: int
+    """Probes that are zero by construction in this arm."""
+
+
+@dataclass(frozen=True)
+class Result:
+    comparison: Comparison
+    treated: Side
+    base: Side
+    probes: int
+    interval: Interval | None
+    """Newcombe's, or for a sequential design the one that is valid under its stopping."""
+    stratified: Interval | None
+    verdict: Verdict | None
+    withheld: str | None
+    """Why there is no verdict."""
+    survives_holm: bool | None = None
+    """For a gain or a loss among several registered comparisons."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    run: Run
+    records: Sequence[Record]
+    """Those that count under the plan's stopping rule."""
+    complete: bool
+    results: tuple[Result, ...]
+    spent_usd: float = 0
+    """By this run, over all its attempts. Reused sessions were paid for by others."""
+    earlier_looks: int = 0
+    """Other runs before it that made the same comparison."""
+
+
+def load_reading(store: Store, run: Run) -> Reading:
+    earlier = [
+        other for other in store.runs(run.mode) if other.created < run.created and _same_question(other, run)
+    ]
+    looks = sum(any(record.counted for record in store.records(other)) for other in earlier)
+    return replace(
+        read(run, store.records(run)), spent_usd=store.ledger.spent(run=run.id), earlier_looks=looks
+    )
+
+
+def _same_question(first: Run, second: Run) -> bool:
+    def asked(run: Run) -> set[tuple[frozenset[str], ...]]:
+        return {
+            (*(frozenset(run.plan.arm(arm).layers) for arm in (c.treated, c.base)), frozenset(run.probes))
+            for c in run.plan.comparisons
+        }
+
+    return any(a[:2] == b[:2] and a[2] & b[2] for a in asked(first) for b in asked(second))
+
+
+def read(run: Run, records: Sequence[Record]) -> Reading:
+    counting = wanted(run.plan, records)
+    complete = all(record.grade for record in counting)
+    results = [_result(run, c, compared(counting, c), complete=complete) for c in run.plan.comparisons]
+    return Reading(run, counting, complete, tuple(_with_holm(results)))
+
+
+def _result(run: Run, comparison: Comparison, records: Sequence[Record], *, complete: bool) -> Result:
+    counts = strata(records, comparison)
+    treated = _side(run, comparison.treated, pooled([cell for cell, _ in counts]), records)
+    base = _side(run, comparison.base, pooled([cell for _, cell in counts]), records)
+    result = Result(comparison, treated, base, len(counts), None, None, None, None)
+    if treated.count.n and base.count.n:
+        result = replace(result, interval=_interval(run, counts, records), stratified=stratified(counts))
+    withheld = _withheld(run, result, records) if complete else "the run is not finished"
+    found = verdict(result.interval) if result.interval and not withheld else None
+    return replace(result, verdict=found, withheld=withheld)
+
+
+def _withheld(run: Run, result: Result, records: Sequence[Record]) -> str | None:
+    if result.interval is None or min(result.treated.count.n, result.base.count.n) < MINIMUM_SESSIONS:
+        return f"it takes {MINIMUM_SESSIONS} counted sessions in each arm"
+    if result.base.impossible >= result.probes:
+        return "the base is zero by construction"
+    if errors := result.treated.errors + result.base.errors:
+        extremes = (_interval(run, strata(records, result.comparison, way), records) for way in _EITHER_WAY)
+        if any(verdict(extreme) != verdict(result.interval) for extreme in extremes):
+            return f"it would turn on how {errors} sessions with errors are counted; try --retry-errors"
+    return None
+
+
+def _interval(run: Run, counts: Strata, records: Sequence[Record]) -> Interval:
+    if run.plan.stopping != "sequential":
+        return newcombe(pooled([cell for cell, _ in counts]), pooled([cell for _, cell in counts]))
+    from harness.stats.sequential import look
+
+    return look(
+        counts, max(record.session.repetition for record in records), last_repetition(run.plan)
+    ).interval
+
+
+def _side(run: Run, arm: str, count: Count, records: Sequence[Record]) -> Side:
+    own = [record for record in records if record.session.arm == arm]
+    return Side(
+        arm,
+        count,
+        errors=sum(record.outcome == "error" for record in own),
+        no_answers=sum(record.grade is not None and record.grade.reason == "no-answer" for record in own),
+        impossible=sum(arm in run.probes[probe].impossible_in for probe in {r.session.probe for r in own}),
+    )
+
+
+def _with_holm(results: list[Result]) -> list[Result]:
+    judged = [index for index, result in enumerate(results) if result.verdict]
+    if len(judged) > 1:
+        counts = [(results[index].treated.count, results[index].base.count) for index in judged]
+        for index, survives in zip(judged, holm(counts), strict=True):
+            if results[index].verdict != "no detectable effect":
+                results[index] = replace(results[index], survives_holm=survives)
+    return results

@@ -1,0 +1,48 @@
+"""Trees on disk, each written once, for sandboxes to copy."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.campaign.tree import Tree
+from harness.sandbox.protocol import WORKSPACE
+from harness.sandbox.scratch import remove
+from harness.sandbox.tasks import in_thread
+from harness.workspace.builder import Workspace
+from harness.workspace.disk import write_tree
+from harness.workspace.repository import write_repository
+
+
+class Shelf:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def repository(self, workspace: Workspace) -> Path:
+        return await self._once(
+            f"repository-{workspace.digest}",
+            lambda folder: write_repository(workspace.files, workspace.committed, folder),
+        )
+
+    async def plain(self, name: str, tree: Tree) -> Path:
+        """`name` is the tree's digest."""
+        return await self._once(f"plain-{name}", lambda folder: write_tree(tree, folder))
+
+    async def _once(self, name: str, write: Callable[[Path], None]) -> Path:
+        folder, partial = self._folder / name, self._folder / f"{name}.partial"
+        async with self._locks[name]:
+            if not folder.exists():
+                if partial.exists():
+                    await in_thread(remove, partial)
+                await in_thread(write, partial)
+                partial.rename(folder)
+        return folder
+
+
+def python_root(tree: Tree) -> str:
+    """Where the project's own code is imported from. It is never installed, so a session's edits count."""
+    layout = "src/__init__.py" not in tree and any(
+        path.startswith("src/") and path.endswith(".py") for path in tree
+    )
+    return f"{WORKSPACE}/src" if layout else WORKSPACE

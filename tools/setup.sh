@@ -1,0 +1,54 @@
+#!/bin/sh
+# Installs what `make demo` needs, and with --tests what `make test` needs too. Says what it installs.
+set -eu
+cd "$(dirname "$0")/.."
+
+has() { command -v "$1" > /dev/null 2>&1; }
+
+system() {
+    echo "Installing from the system's packages: $*"
+    if [ "$(id -u)" = 0 ]; then as_root=""; else as_root=sudo; fi
+    if has apt-get; then
+        $as_root apt-get update -qq
+        $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" > /dev/null
+    elif has dnf; then
+        $as_root dnf install -y -q "$@"
+    elif has pacman; then
+        $as_root pacman -S --needed --noconfirm "$@"
+    else
+        echo "No apt-get, dnf or pacman here. Install $* yourself, then run this again." >&2
+        exit 1
+    fi
+}
+
+has git || system git
+
+if [ "${1:-}" = --tests ]; then
+    has bwrap || system bubblewrap
+    has chromium || system chromium fonts-dejavu-core
+    has debootstrap || system debootstrap
+elif ! has bwrap && ! docker info > /dev/null 2>&1; then
+    system bubblewrap
+fi
+
+stamp=$(cat requirements.lock pyproject.toml | cksum)
+[ "$(cat .venv/.installed 2> /dev/null)" != "$stamp $PWD" ] || exit 0
+
+if has uv; then
+    uv=uv
+else
+    uv=.tools/bin/uv
+    if [ ! -x $uv ]; then
+        echo "Installing uv in .tools"
+        has python3 || system python3
+        python3 -c "import ensurepip" 2> /dev/null || system python3-venv
+        python3 -m venv .tools
+        .tools/bin/pip install --quiet "$(grep '^uv==' requirements.lock)"
+    fi
+fi
+
+echo "Installing the versions of requirements.lock, Claude Code among them, in .venv"
+$uv venv --quiet --allow-existing --python ">=3.11" .venv
+$uv pip install --quiet --python .venv --compile-bytecode --requirements requirements.lock
+$uv pip install --quiet --python .venv --no-deps --editable .
+echo "$stamp $PWD" > .venv/.installed
