@@ -51,6 +51,8 @@ class Session(Value):
     """Sessions are reused only for the same purpose: a screen's can never count in a confirmation."""
     prompt: str | None = None
     """Stands in for the probe's own prompt."""
+    reuse: str | None = None
+    """The id of a recorded session that stands in for this one, though its tree has changed since."""
 
     @property
     def pair(self) -> tuple[str, int, int]:

@@ -92,7 +92,8 @@ def _identities(lab: Lab, plan: Plan) -> tuple[str, ...]:
             tree = lab.builder.workspace(arm, probe).digest
             cells[arm.name, probe.id] = digest(common, tree, arm.freeze, arm.null, plant, probe.id)
         prompt = prompt_of(session, probe)
-        id = digest(cells[session.arm, probe.id], prompt, session.purpose, session.repetition)[:16]
+        own = digest(cells[session.arm, probe.id], prompt, session.purpose, session.repetition)[:16]
+        id = session.reuse or own
         if id in owners:
             raise Refused(
                 f"The arms {owners[id].arm} and {session.arm} are the same for {probe.id} once sealed, "
