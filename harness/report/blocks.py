@@ -1,0 +1,120 @@
+"""What a report is made of, whether it goes to the terminal, the page or Markdown.
+
+Every string is plain text. Each renderer escapes it, so a block may quote an agent or a user as it is.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
+
+from harness.report.text import printable
+
+Tone = Literal["plain", "strong", "quiet", "good", "bad", "warning"]
+"""Adds emphasis or colour. The words must say the same without it."""
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    numeric: Sequence[int] = ()
+    """Columns, counted from zero, that are set flush right."""
+
+
+@dataclass(frozen=True)
+class Item:
+    text: str
+    children: Sequence["Item"] = ()
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A list, nested where its items have children."""
+
+    items: Sequence[Item]
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    """Keeps its lines and spaces: a command, a diff, a message."""
+
+    text: str
+
+
+Block = Heading | Paragraph | Table | Tree | Verbatim
+
+_STYLES: dict[Tone, str] = {
+    "plain": "",
+    "strong": "bold",
+    "quiet": "dim",
+    "good": "bold green",
+    "bad": "bold red",
+    "warning": "yellow",
+}
+
+
+def flattened(items: Sequence[Item], depth: int = 0) -> Iterator[tuple[int, Item]]:
+    for item in items:
+        yield depth, item
+        yield from flattened(item.children, depth + 1)
+
+
+def print_blocks(console: Console, blocks: Iterable[Block]) -> None:
+    """A blank line goes before each heading, and round each table that has none."""
+    last: Block | None = None
+    for block in blocks:
+        apart = isinstance(block, Heading | Table) or isinstance(last, Table)
+        if last and apart and (isinstance(block, Heading) or not isinstance(last, Heading)):
+            console.print()
+        _print(console, block)
+        last = block
+
+
+def _print(console: Console, block: Block) -> None:
+    match block:
+        case Heading(text):
+            console.print(_text(text, "strong"))
+        case Paragraph(text, tone):
+            console.print(_text(text, tone))
+        case Verbatim(text):
+            console.print(_text(text), soft_wrap=True)
+        case Table():
+            console.print(_grid(block))
+        case Tree(items):
+            for depth, item in flattened(items):
+                row = Grid.grid()
+                row.add_column(no_wrap=True)
+                row.add_column(overflow="fold")
+                row.add_row(Text(f"{'  ' * depth}- "), _text(item.text, item.tone))
+                console.print(row)
+
+
+def _grid(table: Table) -> Grid:
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, title in enumerate(table.header):
+        # Folded, since an ellipsis could hide a digit.
+        grid.add_column(_text(title), justify="right" if index in table.numeric else "left", overflow="fold")
+    for row in table.rows:
+        grid.add_row(*map(_text, row))
+    return grid
+
+
+def _text(text: str, tone: Tone = "plain") -> Text:
+    return Text(printable(text), style=_STYLES[tone])
