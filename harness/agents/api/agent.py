@@ -1,0 +1,143 @@
+"""Starts the tools, and takes turns with the model until it calls none."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.agents import delivery
+from harness.agents.api import shell
+from harness.agents.api.editor import Editor
+from harness.agents.api.mcp import Server
+from harness.agents.api.prompt import system_prompt
+from harness.agents.api.tool import Tool, ToolError
+from harness.agents.protocol import FROZEN, Log, Task
+from harness.agents.transcript import Json, Transcript
+from harness.campaign.records import Offer
+from harness.gateway.seen import Seen
+from harness.sandbox.protocol import Sandbox
+from harness.sandbox.run import run
+
+# The SDK's guidance is to stream anything much longer.
+MAX_TOKENS = 20_000
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+_CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded")
+
+
+class ApiAgent:
+    # Part of each session's identity: raise it with any change to what the model is given.
+    version = "1"
+    shell = shell.NAME
+
+    def cannot_deliver(self, offer: Offer) -> str | None:
+        kinds = [kind for kind, offered in (("hooks", offer.hooks), ("skills", offer.skills)) if offered]
+        return " and ".join(kinds) or None
+
+    def given(self, task: Task) -> Mapping[str, bytes]:
+        return {}
+
+    async def work(self, task: Task, sandbox: Sandbox, gateway: Path, log: Log) -> None:
+        bash = shell.Shell(sandbox, task.env)
+        try:
+            await bash.run(":")
+        except ToolError as error:
+            log.event({"type": "harness", "subtype": "exit", "code": 127, "stderr": str(error)})
+            return
+        servers = [Server(name, definition) for name, definition in task.servers.items()]
+        await asyncio.gather(*(server.connect(sandbox, task.env) for server in servers))
+        tools = [bash.tool, *Editor(sandbox).tools, *(tool for server in servers for tool in server.tools)]
+        log.event(_init(task, tools, servers))
+        log.started.set()
+        conversation = _Conversation(task, sandbox, {tool.name: tool for tool in tools}, log)
+        log.event(
+            {"type": "result", **await conversation.hold(gateway, system_prompt(task.workspace, servers))}
+        )
+
+    def undelivered(self, task: Task, start: Transcript, seen: Seen) -> str | None:
+        return delivery.servers(task, start, seen) or delivery.memory(task, seen)
+
+
+def _init(task: Task, tools: Sequence[Tool], servers: Sequence[Server]) -> Json:
+    offer = task.workspace.offer
+    return {
+        "type": "system",
+        "subtype": "init",
+        "agent": "api",
+        "model": task.model,
+        "tools": [tool.name for tool in tools],
+        "mcp_servers": [{"name": server.name, "status": server.status} for server in servers],
+        "runs_hooks": False,
+        "not_delivered": {"hooks": offer.hooks, "skills": offer.skills},
+    }
+
+
+@dataclass(frozen=True)
+class _Conversation:
+    task: Task
+    sandbox: Sandbox
+    tools: Mapping[str, Tool]
+    log: Log
+
+    async def hold(self, gateway: Path, system: str) -> Json:
+        """Returns the fields of the `result` event."""
+        from harness.agents.api.client import NoReply, open_client
+
+        messages: list[Json] = [{"role": "user", "content": self.task.prompt}]
+        # The mark on the system prompt serves every session of the arm; the request's own follows its end.
+        body = {
+            "model": self.task.model,
+            "max_tokens": MAX_TOKENS,
+            "system": [{"type": "text", "text": system, **_CACHED}],
+            "tools": [tool.definition for tool in self.tools.values()],
+            "messages": messages,
+            **_CACHED,
+        }
+        async with open_client(gateway) as client:
+            for turn in range(1, self.task.max_turns + 1):
+                try:
+                    reply = await client.reply(body)
+                except NoReply as error:
+                    return _ended("error_during_execution", turn - 1, str(error))
+                self.log.event({"type": "assistant", "message": reply})
+                content = reply["content"]
+                if reply.get("stop_reason") in _CUT_SHORT:
+                    return _ended(
+                        "error_during_execution", turn, f"the reply ended in {reply['stop_reason']}"
+                    )
+                if not (calls := [block for block in content if block.get("type") == "tool_use"]):
+                    return _ended("success", turn, "\n".join(b["text"] for b in content if "text" in b))
+                results = [await self._answer(call) for call in calls]
+                messages += [{"role": "assistant", "content": content}, {"role": "user", "content": results}]
+        return _ended("error_max_turns", self.task.max_turns, "")
+
+    async def _answer(self, call: Json) -> Json:
+        name, arguments = str(call.get("name")), call.get("input")
+        try:
+            if name not in self.tools or await self._frozen(name):
+                raise ToolError(f"No such tool: {name}.")
+            text, failed = (
+                await self.tools[name].call(arguments if isinstance(arguments, dict) else {}),
+                False,
+            )
+        except ToolError as error:
+            text, failed = str(error), True
+        content = text if text.strip() else "(no output)"
+        result = {
+            "type": "tool_result",
+            "tool_use_id": call.get("id"),
+            "content": content,
+            "is_error": failed,
+        }
+        self.log.event({"type": "user", "message": {"role": "user", "content": [result]}})
+        return result
+
+    async def _frozen(self, tool: str) -> bool:
+        """The gateway takes the tools away, but a model may still call one that it remembers."""
+        freeze = self.task.freeze
+        if not freeze or freeze.what == "hooks" or not tool.startswith("mcp__"):
+            return False
+        return (await run(self.sandbox, ["test", "-e", FROZEN], timeout=60)).code == 0
+
+
+def _ended(subtype: str, turns: int, result: str) -> Json:
+    return {"subtype": subtype, "is_error": subtype != "success", "num_turns": turns, "result": result}
