@@ -1,0 +1,86 @@
+"""What travels between the coordinator and a worker. Trees and their files go once, by digest."""
+
+import functools
+import io
+import pickle
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import harness
+from harness.campaign.errors import ProbeError
+from harness.campaign.tree import File, tree_digest
+from harness.gateway.upstream import Window
+from harness.grading.rubric import Base
+from harness.workspace.builder import Workspace
+
+MOST_AT_ONCE = 400
+"""Each call holds one of the scheduler's 512 connections, and a call to stop must still get through."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    value: Any = None
+    """None if the work was stopped, or failed."""
+    error: ProbeError | None = None
+    spent_usd: float = 0.0
+    window: Window | None = None
+    room: int | None = None
+    """How many sessions the worker's API is taking."""
+
+
+@dataclass(frozen=True)
+class Ready:
+    """What a worker says once its sandbox works."""
+
+    sandbox: str
+    toolchain: str
+    notes: tuple[str, ...]
+
+
+@functools.cache
+def code_digest() -> str:
+    """A version number would not tell two checkouts apart. A worker keeps the digest of what it loaded."""
+    root = Path(harness.__file__).parent
+    sources = {path.relative_to(root).as_posix(): path for path in root.rglob("*.py")}
+    own = {name: File(path.read_bytes()) for name, path in sources.items() if not name.startswith("example/")}
+    return tree_digest(own)[:12]
+
+
+def pack(value: object, sent: Container[str]) -> tuple[bytes, dict[str, bytes]]:
+    """The value with digests in place of its trees, and the goods that are not yet sent, parts first."""
+    goods: dict[str, bytes] = {}
+
+    def dump(whole: object) -> bytes:
+        data = io.BytesIO()
+        Packer(data, whole).dump(whole)
+        return data.getvalue()
+
+    class Packer(pickle.Pickler):
+        def __init__(self, data: io.BytesIO, whole: object) -> None:
+            super().__init__(data, protocol=5)
+            self._whole = whole
+
+        def persistent_id(self, part: object) -> str | None:
+            if not isinstance(part, File | Workspace | Base) or part is self._whole:
+                return None
+            name = f"{part.kind if isinstance(part, File) else type(part).__name__} {part.digest}"
+            if name not in sent and name not in goods:
+                goods[name] = dump(part)
+            return name
+
+    return dump(value), goods
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, data: bytes, stock: Mapping[str, object]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._stock = stock
+
+    def persistent_load(self, name: str) -> object:
+        return self._stock[name]
+
+
+def unpack(data: bytes, stock: Mapping[str, object]) -> Any:
+    return _Unpacker(data, stock).load()

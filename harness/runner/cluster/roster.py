@@ -1,0 +1,152 @@
+"""The workers of a run. They may come and go, and all must offer the same sandbox."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from harness.campaign.errors import ProbeError, Refused, Stopped
+from harness.runner.cluster.member import Lost, Member
+from harness.runner.cluster.parcel import Ready
+from harness.runner.site import SiteSpec
+
+FIRST_WORKER_SECONDS = 5.0
+NEXT_WORKER_SECONDS = 60.0
+_SCHEDULER_SECONDS = 60
+_POLL_SECONDS = 0.25
+_RESUME = "The same command goes on from here."
+
+
+class Roster:
+    standard: Ready
+
+    def __init__(self, client: Any, address: str, spec: SiteSpec, say: Callable[[str], None]) -> None:
+        self._client = client
+        self._address = address
+        self._spec = spec
+        self._say = say
+        self._known: dict[str, Member] = {}
+        self.admitted: list[Member] = []
+        self._turned_away: set[str] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._cut_off = False
+        self._started = False
+
+    @property
+    def members(self) -> list[Member]:
+        return [member for member in self.admitted if member.usable]
+
+    async def open(self) -> None:
+        self._spawn(self._watch())
+        if not await self._until(lambda: bool(self._known), FIRST_WORKER_SECONDS):
+            raise Refused(
+                f"The cluster at {self._address} has no worker. Start one with `dask worker {self._address}`."
+            )
+        first = list(self._known.values())
+        self._say(f"Workers: {len(first)}. One that has not built this toolchain before builds it now.")
+        opening = [asyncio.create_task(self._opened(member)) for member in first]
+        try:
+            found = zip(first, await asyncio.gather(*opening), strict=True)
+        finally:
+            for task in opening:
+                task.cancel()
+        ready = {member: facts for member, facts in found if facts}
+        if not ready:
+            raise Refused(f"No worker of {self._address} answered. Check that the scheduler can reach them.")
+        self.standard = next(iter(ready.values()))
+        for member, facts in ready.items():
+            self._admit(member, facts)
+        for note in dict.fromkeys(note for facts in ready.values() for note in facts.notes):
+            self._say(f"On a worker: {note}")
+        self._started = True
+        for member in self._known.values():
+            if member not in first:
+                self._spawn(self._join(member))
+
+    async def close(self) -> None:
+        self._started = False
+        await asyncio.gather(*(member.close() for member in self._known.values()))
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def wait_for_member(self) -> None:
+        if await self._until(lambda: bool(self.members), NEXT_WORKER_SECONDS):
+            return
+        if self._cut_off:
+            raise Stopped(f"The scheduler at {self._address} no longer answers. Start it again. {_RESUME}")
+        raise Stopped(f"The cluster at {self._address} has no worker left. Start one. {_RESUME}")
+
+    @contextmanager
+    def least_busy(self) -> Iterator[Member]:
+        member = min(self.members, key=lambda m: (m.busy >= m.room, m.busy / m.threads))
+        # To the back, so that idle workers take turns.
+        self.admitted.remove(member)
+        self.admitted.append(member)
+        member.busy += 1
+        try:
+            yield member
+        finally:
+            member.busy -= 1
+
+    async def _until(self, holds: Callable[[], bool], seconds: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not holds() and not self._cut_off:
+                    await asyncio.sleep(0.02)
+        return holds()
+
+    async def _opened(self, member: Member) -> Ready | None:
+        try:
+            return await member.open(self._spec)
+        except Lost as error:
+            self._turned_away.add(member.address)
+            self._say(f"The worker {member.address} is left out: {error}")
+            return None
+
+    def _admit(self, member: Member, ready: Ready) -> None:
+        ours, theirs = (f"{facts.sandbox} {facts.toolchain[:19]}" for facts in (self.standard, ready))
+        if (ready.sandbox, ready.toolchain) != (self.standard.sandbox, self.standard.toolchain):
+            raise Refused(
+                f"The worker {member.address} has another toolchain ({theirs}) than the first ({ours}), so "
+                "their sessions cannot be pooled. Give all the same kind of sandbox, processor, Python or "
+                "image, and mounts, and pin the versions in `sandbox.packages`."
+            )
+        self.admitted.append(member)
+
+    async def _join(self, member: Member) -> None:
+        try:
+            if ready := await self._opened(member):
+                self._admit(member, ready)
+        except ProbeError as error:
+            self._turned_away.add(member.address)
+            self._say(f"{error} The run goes on without that worker.")
+            await member.close()
+
+    async def _watch(self) -> None:
+        with suppress(Exception):
+            while self._client.status == "running":
+                async with asyncio.timeout(_SCHEDULER_SECONDS):
+                    present = await self._client.nthreads()
+                self._call_roll(present)
+                await asyncio.sleep(_POLL_SECONDS)
+        self._cut_off = True
+        for member in self._known.values():
+            member.give_up()
+
+    def _call_roll(self, present: dict[str, int]) -> None:
+        for address, member in list(self._known.items()):
+            # One that failed a call and is still there starts afresh, once its other calls are back.
+            if address not in present or not (member.usable or member.busy):
+                member.give_up()
+                del self._known[address]
+        self._turned_away &= present.keys()
+        for address in sorted(present.keys() - self._known.keys() - self._turned_away):
+            member = self._known[address] = Member(self._client, address, present[address])
+            if self._started:
+                self._spawn(self._join(member))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
