@@ -1,0 +1,1 @@
+"""The free checks that prove a campaign before anyone pays for it."""

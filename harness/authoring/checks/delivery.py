@@ -1,0 +1,90 @@
+"""One rehearsed session proves that an arm's layers reach the agent and work."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from harness.agents.delivery import server_prefix
+from harness.agents.transcript import Transcript, parse_log
+from harness.authoring.checks.bench import Bench, Trial, arm_label
+from harness.authoring.checks.hooks import declaration_faults, judge_hooks
+from harness.authoring.checks.report import Finding
+from harness.authoring.checks.unasked import hook_text, plain
+from harness.campaign.config import Tier
+from harness.campaign.plan import Arm
+from harness.campaign.probe import Probe
+from harness.gateway.scripted import Script
+from harness.grading.cases import UNTOUCHED
+from harness.runner.job import Job
+from harness.runner.lab import Lab
+
+# No probe's own, so that probes with the same start share the session.
+_PROMPT = "Look around, and change nothing."
+
+
+@dataclass(frozen=True)
+class Delivered:
+    findings: tuple[Finding, ...]
+    given: str = ""
+    """The first request, in plain text."""
+    from_hooks: str = ""
+    """The part of it that hooks added."""
+
+
+async def check_delivery(bench: Bench, arm: Arm, probe: Probe) -> Delivered:
+    lab, label = bench.lab, arm_label(arm)
+    workspace = lab.builder.workspace(arm, probe)
+    if faults := list(declaration_faults(workspace)):
+        return Delivered(tuple(Finding("delivery", label, fault) for fault in faults))
+    # The campaign's own caps could cut the script short.
+    caps = Tier(budget_usd=0, max_turns=20 + 2 * len(arm.layers), timeout_s=300)
+    script = lab.script(arm, probe, caps, UNTOUCHED)
+    job = lab.job(arm.but(freeze=None), probe, _PROMPT, caps, script)
+    layers = {name: lab.campaign.config.layers[name] for name in arm.layers}
+    key = ("delivery", workspace.digest, job.agent, lab.agent.version, layers)
+    bench.counts["session"] += 1
+    # A server outside depends on a network and a token, which no digest covers.
+    trial = await bench.trial(None if workspace.outside else key, lambda: _rehearse(lab, job, script))
+    notes = [
+        f"a script cannot trigger the {moment} hook, so it is unproved." for moment in trial.facts["untried"]
+    ]
+    notes += [
+        f"the layer {name} has no `sample`, so none of its MCP tools was called."
+        for name, layer in layers.items()
+        if lab.builder.offers[name].servers and not layer.sample
+    ]
+    findings = [Finding("delivery", label, fault) for fault in trial.faults]
+    findings += [Finding("delivery", label, note, "note") for note in notes]
+    return Delivered(tuple(findings), trial.facts["given"], trial.facts["from_hooks"])
+
+
+async def _rehearse(lab: Lab, job: Job, script: Script) -> Trial:
+    attempt = await lab.site.attempt(job, None)
+    transcript, ending = parse_log(attempt.log), attempt.conduct.ending
+    faults, untried = judge_hooks(job.workspace.hooks, transcript)
+    # A Stop hook may rightly keep sending back an agent that has done nothing.
+    if ending and ending.reason != "turn-cap":
+        faults, untried = [f"{ending.reason}: {ending.evidence}"], []
+    else:
+        faults += _call_faults(job, script, transcript)
+    from_hooks = "\n".join(hook_text(firing.stdout) for firing in transcript.firings if firing.turn == 0)
+    return Trial(faults, {"untried": untried, "given": plain(attempt.given), "from_hooks": plain(from_hooks)})
+
+
+def _call_faults(job: Job, script: Script, transcript: Transcript) -> Iterator[str]:
+    made = {call.name for call in transcript.calls}
+    offered = tuple(map(server_prefix, job.workspace.offer.servers))
+    for call in script.calls:
+        if call.tool.startswith("mcp__") and call.tool not in made and _is_kept(job, call.tool, offered):
+            yield f"the `sample` call was not made: no server offers the tool {call.tool}."
+    for done in transcript.calls:
+        if done.failed and done.name.startswith("mcp__"):
+            yield f"the `sample` call {done.name} failed: {' '.join((done.result or '').split())[:300]}"
+        elif unrun := re.search(r"^timeout: failed to run command .*", done.result or "", re.MULTILINE):
+            yield f"a command of a layer cannot be run. {unrun[0].removeprefix('timeout: ')}"
+
+
+def _is_kept(job: Job, tool: str, offered: tuple[str, ...]) -> bool:
+    """False for the sample of a server that the arm's edits took out of its layer."""
+    declared = tuple(server_prefix(server) for offer in job.offers.values() for server in offer.servers)
+    return tool.startswith(offered) or not tool.startswith(declared)

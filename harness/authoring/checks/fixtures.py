@@ -1,0 +1,87 @@
+"""Each generic oracle passes one tree and fails another, and keeps its contract."""
+
+import shlex
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from harness.authoring.checks.bench import Bench, collected
+from harness.authoring.checks.cases import try_case
+from harness.authoring.checks.report import Finding
+from harness.campaign.campaign import Campaign
+from harness.campaign.config import Oracle
+from harness.campaign.errors import Refused
+from harness.campaign.probe import Probe
+from harness.campaign.tree import overlay, split, tree_digest
+from harness.grading.cases import Case, read_cases
+from harness.grading.rubric import Base, Rubric, example_root
+from harness.workspace.disk import placed, read_source
+from harness.workspace.patches import patch_change
+
+FIXTURES = "oracles/fixtures"
+
+
+def fixture_names(campaign: Campaign) -> list[str]:
+    folders = (path for path in campaign.root.glob(f"{FIXTURES}/[!._]*") if path.is_dir())
+    return sorted(folder.name for folder in folders if folder.name != "tree")
+
+
+def held_scripts(campaign: Campaign, probes: Collection[Probe]) -> set[str]:
+    """The names of the scripts in oracles/ that these probes hold."""
+    oracles = (oracle for probe in probes for oracle in campaign.oracles_of(probe).values())
+    sources = (Path(source) for oracle in oracles for source in oracle.holds.values())
+    return {source.stem for source in sources if source.parent == Path("oracles")}
+
+
+def check_generic(bench: Bench) -> Iterator[Finding]:
+    campaign = bench.lab.campaign
+    for name in fixture_names(campaign):
+        script = campaign.root / f"oracles/{name}.py"
+        if script.is_file() and (named := bench.lab.builder.seal.named_probe(script.read_bytes())):
+            yield Finding(
+                "fixtures", f"oracles/{name}.py", f"it names {named}. A generic oracle names no probe."
+            )
+
+
+async def check_fixture(bench: Bench, name: str, any_probe: Probe) -> list[Finding]:
+    script = f"oracles/{name}.py"
+    try:
+        cases = read_cases(bench.lab.campaign.root / FIXTURES / name, "pass", "fail")
+        rubric = _rubric(bench, name, any_probe)
+    except Refused as error:
+        return [Finding("fixtures", script, str(error))]
+
+    async def one(case: Case) -> list[Finding]:
+        faults = await try_case(bench, rubric, case, strict=True)
+        return [Finding("fixtures", script, f"the fixture `{case.name}` {fault}") for fault in faults]
+
+    lacking = [
+        Finding("fixtures", script, f"{FIXTURES}/{name}/ has no `{stem}*` case. Add one.")
+        for stem, passes in (("pass", True), ("fail", False))
+        if all(case.passes != passes for case in cases)
+    ]
+    return lacking + await collected(map(one, cases))
+
+
+def _rubric(bench: Bench, name: str, any_probe: Probe) -> Rubric:
+    """The fixture's tree and script, with the campaign's own engine."""
+    root, folder = bench.lab.campaign.root, f"{FIXTURES}/{name}"
+    engine = bench.lab.rubrics.of(any_probe)
+    shared = read_source(root / FIXTURES / "tree") if (root / FIXTURES / "tree").is_dir() else {}
+    own = read_source(root / folder)
+    tree = overlay(shared, split(engine.base.tree, engine.engine_paths)[0])
+    if "start.patch" in own:
+        tree = overlay(tree, patch_change(tree, own["start.patch"].data))
+    held = placed({path: file for path, file in own.items() if not path.startswith(("pass", "fail"))}, folder)
+    for script in (*example_root().glob("oracles/*.py"), *root.glob("oracles/*.py")):
+        held |= placed(read_source(script), f"oracles/{script.name}")
+    if f"oracles/{name}.py" not in held:
+        raise Refused(f"it is missing, though {folder}/ is there. Add the script, or remove the folder.")
+    arguments = ["--args", f"{folder}/args"] if "args" in own else []
+    return replace(
+        engine,
+        probe=any_probe.but(expectation="patched", answers=(), expected=()),
+        oracles={name: Oracle(command=shlex.join(["python", f"oracles/{name}.py", *arguments]))},
+        held={name: held},
+        base=Base(tree, tree_digest(tree)),
+    )

@@ -1,0 +1,121 @@
+"""No sealed tree names a probe, and no text that the agent gets unasked holds a leak string."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from harness.agents.transcript import HookFiring
+from harness.agents.use import fires_at
+from harness.authoring.checks.bench import Bench, Trial, arm_label, together
+from harness.authoring.checks.delivery import Delivered
+from harness.authoring.checks.hooks import crash
+from harness.authoring.checks.report import Finding, Level
+from harness.authoring.checks.unasked import hook_text, occurrences, plain, unasked_files
+from harness.campaign.plan import Arm
+from harness.campaign.probe import Probe
+from harness.sandbox.protocol import WORKSPACE, Contents, Sandbox, SandboxDied
+from harness.sandbox.run import run
+from harness.workspace.agent_setup import SETTINGS, Hook, read_json
+from harness.workspace.builder import Workspace
+from harness.workspace.seal import Seal
+from harness.workspace.shelf import python_root
+
+_OPENING = ("SessionStart:startup", "UserPromptSubmit")
+_FIRST_REQUEST = "the first request, such as an MCP server's descriptions"
+
+
+def check_sealed(seal: Seal, workspace: Workspace) -> Iterator[Finding]:
+    for path, file in (*workspace.committed.items(), *workspace.files.items()):
+        if named := seal.named_probe(os.fsencode(path)) or seal.named_probe(file.data):
+            yield Finding("leaks", named, f"{path} names it, and is in a sealed tree. Take the name out.")
+
+
+async def check_leaks(
+    bench: Bench, probe: Probe, prompts: Sequence[str], arms: Mapping[Arm, Delivered]
+) -> list[Finding]:
+    strings = bench.lab.campaign.config.leaks.get(probe.id, ())
+    if not strings:
+        return []
+    treatment = probe.axes.get("superseded_target", "").lower() == "true"
+    places: dict[tuple[str, Level], list[str]] = defaultdict(list)
+    spoken = await together(_hooks_say(bench, arm, probe, prompts) for arm in arms)
+    for (arm, delivered), trials in zip(arms.items(), spoken, strict=True):
+        files = unasked_files(bench.lab.builder.workspace(arm, probe).files)
+        texts = {path: plain(file.text) for path, file in files.items()}
+        said = [(event, plain(text)) for trial in trials for event, text in trial.facts or ()]
+        causes: list[tuple[str, Level]] = [(fault, "failure") for trial in trials for fault in trial.faults]
+        for string in strings:
+            held = [path for path, text in texts.items() if occurrences(string, text)]
+            # What hooks added to that request is judged below, where it may be the treatment.
+            if not held and occurrences(string, delivered.given) > occurrences(string, delivered.from_hooks):
+                held = [_FIRST_REQUEST]
+            causes += [(f"the leak string `{string}` is in {place}", "failure") for place in held]
+            causes += [
+                (f"the {event} hook says `{string}`", "treatment" if treatment else "failure")
+                for event, text in said
+                if occurrences(string, text)
+            ]
+        for cause in dict.fromkeys(causes):
+            places[cause].append(arm_label(arm))
+    return [
+        Finding("leaks", probe.id, f"{cause} ({', '.join(labels)}).", level)
+        for (cause, level), labels in places.items()
+    ]
+
+
+async def _hooks_say(bench: Bench, arm: Arm, probe: Probe, prompts: Sequence[str]) -> list[Trial]:
+    """For each prompt: the event and the text of each hook that runs before the first request."""
+    workspace = bench.lab.builder.workspace(arm, probe)
+    hooks = [
+        hook
+        for name in _OPENING
+        for hook in workspace.hooks
+        if hook.command and fires_at(HookFiring(name, "", "", 0, 0), hook.moment)
+    ]
+
+    async def one(prompt: str) -> Trial:
+        bench.counts["hooked prompt"] += 1
+        key = ("hooks", workspace.digest, prompt)
+        return await bench.trial(key, lambda: _run_hooks(bench, workspace, hooks, prompt))
+
+    return await together(map(one, prompts)) if hooks else []
+
+
+async def _run_hooks(bench: Bench, workspace: Workspace, hooks: Sequence[Hook], prompt: str) -> Trial:
+    """In a sandbox of their own, since a hook may speak only once in a session."""
+    contents = Contents(
+        workspace=await bench.shelf.repository(workspace),
+        path=[f"{WORKSPACE}/{bin}" for bin in workspace.bins],
+    )
+    try:
+        async with (await bench.backend()).open(contents) as sandbox:
+            firings = [await _fire(sandbox, workspace, hook, prompt) for hook in hooks]
+    except SandboxDied as error:
+        return Trial([f"the hooks could not be run: {error}"])
+    faults = [f"on one of its phrasings, {fault}" for fault in map(crash, firings) if fault]
+    return Trial(faults, [(firing.event, hook_text(firing.stdout)) for firing in firings])
+
+
+async def _fire(sandbox: Sandbox, workspace: Workspace, hook: Hook, prompt: str) -> HookFiring:
+    event = {
+        "session_id": "00000000-0000-4000-8000-000000000000",
+        "transcript_path": "/dev/null",
+        "cwd": WORKSPACE,
+        "hook_event_name": hook.event,
+        "permission_mode": "bypassPermissions",
+    } | ({"source": "startup"} if hook.event == "SessionStart" else {"prompt": prompt})
+    settings = read_json(workspace.files, SETTINGS).get("env")
+    env = {
+        "PYTHONPATH": python_root(workspace.files),
+        **{name: str(value) for name, value in (settings if isinstance(settings, dict) else {}).items()},
+        "CLAUDE_PROJECT_DIR": WORKSPACE,
+        "CLAUDE_ENV_FILE": "/tmp/hook.env",
+    }
+    argv = ["sh", "-c", hook.command]
+    if isinstance(arguments := hook.action.get("args"), list):
+        argv = [str(word).replace("${CLAUDE_PROJECT_DIR}", WORKSPACE) for word in (hook.command, *arguments)]
+    line = json.dumps(event, ensure_ascii=False, separators=(",", ":"))
+    done = await run(sandbox, argv, env=env, input=f"{line}\n".encode(), timeout=120, limit=8 << 20)
+    stderr = "it timed out" if done.timed_out else done.stderr.decode(errors="replace")
+    return HookFiring(hook.event, done.stdout.decode(errors="replace"), stderr, done.code, 0)
