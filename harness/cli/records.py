@@ -1,24 +1,156 @@
 """Commands that read the records."""
 
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
 import typer
 
+from harness.campaign.errors import Refused, Stopped
 from harness.cli import flags
+
+if TYPE_CHECKING:
+    from harness.store.store import Store
+    from harness.studies.reading import Reading
 
 commands = typer.Typer()
 
+Html = Annotated[
+    Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write one self-contained page.")
+]
+Markdown = Annotated[bool, typer.Option("--markdown", help="Print a comment for a pull request.")]
+FailOn = Annotated[
+    Literal["loss"] | None,
+    typer.Option(help="Exit 1 if a verdict is a loss, and 3 if the run is unfinished."),
+]
+Output = Annotated[
+    Path | None,
+    typer.Option(metavar="PATH", help="A file, or for atif a folder with a file for each session."),
+]
+
+
+def _store() -> AbstractContextManager["Store"]:
+    from harness.campaign.campaign import find_root, store_path
+    from harness.store.store import open_store
+
+    return open_store(store_path(find_root(Path.cwd())))
+
 
 @commands.command()
-def report(name: flags.RunName = None, as_json: flags.Json = False) -> None:
-    """The verdicts of a run.
+def report(
+    name: flags.RunName = None,
+    html: Html = None,
+    markdown: Markdown = False,
+    fail_on: FailOn = None,
+    as_json: flags.Json = False,
+) -> None:
+    """The verdicts of a run: in the terminal, as a page or as Markdown.
 
-    Example: headwater probe report
+    Example: headwater probe report --html report.html
     """
-    from pathlib import Path
-
-    from harness.campaign.campaign import find_root, store_path
-    from harness.cli.execute import show_reading
-    from harness.store.store import open_store
+    from harness.cli.console import out, print_json, say
+    from harness.report import showing
     from harness.studies.reading import load_reading
 
-    with open_store(store_path(find_root(Path.cwd()))) as store:
-        show_reading(load_reading(store, store.run(name)), as_json=as_json)
+    if markdown and as_json:
+        raise Refused("Give --markdown or --json, not both.")
+    if html and not html.parent.is_dir():
+        raise Refused(f"There is no folder {html.parent} to write {html.name} in.")
+    with _store() as store:
+        reading = load_reading(store, store.run(name))
+        if as_json:
+            print_json(showing.as_json(store, reading))
+        elif markdown:
+            sys.stdout.write(showing.as_markdown(store, reading))
+        else:
+            showing.show(out, store, reading)
+        if html:
+            from harness.report.page.render import page
+
+            size = html.write_bytes(page(store, reading).encode())
+            say(f"Wrote {html} ({size / 1e6:.1f} MB).")
+    if fail_on:
+        _gate(reading)
+
+
+def _gate(reading: "Reading") -> None:
+    from harness.cli.console import say
+    from harness.report.answers import answer
+
+    if not reading.complete:
+        raise Stopped("The run is not finished, so it cannot rule out a loss. Resume it first.")
+    answers = [answer(reading.run, result) for result in reading.results]
+    for one in answers:
+        if one.result.verdict in ("loss", None):
+            say(f"{one.title}: {one.word}. {one.sentence}")
+    if any(result.verdict == "loss" for result in reading.results):
+        raise typer.Exit(1)
+
+
+@commands.command()
+def show(
+    session: Annotated[str, typer.Argument(help="A session's id, or its start.")],
+    full: Annotated[bool, typer.Option("--full", help="Cut no long text.")] = False,
+    as_json: flags.Json = False,
+) -> None:
+    """One session and its pair: task, tool calls, hook text, diff and evidence.
+
+    `export` and the page of `report --html` list the ids.
+
+    Example: headwater probe show 3f9a1c
+    """
+    from harness.cli.console import out, print_json
+    from harness.report.blocks import print_blocks
+    from harness.report.exports import full_rows
+    from harness.report.session_blocks import session_blocks
+    from harness.report.sessions import Sessions, find_session
+    from harness.studies.reading import load_reading
+
+    with _store() as store:
+        run, records = find_session(store, session)
+        sessions = Sessions(store, run)
+        if as_json:
+            rows = full_rows(sessions, load_reading(store, run), records)
+            print_json({"session": next(rows), "pair": next(rows, None)})
+        else:
+            print_blocks(out, session_blocks(sessions, records, full=full))
+
+
+@commands.command()
+def export(
+    name: flags.RunName = None,
+    form: Annotated[
+        Literal["csv", "jsonl", "atif"],
+        typer.Option("--format", help="jsonl adds transcripts and diffs; atif is Harbor's format."),
+    ] = "csv",
+    output: Output = None,
+) -> None:
+    """A run's sessions, one a line, on standard output.
+
+    Example: headwater probe export --format csv --output sessions.csv
+    """
+    from harness.cli.console import say
+    from harness.report import atif, exports
+    from harness.report.answers import marks
+    from harness.report.sessions import Sessions
+    from harness.report.text import plural
+    from harness.studies.reading import load_reading
+
+    with _store() as store:
+        reading = load_reading(store, store.run(name))
+        sessions = Sessions(store, reading.run)
+        for mark in marks(reading):
+            say(mark)
+        if closed := sum(map(sessions.is_closed, reading.records)):
+            say(f"Left out until `final` is complete: the text of {plural(closed, 'held-out session')}.")
+        if form == "atif" and output:
+            atif.write_files(output, atif.trajectories(sessions, reading))
+            return
+        with output.open("w", encoding="utf-8") if output else nullcontext(sys.stdout) as file:
+            if form == "csv":
+                exports.write_csv(file, sessions, reading)
+            elif form == "jsonl":
+                exports.write_lines(file, exports.full_rows(sessions, reading, reading.records))
+            else:
+                exports.write_lines(file, atif.trajectories(sessions, reading))

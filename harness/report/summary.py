@@ -1,10 +1,13 @@
 """A reading as the JSON that `run`, `report` and `regrade` print."""
 
+from dataclasses import asdict
 from typing import Any
 
 from harness.campaign.records import Record
 from harness.stats.intervals import Interval
 from harness.studies.reading import Reading, Result, Side
+from harness.studies.trust import reused
+from harness.studies.uptake import Uptake, uptake
 
 
 def summary(reading: Reading) -> dict[str, Any]:
@@ -19,6 +22,8 @@ def summary(reading: Reading) -> dict[str, Any]:
         "sessions": [_session(record) for record in reading.records if record.grade],
         "pending": sum(record.grade is None for record in reading.records),
         "comparisons": [comparison_json(result) for result in reading.results],
+        "use": [_use(arm) for arm in uptake(reading)],
+        "reused": {arm: asdict(old) for arm, old in reused(reading).items()},
     }
 
 
@@ -49,6 +54,16 @@ def _side(side: Side) -> dict[str, Any]:
         "errors": side.errors,
         "no_answers": side.no_answers,
         "zero_by_construction": side.impossible,
+    }
+
+
+def _use(arm: Uptake) -> dict[str, Any]:
+    return {
+        "arm": arm.arm.name,
+        "n": arm.counted,
+        "layers": arm.used,
+        "hook_firings": arm.firings,
+        "no_mcp_call": arm.without_mcp,
     }
 
 

@@ -44,3 +44,7 @@ def plural(count: int, noun: str) -> str:
 
 def arm_title(run: Run, name: str) -> str:
     return f"scenario {name}" if run.plan.arm(name).scenario == name else name
+
+
+def share(part: int, whole: int) -> str:
+    return f"{part:,}/{whole:,} ({part / whole:.0%})" if whole else "-"

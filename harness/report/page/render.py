@@ -1,0 +1,66 @@
+"""Fills the template. Its style and script go inside it, and its policy forbids every request."""
+
+import base64
+import hashlib
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from harness.report import overview, sections
+from harness.report.answers import answer, marks, stratified_beside
+from harness.report.page.forest import scale_for
+from harness.report.page.packing import pack
+from harness.report.sessions import WITHHELD, Sessions
+from harness.report.showing import study_blocks
+from harness.report.text import arm_title, day, dollars, plural, points, printable, span
+from harness.store.store import Store
+from harness.studies.reading import Reading
+from harness.studies.tallies import by_action
+
+
+def page(store: Store, reading: Reading) -> str:
+    run = reading.run
+    rows = [(answer(run, result), stratified_beside(run, result)) for result in reading.results]
+    script, style = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.js", "page.css"))
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
+            run=run,
+            reading=reading,
+            marks=marks(reading),
+            rows=rows,
+            compact=len(rows) > overview.MOST_SENTENCES,
+            scale=scale_for(i for one, beside in rows for i in (one.result.interval, beside)),
+            arms={arm.name: arm_title(run, arm.name) for arm in run.plan.arms},
+            arm_table=overview.arm_table(reading),
+            notices=[*overview.use_blocks(reading), *overview.caveat_blocks(reading)],
+            grids=by_action(reading),
+            study=study_blocks(store, reading),
+            costs=sections.cost_blocks(reading),
+            uptake=sections.uptake_blocks(reading),
+            trust=sections.trust_blocks(reading),
+            diagnosis=[],
+            packed=pack(Sessions(store, run), reading.records),
+            withheld=WITHHELD,
+            impossible=overview.IMPOSSIBLE,
+            style=Markup(style),
+            script=Markup(script),
+            script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+    )
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters |= {"day": day, "dollars": dollars, "plural": plural, "points": points, "span": span}
+    environment.filters["kind"] = lambda block: type(block).__name__
+    return environment

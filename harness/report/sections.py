@@ -1,0 +1,129 @@
+"""What a layer costs, whether it was used, and how far to trust the run, as blocks."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from harness.campaign.records import Record, Run
+from harness.report.blocks import Block, Heading, Paragraph, Table
+from harness.report.text import arm_title, day, plural, rate, share
+from harness.studies.costs import Measure, paired_costs
+from harness.studies.reading import Reading
+from harness.studies.tallies import Cell, tally
+from harness.studies.trust import SATURATED_FROM, reasons, saturated
+from harness.studies.uptake import uptake
+
+_ROWS: dict[Measure, tuple[str, str]] = {
+    "dollars": ("Dollars", ",.3f"),
+    "tokens": ("Tokens", ",.0f"),
+    "turns": ("Turns", ",.1f"),
+    "seconds": ("Seconds", ",.1f"),
+}
+
+
+def cost_blocks(reading: Reading) -> list[Block]:
+    """One table for each two arms that are compared, over all the probes that they are compared on."""
+    run, blocks = reading.run, list[Block]()
+    for arms in dict.fromkeys((c.treated, c.base) for c in run.plan.comparisons):
+        own = [c for c in run.plan.comparisons if (c.treated, c.base) == arms]
+        probes = tuple({probe for c in own for probe in c.probes or run.probes})
+        if not (costs := paired_costs(reading.records, own[0].but(probes=probes))):
+            continue
+        rows = []
+        for measure, cost in costs.measures.items():
+            title, form = _ROWS[measure]
+            ends = f"{cost.interval.low:+{form}} to {cost.interval.high:+{form}}" if cost.interval else "-"
+            means = (format(mean, form) for mean in (cost.treated, cost.base))
+            rows.append([f"{title} a session", *means, f"{cost.treated - cost.base:+{form}}", ends])
+        for_a_pass = ("no pass" if usd is None else f"{usd:,.3f}" for usd in costs.usd_for_a_pass)
+        rows.append(["Dollars for each pass", *for_a_pass, "", ""])
+        titles = (arm_title(run, arm) for arm in arms)
+        header = [f"Mean of {plural(costs.pairs, 'pair')}", *titles, "Difference", "95% interval"]
+        blocks.append(Table(header, rows, (1, 2, 3, 4)))
+    return blocks
+
+
+def uptake_blocks(reading: Reading) -> list[Block]:
+    layers, moments, silent = [], [], []
+    for arm in uptake(reading):
+        title, delivered = arm_title(reading.run, arm.arm.name), share(arm.delivered, arm.attempted)
+        layers += [
+            [title, layer, delivered, share(arm.used[layer], arm.counted), f"{arm.uses[layer]:,}"]
+            for layer in arm.arm.layers
+        ]
+        moments += [[title, at, f"{n:,}", f"{n / arm.counted:.1f}"] for at, n in arm.firings.items()]
+        if arm.without_mcp is not None:
+            silent.append([title, share(arm.without_mcp, arm.counted)])
+    tables = (
+        Table(["Arm", "Layer", "Delivered", "Sessions that used it", "Uses"], layers, (2, 3, 4)),
+        Table(["Arm", "Hook moment", "Firings", "For each session"], moments, (2, 3)),
+        Table(["Arm", "Sessions with no mcp__ call"], silent, (1,)),
+    )
+    return [table for table in tables if table.rows]
+
+
+def trust_blocks(reading: Reading) -> list[Block]:
+    run, found = reading.run, reasons(reading)
+    kinds = sorted({kind for own in found.values() for kind in own}, key=lambda kind: (kind != "pass", kind))
+    outcomes = [[kind, *(f"{own[kind]:,}" for own in found.values())] for kind in kinds]
+    blocks: list[Block] = [
+        Heading("Outcomes by reason"),
+        _by_arms(run, "Outcome", outcomes),
+        Heading("Spread over phrasings"),
+        Paragraph("Phrasings that disagree suggest that the wording matters as much as the layer.", "quiet"),
+        _spread(reading, "Phrasing", lambda record: str(record.session.phrasing)),
+    ]
+    if axes := sorted({axis for facts in run.probes.values() for axis in facts.axes}):
+        blocks += [Heading("Axes"), Paragraph("Shown, never judged: none was registered.", "quiet")]
+        blocks += [_spread(reading, axis, partial(_axis, run, axis)) for axis in axes]
+    stuck = [[probe, run.probes[probe].action, rate(count)] for probe, count in saturated(reading).items()]
+    return [
+        *blocks,
+        Heading("Saturated probes"),
+        Paragraph("These passed always or never, in every arm, so they show no difference.", "quiet")
+        if stuck
+        else Paragraph(f"No probe with {SATURATED_FROM} sessions or more passed always or never.", "quiet"),
+        *([Table(["Probe", "Action", "Passed"], stuck, (2,))] if stuck else []),
+        Heading("What ran"),
+        Table(["Part", "Version or digest"], _provenance(reading)),
+    ]
+
+
+def _axis(run: Run, axis: str, record: Record) -> str:
+    return run.probes[record.session.probe].axes.get(axis, "not given")
+
+
+def _spread(reading: Reading, title: str, key: Callable[[Record], str]) -> Table:
+    def cells(row: Mapping[str, Cell]) -> list[str]:
+        return [rate(row[arm.name].count) if arm.name in row else "-" for arm in reading.run.plan.arms]
+
+    return _by_arms(
+        reading.run, title, [[name, *cells(row)] for name, row in sorted(tally(reading, key).items())]
+    )
+
+
+def _by_arms(run: Run, title: str, rows: list[list[str]]) -> Table:
+    header = [title, *(arm_title(run, arm.name) for arm in run.plan.arms)]
+    return Table(header, rows, range(1, len(header)))
+
+
+def _provenance(reading: Reading) -> list[list[str]]:
+    """Reused sessions may have run on other versions than the run's own, so each one is listed."""
+    run = reading.run
+    conducts = [record.conduct for record in reading.records if record.conduct]
+
+    def every(name: str) -> str:
+        values = (getattr(holder, name) for holder in (run, *conducts))
+        return ", ".join(dict.fromkeys(filter(None, values))) or "none"
+
+    return [
+        ["Run", f"{run.id}, {run.mode}, begun {day(run.created)}"],
+        ["Design", f"{run.plan.stopping}, seed {run.plan.seed}, tier {run.plan.tier}"],
+        ["Model", every("model") if run.mode == "live" else f"a script, in place of {run.model}"],
+        ["Agent", f"{run.agent} {every('agent_version')}"],
+        ["Sandbox", run.sandbox],
+        ["Commit", every("commit")],
+        ["Pin", run.pin],
+        ["Engine", every("engine")],
+        ["Toolchain", run.toolchain],
+        ["Held-out set", run.held_out],
+    ]
