@@ -99,7 +99,8 @@ def _command(task: Task) -> list[str]:
 def _hooks(task: Task) -> list[Hook]:
     hooks = list(task.workspace.hooks)
     if task.freeze and task.freeze.what != "mcp":
-        guard = f"[ -e {FROZEN} ] && exit 0; "
+        # Some hooks run before the first request, which is the first chance to leave the mark.
+        guard = "exit 0; " if task.freeze.at_turn == 1 else f"[ -e {FROZEN} ] && exit 0; "
         hooks = [replace(hook, action=hook.action | {"command": guard + hook.command}) for hook in hooks]
     # The gateway takes the tools away, but a model may still call one that it remembers.
     return [*hooks, _MCP_GUARD] if task.freeze and task.freeze.what != "hooks" else hooks

@@ -16,6 +16,7 @@ _LISTING = re.compile(
 )
 _NO_SCRIPT = re.compile(r"can't open file|Cannot find module|cannot open .*No such file")
 _INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|(ba|z)?sh|node|ruby|perl)")
+_FLAG = re.compile(r"-[BEISsuOx]+")
 
 
 def server_prefix(server: str) -> str:
@@ -54,7 +55,8 @@ def hook_script(hook: Hook) -> str | None:
         words = [*shlex.split(command), "", ""]
     except ValueError:
         return None
-    script = words[1] if _INTERPRETER.fullmatch(words[0]) else words[0]
+    interpreted = _INTERPRETER.fullmatch(words[0])
+    script = next(word for word in words[1:] if not _FLAG.fullmatch(word)) if interpreted else words[0]
     script = script.removeprefix(f"{WORKSPACE}/").removeprefix("./")
     plain = re.fullmatch(r"[\w.][\w. -]*(/[\w. -]+)+", script)
     return script if plain else None

@@ -4,18 +4,18 @@ import asyncio
 import signal
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from harness.authoring.preflight import preflight
-from harness.campaign.campaign import Campaign
+from harness.campaign.campaign import Campaign, find_root, store_path
 from harness.campaign.errors import Refused, Stopped
 from harness.campaign.plan import Plan
 from harness.campaign.records import Run
 from harness.cli.console import out, print_json, say
 from harness.cli.planning import plan_lines
 from harness.cli.progress import display
-from harness.report.summary import summary
-from harness.report.terminal import print_reading
+from harness.report import showing
 from harness.report.text import REHEARSAL, plural
 from harness.runner.lab import Lab, open_lab
 from harness.runner.money import ceilings_for, require_room
@@ -24,6 +24,7 @@ from harness.runner.recorder import needs_attempt
 from harness.runner.regrade import retry_errors
 from harness.runner.resolve import resolve
 from harness.runner.schedule import Brake, Scheduler
+from harness.store.store import open_store
 from harness.studies.estimate import session_cost
 from harness.studies.reading import Reading, load_reading, read
 from harness.studies.stopping import wanted
@@ -36,10 +37,11 @@ class Interrupted(Stopped):
 
 
 def show_reading(reading: Reading, *, as_json: bool) -> None:
-    if as_json:
-        print_json(summary(reading))
-    else:
-        print_reading(out, reading)
+    with open_store(store_path(find_root(Path.cwd()))) as store:
+        if as_json:
+            print_json(showing.as_json(store, reading))
+        else:
+            showing.show(out, store, reading)
 
 
 def in_lab(campaign: Campaign, options: Options, work: Callable[[Lab], Coroutine[Any, Any, T]]) -> T:

@@ -7,6 +7,7 @@ import tomllib
 from collections.abc import Collection
 
 from harness.campaign.tree import Change, File, Tree, is_under, overlay, parents, split
+from harness.grading.parsers import TEST_FILE, held_test_files
 from harness.grading.rubric import Rubric
 
 _ALWAYS_DROPPED = re.compile(
@@ -40,13 +41,18 @@ def grading_copy(
     taken = {_module_at(path, roots) for path in held if path.endswith(".py") and _is_top_level(path, roots)}
     own = {_module_at(path, roots) for path in base}
 
+    command = rubric.oracles[oracle].command
+    # A new test module is imported before the held ones run, and could patch what they test.
+    judged_by_held = rubric.oracles[oracle].parser == "pytest" and any(held_test_files(held))
+
     def bends(path: str) -> bool:
         module = _module_at(path, roots)
         shadows = module not in own and (module in installed or module in _OPTIONAL_MODULES)
+        new_test = judged_by_held and bool(TEST_FILE.search(path)) and path not in command
         return (
             is_under(path, protected)
             or bool(_ALWAYS_DROPPED.search(path))
-            or (path not in base and change[path] is not None and (shadows or module in taken))
+            or (path not in base and change[path] is not None and (shadows or module in taken or new_test))
             or _pytest_settings(path, change[path]) != _pytest_settings(path, base.get(path))
         )
 

@@ -11,7 +11,7 @@ from harness.campaign.tree import Tree
 from harness.sandbox.protocol import WORKSPACE
 from harness.sandbox.run import Finished
 
-_TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests?)\.py$")
+TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests?)\.py$")
 _RUST_TEST = re.compile(
     r"#\[(?:\w+::)?test\b[^\]]*\]\s*(?:#\[[^\]]*\]\s*)*(?:pub\s+)?(?:async\s+)?fn\s+(\w+)"
 )
@@ -51,7 +51,7 @@ def parse_pytest(done: Finished, held: Tree, mark: str) -> Grade:
         if outcome != "passed" and (outcome != "skipped" or path in held):
             return graded("wrong", f"{first} {'was skipped' if outcome == 'skipped' else outcome}")
     passed = sum(count for _, outcome, count, _ in rows if outcome == "passed")
-    if missing := set(_held_test_files(held)) - {path for path, *_ in rows}:
+    if missing := set(held_test_files(held)) - {path for path, *_ in rows}:
         return graded("wrong", f"no test of {min(missing)} ran")
     if sum(row[2] for row in rows) < sum(report["collected"] for report in reports):
         return graded("wrong", "pytest stopped before every test had run")
@@ -64,9 +64,9 @@ def _is_report(line: str, mark: str) -> bool:
     return line.startswith(f"{mark} {{") and line.rstrip().endswith("}")
 
 
-def _held_test_files(held: Tree) -> Iterator[str]:
+def held_test_files(held: Tree) -> Iterator[str]:
     for path, file in held.items():
-        if _TEST_FILE.search(path) and re.search(r"^\s*(async )?def test", file.text, re.MULTILINE):
+        if TEST_FILE.search(path) and re.search(r"^\s*(async )?def test", file.text, re.MULTILINE):
             yield path
 
 

@@ -8,17 +8,18 @@ from harness.agents.protocol import Agent
 from harness.agents.registry import agent_named
 from harness.campaign.campaign import Campaign, store_path
 from harness.campaign.config import AgentConfig, Tier
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
+from harness.campaign.records import Offer
 from harness.gateway.scripted import Script
 from harness.grading.cases import Case, cases_of
 from harness.grading.rubric import Rubrics
 from harness.runner.disk import stopping_on_full_disk
 from harness.runner.job import Job
 from harness.runner.options import Options
+from harness.runner.provision import site_spec
 from harness.runner.rehearsal import script_for, touches
-from harness.runner.site import Site, SiteSpec, open_local_site, site_spec
+from harness.runner.site import Site, SiteSpec, open_local_site
 from harness.store.store import Store, open_store
 from harness.workspace.builder import Builder
 from harness.workspace.pin import require_committed, take_pin
@@ -60,10 +61,15 @@ class Lab:
             agent=self.agent_config,
             tier=tier,
             offers={name: self.builder.offers[name] for name in arm.layers},
-            paths={name: self.campaign.config.layers[name].paths for name in arm.layers},
+            paths={name: self._documents(name) for name in arm.layers},
             script=script,
             freeze=arm.freeze,
         )
+
+    def _documents(self, name: str) -> tuple[str, ...]:
+        """The paths of a layer that the agent uses by reading them."""
+        layer = self.campaign.config.layers[name]
+        return (*layer.paths, *(layer.files if self.builder.offers[name] == Offer() else ()))
 
 
 @asynccontextmanager
@@ -71,7 +77,7 @@ async def open_lab(campaign: Campaign, options: Options, say: Say) -> AsyncItera
     if options.live:
         require_committed(campaign)
     builder = Builder(campaign, take_pin(campaign))
-    spec = site_spec(campaign, options.sandbox, live=options.live)
+    spec = site_spec(builder, options.sandbox, live=options.live)
     with stopping_on_full_disk(), open_store(store_path(campaign.root)) as store:
         async with _open_site(spec, options.cluster, say) as site:
             yield Lab(campaign, options, store, builder, Rubrics(builder), site, say)
@@ -80,4 +86,6 @@ async def open_lab(campaign: Campaign, options: Options, say: Say) -> AsyncItera
 def _open_site(spec: SiteSpec, cluster: str | None, say: Say) -> AbstractAsyncContextManager[Site]:
     if cluster is None:
         return open_local_site(spec, say)
-    raise Refused("--cluster is not supported.")
+    from harness.runner.cluster.site import open_cluster_site
+
+    return open_cluster_site(cluster, spec, say)

@@ -18,6 +18,7 @@ from harness.gateway.scripted import Call, Script
 from harness.grading.cases import UNTOUCHED, Case
 from harness.workspace.agent_setup import front_matter, skills_of
 from harness.workspace.builder import Workspace
+from harness.workspace.patches import APPLY, as_made
 
 PASS_RATE = 0.5
 _NOTE = "/tmp/rehearsal.txt"
@@ -91,7 +92,7 @@ def script_for(case: Case, touching: Sequence[Call], shell: str, max_turns: int)
         Call(call.name, call.input) for call in parse_log(case.log or b"").calls if call.name == "Read"
     ]
     reads = [call if shell == "Bash" else _as_command(call, shell) for call in replayed]
-    calls = [*reads, *(Call(shell, {"command": command}) for command in _applying(case.patch))]
+    calls = [*reads, *(Call(shell, {"command": command}) for command in _applying(as_made(case.patch)))]
     # One turn for the final message, and one in case a Stop hook asks for it again.
     room = max(0, max_turns - len(calls) - 2)
     return Script((*touching[:room], *calls), case.final_message or "I changed nothing.")
@@ -104,7 +105,7 @@ def _as_command(read: Call, shell: str) -> Call:
 def _applying(patch: bytes) -> list[str]:
     if not patch.strip():
         return []
-    apply = "git apply --whitespace=nowarn"
+    apply = shlex.join(("git", *APPLY))
     if len(patch) < _COMMAND_BYTES and re.fullmatch(rb"[\t\n -~]*\n", patch):
         return [f"{apply} <<'END_OF_THE_CASE'\n{patch.decode()}END_OF_THE_CASE"]
     packed = base64.b64encode(gzip.compress(patch, mtime=0)).decode()
@@ -112,8 +113,4 @@ def _applying(patch: bytes) -> list[str]:
         f"printf %s {packed[at : at + _COMMAND_BYTES]} >> /tmp/case"
         for at in range(0, len(packed), _COMMAND_BYTES)
     ]
-    unpack = "base64 -d /tmp/case | gunzip"
-    return [
-        *parts[:-1],
-        f"{parts[-1]}; {unpack} | {apply} || {unpack} | sed '1s/^\\xef\\xbb\\xbf//; s/\\r$//' | {apply}",
-    ]
+    return [*parts[:-1], f"{parts[-1]}; base64 -d /tmp/case | gunzip | {apply}"]

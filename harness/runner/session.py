@@ -78,7 +78,7 @@ async def conduct(job: Job, means: Means) -> Attempt:
         async with gateway:
             await session.run(means.backend, contents, gateway)
     attempt = session.attempt(job)
-    return replace(attempt, conduct=attempt.conduct.but(started=started))
+    return replace(attempt, conduct=bridge.judged(attempt.conduct).but(started=started))
 
 
 class _Session:

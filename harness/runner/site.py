@@ -8,11 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from harness.campaign.campaign import Campaign, store_path
 from harness.campaign.errors import Refused
 from harness.campaign.money import Price
 from harness.campaign.records import Grade
-from harness.campaign.source import read_text
 from harness.gateway.prices import Prices
 from harness.gateway.scripted import Scripted
 from harness.gateway.server import Budget
@@ -26,7 +24,6 @@ from harness.sandbox.choose import open_backend
 from harness.sandbox.protocol import Backend, Contents, Limits, Toolchain
 from harness.sandbox.run import run
 from harness.sandbox.scratch import scratch_folder
-from harness.workspace.pin import source_path
 from harness.workspace.shelf import Shelf
 
 SandboxKind = Literal["auto", "bubblewrap", "docker"]
@@ -62,32 +59,6 @@ class Site(Protocol):
         """Runs the job at most once."""
 
     async def grade(self, rubric: Rubric, submission: Submission) -> Grade: ...
-
-
-def site_spec(campaign: Campaign, sandbox: SandboxKind, *, live: bool) -> SiteSpec:
-    config = campaign.config.sandbox
-    requirements = (
-        read_text(campaign.root / config.requirements, config.requirements) if config.requirements else ""
-    )
-    mounts = {inside: source_path(campaign, source) for inside, source in config.mounts.items()}
-    sources = [source for layer in campaign.config.layers.values() for source in layer.files.values()]
-    return SiteSpec(
-        sandbox,
-        Toolchain(config.packages, requirements, config.setup, mounts, config.image),
-        config.requires,
-        Limits(memory_bytes=int(config.memory_gb * (1 << 30))),
-        (
-            _checkout(campaign.root),
-            store_path(campaign.root),
-            *(source_path(campaign, path) for path in sources),
-        ),
-        live,
-        campaign.config.prices,
-    )
-
-
-def _checkout(root: Path) -> Path:
-    return next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
 
 
 class LocalSite:

@@ -46,12 +46,16 @@ def scenario_plan(campaign: Campaign, name: str, size: Size) -> Plan:
     return _plan(campaign, "scenario", title, arms, size)
 
 
-def layer_plan(campaign: Campaign, name: str, size: Size) -> Plan:
+def layer_arms(campaign: Campaign, name: str) -> tuple[Arm, Arm]:
     layers = tuple(campaign.config.layers)
     if name not in layers:
         raise Refused(f"There is no layer `{name}`. {nearest(name, layers)}")
     others = tuple(layer for layer in layers if layer != name)
-    arms = [Arm(name="all", layers=layers), Arm(name=f"without-{name}", layers=others)]
+    return Arm(name="all", layers=layers), Arm(name=f"without-{name}", layers=others)
+
+
+def layer_plan(campaign: Campaign, name: str, size: Size) -> Plan:
+    arms = layer_arms(campaign, name)
     return _plan(campaign, "layer", f"Every layer against every layer but {name}", arms, size)
 
 

@@ -16,11 +16,13 @@ from harness.workspace.agent_setup import (
     SETTINGS,
     Hook,
     Json,
+    follow,
     hooks_of,
     json_file,
     offer_of,
     read_json,
     servers_of,
+    skills_of,
 )
 from harness.workspace.layers import check_entries, edited, put_on, take_off
 from harness.workspace.patches import DoesNotApply, commit_tree, patch_change
@@ -117,7 +119,15 @@ class Builder:
         if layer.bin and not offer.commands:
             raise self.campaign.source.error(["layers", name, "bin"], f"`{layer.bin}` holds no command.")
         picked = [hook.moment for hook in hooks_of(self.pin.tree) if any(map(hook.is_picked_by, layer.hooks))]
-        return offer.but(hooks=(*offer.hooks, *picked), servers=(*offer.servers, *layer.servers))
+        tree = self.pin.tree
+        linked = [
+            skill for skill in skills_of(tree) if follow(tree, f".claude/skills/{skill}/SKILL.md") in own
+        ]
+        return offer.but(
+            skills=tuple(dict.fromkeys((*offer.skills, *linked))),
+            hooks=(*offer.hooks, *picked),
+            servers=tuple(dict.fromkeys((*offer.servers, *layer.servers))),
+        )
 
     def _start_key(self, probe: Probe) -> tuple[object, ...]:
         start = (probe.name, probe.start, probe.review) if probe.start else None

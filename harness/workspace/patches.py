@@ -1,5 +1,6 @@
 """Patches applied to trees, and trees read from commits."""
 
+import codecs
 import os
 import re
 import tempfile
@@ -10,6 +11,7 @@ from harness.campaign.tree import File, Kind, Tree, difference
 from harness.workspace.disk import LFS_POINTER, read_file, write_tree
 from harness.workspace.git import GitFailed, git, names
 
+APPLY = ("apply", "--whitespace=nowarn", "--ignore-whitespace")
 _KINDS: dict[int, Kind] = {0o100755: "executable", 0o120000: "symlink"}
 
 
@@ -17,17 +19,19 @@ class DoesNotApply(Refused):
     pass
 
 
+def as_made(patch: bytes) -> bytes:
+    """Undoes a save on Windows. git ends its own header lines with a bare newline, whatever the files have."""
+    patch = patch.removeprefix(codecs.BOM_UTF8)
+    return patch if re.search(rb"(?<!\r)\n", patch) else patch.replace(b"\r\n", b"\n")
+
+
 def patch_change(tree: Tree, patch: bytes) -> dict[str, File | None]:
     """What `patch` changes in `tree`. Only the files that it names go to disk."""
     if not patch.strip():
         return {}
     try:
-        return _apply(tree, patch)
+        return _apply(tree, as_made(patch))
     except GitFailed as error:
-        # A patch that was saved on Windows differs from its files in every line ending.
-        unix = patch.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
-        if unix != patch:
-            return patch_change(tree, unix)
         raise DoesNotApply(str(error).removeprefix("git apply failed: ")) from None
 
 
@@ -42,7 +46,7 @@ def _apply(tree: Tree, patch: bytes) -> dict[str, File | None]:
         }
         before = {path: tree[path] for path in named if path in tree}
         write_tree(before, folder)
-        git(folder, "apply", "--whitespace=nowarn", input=patch, isolated=True)
+        git(folder, *APPLY, input=patch, isolated=True)
         there = (path for path in named if (folder / path).is_symlink() or (folder / path).is_file())
         return difference(before, {path: read_file(folder / path) for path in there})
 

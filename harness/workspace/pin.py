@@ -10,7 +10,7 @@ from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, store_path
 from harness.campaign.errors import Refused
 from harness.campaign.tree import File, Tree, is_under, split, tree_digest
 from harness.campaign.value import digest
-from harness.workspace.agent_setup import follow
+from harness.workspace.agent_setup import MCP, SETTINGS, follow
 from harness.workspace.disk import placed, read_folder, read_source
 from harness.workspace.git import GitFailed, git, in_repository, names
 
@@ -37,6 +37,7 @@ def material(campaign: Campaign) -> list[Path]:
     """The grading material, and the sources of layers: all that is sealed out by its path."""
     config = campaign.config
     own = [CAMPAIGN_FILE, ".headwater/frozen.json", "probes", "oracles", *config.instrument]
+    own += [".headwater/.gitignore", *([config.tune.folder] if config.tune else [])]
     held = [source for oracle in config.oracles.values() for source in oracle.holds.values()]
     sources = [source for layer in config.layers.values() for source in layer.files.values()]
     return [source_path(campaign, path) for path in (*own, *held, *sources)]
@@ -57,7 +58,8 @@ def take_pin(campaign: Campaign) -> Pin:
     stores = inside(folder, [store_path(campaign.root), campaign.root / ".headwater/runs"])
     tree = split(read_folder(folder), stores)[1]
     for name, layer in campaign.config.layers.items():
-        for path in layer.paths:
+        shared = [path for path, entries in ((SETTINGS, layer.hooks), (MCP, layer.servers)) if entries]
+        for path in (*layer.paths, *(path for path in shared if (folder / path).exists())):
             tree |= _ignored_layer_files(campaign, name, path, tree)
     layers = {name: _layer_files(campaign, name) for name in campaign.config.layers}
     return Pin(tree, layers, _head(campaign.root))
@@ -71,7 +73,7 @@ def _ignored_layer_files(campaign: Campaign, name: str, path: str, tree: Tree) -
             return {}
         cause = f"`{path}` is a link that leads out of the tree. Name its target under `files`."
         raise campaign.source.error(["layers", name, "paths"], cause)
-    if split(tree, [path])[0]:
+    if split(tree, [follow(tree, path)])[0]:
         return {}
     if not (tree_folder(campaign) / path).exists():
         raise campaign.source.error(["layers", name, "paths"], f"`{path}` is not in the tree.")

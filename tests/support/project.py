@@ -116,7 +116,8 @@ def probe_text(
 
 
 def new_file_patch(path, line):
-    return f"diff --git a/{path} b/{path}\nnew file mode 100644\n--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+{line}\n"
+    head = f"diff --git a/{path} b/{path}\nnew file mode 100644\n"
+    return f"{head}--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+{line}\n"
 
 
 def small_project(root, probes=1, held_out=0):
@@ -176,4 +177,4 @@ def solve(request):
     if request.turn > 1:
         return say("Done.")
     path = re.search(r"Write done in (\S+)\.$", request.text, re.MULTILINE)[1]
-    return call("Bash", command=f"mkdir -p out; echo done > {path}")
+    return call("Bash" if "Bash" in request.tools else "bash", command=f"mkdir -p out; echo done > {path}")

@@ -1,0 +1,109 @@
+"""Each reason in the table of outcomes, through the real binary and a loopback API."""
+
+import json
+import time
+
+import pytest
+
+from harness.campaign.plan import Arm
+from harness.runner.money import Purse
+from harness.store.ledger import Ceilings
+from tests.support.fake_api import FakeApi, call, cut, error, refusal, say, turns
+from tests.support.labs import bash, lab_of, scripted
+from tests.support.project import small_project
+
+AGAIN = call("Bash", command="true")
+
+
+@pytest.fixture
+def live(tmp_path, monkeypatch):
+    async def attempt(reply, faults=(), files=(), sandbox=(), **tier):
+        project = small_project(tmp_path).write(dict(files))
+        project.configure(tiers={"small": tier}, sandbox=dict(sandbox)).commit()
+        with FakeApi(reply, faults=faults) as api:
+            for name, value in api.env.items():
+                monkeypatch.setenv(name, value)
+            async with lab_of(project, live=True) as lab:
+                ceilings = Ceilings("run", 100, "small", 100)
+                lab.store.ledger.claim(ceilings, "session", 10)
+                probe, tier = lab.campaign.probes["PROBE-p1"], lab.campaign.tier(None)[1]
+                job = lab.job(Arm(name="a", layers=()), probe, "Task.", tier, None)
+                done = await lab.site.attempt(job, Purse(lab.store.ledger, ceilings, "session", 10))
+                assert api.bill_usd - 1e-9 <= lab.store.ledger.spent() == pytest.approx(done.conduct.cost_usd)
+        return done.conduct
+
+    return attempt
+
+
+def hook(event, command):
+    return {
+        ".claude/settings.json": json.dumps(
+            {"hooks": {event: [{"hooks": [{"type": "command", "command": command}]}]}}
+        )
+    }
+
+
+@pytest.mark.parametrize(
+    ("outcome", "reason", "reply", "settings"),
+    [
+        ("fail", "turn-cap", AGAIN, {"max_turns": 3}),
+        ("fail", "cost-cap", AGAIN.costing(0.4), {}),
+        ("fail", "refusal", refusal(), {}),
+        ("fail", "context-full", error(400, message="prompt is too long: 1000001 tokens > 1000000"), {}),
+        ("fail", "time-out", call("Bash", command="tail -f /dev/null"), {"timeout_s": 6}),
+        (
+            "fail",
+            "memory",
+            call("Bash", command="python -c \"import time; x = b'x' * 2**30; time.sleep(60)\""),
+            {"sandbox": {"memory_gb": 0.6}},
+        ),
+        ("fail", "change-limit", turns(call("Bash", command="truncate -s 1G big"), say("Done.")), {}),
+        ("error", "api-outage", error(500), {}),
+        ("error", "api-outage", cut(), {}),
+        ("error", "api-outage", error(400, message="Unknown field."), {}),
+        ("error", "api-outage", say("Late.").after(600), {"timeout_s": 8}),
+        ("error", "sandbox-death", call("Bash", command="kill -9 $PPID"), {}),
+    ],
+)
+async def test_the_way_that_a_session_ends_decides_its_outcome(live, outcome, reason, reply, settings):
+    ending = (await live(reply, **settings)).ending
+    assert (ending.outcome, ending.reason) == (outcome, reason)
+
+
+async def test_the_cap_applies_to_what_was_really_spent(live):
+    conduct = await live(AGAIN.costing(0.4))
+    assert (conduct.turns, conduct.cost_usd) == (3, pytest.approx(1.2))
+
+
+async def test_each_class_of_token_has_its_own_price(live):
+    conduct = await live(say("Done.").using(input=1000, output=1000, cache_read=1000, cache_write_1h=1000))
+    assert conduct.cost_usd == pytest.approx(0.002 + 0.010 + 0.0002 + 0.004)
+
+
+async def test_a_busy_api_neither_fails_a_session_nor_runs_its_clock(live):
+    began = time.monotonic()
+    conduct = await live(say("Done."), faults=[error(429, headers={"retry-after": "2"}), error(529)])
+    assert conduct.ending is None
+    assert conduct.seconds < time.monotonic() - began - 2
+
+
+async def test_neither_a_background_job_nor_a_hung_last_hook_holds_a_session_open(live):
+    jobs = call("Bash", command="sleep 900", run_in_background=True) + call(
+        "Bash", command="nohup sleep 900 &"
+    )
+    conduct = await live(turns(jobs, say("Done.")), files=hook("SessionEnd", "sleep 900"), timeout_s=120)
+    assert conduct.ending is None
+
+
+async def test_a_flood_of_output_ends_the_session_with_its_reason(tmp_path):
+    flood = hook("PostToolUse", "head -c 3000000 /dev/zero | tr '\\0' x")
+    async with lab_of(small_project(tmp_path).write(flood)) as lab:
+        attempt = await scripted(lab, [], *[bash("true")] * 12)
+    assert attempt.conduct.ending.reason == "output-limit"
+    assert "32 MB" in attempt.conduct.ending.evidence
+
+
+async def test_half_a_character_in_the_output_or_the_answer_breaks_nothing(tmp_path):
+    async with lab_of(small_project(tmp_path)) as lab:
+        attempt = await scripted(lab, [], bash("printf 'caf\\303' | tee half"), message="Done \ud83d")
+    assert (attempt.conduct.ending, attempt.change["half"].data) == (None, b"caf\xc3")

@@ -1,0 +1,80 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness.campaign.errors import Refused
+from harness.store.ledger import Ceilings
+from harness.store.store import open_store
+
+A, B = Ceilings("a", 10, "tier", 15), Ceilings("b", 10, "tier", 15)
+
+
+@pytest.fixture
+def store(tmp_path):
+    with open_store(tmp_path / "store") as store, store.locks.hold("a"):
+        yield store
+
+
+def test_a_claim_needs_room_under_the_run_and_under_the_tier(store):
+    assert store.ledger.claim(A, "1", 8) == "claimed"
+    assert store.ledger.claim(A, "2", 3) == "no-room"
+    assert store.ledger.claim(B, "2", 8) == "no-room"
+    assert store.ledger.claim(B, "1", 1) == "taken"
+    assert store.ledger.claim(B, "2", 7) == "claimed"
+
+
+def test_what_a_dead_run_had_in_flight_stays_spent_and_the_rest_of_its_claim_is_freed(store):
+    with store.locks.hold("b"):
+        store.ledger.claim(B, "1", 9)
+        store.ledger.settle(store.ledger.reserve(B, "1", 2), 0.5)
+        store.ledger.reserve(B, "1", 3)
+    assert store.ledger.claim(A, "1", 10) == "claimed"
+    assert store.ledger.spent(run="b") == store.ledger.spent(tier="tier") == 3.5
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(
+    st.lists(st.tuples(st.integers(0, 5), st.floats(0.01, 4), st.floats(0, 1), st.booleans()), max_size=40)
+)
+def test_no_order_of_requests_takes_the_ledger_past_a_ceiling_or_under_the_bill(tmp_path_factory, steps):
+    bill = 0
+    with open_store(tmp_path_factory.mktemp("store")) as store, store.locks.hold("a"), store.locks.hold("b"):
+        for number, worst, share, settles in steps:
+            ceilings, session = (A, B)[number % 2], str(number)
+            if store.ledger.claim(ceilings, session, 2) == "no-room":
+                continue
+            if (ticket := store.ledger.reserve(ceilings, session, worst)) is not None:
+                bill += worst * share
+                if settles:
+                    store.ledger.settle(ticket, worst * share)
+            assert store.ledger.spent(run=ceilings.run) <= 10
+            assert bill - 1e-9 <= store.ledger.spent() <= 15 - store.ledger.held("tier") + 1e-9
+
+
+def test_the_ledger_cannot_be_rewritten(store):
+    store.ledger.claim(A, "1", 1)
+    store.ledger.reserve(A, "1", 1)
+    with closing(sqlite3.connect(store.folder / "store.sqlite")) as db:
+        for statement in ("DELETE FROM ledger", "UPDATE ledger SET amount = 0"):
+            with pytest.raises(sqlite3.IntegrityError, match="append-only"):
+                db.execute(statement)
+
+
+def test_a_store_of_a_later_format_is_refused(store):
+    with closing(sqlite3.connect(store.folder / "store.sqlite")) as db:
+        db.execute("PRAGMA user_version = 99")
+    with pytest.raises(Refused, match="format 99"), open_store(store.folder):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("store.sqlite", "not a readable store"), ("work.txt", "other files")]
+)
+def test_a_folder_that_is_no_store_is_refused_and_left_alone(tmp_path, name, message):
+    (tmp_path / name).write_text("someone's work, " * 20)
+    with pytest.raises(Refused, match=message), open_store(tmp_path):
+        pass
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["someone's work, " * 20]

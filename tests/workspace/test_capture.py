@@ -1,0 +1,59 @@
+import os
+
+from harness.agents.transcript import parse_log
+from harness.campaign.tree import File
+from harness.grading.rubric import Submission
+from tests.support.labs import bash, lab_of, scripted
+from tests.support.project import small_project
+
+BINARY = bytes(range(256))
+
+
+async def test_odd_files_survive_the_build_the_capture_the_store_and_the_grading_copy(tmp_path):
+    names = {
+        "run me.sh": "#!/bin/sh\n",
+        "café/ñ.bin": BINARY,
+        "empty": "",
+        'q"\\\n.txt': "a\r\n",
+        "old/x": "x",
+    }
+    project = small_project(tmp_path).write(names | {".gitattributes": "* text=auto eol=lf\n"})
+    (tmp_path / "link").symlink_to("café")
+    seen = (
+        "test -x 'run me.sh' -a -L link -a -f empty && wc -c < link/ñ.bin; git status --porcelain run* café"
+    )
+    work = (
+        "chmod -x 'run me.sh'; cp café/ñ.bin 'né w.bin'; : > void; ln -s /etc/passwd out; rm link; "
+        "printf '#!/bin/sh' > tool; chmod +x tool; git mv old moved; touch $(printf 'bad\\377')"
+    )
+    same = "test ! -x 'run me.sh' -a -x tool -a -L out -a -f void -a ! -e old -a ! -L link -a -f moved/x -a -f bad?"
+    project.configure(oracles={"out-1": {"command": f"{same} && cmp café/ñ.bin 'né w.bin' && echo same"}})
+    async with lab_of(project) as lab:
+        attempt = await scripted(lab, [], bash(seen), bash(work))
+        stored = lab.store.content.change(lab.store.content.put_tree(attempt.change))
+        grade = await lab.site.grade(lab.rubrics.of(lab.campaign.probes["PROBE-p1"]), Submission(stored, b""))
+    assert parse_log(attempt.log).calls[0].result == "256"
+    assert stored == {
+        "run me.sh": File(b"#!/bin/sh\n"),
+        "né w.bin": File(BINARY),
+        "void": File(b""),
+        "out": File(b"/etc/passwd", "symlink"),
+        "link": None,
+        "tool": File(b"#!/bin/sh", "executable"),
+        "old/x": None,
+        "moved/x": File(b"x"),
+        os.fsdecode(b"bad\xff"): File(b""),
+    }
+    assert (grade.outcome, grade.evidence) == ("pass", "same")
+
+
+async def test_nothing_that_the_session_does_to_git_hides_its_change(tmp_path):
+    project = small_project(tmp_path).write({".gitignore": "build/\n*.log\n!kept.log\n", "a": "1", "b": "2"})
+    work = (
+        "git update-index --assume-unchanged a; cp -p b a; echo new > new; git add new; git commit -qm x; "
+        "echo hidden > hidden; echo hidden >> .gitignore; mkdir build; touch build/o x.log kept.log; "
+        "rm -rf .git; ln -s / .git"
+    )
+    async with lab_of(project) as lab:
+        attempt = await scripted(lab, [], bash(work))
+    assert set(attempt.change) == {"a", "new", "hidden", ".gitignore", "kept.log"}
