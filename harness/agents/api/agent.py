@@ -80,7 +80,7 @@ class _Conversation:
 
     async def hold(self, gateway: Path, system: str) -> Json:
         """Returns the fields of the `result` event."""
-        from harness.agents.api.client import NoReply, open_client
+        from harness.agents.api.client import NoReply, ask, open_client
 
         messages: list[Json] = [{"role": "user", "content": self.task.prompt}]
         # The mark on the system prompt serves every session of the arm; the request's own follows its end.
@@ -95,7 +95,7 @@ class _Conversation:
         async with open_client(gateway) as client:
             for turn in range(1, self.task.max_turns + 1):
                 try:
-                    reply = await client.reply(body)
+                    reply = await ask(client, body)
                 except NoReply as error:
                     return _ended("error_during_execution", turn - 1, str(error))
                 self.log.event({"type": "assistant", "message": reply})
