@@ -61,7 +61,44 @@ scenarios:
   6: {base: 2, layers: [docs, engine, skills, hooks, mcp], exception: full-stack}
 
 tiers:
-  additive: {budget_usd: 2500, session_cost_usd: 0.70, session_cap_usd: 3, max_turns: 80, repetitions: 2}
+  additive: {budget_usd: 3000, session_cost_usd: 0.70, session_cap_usd: 3, max_turns: 80, repetitions: 2}
+
+# Phase A. A round screens `variants` on `screen` sessions each, and confirms the winner on `confirm`
+# sessions an arm. Each layer's registered comparison has `measure` an arm. The documents are not tuned.
+tune:
+  folder: scenarios/variants
+  variants: 4
+  screen: 22
+  confirm: 145
+  measure: 145
+  layers:
+    engine:
+      # Only its wording is tuned: on every case, these must give the same results but for `text`.
+      same: [headwater check --strict --fix --json, headwater route --json "$TASK"]
+      text: [message, remediation, reason]
+    skills:
+    hooks:
+      # A variant runs the rows of the files that it changes, and the control. Any other file, such as
+      # intent.py, bears on every row.
+      rows:
+        .claude/hooks/read.py: [change_governed_code, refactor_across_files, review_change]
+        .claude/hooks/write.py: &writing
+          [change_governed_code, refactor_across_files, add_document, edit_depended_document,
+           supersede_or_retire, move_document, change_taxonomy, repair_check]
+        .claude/hooks/touch.py: *writing
+        .claude/hooks/review.py: *writing
+    mcp:
+
+# Phase B, on the held-out set: each row in two scenarios, and the anchor pooled over the rows.
+final:
+  treated: 6
+  base: 1
+  sessions: 72
+  saturation: cell   # a cell stops at `stop_at` if all pass or all fail; `row` waits for both cells
+  stop_at: 24
+  anchor: 0
+  anchor_sessions: 145
+  from_tuning: [2]
 
 # A change to one of these makes a measured base stale.
 base_invalidators: ["scenarios/layers/engine/*", "scenarios/repo/*"]

@@ -27,21 +27,36 @@ def plan(
 ) -> None:
     """Sessions, cost and detectable effect, before anything is spent.
 
-    Example: headwater probe plan --tier additive --scenario 4
+    Without --scenario, --layer or --set, it prices the whole campaign.
+
+    Example: headwater probe plan --tier additive
     """
     from harness.cli.console import campaign_here, line, print_json
-    from harness.cli.planning import print_plan, probes_json
+    from harness.cli.planning import campaign_json, campaign_lines, print_plan, probes_json
+    from harness.studies.phases import phases_of
     from harness.studies.scenario import Size
 
     campaign = campaign_here()
     size = Size(tier, 0, repetitions, detect, design)
-    if set_name is None:
+    if scenario is not None or layer is not None:
+        if set_name is not None:
+            raise Refused("--set goes without --scenario and --layer.")
         print_plan(campaign, comparison_plan(campaign, scenario, layer, size), agent, as_json=as_json)
         return
-    if scenario or layer:
-        raise Refused("--set goes without --scenario and --layer.")
-    ids = [probe.id for probe in campaign.in_set(set_name)]
+    ids = None if set_name is None else [probe.id for probe in campaign.in_set(set_name)]
+    if ids is not None and not as_json:
+        if tier is not None:
+            campaign.tier(tier)
+        for id in ids:
+            line(id)
+        return
+    tier, phases = campaign.tier(tier)[0], phases_of(campaign, size)
+    if ids is not None:
+        phases = [phase for phase in phases if phase.probe_set == set_name]
     if as_json:
-        print_json(probes_json(campaign, ids))
+        print_json(
+            campaign_json(campaign, tier, phases)
+            | probes_json(campaign, campaign.probes if ids is None else ids)
+        )
     else:
-        line("\n".join(ids))
+        line("\n".join(campaign_lines(campaign, tier, phases)))

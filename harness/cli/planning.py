@@ -1,6 +1,6 @@
 """A plan in words and as JSON."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from harness.campaign.campaign import Campaign, set_digest
@@ -10,6 +10,7 @@ from harness.cli.console import line, print_json
 from harness.report.text import dollars, plural
 from harness.stats.rules import MINIMUM_SESSIONS
 from harness.studies.estimate import SessionCost, detectable_in, paid_sessions, session_cost
+from harness.studies.phases import Phase
 
 
 def probes_json(campaign: Campaign, ids: Iterable[str]) -> dict[str, Any]:
@@ -28,11 +29,75 @@ def plan_json(campaign: Campaign, plan: Plan) -> dict[str, Any]:
         **probes_json(campaign, plan.probes),
         "phases": [{"name": plan.study, "sessions": len(plan.sessions)}],
         "arms": [arm.name for arm in plan.arms],
+        "comparisons": _comparisons_json(plan),
+    }
+
+
+def _comparisons_json(plan: Plan) -> list[dict[str, Any]]:
+    return [
+        {"label": c.label, "treated": c.treated, "base": c.base, "detectable": detectable_in(plan, c)}
+        for c in plan.comparisons
+    ]
+
+
+def campaign_json(campaign: Campaign, tier: str, phases: Sequence[Phase]) -> dict[str, Any]:
+    usd, sessions = session_cost(campaign, tier).usd, sum(phase.sessions for phase in phases)
+    return {
+        "tier": tier,
+        "sessions": sessions,
+        "estimated_usd": round(sessions * usd, 6),
+        "budget_usd": campaign.config.tiers[tier].budget_usd,
+        "phases": [
+            {
+                "name": phase.name,
+                "sessions": phase.sessions,
+                "estimated_usd": round(phase.sessions * usd, 6),
+                "steps": [
+                    {"command": name, "sessions": len(plan.sessions)} for name, plan in phase.steps.items()
+                ],
+            }
+            for phase in phases
+        ],
         "comparisons": [
-            {"treated": c.treated, "base": c.base, "detectable": detectable_in(plan, c)}
-            for c in plan.comparisons
+            {"phase": phase.name, "command": command, **comparison}
+            for phase in phases
+            for command, plan in phase.steps.items()
+            for comparison in _comparisons_json(plan)
         ],
     }
+
+
+def campaign_lines(campaign: Campaign, tier: str, phases: Sequence[Phase]) -> list[str]:
+    cost, budget = session_cost(campaign, tier), campaign.config.tiers[tier].budget_usd
+    sessions = sum(phase.sessions for phase in phases)
+    fit = "within" if sessions * cost.usd <= budget else "OVER"
+    lines = [
+        f"Tier {tier}: at most {plural(sessions, 'session')} on {plural(len(campaign.probes), 'probe')}",
+        f"  {price_text(sessions, cost)}, {fit} its budget of {dollars(budget)}",
+    ]
+    width = max(len(command) for phase in phases for command in phase.steps)
+    for phase in phases:
+        price = dollars(phase.sessions * cost.usd)
+        lines += ["", f"{phase.name}: at most {plural(phase.sessions, 'session')}, {price} ({phase.about})"]
+        for command, plan in phase.steps.items():
+            size = len(plan.sessions)
+            lines.append(
+                f"  {command:<{width}} {size:>6,} {dollars(size * cost.usd):>10}  {_detects(plan)}".rstrip()
+            )
+    return [*lines, "", "A comparison detects such a gain over a base of 50% four times in five."]
+
+
+def _detects(plan: Plan) -> str:
+    """Comparisons that detect the same gain are given together."""
+    alike: dict[float | None, list[str]] = {}
+    for comparison in plan.comparisons:
+        alike.setdefault(detectable_in(plan, comparison), []).append(comparison.label)
+    parts = []
+    for gain, labels in alike.items():
+        which = "" if len(labels) == len(plan.comparisons) == 1 else f" in each of {len(labels)} comparisons"
+        which = f" in {', '.join(labels)}" if len(alike) > 1 else which
+        parts.append(("too few sessions" if gain is None else f"detects {gain * 100:.0f} points") + which)
+    return "; ".join(parts)
 
 
 def price_text(sessions: int, cost: SessionCost) -> str:

@@ -1,5 +1,139 @@
-"""Commands."""
+"""`tune`, with `final` and `calibrate` beside it."""
+
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
+from harness.cli import calibrate, final, flags
+
+if TYPE_CHECKING:
+    from harness.runner.options import Options
+
+tune = typer.Typer(
+    help="Phase A: try variants of a layer, and keep those that prove better.\n\n"
+    "Example: headwater probe tune screen hooks",
+    no_args_is_help=True,
+)
 commands = typer.Typer()
+commands.add_typer(tune, name="tune")
+commands.add_typer(final.commands)
+commands.add_typer(calibrate.commands)
+
+Layer = Annotated[str, Argument(metavar="LAYER", help="One of `tune.layers`.")]
+Layers = Annotated[list[str] | None, Argument(metavar="[LAYER]...", help="Default: each of `tune.layers`.")]
+Sessions = Annotated[int | None, Option(min=1, max=20_000, help="Sessions an arm, in place of probe.yml's.")]
+Whole = Annotated[bool, Option("--whole", help="A folder is the whole layer: what it lacks is removed.")]
+OfLive = Annotated[bool, Option("--live", help="For the live campaign. Without it, for the rehearsal.")]
+
+
+@tune.command()
+@flags.running
+def screen(
+    options: "Options",
+    layer: Layer,
+    variants: Annotated[
+        list[str] | None,
+        Argument(metavar="[VARIANT]...", help="Folders or git refs. Default: the layer's in `tune.folder`."),
+    ] = None,
+    whole: Whole = False,
+    sessions: Sessions = None,
+    tier: flags.TierName = None,
+    seed: flags.Seed = 0,
+    dry_run: flags.DryRun = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Run a few variants on one fixed draw, and pick the one to confirm.
+
+    Example: headwater probe tune screen hooks intent-brief intent-rulings --plant intent-brief=+0.3
+    """
+    from harness.cli.tuning import Tuning
+    from harness.studies.tune.plans import Counts
+
+    tuning = Tuning(options, dry_run=dry_run, as_json=as_json)
+    tuning.screen(layer, variants or [], Counts(tier, seed, sessions), whole=whole)
+
+
+@tune.command()
+@flags.running
+def confirm(
+    options: "Options",
+    layer: Layer,
+    variant: Annotated[
+        str | None, Argument(metavar="[VARIANT]", help="Default: the winner of the layer's last screen.")
+    ] = None,
+    override: Annotated[
+        str | None, Option(metavar="REASON", help="Keep it even if the rule does not. Shown as an override.")
+    ] = None,
+    whole: Whole = False,
+    sessions: Sessions = None,
+    design: flags.Design = None,
+    tier: flags.TierName = None,
+    seed: flags.Seed = 0,
+    dry_run: flags.DryRun = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Compare a variant with the best so far on new sessions. The keep rule decides.
+
+    The arms are the variant's name and `best`.
+
+    Example: headwater probe tune confirm hooks --plant intent-brief=+0.3
+    """
+    from harness.cli.tuning import Tuning
+    from harness.studies.tune.plans import Counts
+
+    tuning = Tuning(options, dry_run=dry_run, as_json=as_json)
+    tuning.confirm(layer, variant, Counts(tier, seed, sessions), design, override, whole=whole)
+
+
+@tune.command()
+def close(
+    layers: Annotated[list[str], Argument(metavar="LAYER...", help="Of `tune.layers`.")],
+    reason: Annotated[str, Option(help="Why, for the ledger.")] = "",
+    live: OfLive = False,
+    as_json: flags.Json = False,
+) -> None:
+    """End the tuning of a layer. What it has kept stays.
+
+    Example: headwater probe tune close engine --reason "No variant to try"
+    """
+    from harness.cli.entering import close_layers
+
+    close_layers(layers, reason, "live" if live else "rehearsal", as_json=as_json)
+
+
+@tune.command()
+def accept(
+    reason: Annotated[str, Option(help="Why the changes cannot alter the base's results.")],
+    layers: Layers = None,
+    live: OfLive = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Let a stale base stand, so that the next confirmation does not measure it again.
+
+    Example: headwater probe tune accept hooks --reason "Only a comment changed"
+    """
+    from harness.cli.entering import accept_bases
+
+    accept_bases(layers or [], reason, "live" if live else "rehearsal", as_json=as_json)
+
+
+@tune.command()
+@flags.running
+def measure(
+    options: "Options",
+    layers: Layers = None,
+    sessions: Sessions = None,
+    tier: flags.TierName = None,
+    seed: flags.Seed = 0,
+    dry_run: flags.DryRun = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Run each layer's registered comparison on the kept pin, for the final table.
+
+    Example: headwater probe tune measure --plant 4=+0.2
+    """
+    from harness.cli.tuning import Tuning
+    from harness.studies.tune.plans import Counts
+
+    Tuning(options, dry_run=dry_run, as_json=as_json).measure(layers or [], Counts(tier, seed, sessions))

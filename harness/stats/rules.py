@@ -32,9 +32,9 @@ def verdict(interval: Interval) -> Verdict:
     return "no detectable effect"
 
 
-def keep(treated: Count, best: Count) -> Keep:
-    """Whether a tuning change replaces the best so far."""
-    if newcombe(treated, best).low > 0:
+def keep(treated: Count, best: Count, interval: Interval | None = None) -> Keep:
+    """Whether a tuning change replaces the best so far. A sequential design gives its own 95% interval."""
+    if (interval or newcombe(treated, best)).low > 0:
         return Keep(True, "the 95% interval clears zero")
     if best.n == 0 or 100 * best.passes < HIGH_BEST_PERCENT * best.n:
         return Keep(False, "the 95% interval does not clear zero")

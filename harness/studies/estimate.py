@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 from statistics import fmean
 
 from harness.campaign.campaign import Campaign, store_path
@@ -10,6 +11,8 @@ from harness.stats.power import detectable
 from harness.stats.rules import MINIMUM_SESSIONS
 from harness.store.database import FILE
 from harness.store.store import open_store
+
+_detectable = cache(detectable)
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,10 @@ def paid_sessions(plan: Plan) -> int:
 
 def detectable_in(plan: Plan, comparison: Comparison) -> float | None:
     """The gain over a base of 50% that the comparison finds four times in five."""
-    probes = comparison.probes or plan.probes
+    probes = set(comparison.probes or plan.probes)
     sizes = Counter(session.arm for session in plan.sessions if session.probe in probes)
     size = min(sizes[comparison.treated], sizes[comparison.base])
     if plan.stopping == "sequential":
         # Its maximum is set so that it has the power of a fixed design of seven tenths that size.
         size = round(size * 0.7)
-    return detectable(size) if size >= MINIMUM_SESSIONS else None
+    return _detectable(size) if size >= MINIMUM_SESSIONS else None

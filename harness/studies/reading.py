@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from harness.campaign.plan import Comparison
 from harness.campaign.records import Outcome, Record, Run
+from harness.campaign.value import digest
 from harness.stats.intervals import Count, Interval, newcombe, pooled
 from harness.stats.rules import MINIMUM_SESSIONS, Verdict, holm, verdict
 from harness.stats.stratified import stratified
@@ -65,13 +66,19 @@ def load_reading(store: Store, run: Run) -> Reading:
 
 
 def _same_question(first: Run, second: Run) -> bool:
-    def asked(run: Run) -> set[tuple[frozenset[str], ...]]:
-        return {
-            (*(frozenset(run.plan.arm(arm).layers) for arm in (c.treated, c.base)), frozenset(run.probes))
-            for c in run.plan.comparisons
-        }
+    """More repetitions, another seed, another design and an edited layer all ask the same again."""
+    return bool(first.probes.keys() & second.probes.keys() and _questions(first) & _questions(second))
 
-    return any(a[:2] == b[:2] and a[2] & b[2] for a in asked(first) for b in asked(second))
+
+def _questions(run: Run) -> set[str]:
+    questions = set()
+    for comparison in run.plan.comparisons:
+        arms = [run.plan.arm(name) for name in (comparison.treated, comparison.base)]
+        layers = [sorted(arm.layers) for arm in arms]
+        # Between arms with the same layers, such as a variant and the best so far, the edit is the question.
+        changes = [(arm.edits, arm.freeze, arm.null) for arm in arms] if layers[0] == layers[1] else None
+        questions.add(digest(layers, changes))
+    return questions
 
 
 def read(run: Run, records: Sequence[Record]) -> Reading:
@@ -87,7 +94,7 @@ def _result(run: Run, comparison: Comparison, records: Sequence[Record], *, comp
     base = _side(run, comparison.base, pooled([cell for _, cell in counts]), records)
     result = Result(comparison, treated, base, len(counts), None, None, None, None)
     if treated.count.n and base.count.n:
-        result = replace(result, interval=_interval(run, counts, records), stratified=stratified(counts))
+        result = replace(result, interval=interval_of(run, counts, records), stratified=stratified(counts))
     withheld = _withheld(run, result, records) if complete else "the run is not finished"
     found = verdict(result.interval) if result.interval and not withheld else None
     return replace(result, verdict=found, withheld=withheld)
@@ -99,13 +106,13 @@ def _withheld(run: Run, result: Result, records: Sequence[Record]) -> str | None
     if result.base.impossible >= result.probes:
         return "the base is zero by construction"
     if errors := result.treated.errors + result.base.errors:
-        extremes = (_interval(run, strata(records, result.comparison, way), records) for way in _EITHER_WAY)
+        extremes = (interval_of(run, strata(records, result.comparison, w), records) for w in _EITHER_WAY)
         if any(verdict(extreme) != verdict(result.interval) for extreme in extremes):
             return f"it would turn on how {errors} sessions with errors are counted; try --retry-errors"
     return None
 
 
-def _interval(run: Run, counts: Strata, records: Sequence[Record]) -> Interval:
+def interval_of(run: Run, counts: Strata, records: Sequence[Record]) -> Interval:
     if run.plan.stopping != "sequential":
         return newcombe(pooled([cell for cell, _ in counts]), pooled([cell for _, cell in counts]))
     from harness.stats.sequential import look

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from harness.campaign.plan import Plan
-from harness.campaign.records import Record
+from harness.campaign.plan import Comparison, Plan
+from harness.campaign.records import Outcome, Record
 from harness.studies.pooling import compared, strata
 
 
@@ -11,7 +11,16 @@ def wanted(plan: Plan, records: Sequence[Record]) -> Sequence[Record]:
     """A session past a stop does not count, even where another run has bought it."""
     if plan.stopping == "sequential":
         return _sequential(plan, records)
+    if plan.stopping in ("cell", "row"):
+        idle = {record.id for c in plan.comparisons for record in _past_saturation(plan, c, records)}
+        return [record for record in records if record.id not in idle]
     return records
+
+
+def saturation(cell: Sequence[Record]) -> Outcome | None:
+    """`pass` or `fail`, if every session of the cell came out so."""
+    outcomes = {record.outcome for record in cell}
+    return outcomes.pop() if outcomes in ({"pass"}, {"fail"}) else None
 
 
 def last_repetition(plan: Plan) -> int:
@@ -31,3 +40,16 @@ def _sequential(plan: Plan, records: Sequence[Record]) -> Sequence[Record]:
         if counts and look(counts, repetition, last).stop:
             return so_far
     return records
+
+
+def _past_saturation(plan: Plan, comparison: Comparison, records: Sequence[Record]) -> list[Record]:
+    """The rest of each cell whose first sessions are saturated, or may yet be."""
+    row = compared(records, comparison)
+    cells = [[r for r in row if r.session.arm == arm] for arm in (comparison.treated, comparison.base)]
+    idle: list[Record] = []
+    for together in [cells] if plan.stopping == "row" else [[cell] for cell in cells]:
+        first = [record for cell in together for record in cell[: plan.stop_at]]
+        graded = [record for record in first if record.grade]
+        if not graded or saturation(graded):
+            idle += [record for cell in together for record in cell[plan.stop_at or len(cell) :]]
+    return idle

@@ -1,4 +1,4 @@
-"""UserPromptSubmit: gives only the paths of the first two documents, so that the agent must open them."""
+"""UserPromptSubmit: names, in one line, the two documents that bear most on the task."""
 
 import lib
 
@@ -8,8 +8,9 @@ from hwengine.route import route
 
 
 def hook(event: lib.Event) -> lib.Reply:
-    paths = [pointer.page.path for pointer in route(Corpus(lib.ROOT), event.get("prompt", ""))[:2]]
-    return lib.context(event, [f"Read first: {', '.join(paths)}"] if paths else [])
+    pointers = route(Corpus(lib.ROOT), event.get("prompt", ""))[:2]
+    paths = " and ".join(pointer.page.path for pointer in pointers)
+    return lib.context(event, [f"Read {paths} before you act."] if pointers else [])
 
 
 lib.run(hook)

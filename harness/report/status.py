@@ -1,0 +1,125 @@
+"""What `status` prints."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from harness.report.blocks import Block, Heading, Item, Paragraph, Table, Tree, Verbatim
+from harness.report.text import day, dollars, plural
+from harness.studies.progress import LayerState, Progress
+from harness.studies.status import Budget, RunState
+from harness.studies.tune.ledger import Kept
+
+
+def _state(state: RunState) -> str:
+    return "running" if state.running else "complete" if state.complete else "unfinished"
+
+
+def _against(spent: float, limit: float | None) -> str:
+    return dollars(spent) + ("" if limit is None else f" of {dollars(limit)}")
+
+
+def spend_blocks(states: Sequence[RunState], budgets: Sequence[Budget]) -> list[Block]:
+    items = [
+        Item(
+            f"{state.run.id} {day(state.run.created)} {state.run.mode}: {state.run.plan.title}",
+            [Item(_how_far(state), tone="quiet" if state.complete else "warning")],
+        )
+        for state in states
+    ]
+    rows = [(budget.tier, _against(budget.spent_usd, budget.budget_usd)) for budget in budgets]
+    runs = Tree(items) if items else Paragraph("None yet.")
+    return [
+        Heading("Runs"),
+        runs,
+        Heading("Spend"),
+        Table(("Tier", "Spent of its budget"), rows, numeric=(1,)),
+    ]
+
+
+def _how_far(state: RunState) -> str:
+    parts = [_state(state), f"{state.done:,} of {plural(state.wanted, 'session')}"]
+    parts += [plural(state.errors, "error")] if state.errors else []
+    if state.run.mode == "live":
+        parts.append(f"{_against(state.spent_usd, state.ceiling_usd)} ceiling spent")
+    return ", ".join(parts)
+
+
+def progress_blocks(progress: Progress, *, has_final: bool) -> list[Block]:
+    items = [_layer(layer) for layer in progress.layers]
+    if has_final:
+        table = f"run {progress.final}" if progress.final else "none on today's kept pin"
+        items.append(Item(f"Held-out table: {table}. Looks at the held-out set: {progress.looks}."))
+    title = "The live campaign" if progress.mode == "live" else "The campaign in rehearsal"
+    return [Heading(title), Tree(items)] if items else []
+
+
+def next_blocks(progress: Progress) -> list[Block]:
+    step = progress.next
+    heading = Heading("Next, live" if progress.mode == "live" else "Next, in rehearsal")
+    return [heading, Paragraph(step.why), *([Verbatim(f"  {step.command}")] if step.command else [])]
+
+
+def _layer(state: LayerState) -> Item:
+    notes = [_keep(keep) for keep in state.keeps]
+    if state.stale and state.state != "closed":
+        more = f" and {len(state.stale) - 3} more" if len(state.stale) > 3 else ""
+        notes.append(Item(f"its base is stale: {'; '.join(state.stale[:3])}{more}", tone="warning"))
+    measured = f", measured in run {state.measured}" if state.measured else ""
+    return Item(f"{state.layer}: {state.state}{measured}", notes)
+
+
+def _keep(keep: Kept) -> Item:
+    if keep.lapsed:
+        return Item(f"the keep of {keep.variant.name} has lapsed: {keep.lapsed}", tone="bad")
+    if keep.decision.override:
+        return Item(f"{keep.variant.name}, by OVERRIDE: {keep.decision.override}", tone="warning")
+    return Item(f"{keep.variant.name}: {keep.decision.clause}")
+
+
+def spend_json(states: Sequence[RunState], budgets: Sequence[Budget]) -> dict[str, Any]:
+    return {
+        "running": any(state.running for state in states),
+        "spent_usd": sum(budget.spent_usd for budget in budgets),
+        "tiers": [asdict(budget) for budget in budgets],
+        "runs": [
+            {
+                "run": state.run.id,
+                "mode": state.run.mode,
+                "study": state.run.plan.study,
+                "title": state.run.plan.title,
+                "tier": state.run.plan.tier,
+                "created": state.run.created,
+                "complete": state.complete,
+                "running": state.running,
+                "done": state.done,
+                "wanted": state.wanted,
+                "errors": state.errors,
+                "spent_usd": state.spent_usd,
+                "ceiling_usd": state.ceiling_usd,
+            }
+            for state in states
+        ],
+    }
+
+
+def progress_json(progress: Progress) -> dict[str, Any]:
+    def keep(kept: Kept) -> dict[str, Any]:
+        return kept.decision.model_dump(mode="json") | {"lapsed": kept.lapsed}
+
+    return {
+        "mode": progress.mode,
+        "layers": {
+            own.layer: {
+                "state": own.state,
+                "keeps": [*map(keep, own.keeps)],
+                "stale": own.stale,
+                "measured": own.measured,
+            }
+            for own in progress.layers
+        },
+        "final": progress.final,
+        "looks": progress.looks,
+        "next": progress.next.command,
+        "why": progress.next.why,
+    }

@@ -1,0 +1,1 @@
+"""How the keep rule behaves on a campaign's own sessions, sizes and rates."""

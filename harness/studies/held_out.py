@@ -1,0 +1,32 @@
+"""What has been seen of the held-out set."""
+
+from harness.campaign.config import HELD_OUT
+from harness.campaign.records import Mode, Run
+from harness.store.store import Store
+from harness.studies.stopping import wanted
+
+FINAL = "final"
+
+
+def is_complete(store: Store, run: Run) -> bool:
+    return all(record.grade for record in wanted(run.plan, store.records(run)))
+
+
+def held_out_is_open(store: Store, mode: Mode) -> bool:
+    """Whether a `final` is complete, after which the held-out sessions may be read."""
+    return any(run.plan.study == FINAL and is_complete(store, run) for run in store.runs(mode))
+
+
+def looks(store: Store, mode: Mode) -> list[Run]:
+    """Each run that has a result on a held-out probe, oldest first. An unfinished one is a look too.
+
+    A probe that joined the set later counts from the start, so no look is hidden by moving it.
+    """
+    runs = sorted(store.runs(mode), key=lambda run: run.created)
+    held = {id for run in runs for id, facts in run.probes.items() if facts.set == HELD_OUT}
+    return [
+        run
+        for run in runs
+        if held & run.probes.keys()
+        and any(record.counted and record.session.probe in held for record in store.records(run))
+    ]

@@ -1,0 +1,74 @@
+"""What the tuning commands look up before they plan."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from harness.campaign.campaign import Campaign, store_path
+from harness.campaign.errors import Refused
+from harness.campaign.records import Mode, Run
+from harness.store.database import FILE
+from harness.store.store import Store, open_store
+from harness.studies.reading import read
+from harness.studies.tune.decisions import winner
+from harness.studies.tune.ledger import Standing, standing
+from harness.studies.tune.plans import SCREEN, variants_of
+from harness.studies.tune.sources import NoSuchVariant, Sources
+from harness.studies.tune.variant import Variant
+from harness.workspace.builder import Builder
+
+
+@contextmanager
+def store_to_read(campaign: Campaign) -> Iterator[Store]:
+    """The campaign's store, or an empty one, so that to look makes none."""
+    folder = store_path(campaign.root)
+    with (
+        TemporaryDirectory() as empty,
+        open_store(folder if (folder / FILE).exists() else Path(empty)) as store,
+    ):
+        yield store
+
+
+def standing_today(builder: Builder, store: Store, mode: Mode) -> Standing:
+    layers = builder.campaign.config.layers
+    return standing(store, mode, lambda name: builder.layer_tree(name) if name in layers else {})
+
+
+def runs_of(store: Store, mode: Mode, study: str, layer: str) -> list[Run]:
+    """The most recently worked on comes last."""
+    return [run for run in store.runs(mode) if run.plan.study == study and run.plan.detail["layer"] == layer]
+
+
+def to_confirm(
+    builder: Builder, store: Store, mode: Mode, layer: str, text: str | None, *, whole: bool
+) -> Variant:
+    """The variant that `text` gives, or else the winner of the layer's last screen as it was screened."""
+    screens = runs_of(store, mode, SCREEN, layer)
+    if text is None:
+        variant = _winner(store, screens, mode, layer)
+    else:
+        try:
+            return Sources(builder, layer).read(text, whole=whole)
+        except NoSuchVariant:
+            screened = {variant.name: variant for run in screens for variant in variants_of(run.plan)}
+            if text not in screened:
+                raise
+            variant = screened[text]
+    if changed := variant.outdated_in(builder.layer_tree(layer)):
+        raise Refused(
+            f"The pin's {', '.join(changed)} changed after {variant.name} was screened. "
+            "Rebuild the variant on today's pin, and screen it again."
+        )
+    return variant
+
+
+def _winner(store: Store, screens: list[Run], mode: Mode, layer: str) -> Variant:
+    if not screens:
+        raise Refused(
+            f"There is no {mode} screen of {layer} yet. Run `tune screen {layer}`, or name a variant."
+        )
+    variant = winner(read(screens[-1], store.records(screens[-1])))
+    if variant is None:
+        raise Refused(f"The screen {screens[-1].id} has no winner yet. Finish it, or name a variant.")
+    return variant

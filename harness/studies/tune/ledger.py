@@ -1,0 +1,149 @@
+"""Keeps, overrides, closes and acceptances, as notes in the store, and where they leave each layer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from harness.campaign.records import Mode
+from harness.campaign.tree import Tree
+from harness.campaign.value import Value
+from harness.store.store import Store
+from harness.studies.reading import Reading, read
+from harness.studies.tune.decisions import decide
+from harness.studies.tune.plans import variants_of
+from harness.studies.tune.variant import Variant
+
+
+class Decision(Value):
+    """What became of a confirmation."""
+
+    layer: str
+    variant: str
+    digest: str
+    run: str
+    by_rule: bool
+    clause: str
+    override: str | None = None
+    """Why it was kept against the rule."""
+
+    @property
+    def kept(self) -> bool:
+        return self.by_rule or self.override is not None
+
+
+class Close(Value):
+    layer: str
+    reason: str
+    kept: tuple[str, ...]
+    """The digests of the layer's keeps when it was closed."""
+
+
+class Acceptance(Value):
+    layer: str
+    reason: str
+    measured: str
+    accepted: str
+    """Two states of the files that `base_invalidators` matches."""
+    paths: dict[str, str | None]
+    """The digest of each file that changed between them, or None for one that is gone."""
+
+
+Entry = Decision | Close | Acceptance
+_KINDS: dict[str, type[Entry]] = {"decision": Decision, "close": Close, "acceptance": Acceptance}
+
+
+def entries(store: Store, mode: Mode) -> list[tuple[float, Entry]]:
+    notes = store.notes(mode)
+    return [(note.at, _KINDS[note.kind].model_validate(note.body)) for note in notes if note.kind in _KINDS]
+
+
+def enter(store: Store, mode: Mode, entry: Entry) -> None:
+    store.add_note(mode, type(entry).__name__.lower(), entry.model_dump(mode="json"))
+
+
+def decision_on(store: Store, mode: Mode, run: str) -> Decision | None:
+    own = (entry for _, entry in reversed(entries(store, mode)) if isinstance(entry, Decision))
+    return next((entry for entry in own if entry.run == run), None)
+
+
+def record_decision(store: Store, reading: Reading, override: str | None) -> None:
+    """Enters nothing where the ledger says the same of this run already."""
+    run, rule = reading.run, decide(reading)
+    (variant,) = variants_of(run.plan)
+    new = Decision(
+        layer=variant.layer,
+        variant=variant.name,
+        digest=variant.digest,
+        run=run.id,
+        by_rule=rule.kept,
+        clause=rule.clause,
+        override=None if rule.kept else override,
+    )
+    old = decision_on(store, run.mode, run.id)
+    if old is None or old.by_rule != new.by_rule or (new.kept and not old.kept):
+        enter(store, run.mode, new)
+
+
+@dataclass(frozen=True)
+class Kept:
+    variant: Variant
+    decision: Decision
+    lapsed: str | None = None
+    """Why it no longer holds."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    keeps: Sequence[Kept] = ()
+    """Oldest first, with those that have lapsed."""
+    closes: Sequence[Close] = ()
+    """Of the layers on which nothing has been decided since."""
+
+    @property
+    def kept(self) -> list[Variant]:
+        """With the pin, these make the kept pin."""
+        return [keep.variant for keep in self.keeps if not keep.lapsed]
+
+    def kept_before(self, variants: Sequence[Variant]) -> list[Variant]:
+        """A variant that is kept already meets the best that it met then, so its commands can be repeated."""
+        digests, kept = {variant.digest for variant in variants}, self.kept
+        return kept[: next((at for at, variant in enumerate(kept) if variant.digest in digests), len(kept))]
+
+    def digests(self, layer: str) -> tuple[str, ...]:
+        return tuple(variant.digest for variant in self.kept if variant.layer == layer)
+
+    def state(self, layer: str) -> Literal["open", "kept", "closed"]:
+        if any(close.layer == layer and close.kept == self.digests(layer) for close in self.closes):
+            return "closed"
+        own = [keep for keep in self.keeps if keep.variant.layer == layer]
+        return "kept" if own and not any(keep.lapsed for keep in own) else "open"
+
+
+def standing(store: Store, mode: Mode, layer_tree: Callable[[str], Tree] | None = None) -> Standing:
+    """Each keep is judged again on today's grades and, given `layer_tree`, against today's pin."""
+    decisions: dict[str, Decision] = {}
+    closes: dict[str, Close] = {}
+    for _, entry in entries(store, mode):
+        if isinstance(entry, Close):
+            closes[entry.layer] = entry
+        elif isinstance(entry, Decision):
+            closes.pop(entry.layer, None)
+            decisions[entry.digest] = entry
+            if not entry.kept:
+                del decisions[entry.digest]
+    keeps = [_judged(store, decision) for decision in decisions.values()]
+    return Standing([_on_pin(keep, layer_tree) if layer_tree else keep for keep in keeps], [*closes.values()])
+
+
+def _judged(store: Store, decision: Decision) -> Kept:
+    run = store.run(decision.run)
+    (variant,) = variants_of(run.plan)
+    now = decide(read(run, store.records(run)))
+    undone = decision.by_rule and not now.kept
+    return Kept(variant, decision, f"a regrade undid it: {now.clause}" if undone else None)
+
+
+def _on_pin(keep: Kept, layer_tree: Callable[[str], Tree]) -> Kept:
+    """To apply the variant over a later edit of the same file would hide that edit."""
+    changed = keep.variant.outdated_in(layer_tree(keep.variant.layer))
+    return replace(keep, lapsed=f"the pin's {', '.join(changed)} changed since") if changed else keep

@@ -1,0 +1,184 @@
+"""Reads a variant from a folder, a file or a git ref, and refuses what lies outside its layer.
+
+Every form is first put as a change to the campaign's own files, by their paths from its root.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from harness.campaign.campaign import CAMPAIGN_FILE, store_path
+from harness.campaign.errors import Refused
+from harness.campaign.plan import Edit
+from harness.campaign.source import nearest
+from harness.campaign.tree import Change, File, Tree, difference, is_under, split
+from harness.studies.tune.setup import tune_of
+from harness.studies.tune.variant import BEST, Variant
+from harness.workspace.builder import Builder
+from harness.workspace.disk import placed, read_folder, read_source
+from harness.workspace.git import GitFailed, git
+from harness.workspace.patches import commit_tree
+from harness.workspace.pin import inside, material, tree_folder
+
+_LITTER = re.compile(r"(^|/)(__pycache__/|\.DS_Store$)")
+
+
+class NoSuchVariant(Refused):
+    pass
+
+
+def _moved(path: str, start: str, end: str) -> str:
+    return posixpath.normpath(f"{end}/{path if start == '.' else path[len(start) :]}")
+
+
+def _some(paths: Iterable[str]) -> str:
+    listed = sorted(paths)
+    return ", ".join(listed[:5]) + (f" and {len(listed) - 5} more" if len(listed) > 5 else "")
+
+
+class Sources:
+    """The variants of one layer."""
+
+    def __init__(self, builder: Builder, layer: str) -> None:
+        self._builder = builder
+        self._campaign = campaign = builder.campaign
+        self._layer = layer
+        self._pinned = builder.layer_tree(layer)
+        self._folder = campaign.root / tune_of(campaign).folder
+        self._roots = [
+            (name, destination, posixpath.normpath(source))
+            for name, own in campaign.config.layers.items()
+            for destination, source in (
+                *((path, f"{campaign.config.tree}/{path}") for path in own.paths),
+                *own.files.items(),
+            )
+        ]
+
+    def read(self, text: str, *, whole: bool = False) -> Variant:
+        """`text` is a path, a name in the variants folder, or a git ref, tried in that order."""
+        path = next((path for path in (Path(text), self._folder / text) if text and path.exists()), None)
+        if path is None:
+            return self._variant(text, self._from_copy(self._at_ref(text)))
+        path = path.resolve()
+        self._require_sealed(text, path)
+        if (path / CAMPAIGN_FILE).is_file():
+            return self._variant(path.name, self._from_copy(read_folder(path)))
+        files = read_source(path) if path.is_dir() else placed(read_source(path), self._sole_file(text))
+        return self._variant(path.name, self._from_folder(text, files, whole=whole))
+
+    def on_shelf(self) -> list[Path]:
+        """The folders in the variants folder that mirror a file of this layer."""
+        folders = sorted(path for path in self._folder.glob("*") if path.is_dir())
+        return [path for path in folders if self._mirrored(read_source(path)).keys() & self._sources.keys()]
+
+    @cached_property
+    def _sources(self) -> dict[str, File]:
+        return {self._source_of(path): file for path, file in self._pinned.items()}
+
+    def _mirrored(self, files: Tree) -> Tree:
+        own = [source for name, _, source in self._roots if name == self._layer]
+        homes = [posixpath.dirname(source) if source in self._sources else source for source in own]
+        return placed(files, posixpath.dirname(posixpath.commonprefix([f"{h}/" for h in homes])) or ".")
+
+    def _at_ref(self, text: str) -> Tree:
+        try:
+            git(self._campaign.root, "rev-parse", "--verify", "--end-of-options", f"{text}^{{commit}}")
+        except GitFailed:
+            known = [path.name for path in self._folder.glob("*") if path.is_dir()]
+            hint = nearest(text, known) if known else ""
+            raise NoSuchVariant(f"The variant `{text}` is neither a folder nor a git ref. {hint}") from None
+        return commit_tree(self._campaign.root, text, self._builder.pin.tree)
+
+    def _require_sealed(self, text: str, path: Path) -> None:
+        own = split(self._builder.pin.tree, inside(tree_folder(self._campaign), [path]))[0]
+        if self._builder.seal.apply(own)[0]:
+            raise Refused(
+                f"The variant `{text}` lies in the tree under test, where every arm could read it. "
+                f"Move it to {tune_of(self._campaign).folder}/, or out of the tree."
+            )
+
+    def _sole_file(self, text: str) -> str:
+        if len(self._pinned) != 1:
+            raise Refused(f"`{text}` is a file, and the layer {self._layer} is not. Give a folder.")
+        return posixpath.basename(next(iter(self._sources)))
+
+    def _measured(self, tree: Tree) -> dict[str, File]:
+        """The files of a campaign that bear on a result: its tree, layers and grading material."""
+        root = self._campaign.root
+        apart = [self._folder, store_path(root), root / ".headwater/runs"]
+        apart += [root / path for path in self._campaign.config.instrument]
+        files = split(tree, inside(root, [tree_folder(self._campaign), *material(self._campaign)]))[0]
+        return {p: file for p, file in split(files, inside(root, apart))[1].items() if not _LITTER.search(p)}
+
+    @cached_property
+    def _ours(self) -> dict[str, File]:
+        return self._measured(read_folder(self._campaign.root))
+
+    def _from_copy(self, theirs: Tree) -> Change:
+        return difference(self._ours, self._measured(theirs))
+
+    def _from_folder(self, text: str, files: Tree, *, whole: bool) -> Change:
+        layer, theirs = self._sources, self._placed(files)
+        lacking = layer.keys() - theirs.keys()
+        repeated = [path for path, file in theirs.items() if path in layer and layer[path].data == file.data]
+        if repeated and lacking and not whole:
+            raise Refused(
+                f"The variant `{text}` repeats {_some(repeated)} unchanged, and lacks {_some(lacking)}. "
+                "Add --whole if it removes what it lacks, or else leave only the files that differ in it."
+            )
+        change: dict[str, File | None] = dict.fromkeys(lacking if whole else ())
+        return change | {path: file for path, file in theirs.items() if self._ours.get(path) != file}
+
+    def _placed(self, files: Tree) -> Tree:
+        """A folder mirrors the layer's source folder, unless it is laid out as a campaign or workspace is."""
+        mirrored = self._mirrored(files)
+        new = [path for path, there in zip(files, mirrored, strict=True) if there not in self._sources]
+        if any(path in self._ours or is_under(path, (s for _, _, s in self._roots)) for path in new):
+            return files
+        tree = self._builder.pin.tree
+        if any(path in tree or is_under(path, (d for _, d, _ in self._roots)) for path in new):
+            return {self._source_of(path): file for path, file in files.items()}
+        return mirrored
+
+    def _source_of(self, path: str) -> str:
+        roots = [
+            (destination, source) for _, destination, source in self._roots if is_under(path, [destination])
+        ]
+        return _moved(
+            path, *max(roots, key=lambda root: len(root[0]), default=(".", self._campaign.config.tree))
+        )
+
+    def _destination_of(self, path: str) -> str | None:
+        """The longest source decides, since one layer can lie inside another."""
+        roots = [root for root in self._roots if is_under(path, [root[2]])]
+        layer, destination, source = max(roots, key=lambda root: len(root[2]), default=(None, "", ""))
+        return _moved(path, source, destination) if layer == self._layer else None
+
+    def _variant(self, text: str, change: Change) -> Variant:
+        places = {path: self._destination_of(path) for path in sorted(change)}
+        if outside := [path for path, place in places.items() if place is None]:
+            raise Refused(
+                f"The variant `{text}` differs from the pin outside the layer {self._layer}: "
+                f"{_some(outside)}. Undo that, or rebuild the variant on today's pin."
+            )
+        edits = [self._edit(text, place, change[path]) for path, place in places.items() if place]
+        if not (real := tuple(filter(None, edits))):
+            raise Refused(
+                f"The variant `{text}` does not differ from the pin, so there is nothing to compare."
+            )
+        replaces = {e.path: self._pinned[e.path].digest if e.path in self._pinned else None for e in real}
+        name = re.sub(r"[^\w.+-]+", "-", text).strip("-") or "variant"
+        name = f"{name}-variant" if name == BEST else name
+        return Variant(name=name, layer=self._layer, edits=real, replaces=replaces)
+
+    def _edit(self, text: str, path: str, file: File | None) -> Edit | None:
+        pinned = self._pinned.get(path)
+        # A copy often loses the mode of a command, which no one means as a change.
+        executable = file is not None and any(f and f.kind == "executable" for f in (file, pinned))
+        if (File(file.data, "executable") if file and executable else file) == pinned:
+            return None
+        if file and file.kind == "symlink":
+            raise Refused(f"The variant `{text}` makes {path} a link. Put the file itself there.")
+        return Edit(path=path, data=file.data if file else None, executable=executable, layer=self._layer)

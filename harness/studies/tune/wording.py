@@ -1,0 +1,121 @@
+"""Proves that a variant changes only the wording of a layer's commands, on every tuning case."""
+
+import asyncio
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.campaign.config import Oracle
+from harness.campaign.errors import Refused, Stopped
+from harness.campaign.phases import TunedLayer
+from harness.campaign.probe import Probe
+from harness.campaign.tree import File, tree_digest
+from harness.campaign.value import digest
+from harness.grading.cases import UNTOUCHED, Case
+from harness.grading.rubric import Base, Submission
+from harness.runner.lab import Lab
+from harness.studies.scenario import tuning_probes
+from harness.studies.tune.setup import tune_of
+from harness.studies.tune.variant import Variant
+from harness.workspace.layers import edited
+from harness.workspace.patches import DoesNotApply
+
+_NOTE = "same-but-for-wording"
+_ORACLE = Oracle(command="python oracles/fingerprint.py oracles/order.json")
+_ASPECTS = ("its exit code", "its findings", "the files that it writes")
+_NOT_RUN = ("126", "127")
+
+
+@dataclass(frozen=True)
+class _Trial:
+    probe: Probe
+    case: Case
+    submission: Submission
+    commands: tuple[str, ...]
+
+
+async def require_same_but_for_wording(lab: Lab, variants: Sequence[Variant]) -> None:
+    """A pass is noted, so the same variant on the same pin and cases is tried once."""
+    rules = tune_of(lab.campaign).layers[variants[0].layer]
+    trials = list(_trials(lab, rules))
+    setting = [
+        (lab.rubrics.of(t.probe).base.digest, tree_digest(t.submission.change), t.probe.phrasings)
+        for t in trials
+    ]
+    proofs = {digest(variant.digest, rules, setting, lab.site.toolchain): variant for variant in variants}
+    known = {note.body["proof"] for note in lab.store.notes(lab.options.mode) if note.kind == _NOTE}
+    proofs = {proof: variant for proof, variant in proofs.items() if proof not in known}
+    if not trials or not proofs:
+        return
+    lab.say(f"Checking on {len(trials)} trees that only the wording differs.")
+
+    async def work(queue: Iterator[_Trial]) -> None:
+        for trial in queue:
+            pinned = await _fingerprints(lab, rules, trial, None)
+            for variant in proofs.values():
+                _compare(variant, trial, pinned, await _fingerprints(lab, rules, trial, variant))
+
+    queue = iter(trials)
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(lab.options.parallel):
+                group.create_task(work(queue))
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    for proof in proofs:
+        lab.store.add_note(lab.options.mode, _NOTE, {"proof": proof})
+
+
+def _trials(lab: Lab, rules: TunedLayer) -> Iterator[_Trial]:
+    """Each distinct tree once. A command that reads `$TASK` runs on each probe's untouched tree."""
+    on_task = tuple(command for command in rules.same if "$TASK" in command)
+    on_tree = tuple(command for command in rules.same if command not in on_task)
+    seen = set()
+    for probe in tuning_probes(lab.campaign) if rules.same else ():
+        base = lab.rubrics.of(probe).base
+        for case in (UNTOUCHED, *lab.cases(probe)):
+            try:
+                submission = case.submission(base.tree)
+            except DoesNotApply as error:
+                raise Refused(f"The case {case.name} of {probe.id} does not apply: {error}") from None
+            tree = (base.digest, tree_digest(submission.change))
+            commands = (on_task if case is UNTOUCHED else ()) + (() if tree in seen else on_tree)
+            seen.add(tree)
+            if commands:
+                yield _Trial(probe, case, submission, commands)
+
+
+async def _fingerprints(lab: Lab, rules: TunedLayer, trial: _Trial, variant: Variant | None) -> list[str]:
+    rubric = lab.rubrics.of(trial.probe)
+    tree = edited(rubric.base.tree, variant.edits, variant.layer) if variant else rubric.base.tree
+    order = {"commands": trial.commands, "text": rules.text, "task": trial.probe.phrasings[0]}
+    held = {
+        "oracles/fingerprint.py": File(Path(__file__).with_name("fingerprint.py").read_bytes()),
+        "oracles/order.json": File(json.dumps(order).encode()),
+    }
+    rubric = replace(
+        rubric,
+        probe=trial.probe.but(expectation="patched"),
+        oracles={"same": _ORACLE},
+        held={"same": held},
+        base=Base(tree, tree_digest(tree)),
+    )
+    grade = await lab.site.grade(rubric, trial.submission)
+    if grade.reason:
+        who = f"the variant {variant.name}" if variant else "the pin"
+        raise Stopped(f"The wording check of {who} did not finish on {trial.probe.id}: {grade.evidence}")
+    return grade.evidence.split()[: len(trial.commands)]
+
+
+def _compare(variant: Variant, trial: _Trial, pinned: list[str], own: list[str]) -> None:
+    for command, was, now in zip(trial.commands, pinned, own, strict=True):
+        if was.split(":")[0] in _NOT_RUN:
+            raise Refused(f"`{command}`, under `tune.layers.{variant.layer}.same`, does not run on the pin.")
+        parts = zip(_ASPECTS, was.split(":"), now.split(":"), strict=True)
+        if changed := [aspect for aspect, old, new in parts if old != new]:
+            raise Refused(
+                f"The variant {variant.name} changes more than wording: on the case {trial.case.name} of "
+                f"{trial.probe.id}, `{command}` differs in {' and '.join(changed)}. "
+                f"A variant of {variant.layer} may change only the text that it prints."
+            )
