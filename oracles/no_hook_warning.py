@@ -37,14 +37,18 @@ def warning(event: dict[str, Any]) -> str | None:
 def judge(args: lib.Args) -> str:
     lines = [line for line in lib.handed("HEADWATER_ORACLE_HARNESS_LOG").split("\n") if line.strip()]
     lib.require(lines, "the log is empty")
-    responses = 0
+    responses, hookless = 0, False
     for number, event in enumerate(map(as_object, lines), 1):
         if event is None:
             raise lib.FailError(f"entry {number} of the log is not a JSON event")
-        if (event.get("type"), event.get("subtype")) == ("system", "hook_response"):
+        kind = (event.get("type"), event.get("subtype"))
+        hookless |= kind == ("system", "init") and event.get("runs_hooks") is False
+        if kind == ("system", "hook_response"):
             responses += 1
             said = warning(event)
             lib.require(not said, f"hook {event.get('hook_name')} {said}")
+    if hookless:
+        return "no warning: the agent runs no hooks"
     lib.require(responses, "the log has no hook event, so it cannot show that hooks were silent")
     return f"no warning in {responses} hook responses"
 

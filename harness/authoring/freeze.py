@@ -17,6 +17,8 @@ from harness.campaign.source import Source, read_text
 from harness.campaign.tree import File
 from harness.campaign.value import Value, digest
 from harness.grading.rubric import held_files
+from harness.workspace.git import GitFailed, git
+from harness.workspace.pin import tree_folder
 
 FROZEN_FILE = ".headwater/frozen.json"
 _ADVICE = 'Undo that, or record it with `headwater probe freeze --reason "..."`.'
@@ -53,13 +55,7 @@ def parts_of(campaign: Campaign, probe: Probe) -> Parts:
     root, document = campaign.root, f"probes/{probe.name}.md"
     parts = {document: _content((root / document).read_bytes())}
     if probe.start:
-        places = (
-            root / "probes" / probe.name / probe.start,
-            root / "probes" / probe.start,
-            root / probe.start,
-        )
-        if patch := next((path for path in places if path.is_file()), None):
-            parts[f"its start {probe.start}"] = _content(patch.read_bytes())
+        parts[f"its start {probe.start}"] = _content(_start(campaign, probe, probe.start))
     if keys := campaign.config.answer_keys.get(probe.id):
         parts["its answer keys"] = _content(digest(keys).encode())
     for name, oracle in campaign.oracles_of(probe).items():
@@ -70,6 +66,20 @@ def parts_of(campaign: Campaign, probe: Probe) -> Parts:
             if place not in built_in:
                 parts[oracle.holds.get(place, place)] = _content(file.data)
     return parts
+
+
+def _start(campaign: Campaign, probe: Probe, start: str) -> bytes:
+    """The patch, or the id of the commit, since a branch or a tag can move."""
+    root = campaign.root
+    for path in (root / "probes" / probe.name / start, root / "probes" / start, root / start):
+        if start.endswith((".patch", ".diff")) and path.is_file():
+            return path.read_bytes()
+    try:
+        return git(tree_folder(campaign), "rev-parse", "--verify", "--end-of-options", f"{start}^{{commit}}")
+    except GitFailed:
+        raise Refused(
+            f"probes/{probe.name}.md: the start `{start}` is neither a patch nor a commit."
+        ) from None
 
 
 def _content(data: bytes) -> str:
@@ -163,6 +173,7 @@ def with_digest(original: str, value: str) -> str:
     """The text of probe.yml with `frozen` set, and all else as it was."""
     text = original.removeprefix("\ufeff")
     root = yaml.compose(text, Loader=yaml.SafeLoader)
+    assert isinstance(root, yaml.MappingNode), "it has been loaded as a campaign"
     newline, mapping = "\r\n" if "\r\n" in text else "\n", f'{{{HELD_OUT}: "{value}"}}'
     key, node = next(((key, node) for key, node in root.value if key.value == "frozen"), (None, None))
     if isinstance(node, yaml.MappingNode) and node.value:
@@ -178,6 +189,7 @@ def with_digest(original: str, value: str) -> str:
         opening = "" if text[:start].endswith("\n") else newline
         new = f"{opening}{' ' * root.start_mark.column}frozen: {mapping}{newline}"
     edited = text[:start] + new + text[end:]
-    if Source(edited, CAMPAIGN_FILE).data != Source(text, CAMPAIGN_FILE).data | {"frozen": {HELD_OUT: value}}:
+    wanted = (Source(text, CAMPAIGN_FILE).data or {}) | {"frozen": {HELD_OUT: value}}
+    if Source(edited, CAMPAIGN_FILE).data != wanted:
         raise Refused(f"{CAMPAIGN_FILE} cannot be edited safely. Write `frozen: {mapping}` in it yourself.")
     return original.removesuffix(text) + edited

@@ -95,7 +95,7 @@ def print_report(report: "Report") -> None:
     if report.impossible:
         line("Zero by construction, since no reference applies there:")
         for arm, ids in report.impossible.items():
-            line(f"  in {arm}: {', '.join(ids)}")
+            line(f"  in arm {arm}, {plural(len(ids), 'probe')}: {', '.join(ids)}")
     for finding in (*report.notes, *report.failures):
         line(f"{'FAIL' if finding.level == 'failure' else finding.level} {finding}")
     counts = {"probe": len(report.probes), **dict(sorted(report.counts.items()))}

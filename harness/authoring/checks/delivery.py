@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from harness.agents.delivery import server_prefix
 from harness.agents.transcript import Transcript, parse_log
 from harness.authoring.checks.bench import Bench, Trial, arm_label
-from harness.authoring.checks.hooks import declaration_faults, judge_hooks
+from harness.authoring.checks.hooks import declaration_faults, hooks_run_by, judge_hooks
 from harness.authoring.checks.report import Finding
 from harness.authoring.checks.unasked import hook_text, plain
 from harness.campaign.config import Tier
@@ -34,7 +34,7 @@ class Delivered:
 async def check_delivery(bench: Bench, arm: Arm, probe: Probe) -> Delivered:
     lab, label = bench.lab, arm_label(arm)
     workspace = lab.builder.workspace(arm, probe)
-    if faults := list(declaration_faults(workspace)):
+    if faults := list(declaration_faults(hooks_run_by(lab.agent, workspace), workspace.files)):
         return Delivered(tuple(Finding("delivery", label, fault) for fault in faults))
     # The campaign's own caps could cut the script short.
     caps = Tier(budget_usd=0, max_turns=20 + 2 * len(arm.layers), timeout_s=300)
@@ -61,7 +61,7 @@ async def check_delivery(bench: Bench, arm: Arm, probe: Probe) -> Delivered:
 async def _rehearse(lab: Lab, job: Job, script: Script) -> Trial:
     attempt = await lab.site.attempt(job, None)
     transcript, ending = parse_log(attempt.log), attempt.conduct.ending
-    faults, untried = judge_hooks(job.workspace.hooks, transcript)
+    faults, untried = judge_hooks(hooks_run_by(lab.agent, job.workspace), transcript)
     # A Stop hook may rightly keep sending back an agent that has done nothing.
     if ending and ending.reason != "turn-cap":
         faults, untried = [f"{ending.reason}: {ending.evidence}"], []

@@ -5,9 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from harness.agents.delivery import missing_script
+from harness.agents.protocol import Agent
 from harness.agents.transcript import HookFiring, Transcript
 from harness.agents.use import fires_at
+from harness.campaign.records import Offer
 from harness.campaign.source import nearest
+from harness.campaign.tree import Tree
 from harness.workspace.agent_setup import Hook
 from harness.workspace.builder import Workspace
 
@@ -26,11 +29,15 @@ _TOOL_EVENTS = ("PreToolUse", "PostToolUse")
 _BROKEN = re.compile(r"Traceback \(most recent call last\)|\.?sh: (line )?\d+: [Ss]yntax error")
 
 
-def declaration_faults(workspace: Workspace) -> Iterator[str]:
-    for hook in workspace.hooks:
+def hooks_run_by(agent: Agent, workspace: Workspace) -> Sequence[Hook]:
+    return () if agent.cannot_deliver(Offer(hooks=workspace.offer.hooks)) else workspace.hooks
+
+
+def declaration_faults(hooks: Sequence[Hook], tree: Tree) -> Iterator[str]:
+    for hook in hooks:
         if hook.event not in EVENTS:
             yield f"Claude Code has no hook event `{hook.event}`. {nearest(hook.event, EVENTS)}"
-        if script := missing_script(hook, workspace.files):
+        if script := missing_script(hook, tree):
             yield f"the {hook.moment} hook runs {script}, which is missing."
 
 

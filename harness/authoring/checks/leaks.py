@@ -9,7 +9,7 @@ from harness.agents.transcript import HookFiring
 from harness.agents.use import fires_at
 from harness.authoring.checks.bench import Bench, Trial, arm_label, together
 from harness.authoring.checks.delivery import Delivered
-from harness.authoring.checks.hooks import crash
+from harness.authoring.checks.hooks import crash, hooks_run_by
 from harness.authoring.checks.report import Finding, Level
 from harness.authoring.checks.unasked import hook_text, occurrences, plain, unasked_files
 from harness.campaign.plan import Arm
@@ -70,7 +70,7 @@ async def _hooks_say(bench: Bench, arm: Arm, probe: Probe, prompts: Sequence[str
     hooks = [
         hook
         for name in _OPENING
-        for hook in workspace.hooks
+        for hook in hooks_run_by(bench.lab.agent, workspace)
         if hook.command and fires_at(HookFiring(name, "", "", 0, 0), hook.moment)
     ]
 

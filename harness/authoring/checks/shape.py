@@ -52,7 +52,22 @@ def check_layers(campaign: Campaign) -> list[Finding]:
     return []
 
 
-def check_membership(campaign: Campaign, probe: Probe) -> Iterator[Finding]:
+def check_tuning(campaign: Campaign) -> Iterator[Finding]:
+    if not (campaign.config.tune or campaign.config.final):
+        return
+    from harness.studies.tune.setup import check_phases
+
+    try:
+        check_phases(campaign)
+    except Refused as error:
+        yield Finding("shape", CAMPAIGN_FILE, str(error))
+
+
+def check_probe(campaign: Campaign, probe: Probe) -> Iterator[Finding]:
+    if any(phrasing.startswith("TODO") for phrasing in probe.phrasings):
+        yield Finding(
+            "shape", probe.id, f"a phrasing is still a TODO. Write the task in probes/{probe.name}.md."
+        )
     sets = [name for name, ids in campaign.config.sets.items() for id in ids if id == probe.id]
     if not sets:
         yield Finding("shape", probe.id, f"it is in no set. List it under `sets` in {CAMPAIGN_FILE}.")

@@ -9,7 +9,7 @@ from harness.authoring.checks.delivery import check_delivery
 from harness.authoring.checks.fixtures import check_fixture, check_generic, fixture_names, held_scripts
 from harness.authoring.checks.leaks import check_leaks, check_sealed
 from harness.authoring.checks.report import Finding, Report
-from harness.authoring.checks.shape import check_membership, check_rows
+from harness.authoring.checks.shape import check_probe, check_rows, check_tuning
 from harness.authoring.checks.solution import check_solution
 from harness.authoring.freeze import check_frozen
 from harness.campaign.campaign import Campaign
@@ -30,12 +30,12 @@ def check_documents(campaign: Campaign, ids: Sequence[str] | None = None) -> lis
         if id not in campaign.probes:
             raise Refused(f"There is no probe `{id}`. {nearest(id, campaign.probes)}")
     probes = [campaign.probes[id] for id in (campaign.probes if ids is None else ids)]
-    findings = [finding for probe in probes for finding in check_membership(campaign, probe)]
+    findings = [finding for probe in probes for finding in check_probe(campaign, probe)]
     if ids is not None:
         return findings + [finding for finding in check_frozen(campaign) if finding.subject in ids]
     if not probes:
         findings.append(Finding("shape", "probes/", "there is no probe. Add one with `headwater probe new`."))
-    return [*findings, *check_rows(campaign), *check_frozen(campaign)]
+    return [*findings, *check_rows(campaign), *check_tuning(campaign), *check_frozen(campaign)]
 
 
 async def check_campaign(lab: Lab) -> Report:
@@ -54,7 +54,7 @@ async def check_plan(lab: Lab, plan: Plan) -> Report:
         prompts[session.probe][prompt_of(session, probes[session.probe])] = None
     running = {session.arm for session in plan.sessions if not session.reuse}
     arms = [arm for arm in plan.arms if arm.name in running and not arm.null]
-    findings = [finding for id in prompts for finding in check_membership(lab.campaign, probes[id])]
+    findings = [finding for id in prompts for finding in check_probe(lab.campaign, probes[id])]
     async with open_bench(lab) as bench:
         usable, faults = _build(lab, prompts, arms)
         asked = {probe.id: list(prompts[probe.id]) for probe in usable}

@@ -13,6 +13,7 @@ from harness.workspace.agent_setup import follow, memory_of, skills_of
 _IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#])+)")
 # These reach the agent later, once it touches a file that they cover, or are listed among the skills.
 _LATE = re.compile(r"(.*/)?(CLAUDE\.md|\.claude/((rules|commands|agents)/.*|skills/[^/]+/SKILL)\.md)")
+_NOT_FOR_THE_MODEL = {"systemMessage", "continue", "stopReason", "suppressOutput"}
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
     | dict.fromkeys("\u2018\u2019", "'")
@@ -69,4 +70,6 @@ def hook_text(stdout: str) -> str:
     if reply is None:
         return stdout
     own = reply.get("hookSpecificOutput")
-    return str(own.get("additionalContext", "")) if isinstance(own, dict) else stdout
+    if isinstance(own, dict):
+        return str(own.get("additionalContext", ""))
+    return "" if reply.keys() <= _NOT_FOR_THE_MODEL else stdout
