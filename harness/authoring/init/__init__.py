@@ -1,0 +1,1 @@
+"""Starts a campaign from the agent set-up that a repository has."""

@@ -1,0 +1,109 @@
+"""What a project declares that its tests need, as keys of `sandbox`."""
+
+import configparser
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from posixpath import dirname, join, normpath
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from harness.authoring.init.found import once
+from harness.campaign.errors import Refused
+from harness.campaign.tree import Tree
+
+_TEST_GROUPS = ("test", "tests", "testing", "dev")
+_TEST_FILES = ("requirements-{}.txt", "requirements_{}.txt", "requirements/{}.txt", "{}-requirements.txt")
+_INCLUDE = re.compile(r"\s*(?:-r|--requirement)[ =]*(\S+)")
+_CONSTRAINT = re.compile(r"^\s*(-c|--constraint)", re.MULTILINE)
+
+
+def python_needs(tree: Tree) -> tuple[list[str], str | None]:
+    """Packages, and a requirements file. The project itself is never among them."""
+    name, declared = _declared(tree)
+    for_tests = (pattern.format(group) for group in _TEST_GROUPS for pattern in _TEST_FILES)
+    files = [
+        path for path in ("requirements.txt", next(filter(tree.__contains__, for_tests), "")) if path in tree
+    ]
+    # The toolchain's build takes no file of constraints.
+    file = next((path for path in reversed(files) if not _CONSTRAINT.search(tree[path].text)), None)
+    covered = list(_lines(tree, file, set())) if file else []
+    lines = [line for path in files for line in _lines(tree, path, set()) if line not in covered]
+    packages = [text for text in once([*declared, *lines]) if _name(text) not in (None, name)]
+    known = {*map(_name, [*packages, *covered]), name}
+    is_python = any(path.endswith(".py") and not path.startswith(".") for path in tree)
+    return packages + (["pytest"] if is_python and "pytest" not in known else []), file
+
+
+def _name(text: str) -> str | None:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        return None
+    return None if (requirement.url or "").startswith("file:") else canonicalize_name(requirement.name)
+
+
+def _lines(tree: Tree, path: str, seen: set[str]) -> Iterator[str]:
+    if path in seen or path not in tree:
+        return
+    for line in tree[path].text.splitlines():
+        if not (include := _INCLUDE.match(line)):
+            yield re.sub(r"(^|\s)(#|--hash|\\$).*", "", line).strip()
+        else:
+            yield from _lines(tree, normpath(join(dirname(path), include[1])), seen | {path})
+
+
+def _declared(tree: Tree) -> tuple[str | None, list[str]]:
+    try:
+        data = tomllib.loads(tree["pyproject.toml"].text) if "pyproject.toml" in tree else {}
+    except tomllib.TOMLDecodeError as error:
+        raise Refused(f"pyproject.toml is not valid TOML: {error}.") from None
+    poetry = data.get("tool", {}).get("poetry", {})
+    project = data.get("project") or _from_poetry(poetry) or _from_setup_cfg(tree)
+    name = canonicalize_name(project.get("name", ""))
+    extras, groups = project.get("optional-dependencies", {}), data.get("dependency-groups", {})
+    chosen = next((group for group in _TEST_GROUPS if group in groups or group in extras), "")
+    waiting = [*project.get("dependencies", []), *extras.get(chosen, []), *groups.get(chosen, [])]
+    found: list[Any] = []
+    while waiting:
+        item = waiting.pop(0)
+        if item in found:
+            continue
+        found.append(item)
+        if isinstance(item, dict):
+            waiting += groups.get(item.get("include-group"), [])
+        elif _name(item) == name:
+            waiting += [text for extra in sorted(Requirement(item).extras) for text in extras.get(extra, [])]
+    return name, [item for item in found if isinstance(item, str)]
+
+
+def _from_poetry(poetry: Mapping[str, Any]) -> dict[str, Any]:
+    """Names alone: Poetry's way of writing versions is not pip's."""
+
+    def names(table: Mapping[str, Any]) -> list[str]:
+        listed = table.get("dependencies", {}).items()
+        return [name for name, how in listed if name != "python" and not _is_unusual(how)]
+
+    groups = {group: names(table) for group, table in poetry.get("group", {}).items()}
+    found = {"name": poetry.get("name", ""), "dependencies": names(poetry), "optional-dependencies": groups}
+    return found if poetry else {}
+
+
+def _is_unusual(how: object) -> bool:
+    """Such a package may not be the one that the index has under its name."""
+    return isinstance(how, dict) and bool(how.keys() & {"path", "git", "url", "source", "optional"})
+
+
+def _from_setup_cfg(tree: Tree) -> dict[str, Any]:
+    parser = configparser.RawConfigParser(strict=False)
+    with suppress(configparser.Error):
+        parser.read_string(tree["setup.cfg"].text if "setup.cfg" in tree else "")
+    extras = parser["options.extras_require"].items() if "options.extras_require" in parser else ()
+    return {
+        "name": parser.get("metadata", "name", fallback=""),
+        "dependencies": parser.get("options", "install_requires", fallback="").splitlines(),
+        "optional-dependencies": {group: text.splitlines() for group, text in extras},
+    }

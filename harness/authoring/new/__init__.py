@@ -1,0 +1,1 @@
+"""Adds a probe to a campaign: a scaffold, or one made from a real fix."""

@@ -1,0 +1,111 @@
+"""A new probe as a value, and its entry into a campaign."""
+
+import codecs
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.authoring.new.yaml_edit import with_added
+from harness.authoring.writing import flow, writing
+from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, load_campaign
+from harness.campaign.config import HELD_OUT, Config, Oracle
+from harness.campaign.errors import Refused
+from harness.campaign.probe import Expectation
+from harness.campaign.source import Source, nearest, read_text
+from harness.campaign.tree import File, Tree
+
+_NAME = re.compile(r"[A-Za-z0-9](?:[\w-]{0,78}[A-Za-z0-9])?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a probe goes."""
+
+    name: str
+    action: str
+    set: str
+
+    @property
+    def id(self) -> str:
+        return f"PROBE-{self.name}"
+
+    def held(self, path: str) -> str:
+        """The suffix keeps the project's own pytest, and its linters, from picking the copy up."""
+        return f"probes/{self.name}/held/{path}.held"
+
+
+@dataclass(frozen=True)
+class Draft:
+    slot: Slot
+    expectation: Expectation
+    phrasings: Sequence[str]
+    target: str
+    key: str
+    start: str | None = None
+    oracle: dict[str, Any] | None = None
+    files: Tree = field(default_factory=dict)
+
+    @property
+    def document(self) -> str:
+        front = {"id": self.slot.id, "action": self.slot.action, "expectation": self.expectation}
+        if self.oracle:
+            front["oracle"] = f"{'test' if 'parser' in self.oracle else 'command'}:{self.slot.name}"
+        if self.start:
+            front["start"] = self.start
+        head = "".join(f"{key}: {flow(value)}\n" for key, value in front.items())
+        task = "".join(f"### Phrasing {n}\n\n{text}\n\n" for n, text in enumerate(self.phrasings, 1))
+        return f"---\n{head}---\n\n## Task\n\n{task}## Target\n\n{self.target}\n\n## Key\n\n{self.key}\n"
+
+
+def free_slot(campaign: Campaign, name: str, action: str | None, set: str, usual_action: str) -> Slot:
+    name, config = name.removeprefix("PROBE-"), campaign.config
+    if not _NAME.fullmatch(name) or name.lower() == "readme":
+        raise Refused(
+            f"`{name}` cannot name a probe. Use up to 80 letters, digits and hyphens, as in `empty-input`."
+        )
+    slot = Slot(name, action or next(iter(config.actions), usual_action), set)
+    for path in (f"probes/{name}.md", f"probes/{name}"):
+        if os.path.lexists(campaign.root / path):
+            raise Refused(f"{path} exists already. Give the probe another name.")
+    if slot.id in campaign.probes or name in config.oracles:
+        raise Refused(f"The campaign has a probe or an oracle named {name} already. Give another name.")
+    if config.actions and slot.action not in config.actions:
+        raise Refused(f"There is no action `{slot.action}`. {nearest(slot.action, config.actions)}")
+    if set == HELD_OUT and config.frozen:
+        raise Refused("The held-out set is frozen. Add the probe to the tuning set.")
+    return slot
+
+
+def add_probe(campaign: Campaign, draft: Draft) -> Campaign:
+    """Writes it and registers it, or does nothing."""
+    path, slot = campaign.root / CAMPAIGN_FILE, draft.slot
+    saved = path.read_bytes()
+    text = with_added(read_text(path, CAMPAIGN_FILE), ["sets", slot.set], [slot.id])
+    if draft.oracle:
+        text = with_added(text, ["oracles"], {slot.name: draft.oracle})
+    _require_only_added(campaign.config, text, draft)
+    data = text.replace("\n", "\r\n" if b"\r\n" in saved else "\n").encode()
+    mark = codecs.BOM_UTF8 if saved.startswith(codecs.BOM_UTF8) else b""
+    files = {**draft.files, f"probes/{slot.name}.md": File(draft.document.encode())}
+    with writing(campaign.root, files, {CAMPAIGN_FILE: mark + data}):
+        return load_campaign(campaign.root)
+
+
+def _require_only_added(before: Config, text: str, draft: Draft) -> None:
+    slot = draft.slot
+    sets: Mapping[Any, tuple[str, ...]] = before.sets
+    wanted = before.but(
+        sets={**sets, slot.set: (*sets.get(slot.set, ()), slot.id)},
+        oracles=before.oracles | ({slot.name: Oracle.model_validate(draft.oracle)} if draft.oracle else {}),
+    )
+    try:
+        if Source(text, CAMPAIGN_FILE).into(Config).model_dump() == wanted.model_dump():
+            return
+    except Refused:
+        pass
+    raise Refused(
+        f"{CAMPAIGN_FILE} cannot be added to without changing something else, so nothing was written. "
+        "End `sets` and `oracles` with a plain entry, not an alias, and try again."
+    )
