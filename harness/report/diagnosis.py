@@ -1,0 +1,95 @@
+"""A diagnosis in words: its conclusion, its tree and its next question."""
+
+from collections.abc import Sequence
+
+from harness.report.blocks import Block, Heading, Item, Paragraph, Table, Tree, Verbatim
+from harness.report.text import dollars, plural
+from harness.studies.diagnose.confidence import Evidence
+from harness.studies.diagnose.diagnosis import CAUSES, Diagnosis
+from harness.studies.diagnose.graph import Node
+from harness.studies.diagnose.results import gain_at_stake
+from harness.studies.diagnose.steps import Step
+
+_NAMED_SESSIONS = 2
+_WORDS = {True: "yes", False: "no", None: "open"}
+
+
+def foremost(diagnoses: Sequence[Diagnosis]) -> Diagnosis:
+    """The one that most needs explaining: a loss, then whatever is no gain."""
+    return min(diagnoses, key=lambda d: (d.case.result.verdict != "loss", d.case.result.verdict == "gain"))
+
+
+def name_of(diagnosis: Diagnosis) -> str:
+    comparison = diagnosis.case.result.comparison
+    return comparison.label or comparison.treated
+
+
+def conclusion(diagnosis: Diagnosis) -> str:
+    case, root = diagnosis.case, diagnosis.graph.root
+    if diagnosis.causes:
+        evidence = diagnosis.causes[0].evidence[0]
+        return f"{CAUSES[evidence.cause or ''].capitalize()}: {evidence.finding}."
+    if root.status != "resolved":
+        return "The records show no fault so far, and leave a question open."
+    if root.id in ("gain", "loss"):
+        return f"The records show no fault: the {root.id} is spread over probes, and it recurs."
+    stake = gain_at_stake(case) * 100
+    return f"The records show no fault: on these probes, any gain is under {stake:.0f} points."
+
+
+def one_diagnosis_blocks(diagnosis: Diagnosis) -> list[Block]:
+    root, step = diagnosis.graph.root, diagnosis.step
+    causes = list(dict.fromkeys(CAUSES[node.evidence[0].cause or ""] for node in diagnosis.causes))
+    return [
+        Heading(root.question.text),
+        Paragraph(conclusion(diagnosis), "strong"),
+        *([Paragraph(f"Also: {'; '.join(causes[1:])}.")] if causes[1:] else []),
+        Paragraph(f"{root.status.capitalize()}: {_confidence(root)} ({root.confidence.reason}).", "quiet"),
+        Tree([_item(child) for child in root.children]),
+        Heading(f"Next question: {step.question}"),
+        *([Paragraph(f"First: {step.first}")] if step.first else []),
+        Verbatim(step.command),
+        Paragraph(f"Price: {_price(step, live=diagnosis.case.run.mode == 'live')}."),
+    ]
+
+
+def others_blocks(diagnoses: Sequence[Diagnosis]) -> list[Block]:
+    rows = [[name_of(d), d.case.result.verdict or "none", conclusion(d)] for d in diagnoses]
+    hint = "`headwater probe diagnose --comparison NAME` gives the tree of each."
+    table = Table(["Comparison", "Verdict", "Diagnosis"], rows)
+    return [Heading("The other comparisons"), table, Paragraph(hint, "quiet")] if rows else []
+
+
+def _price(step: Step, *, live: bool) -> str:
+    if not step.sessions:
+        return "free"
+    cost = "" if step.usd is None else f", about {dollars(step.usd)}{'' if live else ' live'}"
+    return f"{plural(step.sessions, 'new session')}{cost}{'' if live else '; a rehearsal is free'}"
+
+
+def _confidence(node: Node) -> str:
+    trust = node.confidence
+    return f"evidence {trust.evidence}, completeness {trust.completeness}, conclusion {trust.conclusion}"
+
+
+def _item(node: Node) -> Item:
+    head = f"{node.question.text} {_WORDS[node.answer].capitalize()}"
+    if node.children:
+        text = f"{head} ({node.status}; {_confidence(node)})."
+        return Item(
+            text, [_item(child) for child in node.children], "bad" if node.answer is False else "plain"
+        )
+    own, *others = node.evidence
+    behind = [Item(f"{_sessions(own)}; {_confidence(node)}", tone="quiet")] if own.sessions else []
+    for other in others:
+        if other.answer is not None and other.run in node.confidence.conflicting:
+            behind.append(Item(f"Run {other.run} disagrees: {other.finding}.", tone="warning"))
+        elif other.answer is not None and other.run in node.confidence.corroborating:
+            behind.append(Item(f"Run {other.run} agrees: {other.finding}.", tone="quiet"))
+    text = f"{head}: {own.finding}."
+    return Item(text, behind, "plain" if node.answer else "warning" if node.answer is None else "bad")
+
+
+def _sessions(evidence: Evidence) -> str:
+    more = len(evidence.sessions) - _NAMED_SESSIONS
+    return ", ".join(evidence.sessions[:_NAMED_SESSIONS]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,0 +1,37 @@
+"""What `ablate`, `attribute` and `diagnose` add to a report."""
+
+from typing import Any
+
+from harness.campaign.campaign import Campaign
+from harness.report.ablation import ablation_blocks, ablation_json
+from harness.report.attribution import finding_blocks, finding_json
+from harness.report.blocks import Block
+from harness.report.diagnosis import foremost, one_diagnosis_blocks, others_blocks
+from harness.store.store import Store
+from harness.studies.ablate.contrasts import read_ablation
+from harness.studies.attribute.finding import load_finding
+from harness.studies.diagnose.diagnosis import diagnose, why_not
+from harness.studies.reading import Reading
+
+
+def blocks(store: Store, reading: Reading) -> list[Block]:
+    run = reading.run
+    if run.plan.study == "ablate":
+        return ablation_blocks(read_ablation(run.plan, reading.records))
+    return finding_blocks(load_finding(store, run, reading.records)) if run.plan.study == "attribute" else []
+
+
+def extra_json(store: Store, reading: Reading) -> dict[str, Any]:
+    run = reading.run
+    if run.plan.study == "ablate":
+        return ablation_json(read_ablation(run.plan, reading.records))
+    return finding_json(load_finding(store, run, reading.records)) if run.plan.study == "attribute" else {}
+
+
+def diagnosis_blocks(store: Store, reading: Reading, campaign: Campaign | None = None) -> list[Block]:
+    """Empty for a run that cannot be diagnosed."""
+    if why_not(reading):
+        return []
+    diagnoses = diagnose(store, reading, campaign)
+    first = foremost(diagnoses)
+    return [*one_diagnosis_blocks(first), *others_blocks([d for d in diagnoses if d is not first])]

@@ -1,0 +1,141 @@
+"""One baseline, and targets that each differ from it by one intervention."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.campaign.campaign import Campaign
+from harness.campaign.errors import Refused
+from harness.campaign.plan import MOST_SESSIONS, Arm, Freeze, Plan, paired
+from harness.campaign.probe import Probe
+from harness.campaign.source import nearest
+from harness.studies.scenario import Size, tuning_probes
+from harness.workspace.builder import Builder, Workspace
+
+STUDY = "ablate"
+BASELINE = "baseline"
+NULL = "null"
+_PARTS = {"hooks": ("hooks",), "mcp": ("mcp",), "all": ("hooks", "mcp")}
+_OPENING_EVENTS = ("SessionStart", "UserPromptSubmit")
+_ON_NULL = "The null agent does nothing, so it takes no intervention. Add it beside a scenario with --null."
+
+
+@dataclass(frozen=True)
+class Targets:
+    scenario: str | None = None
+    """The baseline. By default, every layer."""
+    without: Sequence[str] = ()
+    freeze: Sequence[str] = ()
+    at_turn: int | None = None
+    null: bool = False
+    probes: Sequence[str] = ()
+
+
+def ablation_plan(builder: Builder, targets: Targets, size: Size) -> Plan:
+    campaign = builder.campaign
+    tier_name, tier = campaign.tier(size.tier)
+    probes = _probes(campaign, targets.probes)
+    baseline = _baseline(campaign, targets.scenario)
+    workspaces = [builder.workspace(baseline, probe) for probe in probes]
+    arms = [baseline, *_removals(baseline, targets.without)]
+    arms += _freezes(baseline, targets, workspaces, tier.max_turns)
+    if targets.null:
+        arms.append(Arm(name=NULL, layers=baseline.layers, null=True))
+    if len(arms) == 1:
+        raise Refused("Name a target: --without LAYER, --freeze hooks|mcp|all --at-turn N, or --null.")
+    count = (size.repetitions or tier.repetitions) * len(probes)
+    if count * len(arms) > MOST_SESSIONS:
+        raise Refused(f"That is over the limit of {MOST_SESSIONS:,} sessions. Lower --repetitions.")
+    return Plan(
+        study=STUDY,
+        title=f"Ablation of {_title(baseline)}",
+        tier=tier_name,
+        seed=size.seed,
+        arms=tuple(arms),
+        sessions=paired([arm.name for arm in arms], probes, count, size.seed),
+    )
+
+
+def tuning_probe(campaign: Campaign, id: str) -> Probe:
+    if id not in campaign.probes:
+        raise Refused(f"There is no probe `{id}`. {nearest(id, campaign.probes)}")
+    if campaign.set_of(id) == "held-out":
+        raise Refused(f"{id} is held out, and only `final` runs it. Choose a tuning probe.")
+    return campaign.probes[id]
+
+
+def _probes(campaign: Campaign, ids: Sequence[str]) -> Sequence[Probe]:
+    return [tuning_probe(campaign, id) for id in sorted(set(ids))] or tuning_probes(campaign)
+
+
+def _title(baseline: Arm) -> str:
+    return "the full set of layers" if baseline.scenario is None else f"scenario {baseline.scenario}"
+
+
+def _baseline(campaign: Campaign, scenario: str | None) -> Arm:
+    if scenario is None:
+        return Arm(name=BASELINE, layers=tuple(campaign.config.layers))
+    if scenario == NULL and NULL not in campaign.config.scenarios:
+        raise Refused(_ON_NULL)
+    return Arm(name=BASELINE, layers=campaign.scenario(scenario).layers, scenario=scenario)
+
+
+def _removals(baseline: Arm, layers: Sequence[str]) -> list[Arm]:
+    for layer in layers:
+        if layer == NULL and layer not in baseline.layers:
+            raise Refused(_ON_NULL)
+        if layer not in baseline.layers:
+            raise Refused(
+                f"--without {layer}: {_title(baseline)} has no such layer. {nearest(layer, baseline.layers)}"
+            )
+        if layers.count(layer) > 1:
+            raise Refused(f"--without {layer} is redundant: it is given twice.")
+    return [
+        Arm(name=f"without-{layer}", layers=tuple(other for other in baseline.layers if other != layer))
+        for layer in baseline.layers
+        if layer in layers
+    ]
+
+
+def _freezes(baseline: Arm, targets: Targets, workspaces: Sequence[Workspace], cap: int) -> list[Arm]:
+    turn = targets.at_turn
+    if bool(targets.freeze) != (turn is not None):
+        raise Refused("--freeze and --at-turn go together, as in --freeze hooks --at-turn 3.")
+    if turn is None:
+        return []
+    if not 1 <= turn <= cap:
+        raise Refused(f"--at-turn {turn} never comes: turns count from 1, and the tier's cap is {cap}.")
+    effects: dict[frozenset[str], str] = {}
+    for what in sorted(targets.freeze):
+        if what not in _PARTS:
+            raise Refused(f"--freeze takes hooks, mcp or all, not `{what}`.")
+        effect = frozenset(_PARTS[what]) & _still_on(workspaces, turn)
+        if not effect:
+            raise Refused(f"--freeze {what} is inapplicable: {_nothing_on(baseline, what, workspaces, turn)}")
+        if effect in effects:
+            raise Refused(
+                f"--freeze {what} is redundant: in {_title(baseline)} it switches off the same as "
+                f"--freeze {effects[effect]}. Keep one."
+            )
+        effects[effect] = what
+    freezes = [Freeze.model_validate({"what": what, "at_turn": turn}) for what in effects.values()]
+    return [Arm(name=f"freeze-{f.what}-at-{turn}", layers=baseline.layers, freeze=f) for f in freezes]
+
+
+def _still_on(workspaces: Sequence[Workspace], turn: int) -> set[str]:
+    """What could still act at this turn, were it not frozen."""
+    events = {hook.event for workspace in workspaces for hook in workspace.hooks}
+    on = {
+        "hooks": bool(events if turn == 1 else events.difference(_OPENING_EVENTS)),
+        "mcp": any(workspace.offer.servers for workspace in workspaces),
+    }
+    return {part for part, is_on in on.items() if is_on}
+
+
+def _nothing_on(baseline: Arm, what: str, workspaces: Sequence[Workspace], turn: int) -> str:
+    if what != "mcp" and any(workspace.hooks for workspace in workspaces):
+        return (
+            f"the hooks of {_title(baseline)} run only as a session opens, which is over by turn {turn}. "
+            "Use --at-turn 1, or --without their layer."
+        )
+    lacking = {"hooks": "no hook", "mcp": "no MCP server", "all": "no hook and no MCP server"}[what]
+    return f"{_title(baseline)} has {lacking}. Choose a --scenario that has."

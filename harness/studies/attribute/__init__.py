@@ -1,0 +1,1 @@
+"""Which passage carries an effect."""

@@ -1,0 +1,151 @@
+"""The files that a frame's spans lie in, and the ways that a trial changes them."""
+
+import ast
+import json
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from harness.campaign.plan import Edit
+from harness.campaign.source import Source, nearest
+from harness.campaign.tree import File, Tree
+from harness.studies.attribute.frame import Frame, Span
+from harness.studies.attribute.locate import Document, NotFound
+from harness.workspace.agent_setup import SETTINGS, follow, hook_settings, json_file, read_json
+from harness.workspace.builder import Workspace
+
+Texts = dict[str, str]
+"""New text, by path."""
+_PARSERS: dict[str, Callable[[str], object]] = {"py": ast.parse, "json": json.loads}
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    file: str
+    start: int
+    end: int
+
+    @property
+    def length(self) -> int:
+        return self.end - self.start
+
+    def overlaps(self, other: "Place") -> bool:
+        return self.start < other.end and other.start < self.end and self.file == other.file
+
+
+@dataclass(frozen=True)
+class Body:
+    files: Tree
+    texts: Mapping[str, str]
+    places: Mapping[str, Place]
+
+    def text(self, place: Place) -> str:
+        return self.texts[place.file][place.start : place.end]
+
+    def merged(self, ids: Iterable[str]) -> list[Place]:
+        """In order, with those that overlap made one."""
+        merged: list[Place] = []
+        for place in sorted(self.places[id] for id in ids):
+            if merged and merged[-1].overlaps(place):
+                place = Place(place.file, merged[-1].start, max(merged.pop().end, place.end))
+            merged.append(place)
+        return merged
+
+    def cut(self, ids: Iterable[str]) -> Texts:
+        return self.rewritten(ids, lambda text: "")
+
+    def rewritten(self, ids: Iterable[str], rewrite: Callable[[str], str]) -> Texts:
+        return self._spliced([(place, rewrite(self.text(place))) for place in self.merged(ids)])
+
+    def moved(self, span: str, after: str) -> Texts:
+        place, target = self.places[span], self.places[after]
+        text, there = self.text(place), self.texts[target.file]
+        newline = "\r\n" if "\r\n" in there else "\n"
+        if there[target.end - 1] == "\n":
+            text += "" if text.endswith("\n") else newline
+        else:
+            own_line = text.endswith("\n") or (self._is_whole_lines(place) and self._is_whole_lines(target))
+            text = (newline if own_line else " ") + text
+        return self._spliced([(place, ""), (Place(target.file, target.end, target.end), text)])
+
+    def _is_whole_lines(self, place: Place) -> bool:
+        text = self.texts[place.file]
+        return text[: place.start][-1:] in "\n" and text[place.end :][:1] in "\r\n"
+
+    def _spliced(self, splices: Sequence[tuple[Place, str]]) -> Texts:
+        pieces: dict[str, list[str]] = defaultdict(list)
+        done: dict[str, int] = defaultdict(int)
+        for place, text in sorted(splices):
+            pieces[place.file] += self.texts[place.file][done[place.file] : place.start], text
+            done[place.file] = place.end
+        return {file: "".join(parts) + self.texts[file][done[file] :] for file, parts in pieces.items()}
+
+    def edits(self, texts: Texts) -> tuple[Edit, ...]:
+        return tuple(
+            Edit(path=path, data=text.encode(), executable=self.files[path].kind == "executable")
+            for path, text in sorted(texts.items())
+            if text != self.texts[path]
+        )
+
+    def broken(self, texts: Texts) -> str | None:
+        """A file that parsed and no longer does. An answer would then move for the break, not the text."""
+        return next((p for p in texts if not _parses(p, texts[p]) and _parses(p, self.texts[p])), None)
+
+
+def _parses(path: str, text: str) -> bool:
+    parse = _PARSERS.get(path.rpartition(".")[2], str)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            parse(text.removeprefix("\ufeff"))
+    except (SyntaxError, ValueError):
+        return False
+    return True
+
+
+def read_body(frame: Frame, source: Source, workspaces: Sequence[Workspace]) -> Body:
+    files: dict[str, File] = {}
+    documents: dict[str, Document] = {}
+    places: dict[str, Place] = {}
+    paths = {name: follow(workspaces[0].files, name) for name in {s.file for s in frame.spans.values()}}
+    for id, span in frame.spans.items():
+        path = paths[span.file]
+        try:
+            if path not in files:
+                files[path] = _shared_file(path, workspaces)
+                documents[path] = Document(files[path].data.decode())
+            places[id] = Place(path, *documents[path].find(_as_stored(span, path)))
+        except UnicodeDecodeError:
+            raise source.error(["spans", id], f"span `{id}`: {span.file} is not UTF-8 text.") from None
+        except NotFound as error:
+            raise source.error(["spans", id], f"span `{id}`: {span.file} {error}") from None
+    return Body(files, {path: document.text for path, document in documents.items()}, places)
+
+
+def _as_stored(span: Span, path: str) -> Span:
+    if path != SETTINGS:
+        return span
+    if span.text is None:
+        raise NotFound("is merged from several layers, so its lines are not yours. Give `text`.")
+    return span.but(text=json.dumps(span.text.replace('\\"', '"'), ensure_ascii=False)[1:-1])
+
+
+def _shared_file(path: str, workspaces: Sequence[Workspace]) -> File:
+    """A trial edits a file alike for every input, so all must start with the same one."""
+    versions = {
+        _file(path, tree, workspace)
+        for workspace in workspaces
+        for tree in (workspace.files, workspace.committed)
+    }
+    if len(versions) > 1:
+        raise NotFound("is changed by an input's `start` or `answer_keys`. Choose other inputs or spans.")
+    if (file := versions.pop()) is None:
+        raise NotFound(f"is not in this scenario's workspace. {nearest(path, workspaces[0].files)}")
+    return file
+
+
+def _file(path: str, tree: Tree, workspace: Workspace) -> File | None:
+    if path == SETTINGS:
+        # A workspace keeps its hooks apart from this file, and takes them from it again once it is edited.
+        return json_file(read_json(tree, SETTINGS) | {"hooks": hook_settings(workspace.hooks)})
+    return tree.get(path)

@@ -1,0 +1,95 @@
+"""From a frame to a plan: inputs x trials x quorum sessions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.campaign.campaign import Campaign
+from harness.campaign.errors import Refused
+from harness.campaign.plan import MOST_SESSIONS, Arm, Plan, Session
+from harness.campaign.probe import Probe
+from harness.campaign.source import Source, nearest
+from harness.campaign.value import digest
+from harness.studies.ablate.plan import tuning_probe
+from harness.studies.attribute.design import STUDY, Design
+from harness.studies.attribute.frame import Frame, read_frame
+from harness.studies.attribute.labels import input_of
+from harness.studies.attribute.trials import Planned, Trials
+from harness.workspace.builder import Builder
+
+
+def attribution_plan(builder: Builder, path: Path, tier: str | None = None, only: Sequence[str] = ()) -> Plan:
+    campaign = builder.campaign
+    frame, source = read_frame(path)
+    probes = _inputs(campaign, frame, source)
+    baseline = _baseline(builder, frame, source)
+    trials = Trials(builder, frame, source, baseline, probes)
+    planned = list(trials)
+    chosen = _chosen(planned, only)
+    if (total := len(probes) * len(chosen) * frame.quorum) > MOST_SESSIONS:
+        raise source.error(["quorum"], f"that is {total:,} sessions, and the limit is {MOST_SESSIONS:,}.")
+    design = Design(
+        frame_hash=digest(frame)[:12],
+        inputs=tuple(map(input_of, probes)),
+        anchors={id: trials.body.text(trials.body.places[id]).strip() for id in frame.anchors},
+        quorum=frame.quorum,
+        agree=frame.needed,
+        trials=tuple(each.trial for each in planned),
+        shams_wanted=frame.interventions.sham.draws,
+        partial=bool(only),
+    )
+    return Plan(
+        study=STUDY,
+        title=f"Attribution by the frame {path.name}",
+        tier=campaign.tier(tier)[0],
+        seed=frame.seed,
+        arms=tuple(Arm(name=each.trial.id, layers=baseline.layers, edits=each.edits) for each in chosen),
+        sessions=_sessions(frame, chosen),
+        detail=design.model_dump(mode="json"),
+    )
+
+
+def _inputs(campaign: Campaign, frame: Frame, source: Source) -> list[Probe]:
+    probes = []
+    for index, id in enumerate(frame.inputs):
+        try:
+            probes.append(tuning_probe(campaign, id))
+        except Refused as error:
+            raise source.error(["inputs", index], str(error)) from None
+        if frame.phrasing > len(probes[-1].phrasings):
+            raise source.error(["phrasing"], f"{id} has only {len(probes[-1].phrasings)} phrasings.")
+    return probes
+
+
+def _baseline(builder: Builder, frame: Frame, source: Source) -> Arm:
+    if frame.scenario is None:
+        return builder.everything
+    try:
+        return Arm(name="baseline", layers=builder.campaign.scenario(frame.scenario).layers)
+    except Refused as error:
+        raise source.error(["scenario"], str(error)) from None
+
+
+def _chosen(planned: Sequence[Planned], only: Sequence[str]) -> Sequence[Planned]:
+    names = dict.fromkeys(name for each in planned for name in (each.trial.id, each.trial.kind))
+    for name in only:
+        if name not in names:
+            raise Refused(f"--only names `{name}`, and the frame has no such trial. {nearest(name, names)}")
+    return [each for each in planned if not only or each.trial.id in only or each.trial.kind in only]
+
+
+def _sessions(frame: Frame, chosen: Sequence[Planned]) -> tuple[Session, ...]:
+    """Trials are interleaved, so that a drift in the model falls on all alike."""
+    return tuple(
+        Session(
+            arm=each.trial.id,
+            probe=probe,
+            phrasing=frame.phrasing,
+            repetition=repetition,
+            # Two trials with one body, such as the baseline and its repeat, are each asked.
+            purpose=f"{STUDY}:{each.trial.id}",
+            prompt=each.prompts.get(probe),
+        )
+        for repetition in range(1, frame.quorum + 1)
+        for probe in frame.inputs
+        for each in sorted(chosen, key=lambda each: digest(frame.seed, repetition, probe, each.trial.id))
+    )

@@ -1,0 +1,153 @@
+"""The trials of a frame, each with the text that it changes. They follow from the frame alone."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from harness.campaign.errors import Refused
+from harness.campaign.plan import Arm, Edit
+from harness.campaign.probe import Probe
+from harness.campaign.source import Source
+from harness.campaign.value import digest
+from harness.studies.attribute.body import Place, Texts, read_body
+from harness.studies.attribute.design import Kind, Trial
+from harness.studies.attribute.frame import Frame, Phrases, Placement
+from harness.studies.attribute.labels import allowed_labels, renamed_answers
+from harness.studies.attribute.phrases import Rewriter, flat
+from harness.studies.attribute.shams import draw_shams
+from harness.workspace.builder import Builder
+
+
+@dataclass(frozen=True)
+class Planned:
+    trial: Trial
+    edits: tuple[Edit, ...]
+    prompts: dict[str, str] = field(default_factory=dict)
+    """By input, where it differs from the probe's own."""
+
+
+class Trials:
+    def __init__(
+        self, builder: Builder, frame: Frame, source: Source, baseline: Arm, probes: Sequence[Probe]
+    ) -> None:
+        self._builder = builder
+        self._frame = frame
+        self._source = source
+        self._probes = probes
+        workspaces = [builder.workspace(baseline, probe) for probe in probes]
+        self._file_names = {path.rpartition("/")[2] for each in workspaces for path in each.files}
+        self.body = read_body(frame, source, workspaces)
+        self._hash = digest(dict(self.body.texts))
+
+    def __iter__(self) -> Iterator[Planned]:
+        frame, declared = self._frame, self._frame.interventions
+        yield self._trial("baseline", {})
+        if declared.repeat:
+            yield self._trial("repeat", {})
+        yield self._cut("ablation", frame.anchors)
+        for anchor in frame.anchors if declared.each_anchor else ():
+            yield self._cut("anchor", [anchor], f"ablation-{anchor}")
+        if declared.cumulative:
+            yield self._cut("cumulative", list(dict.fromkeys([*frame.anchors, *declared.cumulative])))
+        for number, spans in enumerate(draw_shams(frame, self.body), 1):
+            yield self._cut("sham", spans, f"sham-{number}")
+        yield from self._rewrites()
+        if declared.bypass:
+            yield self._cut("bypass", declared.bypass)
+        if declared.control:
+            yield self._cut("control", declared.control)
+
+    def _rewrites(self) -> Iterator[Planned]:
+        declared = self._frame.interventions
+        if declared.presentation:
+            yield self._presentation(declared.presentation)
+        if declared.placement:
+            yield self._placement(declared.placement)
+        if declared.inversion:
+            yield self._inversion(declared.inversion)
+        if declared.input_inversion:
+            yield self._input_inversion(declared.input_inversion)
+
+    def _trial(
+        self, kind: Kind, texts: Texts, id: str | None = None, prompts: dict[str, str] | None = None
+    ) -> Planned:
+        id, prompts, key = id or kind, prompts or {}, kind.replace("input-i", "inputI")
+        if path := self.body.broken(texts):
+            raise self._refusal(key, f"the trial {id} leaves {path} unable to parse. Change only its words.")
+        edits = self.body.edits(texts)
+        listed = self._frame.allowed.model_dump(by_alias=True).get(key, ())
+        trial = Trial(
+            id=id,
+            kind=kind,
+            body_hash=digest(self._hash, {edit.path: texts[edit.path] for edit in edits})[:12],
+            allowed=allowed_labels(self._source, key, listed, self._probes),
+            reaches=tuple(prompts),
+        )
+        return Planned(trial, edits, prompts)
+
+    def _refusal(self, key: str, cause: str, *deeper: str) -> Refused:
+        return self._source.error(["interventions", key, *deeper], cause)
+
+    def _cut(self, kind: Kind, spans: Sequence[str], id: str | None = None) -> Planned:
+        planned = self._trial(kind, self.body.cut(spans), id)
+        characters = sum(place.length for place in self.body.merged(spans))
+        return Planned(planned.trial.but(removed=tuple(spans), characters=characters), planned.edits)
+
+    def _prompts(self, rewrite: Rewriter) -> dict[str, str]:
+        """Only the task is rewritten. The line that asks for a closing answer is the harness's own."""
+        number = self._frame.phrasing
+        prompts = {
+            probe.id: probe.but(phrasings=tuple(map(rewrite, probe.phrasings))).prompt(number)
+            for probe in self._probes
+        }
+        return {p.id: prompts[p.id] for p in self._probes if prompts[p.id] != p.prompt(number)}
+
+    def _presentation(self, phrases: Phrases) -> Planned:
+        rename = Rewriter(phrases, self._file_names)
+        texts = {path: rename(text) for path, text in self.body.texts.items()}
+        planned = self._trial("presentation", texts, prompts=self._prompts(rename))
+        if not planned.edits and not planned.prompts:
+            cause = "`presentation` changes nothing in the spans' files or the tasks, so it would repeat"
+            raise self._refusal("presentation", f"{cause} the baseline. It matches whole words, by case.")
+        answers = {p.id: renamed_answers(self._builder, self._source, p, rename) for p in self._probes}
+        trial = planned.trial.but(answers={id: renamed for id, renamed in answers.items() if renamed})
+        return Planned(trial, planned.edits, planned.prompts)
+
+    def _placement(self, move: Placement) -> Planned:
+        span, after = self.body.places[move.span], self.body.places[move.after]
+        if span.overlaps(after):
+            raise self._refusal("placement", f"`{move.span}` and `{move.after}` share text, so cannot move.")
+        texts = self.body.moved(move.span, move.after)
+        if all(flat(text) == flat(self.body.texts[path]) for path, text in texts.items()):
+            cause = f"`{move.span}` follows `{move.after}` already, so `placement` would repeat the baseline."
+            raise self._refusal("placement", cause)
+        return self._trial("placement", texts)
+
+    def _inversion(self, phrases: Phrases) -> Planned:
+        invert, anchors = Rewriter(phrases), self.body.merged(self._frame.anchors)
+        for id, place in self.body.places.items():
+            if invert.found(self.body.text(place)) and (found := self._outside(place, anchors, invert)):
+                cause = f"`{found[0]}` is also in the span `{id}`, and an inversion turns the anchors alone."
+                raise self._refusal("inversion", f"{cause} Quote more of the anchor.", found[0])
+        reached = {phrase for place in anchors for phrase in invert.found(self.body.text(place))}
+        for phrase in invert.phrases:
+            if phrase not in reached:
+                raise self._refusal("inversion", f"`{phrase}` is in no anchor.", phrase)
+        planned = self._trial("inversion", self.body.rewritten(self._frame.anchors, invert))
+        if not planned.edits:
+            raise self._refusal("inversion", "`inversion` changes nothing, so it would repeat the baseline.")
+        return planned
+
+    def _outside(self, place: Place, anchors: Sequence[Place], invert: Rewriter) -> list[str]:
+        """The phrases in that part of a span which lies in no anchor."""
+        inner = [anchor for anchor in anchors if anchor.overlaps(place)]
+        starts = [place.start, *(anchor.end for anchor in inner)]
+        ends = [*(anchor.start for anchor in inner), place.end]
+        pieces = (self.body.text(Place(place.file, *ends)) for ends in zip(starts, ends, strict=True))
+        return [phrase for piece in pieces for phrase in invert.found(piece)]
+
+    def _input_inversion(self, phrases: Phrases) -> Planned:
+        prompts = self._prompts(Rewriter(phrases))
+        if not prompts:
+            cause = f"`inputInversion` changes phrasing {self._frame.phrasing} of no input"
+            raise self._refusal("inputInversion", f"{cause}, so it would repeat the baseline.")
+        return self._trial("input-inversion", {}, prompts=prompts)

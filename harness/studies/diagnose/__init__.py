@@ -1,0 +1,1 @@
+"""Why a comparison came out as it did, from its records alone."""

@@ -1,0 +1,118 @@
+"""One comparison as the questions see it, with what other runs can add."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from harness.campaign.config import HELD_OUT
+from harness.campaign.records import Record, Run
+from harness.studies.pooling import compared
+from harness.studies.reading import Reading, Result
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The two arms' sessions in one run."""
+
+    run: Run
+    treated: Sequence[Record]
+    base: Sequence[Record]
+
+    @property
+    def both(self) -> list[Record]:
+        return [*self.treated, *self.base]
+
+
+@dataclass(frozen=True)
+class Case:
+    reading: Reading
+    result: Result
+    sample: Sample
+    layers: Sequence[str]
+    """Those in which the arms differ."""
+    independent: Sequence[Sample] = ()
+    """The pairs of other runs that ask the same, on sessions that nothing here has counted."""
+    shared: Sequence[Sample] = ()
+    """The pairs of other runs that hold a session which is counted already."""
+    tuned: "Case | None" = None
+    """For a held-out comparison: the gain that tuning had shown."""
+
+    @property
+    def run(self) -> Run:
+        return self.reading.run
+
+
+def is_held_out(run: Run) -> bool:
+    return any(facts.set == HELD_OUT for facts in run.probes.values())
+
+
+def case_of(reading: Reading, result: Result, others: Sequence[Reading]) -> Case:
+    """`others` are the other runs of the same mode, oldest first."""
+    comparison, run = result.comparison, reading.run
+    records = compared(reading.records, comparison)
+    treated, base = (
+        [r for r in records if r.session.arm == arm] for arm in (comparison.treated, comparison.base)
+    )
+    sample = Sample(run, treated, base)
+    counted = {record.id for record in records}
+    independent, shared = [], []
+    for other in others:
+        pairs = list(_same_pairs(sample, other))
+        fresh = [pair for pair in pairs if counted.isdisjoint(record.id for record in pair)]
+        stale = [pair for pair in pairs if not counted.isdisjoint(record.id for record in pair)]
+        counted.update(record.id for pair in fresh for record in pair)
+        independent += [_sample(other.run, fresh)] if fresh else []
+        shared += [_sample(other.run, stale)] if stale else []
+    layers = _layers(run, result)
+    tuned = _tuned_gain(layers, others) if is_held_out(run) else None
+    return Case(reading, result, sample, layers, independent, shared, tuned)
+
+
+def _sample(run: Run, pairs: Sequence[tuple[Record, Record]]) -> Sample:
+    return Sample(run, [treated for treated, _ in pairs], [base for _, base in pairs])
+
+
+def _layers(run: Run, result: Result) -> list[str]:
+    treated, base = run.plan.arm(result.treated.arm), run.plan.arm(result.base.arm)
+    edited = {edit.layer for edit in set(treated.edits) ^ set(base.edits)}
+    differing = [layer for layer in treated.layers if layer not in base.layers or layer in edited]
+    return differing or list(treated.layers)
+
+
+def _condition(run: Run, record: Record) -> object:
+    """What two sessions must share to be draws of one thing."""
+    arm, session = run.plan.arm(record.session.arm), record.session
+    workspace = record.conduct.workspace if record.conduct else None
+    task = (
+        session.probe,
+        session.prompt,
+        run.probes[session.probe].grader,
+        run.probes[session.probe].prompts,
+    )
+    return task, workspace, arm.freeze, arm.null, run.plants.get(arm.name, 0.0), run.agent, run.model
+
+
+def _same_pairs(sample: Sample, other: Reading) -> Iterator[tuple[Record, Record]]:
+    # A screen's sessions chose its winner, so they flatter it.
+    if other.run.plan.study == "screen" or (is_held_out(other.run) and not other.complete):
+        return
+    sides = {
+        _condition(sample.run, record): side
+        for side, records in enumerate((sample.treated, sample.base))
+        for record in records
+        if record.conduct
+    }
+    pairs: dict[object, dict[int, Record]] = defaultdict(dict)
+    for record in other.records:
+        if record.grade and (side := sides.get(_condition(other.run, record))) is not None:
+            pairs[record.session.pair][side] = record
+    yield from ((pair[0], pair[1]) for pair in pairs.values() if len(pair) == 2)
+
+
+def _tuned_gain(layers: Sequence[str], others: Sequence[Reading]) -> Case | None:
+    """The latest gain, on the tuning set, of layers that are among these."""
+    for other in reversed(others):
+        for result in other.results if not is_held_out(other.run) else ():
+            if result.verdict == "gain" and set(_layers(other.run, result)) <= set(layers):
+                return case_of(other, result, ())
+    return None

@@ -1,0 +1,104 @@
+"""From a run's records to its tree of answers, its causes and the one next question."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from harness.campaign.campaign import Campaign
+from harness.campaign.config import TUNING
+from harness.campaign.errors import Refused
+from harness.store.store import Store
+from harness.studies.diagnose.case import Case, case_of, is_held_out
+from harness.studies.diagnose.graph import Graph, Node
+from harness.studies.diagnose.questions import evidence_for, root_question
+from harness.studies.diagnose.steps import Step, Terms, next_step
+from harness.studies.estimate import session_cost
+from harness.studies.reading import Reading, load_reading, read
+
+CAUSES = {
+    "broken-oracle": "an oracle is broken",
+    "not-delivered": "the layer did not arrive",
+    "outages": "sessions were lost to outages",
+    "unfinished": "the run is not finished",
+    "impossible-base": "the base is zero by construction",
+    "saturated": "the base is saturated",
+    "unused": "a layer went unused",
+    "capped": "limits cut sessions off",
+    "no-answer": "answers could not be read",
+    "unpassable": "almost nothing passes in either arm",
+    "did-not-recur": "it did not recur on fresh sessions",
+    "selected": "the tuned gain was the best of several tries",
+    "other-tasks": "tuning gained on other tasks",
+    "one-probe": "one probe makes most of the difference",
+    "too-few-sessions": "there were too few sessions",
+}
+"""In the order of mending: to mend a later one is wasted while an earlier one stands."""
+_FAULTS = ("broken-oracle", "not-delivered", "outages", "unfinished")
+_HEADROOM_USD = 10.0
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    case: Case
+    graph: Graph
+    causes: Sequence[Node]
+    """The atomic questions that were answered "no", the one to mend first at the front."""
+    selected: Node | None
+    """The question that the next step follows from."""
+    step: Step
+
+
+def why_not(reading: Reading) -> str | None:
+    """Why this run cannot be diagnosed."""
+    if not reading.results:
+        return "it registered no comparison"
+    if is_held_out(reading.run) and not reading.complete:
+        return "it is on the held-out set, which stays unread until `headwater probe final` is complete"
+    return None
+
+
+def diagnose(store: Store, reading: Reading, campaign: Campaign | None = None) -> list[Diagnosis]:
+    """One for each registered comparison. Without the campaign, prices come from recorded sessions alone."""
+    run = reading.run
+    if why := why_not(reading):
+        raise Refused(f"Run {run.id} cannot be diagnosed: {why}. `headwater probe status` lists the others.")
+    runs = sorted(store.runs(run.mode), key=lambda other: (other.created, other.id))
+    if is_held_out(run):
+        others = [load_reading(store, other) for other in runs if other.id != run.id]
+    else:
+        near = [o for o in runs if o.id != run.id and not o.probes.keys().isdisjoint(run.probes)]
+        others = [read(other, store.records(other)) for other in near]
+    terms = _terms(store, reading, others, campaign)
+    return [diagnosis_of(case_of(reading, result, others), terms) for result in reading.results]
+
+
+def diagnosis_of(case: Case, terms: Terms) -> Diagnosis:
+    graph = Graph(root_question(case))
+    for leaf in graph.leaves:
+        graph.answer(leaf, evidence_for(leaf.question, case))
+    order = list(CAUSES)
+    if case.result.verdict is None:
+        # Below the minimum there is no verdict to explain, whatever else is so.
+        order.sort(key=lambda cause: (cause not in _FAULTS, cause != "too-few-sessions"))
+    causes = [leaf for leaf in graph.leaves if leaf.answer is False]
+    causes.sort(key=lambda leaf: order.index(leaf.evidence[0].cause or ""))
+    still_open = [leaf for leaf in graph.leaves if leaf.status != "resolved"]
+    selected = next(iter([*causes, *still_open]), None)
+    return Diagnosis(case, graph, causes, selected, next_step(case, selected, terms))
+
+
+def _terms(store: Store, reading: Reading, others: Sequence[Reading], campaign: Campaign | None) -> Terms:
+    run = reading.run
+    runs = [run, *(other.run for other in others)]
+    seed = 1 + max(each.plan.seed for each in runs)
+    if campaign is None or run.plan.tier not in campaign.config.tiers:
+        costs = store.live_costs(run.model, run.plan.tier)
+        tuning = {id for each in runs for id, facts in each.probes.items() if facts.set == TUNING}
+        return Terms(fmean(costs) if costs else None, _HEADROOM_USD, len(tuning or run.probes), seed)
+    headroom = 0.0
+    if run.mode == "live":
+        from harness.runner.money import reservation_usd
+
+        headroom = reservation_usd(campaign, run.plan.tier)
+    probes = len(campaign.in_set(TUNING) or run.probes)
+    return Terms(session_cost(campaign, run.plan.tier).usd, headroom, probes, seed)
