@@ -45,7 +45,7 @@ def screen(
 ) -> None:
     """Run a few variants on one fixed draw, and pick the one to confirm.
 
-    Example: headwater probe tune screen hooks intent-brief intent-rulings --plant intent-brief=+0.3
+    Example: headwater probe tune screen hooks intent-brief intent-reasons --plant intent-brief=+0.3
     """
     from harness.cli.tuning import Tuning
     from harness.studies.tune.plans import Counts

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from harness.authoring.freeze import require_frozen
 from harness.campaign.errors import Refused
 from harness.campaign.plan import Plan
 from harness.campaign.tree import Tree
@@ -10,7 +11,7 @@ from harness.cli.execute import execute, in_lab, show_reading
 from harness.cli.planning import print_plan
 from harness.runner.lab import Lab
 from harness.runner.options import Options
-from harness.studies.final import FinalCounts, final_plan, require_ready
+from harness.studies.final import FinalCounts, final_plan, require_settled
 from harness.studies.held_out import looks
 from harness.studies.scenario import Design
 from harness.studies.tune.history import standing_today, store_to_read, to_confirm
@@ -95,7 +96,8 @@ class Tuning:
 
     def final(self, counts: FinalCounts) -> None:
         plan = final_plan(self._campaign, self._standing.kept, counts)
-        require_ready(self._campaign, self._standing, " --live" if self._options.live else "")
+        require_settled(self._campaign, self._standing, " --live" if self._options.live else "")
+        require_frozen(self._campaign)
         with store_to_read(self._campaign) as store:
             if earlier := [run.id for run in looks(store, self._options.mode)]:
                 say(f"Looks at the held-out set so far: {', '.join(earlier)}. Any new run is a further one.")

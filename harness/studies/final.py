@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.campaign.campaign import Campaign, set_digest
+from harness.campaign.campaign import Campaign
 from harness.campaign.config import HELD_OUT
 from harness.campaign.errors import Refused
 from harness.campaign.phases import Saturation
@@ -91,8 +91,8 @@ def _layout(campaign: Campaign, kept: Sequence[Variant], anchor: str | None) -> 
     )
 
 
-def require_ready(campaign: Campaign, standing: Standing, live_flag: str) -> None:
-    """The held-out set is looked at once tuning is over, and only as it was frozen."""
+def require_settled(campaign: Campaign, standing: Standing, live_flag: str) -> None:
+    """The held-out set is looked at once tuning is over."""
     if still_open := [layer for layer in tuned_layers(campaign) if standing.state(layer) == "open"]:
         lapses = [
             f" The keep of {keep.variant.name} has lapsed: {keep.lapsed}."
@@ -104,7 +104,3 @@ def require_ready(campaign: Campaign, standing: Standing, live_flag: str) -> Non
             f"{''.join(lapses)} Confirm a variant, or run "
             f"`headwater probe tune close {' '.join(still_open)}{live_flag}`."
         )
-    frozen = campaign.config.frozen.get("held-out")
-    if frozen != set_digest(probe.id for probe in campaign.in_set(HELD_OUT)):
-        cause = "has changed since it was frozen" if frozen else "is not frozen"
-        raise Refused(f"The held-out set {cause}. See `headwater probe freeze --help`.")

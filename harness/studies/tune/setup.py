@@ -9,7 +9,7 @@ from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.campaign.source import nearest
 from harness.campaign.tree import is_under
-from harness.studies.scenario import Size, layer_plan, scenario_arm, tuning_probes
+from harness.studies.scenario import layer_arms, scenario_arm, tuning_probes
 
 
 def check_phases(campaign: Campaign) -> None:
@@ -68,8 +68,7 @@ def registered_arms(campaign: Campaign, layer: str) -> tuple[Arm, Arm]:
         base = scenario.base
         if base is not None and set(scenario.layers) - set(scenarios[base].layers) == {layer}:
             return scenario_arm(campaign, name), scenario_arm(campaign, base)
-    treated, rest = layer_plan(campaign, layer, Size(next(iter(campaign.config.tiers)), design="fixed")).arms
-    return treated, rest
+    return layer_arms(campaign, layer)
 
 
 def probes_reached(campaign: Campaign, layer: str, paths: Iterable[str]) -> tuple[Probe, ...]:

@@ -1,4 +1,4 @@
-"""UserPromptSubmit: names, in one line, the two documents that bear most on the task."""
+"""UserPromptSubmit: gives only the paths of the first two documents, so that the agent must open them."""
 
 import lib
 
@@ -8,9 +8,8 @@ from hwengine.route import route
 
 
 def hook(event: lib.Event) -> lib.Reply:
-    pointers = route(Corpus(lib.ROOT), event.get("prompt", ""))[:2]
-    paths = " and ".join(pointer.page.path for pointer in pointers)
-    return lib.context(event, [f"Read {paths} before you act."] if pointers else [])
+    paths = [pointer.page.path for pointer in route(Corpus(lib.ROOT), event.get("prompt", ""))[:2]]
+    return lib.context(event, [f"Read first: {', '.join(paths)}"] if paths else [])
 
 
 lib.run(hook)

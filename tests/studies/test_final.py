@@ -1,0 +1,120 @@
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness.campaign.errors import Refused
+from harness.report.campaign_blocks import blocks, extra_json
+from harness.stats.intervals import Count
+from harness.studies.final import FinalCounts, final_plan, require_settled
+from harness.studies.held_out import held_out_is_open
+from harness.studies.reading import read
+from harness.studies.stopping import wanted
+from harness.studies.table import published_table, rows_of
+from harness.studies.tune.ledger import Close, Standing
+from harness.studies.tune.plans import Counts, measure_plan
+from tests.support.made_up_runs import ended, made_up_records, pending, save
+from tests.support.tuning import recorded, run_of, variant
+
+SMALL = FinalCounts(sessions=12, anchor_sessions=22, stop_at=10)
+INTENT = variant("brief", ".claude/hooks/intent.py", "hooks")
+
+
+def final_run(example, saturation="cell"):
+    return run_of(example, final_plan(example, [], FinalCounts(saturation=saturation)))
+
+
+def test_phase_b_is_72_a_cell_and_145_for_the_anchor_on_the_held_out_set(example):
+    plan = final_plan(example, [INTENT], FinalCounts())
+    sizes = Counter((session.arm, session.probe) for session in plan.sessions)
+    assert len(plan.sessions) == 1729
+    assert {example.set_of(id) for id in plan.probes} == {"held-out"}
+    assert {(arm, size) for (arm, _), size in sizes.items()} == {("6", 36), ("1", 36), ("0", 6), ("0", 7)}
+    assert [(c.treated, c.base, c.label) for c in plan.comparisons] == [
+        ("6", "1", a) for a in example.actions
+    ]
+    assert [arm.edits for arm in plan.arms] == [INTENT.edits, (), ()]
+
+
+@pytest.mark.parametrize(
+    ("saturation", "rates", "sizes"),
+    [
+        ("cell", (1, 0.5), (24, 72)),
+        ("cell", (1, 0), (24, 24)),
+        ("row", (1, 0.5), (72, 72)),
+        ("row", (1, 0), (72, 72)),
+        ("row", (0, 0), (24, 24)),
+        ("none", (1, 1), (72, 72)),
+    ],
+)
+def test_a_saturated_cell_stops_as_its_rule_says_and_is_marked(example, saturation, rates, sizes):
+    run = final_run(example, saturation)
+    reading = read(run, made_up_records(run, {"6": rates[0], "1": rates[1], "0": 0}))
+    rows = rows_of(reading)
+    assert reading.complete
+    assert {(row.treated.count.n, row.base.count.n) for row in rows} == {sizes}
+    assert {(row.treated.stopped, row.base.stopped) for row in rows} == {(sizes[0] == 24, sizes[1] == 24)}
+    assert sum(row.anchor.count.n for row in rows) == 145
+
+
+@pytest.mark.parametrize("reason", ["wrong", "api-outage"])
+def test_a_stopped_cell_reopens_when_one_of_its_sessions_no_longer_passes(example, reason):
+    run = final_run(example)
+    records = made_up_records(run, {"6": 1, "1": 1})
+    bought = {record.id for record in wanted(run.plan, [pending(record) for record in records])}
+    records = [record if record.id in bought else pending(record) for record in records]
+    assert len(bought) == 22 * 24 + 145 and read(run, records).complete
+    reading = read(run, [ended(records[0], reason), *records[1:]])
+    assert sum(record.grade is None for record in reading.records) == 48
+    assert {result.verdict for result in reading.results} == {None}
+
+
+@settings(derandomize=True, deadline=None, max_examples=15)
+@given(st.sampled_from(["cell", "row"]), st.sampled_from([0, 0.97, 1]), st.randoms(use_true_random=True))
+def test_no_session_is_bought_that_the_finished_table_leaves_out(example, saturation, rate, chance):
+    run = run_of(example, final_plan(example, [], FinalCounts(None, 0, 6, 0, 4, saturation)))
+    truth = made_up_records(run, {"6": rate, "1": 0.9})
+    state = {record.id: pending(record) for record in truth}
+    while asked := [r.id for r in wanted(run.plan, [*state.values()]) if r.grade is None]:
+        batch = chance.sample(asked, min(20, len(asked)))
+        state |= {record.id: record for record in truth if record.id in batch}
+    assert [record for record in state.values() if record.grade] == wanted(run.plan, truth)
+
+
+@pytest.mark.parametrize(("base", "anchor", "flagged"), [(1, 1, True), (1, 0.5, False), (0.5, 1, False)])
+def test_a_row_is_flagged_only_if_every_base_saturates(example, base, anchor, flagged):
+    run = final_run(example)
+    rows = rows_of(read(run, made_up_records(run, {"1": base, "0": anchor})))
+    assert {row.saturates_in_every_base for row in rows} == {flagged}
+
+
+def test_the_table_takes_phase_a_from_the_kept_pin_alone(example, empty_store):
+    measured = measure_plan(example, ["hooks", "mcp"], [], Counts(sessions=44))
+    recorded(empty_store, run_of(example, measured), {"5": 1, "2": 0.25})
+    reading = recorded(empty_store, run_of(example, final_plan(example, [INTENT], SMALL)))
+    table = published_table(empty_store, reading)
+    assert [layer for layer, found in table.layers.items() if found] == ["mcp"]
+    assert (table.layers["mcp"].result.verdict, table.layers["mcp"].no_mcp) == ("gain", Count(22, 44))
+    assert sum(count.passes for count in table.from_tuning["2"].values()) == 11
+    assert table.rows[0].no_mcp == Count(6, 12)
+    text = str(blocks(empty_store, reading))
+    assert all(words in text for words in ("mcp (unconfirmed)", "Scenario 2 (tuning set)", "not measured"))
+    assert "not the first" not in text
+
+
+def test_an_unfinished_final_is_a_look_and_leaves_the_set_closed(example, empty_store):
+    first = run_of(example, final_plan(example, [], SMALL))
+    save(empty_store, first, made_up_records(first)[:3], log=b"")
+    assert not held_out_is_open(empty_store, "rehearsal")
+    second = recorded(empty_store, run_of(example, final_plan(example, [INTENT], SMALL)))
+    assert extra_json(empty_store, second)["table"]["look"] == 2
+    assert "look 2 at the held-out set, not the first" in str(blocks(empty_store, second))
+    assert held_out_is_open(empty_store, "rehearsal") and not held_out_is_open(empty_store, "live")
+
+
+def test_phase_b_waits_for_every_layer(example):
+    closes = [Close(layer=layer, reason="", kept=()) for layer in ("engine", "hooks", "mcp", "skills")]
+    require_settled(example, Standing(closes=closes), "")
+    with pytest.raises(Refused, match=r"Still open: skills\..*tune close skills --live"):
+        require_settled(example, Standing(closes=closes[:3]), " --live")

@@ -1,0 +1,117 @@
+import pytest
+
+from harness.campaign.records import graded
+from harness.report.campaign_blocks import blocks, extra_json
+from harness.studies.progress import progress
+from harness.studies.reading import load_reading, read
+from harness.studies.status import run_states
+from harness.studies.tune.decisions import decide, winner
+from harness.studies.tune.history import standing_today
+from harness.studies.tune.ledger import Close, enter, entries, record_decision, standing
+from harness.studies.tune.plans import Base, Counts, confirm_plan, screen_plan
+from harness.studies.tune.sources import Sources
+from tests.support.made_up_runs import ended, made_up_records, pending
+from tests.support.tuning import builder_of, confirmed, run_of, variant
+
+MODE = "rehearsal"
+
+
+def confirmation(campaign, sessions, design=None):
+    return run_of(
+        campaign, confirm_plan(campaign, variant("a"), [], Counts(sessions=sessions), design, Base())
+    )
+
+
+def regrade_to_failures(store, reading):
+    for record in reading.records:
+        if record.session.arm != "best":
+            store.add_grade(record.id, 1, "grader", graded("wrong", "a stricter oracle"))
+    return load_reading(store, reading.run)
+
+
+@pytest.mark.parametrize(
+    ("sessions", "own", "best", "kept", "clause"),
+    [
+        (145, 95, 72, True, "the 95% interval clears"),
+        (145, 85, 72, False, "the 95% interval does not"),
+        (145, 134, 126, True, "the 80% interval clears"),
+        (145, 128, 126, False, "the 80% interval does not"),
+        (9, 9, 0, False, "it takes 10"),
+    ],
+)
+def test_the_keep_rule_decides_by_either_clause(tuned, sessions, own, best, kept, clause):
+    run = confirmation(tuned.campaign, sessions)
+    decision = decide(read(run, made_up_records(run, {"a": own / sessions, "best": best / sessions})))
+    assert decision.kept == kept and clause in decision.clause
+
+
+def test_errors_or_an_unfinished_run_never_make_a_keep(tuned):
+    run = confirmation(tuned.campaign, 40)
+    records = made_up_records(run, {"a": 0.55, "best": 0.5})
+    hidden = [ended(r, "api-outage") if r.session.arm == "a" and r.outcome == "fail" else r for r in records]
+    assert "sessions with errors" in decide(read(run, hidden)).clause
+    *done, last = made_up_records(run, {"a": 1, "best": 0})
+    assert decide(read(run, [*done, last])).kept and not decide(read(run, [*done, pending(last)])).kept
+
+
+def test_a_sequential_confirmation_keeps_on_its_own_interval(tuned):
+    run = confirmation(tuned.campaign, 70, "sequential")
+    reading = read(run, made_up_records(run, {"a": 1, "best": 0}))
+    assert decide(reading).kept and len(reading.records) < 70
+
+
+def test_the_screen_is_won_by_most_passes_once_it_is_finished(tuned):
+    run = run_of(tuned.campaign, screen_plan(tuned.campaign, [*map(variant, "abc")], [], Counts(sessions=10)))
+    *done, last = made_up_records(run, {"a": 0.5, "b": 0.7, "c": 0.6})
+    assert winner(read(run, [*done, last])).name == "b"
+    assert winner(read(run, [*done, pending(last)])) is None
+
+
+def test_a_keep_is_entered_once_by_digest_and_clause_in_its_own_mode(tuned, empty_store):
+    reading = confirmed(tuned.campaign, empty_store, variant("a"), 1)
+    record_decision(empty_store, reading, None)
+    ((_, entry),) = entries(empty_store, MODE)
+    assert (entry.digest, entry.clause) == (variant("a").digest, "the 95% interval clears zero")
+    found = standing(empty_store, MODE)
+    assert (found.state("hook"), found.state("skill"), found.kept) == ("kept", "open", [variant("a")])
+    assert found.kept_before([variant("a")]) == [] and found.kept_before([variant("b")]) == found.kept
+    assert standing(empty_store, "live").kept == []
+
+
+def test_an_override_is_kept_shown_as_one_and_outlasts_a_plain_repeat(tuned, empty_store):
+    reading = confirmed(tuned.campaign, empty_store, variant("a"), 0.3)
+    assert standing(empty_store, MODE).state("hook") == "open"
+    for override in ("It reads better", "It reads better", None):
+        record_decision(empty_store, reading, override)
+    assert [entry.kept for _, entry in entries(empty_store, MODE)] == [False, True]
+    assert standing(empty_store, MODE).kept == [variant("a")]
+    assert "OVERRIDE: kept against the rule, because: It reads better" in str(blocks(empty_store, reading))
+    assert extra_json(empty_store, reading)["keep"]["by_rule"] is False
+
+
+def test_a_regrade_that_undoes_a_keep_shows_and_reopens_even_a_closed_layer(tuned, empty_store):
+    reading = confirmed(tuned.campaign, empty_store, variant("a"), 1)
+    enter(empty_store, MODE, Close(layer="hook", reason="", kept=(variant("a").digest,)))
+    assert standing(empty_store, MODE).state("hook") == "closed"
+    reading = regrade_to_failures(empty_store, reading)
+    found = standing(empty_store, MODE)
+    assert (found.kept, found.state("hook")) == ([], "open")
+    assert "A regrade undid this keep" in str(blocks(empty_store, reading))
+    assert extra_json(empty_store, reading)["ledger"][0]["undone"]
+    assert "has lapsed" in progress(tuned.campaign, empty_store, MODE, run_states(empty_store)).next.why
+    enter(empty_store, MODE, Close(layer="hook", reason="", kept=()))
+    assert standing(empty_store, MODE).state("hook") == "closed"
+
+
+def test_a_second_confirmation_that_fails_withdraws_the_keep(tuned, empty_store):
+    confirmed(tuned.campaign, empty_store, variant("a"), 1)
+    confirmed(tuned.campaign, empty_store, variant("a"), 0.3, seed=1)
+    assert standing(empty_store, MODE).kept == []
+
+
+def test_a_keep_outlasts_its_adoption_and_never_hides_a_later_edit(tuned, empty_store):
+    good = Sources(builder_of(tuned), "hook").read("good")
+    confirmed(tuned.campaign, empty_store, good, 1)
+    for text, kept in ((good.edits[0].data, [good]), ("echo Later.\n", [])):
+        tuned.write({"layers/hook/hooks/hint.sh": text})
+        assert standing_today(builder_of(tuned), empty_store, MODE).kept == kept
