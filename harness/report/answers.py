@@ -21,6 +21,10 @@ class Answer:
     difference: str
     notes: tuple[str, ...]
 
+    @property
+    def holm(self) -> str:
+        return {None: "", True: "(survives Holm)", False: "(not after Holm)"}[self.result.survives_holm]
+
 
 def marks(reading: Reading) -> list[str]:
     """What no output of this run may go without."""
@@ -45,7 +49,7 @@ def answer(run: Run, result: Result) -> Answer:
         title=result.comparison.label or f"{treated} against {base}",
         word=result.verdict or "no verdict",
         tone=tones.get(result.verdict, "strong"),
-        sentence=_sentence(result, treated, base),
+        sentence=_sentence(result, "The agent" if run.mode == "live" else "The script", treated, base),
         rates=f"{rate(result.treated.count)} in {treated}, {rate(result.base.count)} in {base}",
         difference=_difference(run, result),
         notes=tuple(_notes(result, treated, base)),
@@ -57,14 +61,14 @@ def stratified_beside(run: Run, result: Result) -> Interval | None:
     return None if run.plan.stopping == "sequential" else result.stratified
 
 
-def _sentence(result: Result, treated: str, base: str) -> str:
+def _sentence(result: Result, who: str, treated: str, base: str) -> str:
     if result.verdict is None or result.interval is None:
         return f"The verdict is withheld: {result.withheld}."
     low, high = (f"{abs(end) * 100:.1f}" for end in (result.interval.low, result.interval.high))
     if result.verdict == "gain":
-        return f"The agent passes more often in {treated} than in {base}, by {low} to {high} points."
+        return f"{who} passes more often in {treated} than in {base}, probably by {low} to {high} points."
     if result.verdict == "loss":
-        return f"The agent passes less often in {treated} than in {base}, by {high} to {low} points."
+        return f"{who} passes less often in {treated} than in {base}, probably by {high} to {low} points."
     return (
         f"This run cannot tell {treated} from {base}: anything from a loss of {low} points "
         f"to a gain of {high} is still possible."

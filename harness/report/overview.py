@@ -15,6 +15,11 @@ MOST_COLUMNS = 4
 """More arms than this do not fit side by side in 80 columns."""
 MOST_SENTENCES = 2
 """More comparisons than this go in a table."""
+NO_COMPARISON = "This run registered no comparison, so it gives rates and no verdict."
+LEGEND = (
+    "A verdict speaks for its own probes. With no detectable effect, any difference inside the interval "
+    "is still possible. Holm's correction allows for the number of comparisons."
+)
 IMPOSSIBLE = "Zero by construction: a probe of this row needs a file that this arm lacks."
 
 
@@ -56,8 +61,6 @@ def arm_table(reading: Reading) -> Table:
 
 def verdict_blocks(reading: Reading) -> list[Block]:
     answers = [answer(reading.run, result) for result in reading.results]
-    if not answers:
-        return [Paragraph("This run registered no comparison, so it gives rates and no verdict.", "quiet")]
     if len(answers) > MOST_SENTENCES:
         return _verdict_table(reading, answers)
     # The table of arms has given the rates of a comparison that covers the whole run.
@@ -79,7 +82,6 @@ def _verdict_table(reading: Reading, answers: Sequence[Answer]) -> list[Block]:
     withheld: dict[str, list[str]] = {}
     for one in answers:
         result, beside = one.result, stratified_beside(run, one.result)
-        holm = {None: "", True: " (Holm: holds)", False: " (Holm: falls)"}[result.survives_holm]
         rows.append(
             [
                 f"{one.title}\n({plural(result.probes, 'probe')})",
@@ -87,19 +89,17 @@ def _verdict_table(reading: Reading, answers: Sequence[Answer]) -> list[Block]:
                 points(result.interval.estimate) if result.interval else "-",
                 (span(result.interval) if result.interval else "-")
                 + (f"\n({span(beside)})" if beside else ""),
-                one.word + holm,
+                f"{one.word}\n{one.holm}".rstrip(),
             ]
         )
         if result.withheld:
             withheld.setdefault(result.withheld, []).append(one.title)
-    header = ["Comparison", "Treated\nBase", "Points", "95% interval\n(stratified)", "Verdict"]
-    legend = (
-        "A verdict speaks for its own probes. With no detectable effect, any difference inside the interval "
-        "is still possible. Holm's correction allows for the number of comparisons."
-    )
+    (arms, *others) = {(one.result.treated.arm, one.result.base.arm) for one in answers}
+    sides = "Treated\nBase" if others else "\n".join(arm_title(run, arm) for arm in arms)
+    header = ["Comparison", sides, "Points", "95% interval\n(stratified)", "Verdict"]
     return [
         Table(header, rows, (1, 2, 3)),
-        Paragraph(legend, "quiet"),
+        Paragraph(LEGEND, "quiet"),
         *(
             Paragraph(f"No verdict for {'any' if len(titles) == len(rows) else ', '.join(titles)}: {why}.")
             for why, titles in withheld.items()
@@ -114,10 +114,12 @@ def use_blocks(reading: Reading) -> list[Block]:
         title = arm_title(run, arm.arm.name)
         for layer in added_layers(run, arm.arm) if arm.counted else ():
             used = arm.used[layer]
-            text = f"{layer}, added in {title}, was used in {share(used, arm.counted)} of its sessions."
+            text = f"In {title}, {share(used, arm.counted)} sessions used the added layer, {layer}."
             items.append(Item(text, tone="plain" if 2 * used >= arm.counted else "warning"))
         if arm.without_mcp is not None and arm.counted:
-            items.append(Item(f"In {title}, {share(arm.without_mcp, arm.counted)} made no mcp__ call."))
+            items.append(
+                Item(f"In {title}, {share(arm.without_mcp, arm.counted)} sessions made no mcp__ call.")
+            )
     return [Tree(items)] if items else []
 
 
@@ -131,12 +133,8 @@ def caveat_blocks(reading: Reading) -> list[Block]:
         text = f"This comparison has had {looks}. Each look is one more chance of a false verdict."
         items.append(Item(text, tone="warning"))
     for arm, own in regraded(reading).items():
-        changed = plural(own.changed, "outcome")
-        items.append(
-            Item(
-                f"In {arm_title(run, arm)}: raw {rate(own.raw)}, regraded {rate(own.now)}; {changed} changed."
-            )
-        )
+        text = f"raw {rate(own.raw)}, regraded {rate(own.now)}; {plural(own.changed, 'outcome')} changed."
+        items.append(Item(f"In {arm_title(run, arm)}: {text}"))
     return [Tree(items)] if items else []
 
 

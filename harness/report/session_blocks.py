@@ -21,7 +21,7 @@ def session_blocks(sessions: Sessions, records: Sequence[Record], *, full: bool)
         opened = sessions.open(own)
         blocks += [
             Heading(f"{lead} {own.id} in {arm_title(run, own.session.arm)} (run {run.id})"),
-            Paragraph(facts_line(own), "quiet"),
+            Paragraph(f"{own.session.probe}. {facts_line(own)}", "quiet"),
             *_outcome(own),
         ]
         if opened.lacking and not (own.grade and own.grade.evidence == opened.lacking):

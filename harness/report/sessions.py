@@ -150,7 +150,7 @@ def cut(text: str, most: int) -> str:
 
 def facts_line(record: Record) -> str:
     session, conduct = record.session, record.conduct
-    line = f"{session.probe}, phrasing {session.phrasing}, repetition {session.repetition}"
+    line = f"Phrasing {session.phrasing}, repetition {session.repetition}"
     if conduct is None:
         return line
     return (

@@ -44,14 +44,14 @@ def saturated(reading: Reading) -> dict[str, Count]:
 
 
 def regraded(reading: Reading) -> dict[str, Regraded]:
-    """By arm. Empty unless some session's outcome differs from its first."""
+    """The arms in which some session's outcome differs from its first."""
     found = {}
     for arm, own in by_arm(reading).items():
         moved = [r for r in own if r.grade and r.raw and r.raw.outcome != r.outcome]
         ids = {record.id for record in moved}
         raw = count(replace(record, grade=record.raw) if record.id in ids else record for record in own)
         found[arm] = Regraded(raw, count(own), len(moved))
-    return found if any(arm.changed for arm in found.values()) else {}
+    return {arm: own for arm, own in found.items() if own.changed}
 
 
 def reused(reading: Reading) -> dict[str, Reused]:

@@ -19,6 +19,8 @@ from harness.campaign.plan import Arm, Comparison, Plan, Session
 from harness.campaign.records import Conduct, Offer, ProbeFacts, Record, Run, Use, graded
 from harness.campaign.tree import File, tree_digest
 from harness.campaign.value import digest
+from harness.store.ledger import nano
+from harness.studies.final import Layout
 
 ARMS = {"1": ("docs", "hooks", "mcp"), "0": ("docs",)}
 OFFERS = {"hooks": Offer(hooks=("PreToolUse:Read",)), "mcp": Offer(servers=("notes",))}
@@ -72,6 +74,19 @@ def made_up_run(
         commit=digest("commit")[:40],
         **{name: digest(name) for name in ("toolchain", "pin", "engine", "held_out")},
     )
+
+
+def made_up_final(probes=6, repetitions=2, *, actions=ACTIONS, **shape):
+    """A run of `final`: held-out probes, and a comparison for each action."""
+    treated, base, *anchor = shape.get("arms", ARMS)
+    ids = [f"PROBE-p{number:02}" for number in range(probes)]
+    rows = [
+        Comparison(treated=treated, base=base, label=action, probes=ids[row :: len(actions)])
+        for row, action in enumerate(actions)
+    ]
+    layout = Layout(anchor=next(iter(anchor), None), layers={}, from_tuning=(), harm_only=(), kept=())
+    own = {"set": "held-out", "study": "final", "detail": {"layout": layout.model_dump_json()}}
+    return made_up_run(probes, repetitions, actions=actions, comparisons=rows, **own | shape)
 
 
 def _facts(id, action, set, number):
@@ -146,6 +161,9 @@ def save(store, run, records, *, calls=3, log=None, change=CHANGE):
             continue
         conduct = record.conduct.but(log=names[index % len(names)], change=changed)
         store.add_attempt(record.id, 1, conduct, final=True)
+        if conduct.cost_usd:
+            entry = (conduct.started, conduct.run, run.plan.tier, record.id, nano(conduct.cost_usd))
+            store._db.execute("INSERT INTO ledger (at, run, tier, session, amount) VALUES (?,?,?,?,?)", entry)
         if record.raw != record.grade:
             store.add_grade(record.id, 1, "an earlier grader", record.raw)
         if record.grade:

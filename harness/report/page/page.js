@@ -88,7 +88,7 @@ function side(session, detail, lead) {
     "div", "",
     element("h3", "", `${lead}${armTitles.get(session.arm)} `, outcome(session)),
     element("p", "quiet", session.facts),
-    session.evidence !== detail.lacking && element("p", "evidence", session.evidence),
+    session.evidence && session.evidence !== detail.lacking && element("pre", "evidence", session.evidence),
     session.raw && element("p", "warning", `Before regrading: ${session.raw}.`),
     detail.lacking && element("p", "warning", detail.lacking),
     !session.closed && element("p", "quiet", "Uncut: ", element("code", "", `headwater probe show ${session.id} --full`)),

@@ -7,7 +7,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from harness.report import overview, sections
+from harness.report import overview, sections, why_blocks
 from harness.report.answers import answer, marks, stratified_beside
 from harness.report.page.forest import scale_for
 from harness.report.page.packing import pack
@@ -20,7 +20,8 @@ from harness.studies.tallies import by_action
 
 
 def page(store: Store, reading: Reading) -> str:
-    run = reading.run
+    run, sessions = reading.run, Sessions(store, reading.run)
+    closed = any(map(sessions.is_closed, reading.records))
     rows = [(answer(run, result), stratified_beside(run, result)) for result in reading.results]
     script, style = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.js", "page.css"))
     return (
@@ -32,6 +33,8 @@ def page(store: Store, reading: Reading) -> str:
             marks=marks(reading),
             rows=rows,
             compact=len(rows) > overview.MOST_SENTENCES,
+            no_comparison=overview.NO_COMPARISON,
+            legend=overview.LEGEND,
             scale=scale_for(i for one, beside in rows for i in (one.result.interval, beside)),
             arms={arm.name: arm_title(run, arm.name) for arm in run.plan.arms},
             arm_table=overview.arm_table(reading),
@@ -41,8 +44,8 @@ def page(store: Store, reading: Reading) -> str:
             costs=sections.cost_blocks(reading),
             uptake=sections.uptake_blocks(reading),
             trust=sections.trust_blocks(reading),
-            diagnosis=[],
-            packed=pack(Sessions(store, run), reading.records),
+            diagnosis=[] if closed else why_blocks.diagnosis_blocks(store, reading),
+            packed=pack(sessions, reading.records),
             withheld=WITHHELD,
             impossible=overview.IMPOSSIBLE,
             style=Markup(style),
