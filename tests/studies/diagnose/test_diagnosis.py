@@ -1,0 +1,133 @@
+import pytest
+
+from harness.campaign.errors import Refused
+from harness.campaign.plan import Arm, Comparison, Plan, Session
+from harness.campaign.records import Offer, Record, Use
+from harness.report.diagnosis import conclusion, one_diagnosis_blocks
+from harness.report.diagnosis_json import diagnosis_json
+from harness.studies.diagnose.case import case_of
+from harness.studies.diagnose.diagnosis import diagnose, diagnosis_of
+from harness.studies.diagnose.steps import Terms
+from harness.studies.reading import read
+from tests.support.why import record, run_of
+
+REASONS = {"p": None, "f": "wrong", "o": "broken-oracle", "c": "turn-cap", "n": "no-answer"}
+REASONS |= {"x": "api-outage", "d": "not-delivered"}
+EVEN = "ppppffff"
+
+
+def reading(treated, base, size=40, *, uses=1, draw="a", layers=("mcp",), tree="", **run):
+    """Each arm repeats its letters, over four probes. `?` has not run."""
+    arms = (Arm(name="5", scenario="5", layers=layers), Arm(name="2", scenario="2", layers=()))
+    records = []
+    for n in range(size):
+        for arm, letters in zip(arms, (treated, base), strict=True):
+            probe = f"PROBE-{run.get('set', 'tuning')}-{n % 4}"
+            session = Session(arm=arm.name, probe=probe, phrasing=1, repetition=n // 4 + 1)
+            letter, id = letters[n % len(letters)], f"{draw}{arm.name}-{n}"
+            use = Use(layers=dict.fromkeys(arm.layers, uses))
+            made = record(session, REASONS.get(letter), id=id, use=use, workspace=arm.name + tree)
+            records.append(Record(id, session) if letter == "?" else made)
+    plan = Plan(
+        study="final" if "set" in run else "scenario",
+        title="",
+        tier="small",
+        seed=0,
+        arms=arms,
+        sessions=[each.session for each in records],
+        comparisons=[Comparison(treated="5", base="2")],
+    )
+    return read(run_of(plan, [each.id for each in records], id=f"{draw}{size}", **run), records)
+
+
+def diagnosed(own, *others):
+    return diagnosis_of(case_of(own, own.results[0], others), Terms(0.5, 4, 4, 7))
+
+
+def told(own, *others):
+    diagnosis = diagnosed(own, *others)
+    assert one_diagnosis_blocks(diagnosis)[1].text == conclusion(diagnosis)
+    return diagnosis_json(diagnosis)
+
+
+@pytest.mark.parametrize(
+    ("own", "cause", "command"),
+    [
+        (reading(EVEN, EVEN, uses=0), "unused", "run --scenario 5"),
+        (reading("p", "p"), "saturated", "run --scenario 5"),
+        (reading(EVEN, EVEN), "too-few-sessions", "run --scenario 5"),
+        (reading("p", "p", 6, uses=0), "too-few-sessions", "run --scenario 5"),
+        (reading("o", "o"), "broken-oracle", "regrade a40"),
+        (reading("pfod", "pfpf"), "broken-oracle", "regrade a40"),
+        (reading("d", EVEN), "not-delivered", "check"),
+        (reading("pxf", EVEN), "outages", "--retry-errors"),
+        (reading("pf?", "pf?"), "unfinished", "--repetitions 10"),
+        (reading("pc", "pc"), "capped", "run --scenario 5"),
+        (reading("pn", "pn"), "no-answer", "regrade a40"),
+        (reading("f", "f"), "unpassable", "check"),
+        (reading(EVEN, EVEN, 200), None, "--seed=7"),
+    ],
+)
+def test_no_effect_is_traced_to_the_cause_to_mend_first(own, cause, command):
+    found = told(own)
+    assert (found["tree"]["id"], found["cause"]) == ("no-effect", cause)
+    assert command in found["next"]["command"]
+    assert found["diagnostics"]["rejectedChildren"] == []
+
+
+def test_the_next_run_is_priced_for_its_new_sessions_alone():
+    step = diagnosed(reading(EVEN, EVEN)).step
+    repetitions = int(step.command.split("--repetitions ")[1].split()[0])
+    assert step.sessions == 2 * 4 * repetitions - 80
+    assert step.usd == step.sessions * 0.5
+    assert int(step.command.split("--live --ceiling-usd ")[1]) >= step.usd + 4
+    assert diagnosed(reading(EVEN, EVEN, uses=0)).step.sessions == 40
+    assert "--live" not in diagnosed(reading(EVEN, EVEN, mode="rehearsal")).step.command
+
+
+def test_hooks_that_fire_in_silence_leave_their_use_open():
+    found = told(reading(EVEN, EVEN, 200, offers={"mcp": Offer(hooks=("Stop",))}))
+    assert (found["tree"]["status"], found["next"]["command"]) == ("provisional", "headwater probe show a5-0")
+
+
+def test_many_layers_are_split_again_until_each_has_its_own_question():
+    graph = diagnosed(reading(EVEN, EVEN, layers=tuple("abcdefghijkl"))).graph
+    assert sum(leaf.question.key.startswith("used:") for leaf in graph.leaves) == 12
+    assert all(2 <= len(node.children) <= 5 for node in graph.root.walk() if node.children)
+
+
+def test_a_top_up_corroborates_only_with_its_fresh_sessions_and_an_edited_layer_not_at_all():
+    own = reading(EVEN, EVEN, 12)
+
+    def counts(*others):
+        found = told(own, *others)["diagnostics"]
+        keys = ("corroboratingBranchCount", "conflictingBranchCount", "duplicateEvidenceCount")
+        return found["evidenceConfidence"], *(found[key] for key in keys)
+
+    assert counts() == counts(reading(EVEN, EVEN, draw="b", tree="edited")) == ("medium", 0, 0, 0)
+    assert counts(reading(EVEN, EVEN, 8)) == ("medium", 0, 0, 1)
+    assert counts(reading(EVEN, EVEN, 24))[1:] == (1, 0, 1)
+    assert counts(reading(EVEN, EVEN, draw="b", uses=0))[1:] == (0, 1, 0)
+
+
+def test_a_loss_is_traced_to_caps_to_one_probe_or_to_chance():
+    loss = reading("f", "p")
+    assert told(reading("pccpp", "p"))["cause"] == "capped"
+    assert told(reading("fppp", "p"))["cause"] == "one-probe"
+    assert (told(loss)["cause"], told(loss)["next"]["node"]) == (None, "loss/recurs")
+    assert told(loss, reading(EVEN, EVEN, draw="b"))["cause"] == "did-not-recur"
+    assert told(loss, reading("f", "p", draw="b"))["tree"]["status"] == "resolved"
+
+
+def test_a_tuned_gain_that_did_not_hold_out_is_followed_up_on_the_tuning_set():
+    tuned, final = reading("p", "f", draw="t"), reading("p", "p", set="held-out")
+    found = told(final, tuned)
+    assert (found["tree"]["id"], found["cause"]) == ("not-held", "saturated")
+    assert found["next"]["command"].startswith("headwater probe run --scenario 5")
+    assert "made up" not in str(found), "an oracle's evidence could give a held-out probe away"
+    assert told(final)["tree"]["id"] == "no-effect"
+
+
+def test_an_unfinished_final_is_not_read():
+    with pytest.raises(Refused, match="stays unread"):
+        diagnose(None, reading("p?", "p?", set="held-out"))
