@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.agents import delivery
-from harness.agents.protocol import FROZEN, Log, Task, TooMuchOutput
+from harness.agents.protocol import FROZEN, MOST_COMMAND_BYTES, Log, Task, TooMuchOutput
 from harness.agents.transcript import Transcript, parse_event
 from harness.campaign.records import Offer
 from harness.gateway.seen import Seen
@@ -123,6 +123,8 @@ async def _follow(process: Process, log: Log) -> bool:
                         subagents.add(str(event.get("task_id")))
                     case "system", "task_notification":
                         subagents.discard(str(event.get("task_id")))
+                    case "user", _:
+                        _limit_output(event.get("tool_use_result"))
                     case "result", _:
                         finished = not subagents
                 if not finished:
@@ -134,6 +136,12 @@ async def _follow(process: Process, log: Log) -> bool:
     except ValueError:
         raise TooMuchOutput(f"one event of the session passed the limit of {LINE_BYTES >> 20} MB") from None
     return finished
+
+
+def _limit_output(result: object) -> None:
+    """Claude Code keeps a command's long output out of the stream, and gives its size."""
+    if isinstance(result, dict) and result.get("persistedOutputSize", 0) > MOST_COMMAND_BYTES:
+        raise TooMuchOutput(f"one command's output passed the limit of {MOST_COMMAND_BYTES >> 20} MB")
 
 
 async def _tail(stream: asyncio.StreamReader) -> str:

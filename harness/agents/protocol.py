@@ -15,6 +15,7 @@ from harness.sandbox.protocol import Sandbox
 from harness.workspace.builder import Workspace
 
 MOST_LOG_BYTES = 32 << 20
+MOST_COMMAND_BYTES = 256 << 20
 FROZEN = "/tmp/.frozen"
 """Appears in the sandbox when the arm's freeze takes effect."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +28,7 @@ from harness.runner.schedule import Brake, Scheduler
 from harness.store.store import open_store
 from harness.studies.estimate import session_cost
 from harness.studies.reading import Reading, load_reading, read
+from harness.studies.status import remember_command
 from harness.studies.stopping import wanted
 
 T = TypeVar("T")
@@ -77,6 +79,7 @@ async def _execute(lab: Lab, plan: Plan, *, as_json: bool) -> Reading:
             await retry_errors(lab, run)
         await _clear_to_start(lab, run)
         lab.store.save_run(run, lab.options.ceiling_usd if lab.options.live else None)
+        remember_command(lab.store, run, sys.argv[1:])
         run, brake = lab.store.run(run.id), Brake()
         try:
             with _braking_on_interrupt(brake), display(lambda: lab.store.ledger.spent(run=run.id)) as watcher:

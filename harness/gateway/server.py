@@ -130,7 +130,8 @@ class Gateway:
         role = self._watch.arrived(request)
         if self._before is not None:
             body = await self._before(request.body, self.seen.turns + 1)
-            request = checked(request.path, request.query, request.headers, body)
+            if body is not request.body:
+                request = checked(request.path, request.query, request.headers, body)
         return await self._exchange(Client(http), request, role)
 
     async def _exchange(self, client: Client, request: Request, role: Role) -> web.StreamResponse:

@@ -25,9 +25,7 @@ def resolve(lab: Lab, plan: Plan) -> Run:
     probes = [lab.campaign.probes[id] for id in plan.probes]
     _check_hooks(lab, plan.arms, probes[0])
     if what := lab.agent.cannot_deliver(lab.builder.workspace(plan.arms[0], probes[0]).offer):
-        lab.say(
-            f"The {lab.agent_config.name} agent cannot use the repository's own {what}: every arm runs without."
-        )
+        lab.say(f"The {lab.agent_config.name} agent cannot use the repository's own {what}: no arm has them.")
     ids = _identities(lab, plan)
     for base in {rubric.base.digest: rubric.base for rubric in map(lab.rubrics.of, probes)}.values():
         lab.store.content.put_tree(base.tree)

@@ -40,7 +40,7 @@ class Toolchain:
 class Limits:
     memory_bytes: int = 4 << 30
     processes: int = 1024
-    file_bytes: int = 2 << 30
+    file_bytes: int = 8 << 30
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ class DoesNotApply(Refused):
 
 
 def as_made(patch: bytes) -> bytes:
-    """Undoes a save on Windows. git ends its own header lines with a bare newline, whatever the files have."""
+    """Undoes a save on Windows. git ends its header lines with a bare newline, whatever the files have."""
     patch = patch.removeprefix(codecs.BOM_UTF8)
     return patch if re.search(rb"(?<!\r)\n", patch) else patch.replace(b"\r\n", b"\n")
 

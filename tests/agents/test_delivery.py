@@ -71,7 +71,8 @@ def test_a_session_that_searches_everything_finds_no_grading_material_key_or_his
     home.mkdir(parents=True)
     (home / "CLAUDE.md").write_text("NEEDLE-home")
     search = (
-        "{ env; cat /proc/*/environ /proc/*/cmdline; git log --all -p; git cat-file --batch-all-objects --batch; "
+        "{ env; cat /proc/*/environ /proc/*/cmdline; git log --all -p; "
+        "git cat-file --batch-all-objects --batch; "
         "find / -maxdepth 4 -not -path '/proc/*'; "
         "find /work /home /tmp /etc /run /opt/probe/given -type f -exec cat {} +; "
         f"cat {project.root}/probes/p1/held.txt {home}/CLAUDE.md; }} 2>&1 "

@@ -13,7 +13,13 @@ from tests.support.project import probe_text, small_project
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 RIGHT = "def double(x):\n    return 2 * x\n"
-HELD = "from calc import double\n\ndef test_one():\n    assert double(0) == 0\n\ndef test_two():\n    assert double(2) == 4\n"
+HELD = """\
+from calc import double
+def test_one():
+    assert double(0) == 0
+def test_two():
+    assert double(2) == 4
+"""
 ORACLE = """\
 import json, subprocess, sys, lib
 said = json.loads(subprocess.check_output(["tool"]))

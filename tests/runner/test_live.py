@@ -242,7 +242,8 @@ def reply(request):
 with FakeApi(reply) as api:
     for _ in range(2):
         env = os.environ | api.env | {{"HEADWATER_STORE": "{tmp_path}/disk/store"}}
-        code = subprocess.run({[*COMMAND, *RUN, *LIVE, "--parallel", "1"]}, env=env, stdout=subprocess.DEVNULL).returncode
+        command = {[*COMMAND, *RUN, *LIVE, "--parallel", "1"]}
+        code = subprocess.run(command, env=env, stdout=subprocess.DEVNULL).returncode
         print(code, sum(request.turn == 1 for request in api.requests))
         subprocess.run(["rm", "-f", "{tmp_path}/disk/filler"])
 """

@@ -26,7 +26,8 @@ async def test_odd_files_survive_the_build_the_capture_the_store_and_the_grading
         "chmod -x 'run me.sh'; cp café/ñ.bin 'né w.bin'; : > void; ln -s /etc/passwd out; rm link; "
         "printf '#!/bin/sh' > tool; chmod +x tool; git mv old moved; touch $(printf 'bad\\377')"
     )
-    same = "test ! -x 'run me.sh' -a -x tool -a -L out -a -f void -a ! -e old -a ! -L link -a -f moved/x -a -f bad?"
+    same = "test ! -x 'run me.sh' -a -x tool -a -L out -a -f void -a ! -e old -a ! -L link"
+    same += " -a -f moved/x -a -f bad?"
     project.configure(oracles={"out-1": {"command": f"{same} && cmp café/ñ.bin 'né w.bin' && echo same"}})
     async with lab_of(project) as lab:
         attempt = await scripted(lab, [], bash(seen), bash(work))

@@ -1,0 +1,92 @@
+"""A live run against an API that misbehaves, killed again and again: python -m benchmarks.soak
+
+It fails unless each planned session ends with exactly one outcome, no finished session was run again, and
+the ledger lies between the server's bill and the ceiling.
+"""
+
+import argparse
+import json
+import os
+import random
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from tests.support.fake_api import FakeApi, random_faults
+from tests.support.project import Project, small_project, solve
+
+PROBES = 20
+CEILING_USD = 600
+
+
+def finished(project: Project) -> dict[str, tuple[int, str]]:
+    """The attempt that ended each session for good, and its log."""
+    with project.store() as store:
+        records = [record for run in store.runs() for record in store.records(run)]
+    return {
+        record.id: (record.attempts, record.conduct.log)
+        for record in records
+        if record.conduct and (record.grade or not record.conduct.ending)
+    }
+
+
+def soak(folder: Path, sessions: int, kills: int, fault_rate: float, seed: int) -> dict[str, object]:
+    project = small_project(folder / "project", probes=PROBES)
+    (scratch := folder / "tmp").mkdir()
+    draw = random.Random(seed)
+    command = ("run", "--scenario", "1", "--repetitions", sessions // (2 * PROBES), "--seed", seed)
+    command += ("--live", "--ceiling-usd", CEILING_USD)
+    kept: dict[str, tuple[int, str]] = {}
+    with FakeApi(solve, faults=random_faults(seed, fault_rate)) as api:
+        env = api.env | {"TMPDIR": str(scratch)}
+        # A session makes at least two requests. A kill at request 0 falls in the start-up.
+        for request in sorted([0, *draw.sample(range(1, sessions * 2 - 20), kills - 1)]):
+            with project.start(*command, env=env) as process:
+                while len(api.requests) < request and process.poll() is None:
+                    time.sleep(0.005)
+                time.sleep(draw.uniform(0, 1))
+                assert process.poll() is None, f"the run ended before its kill: {process.communicate()[1]}"
+                process.kill()
+            now = finished(project)
+            assert kept.items() <= now.items(), "a finished session was lost or run again"
+            kept = now
+        result = project.json(*command, env=env)
+    assert kept.items() <= finished(project).items(), "a finished session was lost or run again"
+    assert (
+        result["complete"]
+        and len({s["id"] for s in result["sessions"]}) == len(result["sessions"]) == sessions
+    )
+    assert api.bill_usd <= result["spent_usd"] <= CEILING_USD
+    assert not [path for path in scratch.rglob("*") if not path.is_dir()], "a killed run's files were left"
+    outcomes = Counter(session["outcome"] for session in result["sessions"])
+    assert not outcomes["fail"], "a fault of the API was counted against the agent"
+    return {
+        "sessions": sessions,
+        "kills": kills,
+        "requests": len(api.requests),
+        "outcomes": outcomes,
+        "retried_sessions": sum(attempts > 1 for attempts, _ in finished(project).values()),
+        "bill_usd": round(api.bill_usd, 2),
+        "ledger_usd": round(result["spent_usd"], 2),
+        "ceiling_usd": CEILING_USD,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sessions", type=int, default=1000, help=f"a multiple of {2 * PROBES}")
+    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--fault-rate", type=float, default=0.1)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "CLAUDE_", "HEADWATER_"))]:
+        del os.environ[name]
+    began = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder:
+        figures = soak(Path(folder), args.sessions, args.kills, args.fault_rate, args.seed)
+    print(json.dumps(figures | {"wall_s": round(time.monotonic() - began)}))
+
+
+if __name__ == "__main__":
+    main()
