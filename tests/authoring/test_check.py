@@ -199,8 +199,10 @@ async def test_a_leak_is_found_in_memory_imports_and_skills_but_not_in_documents
             SKILL: "---\nname: tidy\ndescription: Follows dr-001.\n---\n",
         }
     )
+    report = await checked(project)
+    assert_found(report.notes, "its own task says the leak string `out/`")
     assert_found(
-        (await checked(project)).failures,
+        report.failures,
         "PROBE-p1: the leak string `12 days` is in notes/b.md (scenario 1)",
         "`DR-001` is in .claude/skills/tidy/SKILL.md",
     )

@@ -58,7 +58,12 @@ async def check_leaks(
             ]
         for cause in dict.fromkeys(causes):
             places[cause].append(arm_label(arm))
-    return [
+    told = [
+        Finding("leaks", probe.id, f"its own task says the leak string `{string}`.", "note")
+        for string in strings
+        if any(occurrences(string, plain(prompt)) for prompt in prompts)
+    ]
+    return told + [
         Finding("leaks", probe.id, f"{cause} ({', '.join(labels)}).", level)
         for (cause, level), labels in places.items()
     ]
