@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -110,10 +109,11 @@ async def test_a_session_works_in_the_sandbox_and_is_metered(session, tmp_path):
 async def test_requests_are_cached_and_carry_nothing_of_the_hosts_settings(session, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "anthropic-beta: from-the-host")
     monkeypatch.setenv("ANTHROPIC_PROFILE", "missing")
-    first, second = (await session(bash("true"), say("Done."))).requests
+    first, second = (await session(say("") + bash("true"), say("Done."))).requests
     assert "anthropic-beta" not in first.headers
     assert second.body["cache_control"] == second.body["system"][-1]["cache_control"] == {"type": "ephemeral"}
     assert first.body == second.body | {"messages": second.body["messages"][:1]}
+    assert [block["type"] for block in second.body["messages"][1]["content"]] == ["tool_use"]
 
 
 async def test_commands_are_limited_in_time_and_output_and_the_session_goes_on(session):
@@ -196,17 +196,12 @@ async def test_nothing_is_bought_when_a_server_does_not_start(session):
 async def test_each_way_of_ending_gets_its_reason(session, reply, ending, requests):
     done = await session(*[reply] * 4, max_turns=3, session_cap_usd=0.25)
     assert (done.ending, len(done.requests)) == (ending, requests)
+    assert asyncio.all_tasks() == {asyncio.current_task()}
 
 
 async def test_a_passing_server_error_is_retried(session):
     done = await session(say("Done."), faults=[error(500)])
     assert (done.ending, done.transcript.message) == (None, "Done.")
-
-
-async def test_a_session_that_runs_out_of_time_leaves_no_task_behind(session):
-    done = await session(bash("sleep 600"), timeout_s=1)
-    assert done.ending == "time-out"
-    assert asyncio.all_tasks() == {asyncio.current_task()}
 
 
 @pytest.mark.parametrize(("scenario", "what"), [(2, "skills"), (3, "hooks")])
@@ -217,7 +212,7 @@ def test_a_layer_of_hooks_or_skills_is_refused_before_anything_runs(tmp_path, sc
 
 def test_planning_does_not_import_the_sdk():
     code = "import sys, harness.agents.registry; sys.exit('anthropic' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], env=os.environ).returncode == 0
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_the_example_rehearses_with_documents_engine_and_server(tmp_path):

@@ -99,7 +99,8 @@ class _Conversation:
                 except NoReply as error:
                     return _ended("error_during_execution", turn - 1, str(error))
                 self.log.event({"type": "assistant", "message": reply})
-                content = reply["content"]
+                # The API may send an empty text block, and refuses to be sent one.
+                content = [block for block in reply["content"] if str(block.get("text", ".")).strip()]
                 if reply.get("stop_reason") in _CUT_SHORT:
                     return _ended(
                         "error_during_execution", turn, f"the reply ended in {reply['stop_reason']}"
