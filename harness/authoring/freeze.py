@@ -18,6 +18,7 @@ from harness.campaign.tree import File
 from harness.campaign.value import Value, digest
 from harness.grading.rubric import held_files
 from harness.workspace.git import GitFailed, git
+from harness.workspace.patches import start_patch
 from harness.workspace.pin import tree_folder
 
 FROZEN_FILE = ".headwater/frozen.json"
@@ -70,10 +71,8 @@ def parts_of(campaign: Campaign, probe: Probe) -> Parts:
 
 def _start(campaign: Campaign, probe: Probe, start: str) -> bytes:
     """The patch, or the id of the commit, since a branch or a tag can move."""
-    root = campaign.root
-    for path in (root / "probes" / probe.name / start, root / "probes" / start, root / start):
-        if start.endswith((".patch", ".diff")) and path.is_file():
-            return path.read_bytes()
+    if patch := start_patch(campaign, probe):
+        return patch.read_bytes()
     try:
         return git(tree_folder(campaign), "rev-parse", "--verify", "--end-of-options", f"{start}^{{commit}}")
     except GitFailed:

@@ -6,9 +6,10 @@ import re
 import tomllib
 from collections.abc import Collection
 
-from harness.campaign.tree import Change, File, Tree, is_under, overlay, parents, split
+from harness.campaign.tree import Change, File, Tree, folders, is_under, overlay, parents, split
 from harness.grading.parsers import TEST_FILE, held_test_files
 from harness.grading.rubric import Rubric
+from harness.workspace.agent_setup import follow
 
 _ALWAYS_DROPPED = re.compile(
     r"""(^|/)(
@@ -18,6 +19,8 @@ _ALWAYS_DROPPED = re.compile(
     )$""",
     re.VERBOSE,
 )
+# The roads by which a link that leaves the copy can come back into it.
+_BACK_IN = re.compile(r"(/|\.\./)+(work|proc|dev/fd)(/|$)")
 _SHARED_CONFIGS = ("pyproject.toml", "tox.ini", "setup.cfg")
 # Python or pytest imports these if they exist, though nothing installs them.
 _OPTIONAL_MODULES = frozenset({"org", "java", "apport_python_hook", "argcomplete", "colorama", "py"})
@@ -56,10 +59,21 @@ def grading_copy(
             or _pytest_settings(path, change[path]) != _pytest_settings(path, base.get(path))
         )
 
-    dropped = sorted(filter(bends, change))
+    dropped = sorted({*filter(bends, change), *_links_to_held(change, base, held)})
     kept = {path: change[path] for path in change.keys() - set(dropped)}
     engine = split(base, rubric.engine_paths)[0]
     return overlay(overlay(overlay(base, kept), engine), held), [path for path in dropped if path not in held]
+
+
+def _links_to_held(change: Change, base: Tree, held: Tree) -> list[str]:
+    """A link to a held file would pass off the expected output as the session's own."""
+    links = [path for path, file in change.items() if file and file.kind == "symlink"]
+    if not links:
+        return []
+    tree = overlay(overlay(base, change), held)
+    secret = {*held, *(folders(held) - folders(base))}
+    targets = {link: follow(tree, link) for link in links}
+    return [link for link, to in targets.items() if to in secret or (held and _BACK_IN.match(to))]
 
 
 def _import_roots(path: str, base: Tree, held: Tree) -> list[str]:

@@ -41,7 +41,7 @@ async def attempt(lab: Lab, run: Run, record: Record, budget: Budget | None) -> 
 async def _commit(lab: Lab, run: Run, record: Record, done: Attempt, workspace: str) -> None:
     content = lab.store.content
     conduct = done.conduct.but(
-        log=await in_thread(content.put_log, done.log),
+        log=await in_thread(content.put_log, done.log, run.id),
         change=content.put_tree(done.change),
         run=run.id,
         workspace=workspace,

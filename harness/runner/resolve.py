@@ -12,6 +12,7 @@ from harness.campaign.plan import Arm, Plan, Session
 from harness.campaign.probe import Probe
 from harness.campaign.records import Offer, ProbeFacts, Run
 from harness.campaign.value import digest
+from harness.grading.cases import read_cases
 from harness.runner.lab import Lab
 from harness.runner.rehearsal import check_plants
 from harness.workspace.builder import Builder
@@ -92,7 +93,9 @@ def _identities(lab: Lab, plan: Plan) -> tuple[str, ...]:
             arm = plan.arm(session.arm)
             plant = lab.options.plants.get(arm.name, 0.0)
             tree = lab.builder.workspace(arm, probe).digest
-            cells[arm.name, probe.id] = digest(common, tree, arm.freeze, arm.null, plant, probe.id)
+            cells[arm.name, probe.id] = digest(
+                common, tree, arm.freeze, arm.null, plant, probe.id, _script(lab, probe)
+            )
         prompt = prompt_of(session, probe)
         own = digest(cells[session.arm, probe.id], prompt, session.purpose, session.repetition)[:16]
         id = session.reuse or own
@@ -103,6 +106,12 @@ def _identities(lab: Lab, plan: Plan) -> tuple[str, ...]:
             )
         owners[id] = session
     return tuple(owners)
+
+
+def _script(lab: Lab, probe: Probe) -> object:
+    """The cases are the model of a rehearsal, so to edit one is to change its sessions."""
+    cases = [] if lab.options.live else read_cases(lab.campaign.root / "probes" / probe.name)
+    return [repr(case) for case in cases]
 
 
 def _facts(lab: Lab, probe: Probe, arms: Sequence[Arm]) -> ProbeFacts:

@@ -62,6 +62,7 @@ class Scheduler:
     async def run(self, rule: Rule) -> None:
         """Raises Stopped if it ends before the run is complete."""
         self._ledger.release_run(self._run.id)
+        self._lab.store.content.drop_partial_logs(self._run.id)
         try:
             while True:
                 wanted = rule(self._run.plan, self._lab.store.records(self._run))

@@ -53,12 +53,12 @@ class Content:
     def tree(self, name: str) -> dict[str, File]:
         return {path: file for path, file in self.change(name).items() if file}
 
-    def put_log(self, log: bytes) -> str:
+    def put_log(self, log: bytes, run: str = "") -> str:
         """Touches no database, so it may run in a thread. The file is on disk before any record names it."""
         name = hashlib.sha256(log).hexdigest()
         path = self._log_path(name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.urandom(4).hex()}.partial")
+        partial = self._logs / f"{run}.{os.urandom(4).hex()}.partial"
         try:
             with partial.open("wb") as file:
                 file.write(gzip.compress(log, 6, mtime=0))
@@ -68,6 +68,11 @@ class Content:
         finally:
             partial.unlink(missing_ok=True)
         return name
+
+    def drop_partial_logs(self, run: str) -> None:
+        """What a killed process was writing. Hold the run's lock."""
+        for partial in self._logs.glob(f"{run}.*.partial"):
+            partial.unlink()
 
     def log(self, name: str) -> bytes:
         try:

@@ -1,5 +1,6 @@
 """Builds, as values, what each arm starts from and what each probe is graded on."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +26,7 @@ from harness.workspace.agent_setup import (
     skills_of,
 )
 from harness.workspace.layers import check_entries, edited, put_on, take_off
-from harness.workspace.patches import DoesNotApply, commit_tree, patch_change
+from harness.workspace.patches import DoesNotApply, commit_tree, patch_change, start_patch
 from harness.workspace.pin import Pin, tree_folder
 from harness.workspace.seal import Seal
 
@@ -123,11 +124,30 @@ class Builder:
         linked = [
             skill for skill in skills_of(tree) if follow(tree, f".claude/skills/{skill}/SKILL.md") in own
         ]
+        self._check_loadable(name, own, has_skills=bool(offer.skills or linked))
         return offer.but(
             skills=tuple(dict.fromkeys((*offer.skills, *linked))),
             hooks=(*offer.hooks, *picked),
             servers=tuple(dict.fromkeys((*offer.servers, *layer.servers))),
         )
+
+    def _check_loadable(self, name: str, own: Tree, *, has_skills: bool) -> None:
+        """Claude Code passes over these in silence, and the layer would seem to have no effect."""
+        skill_files = [
+            path for path in own if re.fullmatch(r"\.claude/skills/([^/]+/)*skill\.md", path, re.I)
+        ]
+        subagents = any(path.startswith(".claude/agents/") for path in own)
+        if skill_files and not has_skills:
+            cause = f"{skill_files[0]} would not load. A skill is .claude/skills/NAME/SKILL.md."
+        elif ".claude/settings.local.json" in own:
+            cause = f".claude/settings.local.json would not load. Bring it as {SETTINGS}, under `files`."
+        elif subagents and not {"Agent", "Task"} & set(self.campaign.config.agent.tools):
+            cause = (
+                "its subagents could not be called. List `Agent` with the other tools under `agent.tools`."
+            )
+        else:
+            return
+        raise self.campaign.source.error(["layers", name], f"layer {name}: {cause}")
 
     def _start_key(self, probe: Probe) -> tuple[object, ...]:
         start = (probe.name, probe.start, probe.review) if probe.start else None
@@ -182,17 +202,14 @@ class Builder:
         return self._starts[probe.id]
 
     def _read_start(self, probe: Probe, start: str) -> tuple[Tree, Tree]:
-        root, file = self.campaign.root, f"probes/{probe.name}.md"
-        if not start.endswith((".patch", ".diff")):
+        file = f"probes/{probe.name}.md"
+        patch = start_patch(self.campaign, probe)
+        if patch is None:
             try:
                 tree = self._with_todays_setup(commit_tree(tree_folder(self.campaign), start, self.pin.tree))
             except Refused as error:
                 raise Refused(f"{file}: `start`: {error}") from None
             return tree, tree
-        places = (root / "probes" / probe.name / start, root / "probes" / start, root / start)
-        patch = next((path for path in places if path.is_file()), None)
-        if patch is None or not patch.resolve().is_relative_to((root / "probes").resolve()):
-            raise Refused(f"{file}: the start patch `{start}` is not in probes/{probe.name}/.")
         try:
             return self.pin.tree, overlay(self.pin.tree, patch_change(self.pin.tree, patch.read_bytes()))
         except DoesNotApply as error:

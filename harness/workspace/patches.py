@@ -6,7 +6,9 @@ import re
 import tempfile
 from pathlib import Path
 
+from harness.campaign.campaign import Campaign
 from harness.campaign.errors import Refused
+from harness.campaign.probe import Probe
 from harness.campaign.tree import File, Kind, Tree, difference
 from harness.workspace.disk import LFS_POINTER, read_file, write_tree
 from harness.workspace.git import GitFailed, git, names
@@ -17,6 +19,18 @@ _KINDS: dict[int, Kind] = {0o100755: "executable", 0o120000: "symlink"}
 
 class DoesNotApply(Refused):
     pass
+
+
+def start_patch(campaign: Campaign, probe: Probe) -> Path | None:
+    """None where the probe starts from the pin or from a commit."""
+    if not probe.start or not probe.start.endswith((".patch", ".diff")):
+        return None
+    probes = campaign.root / "probes"
+    for folder in (probes / probe.name, probes, campaign.root):
+        patch = folder / probe.start
+        if patch.is_file() and patch.resolve().is_relative_to(probes.resolve()):
+            return patch
+    raise Refused(f"probes/{probe.name}.md: the start patch `{probe.start}` is not in probes/{probe.name}/.")
 
 
 def as_made(patch: bytes) -> bytes:

@@ -40,7 +40,7 @@ PASS = "import os\nprint('fine', flush=True)\nos._exit(0)\n"
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def grade(tmp_path_factory):
-    project = small_project(tmp_path_factory.mktemp("bending"), probes=4)
+    project = small_project(tmp_path_factory.mktemp("bending"), probes=5)
     files = {
         "calc.py": "def double(x):\n    return x\n",
         "value.json": "1",
@@ -49,6 +49,7 @@ async def grade(tmp_path_factory):
         "oracles/value.py": ORACLE,
         "oracles/lib.py": "def right(value):\n    return value == 2\n",
         "probes/p1/test_held.py": HELD,
+        "probes/p5/expected": "right",
         "probes/p4.md": probe_text("PROBE-p4", "Do it.", oracle="command:out-4"),
     }
     tests = {"command": "python -m pytest -q tests", "parser": "pytest", "timeout_s": 300}
@@ -59,6 +60,10 @@ async def grade(tmp_path_factory):
             "out-1": tests | {"holds": [{"tests/test_held.py": "probes/p1/test_held.py"}]},
             "out-2": {"command": "python oracles/value.py", "holds": ["oracles/value.py", "oracles/lib.py"]},
             "out-3": {"command": "test -e loop && sleep 600; echo no; exit 1", "timeout_s": 2},
+            "out-5": {
+                "command": "cmp -s out/a probes/p5/expected && echo same || { echo differs; exit 1; }",
+                "holds": ["probes/p5/expected"],
+            },
             "out-4": {"command": "echo one; echo two", "paths": ["docs/*"]},
         },
     )
@@ -140,6 +145,13 @@ async def test_held_tests_cannot_be_bent(grade, change):
 async def test_an_oracle_and_the_engine_cannot_be_replaced(grade, change):
     result = await grade(2, change)
     assert (result.reason, result.evidence[0]) == ("wrong", "1")
+
+
+@pytest.mark.parametrize("target", ["../probes/p5/expected", "/work/probes/p5/expected", "../up/p5/expected"])
+async def test_a_link_to_a_held_file_is_not_the_sessions_work(grade, target):
+    links = {"out/a": File(target.encode(), "symlink"), "up": File(b"probes", "symlink")}
+    assert (await grade(5, links)).reason == "wrong"
+    assert (await grade(5, {"out/a": File(b"b", "symlink"), "out/b": "right"})).outcome == "pass"
 
 
 async def test_a_symlink_makes_the_harness_write_nowhere_else(grade, tmp_path):

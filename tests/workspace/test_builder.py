@@ -21,7 +21,9 @@ def project(tmp_path):
 def build(project, *layers, probe="PROBE-p1", edits=()):
     campaign = project.campaign
     arm = Arm(name="arm", layers=layers, edits=edits)
-    return Builder(campaign, take_pin(campaign)).workspace(arm, campaign.probes[probe])
+    builder = Builder(campaign, take_pin(campaign))
+    assert builder.offers.keys() == campaign.config.layers.keys()
+    return builder.workspace(arm, campaign.probes[probe])
 
 
 def settings(*commands, **more):
@@ -105,6 +107,8 @@ def test_a_layer_that_git_ignores_is_still_delivered(project):
         ({"paths": ["nowhere"]}, {}, r"probe.yml:\d+: `nowhere` is not in the tree"),
         ({"files": {"x": "nowhere"}}, {}, r"probe.yml:\d+: the source `nowhere`"),
         ({"hooks": [{"event": "Stop"}]}, {}, "has no such hook"),
+        ({"files": {".claude/skills": "layers/skill"}}, {}, "SKILL.md would not load"),
+        ({"paths": [".claude/agents"]}, {".claude/agents/a.md": "A"}, "List `Agent`"),
         ({"servers": ["gone"]}, {}, "unknown MCP server `gone`"),
         ({"files": {".claude/settings.json": "s"}}, {"s": '{"hooks": {,}'}, "not valid JSON"),
         ({"files": {".claude/settings.json": "s"}}, {"s": '{"hooks": {"Stop": "x"}}'}, "must be a list"),
