@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from harness.report import final_table, tuning
+from harness.report import final_json, final_table, tuning
 from harness.report.blocks import Block
 from harness.store.store import Store
 from harness.studies.held_out import FINAL
@@ -33,7 +33,7 @@ def extra_json(store: Store, reading: Reading) -> dict[str, Any]:
     if run.plan.study == CONFIRM:
         own = tuning.confirm_json(store, reading)
     elif run.plan.study == FINAL:
-        own = {"table": final_table.as_json(published_table(store, reading))}
+        own = {"table": final_json.as_json(published_table(store, reading))}
     elif run.plan.study == MEASURE:
         own = {}
     else:

@@ -1,10 +1,8 @@
 """The published table, with the held-out figures apart from those of the tuning set."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from harness.report.blocks import Block, Heading, Item, Paragraph, Table, Tree
-from harness.report.summary import comparison_json
 from harness.report.text import day, plural, points, rate, span
 from harness.stats.intervals import Count, pooled
 from harness.studies.reading import Reading, Result
@@ -14,7 +12,7 @@ _NONE = "-"
 
 
 def blocks(reading: Reading, table: PublishedTable) -> list[Block]:
-    return [*_held_out(reading, table), *_layers(table), *_indications(table)]
+    return [*_held_out(reading, table), *_rates(table), *_layers(table), *_indications(table)]
 
 
 def _fraction(count: Count | None) -> str:
@@ -26,7 +24,10 @@ def _cell(cell: Cell) -> str:
 
 
 def _difference(result: Result) -> str:
-    return f"{points(result.interval.estimate)} ({span(result.interval)})" if result.interval else _NONE
+    if result.interval is None:
+        return _NONE
+    beside = f"\nstratified {span(result.stratified)}" if result.stratified else ""
+    return f"{points(result.interval.estimate)} ({span(result.interval)}){beside}"
 
 
 def _verdict(result: Result) -> str:
@@ -43,15 +44,13 @@ def _held_out(reading: Reading, table: PublishedTable) -> list[Block]:
         "Points (95%)": [_difference(row.result) for row in rows],
         "Verdict": [_verdict(row.result) for row in rows],
     }
-    if any(row.no_mcp for row in rows):
-        columns["No MCP call"] = [_fraction(row.no_mcp) for row in rows]
     blocks: list[Block] = [Heading("Held-out set")]
     if table.look > 1:
         again = f"This is look {table.look} at the held-out set, not the first. What was seen before may have"
         blocks.append(
             Paragraph(f"{again} shaped the pin, so read these verdicts with that in mind.", "warning")
         )
-    blocks.append(Table(list(columns), list(zip(*columns.values(), strict=True)), numeric=(1, 2, 3, 5)))
+    blocks.append(Table(list(columns), list(zip(*columns.values(), strict=True)), numeric=(1, 2, 3)))
     return [*blocks, Tree([*_notes(reading, table), *_flags(rows)])]
 
 
@@ -60,15 +59,15 @@ def _notes(reading: Reading, table: PublishedTable) -> list[Item]:
     sizes = sorted({len(row.result.comparison.probes or ()) for row in rows})
     each = plural(sizes[0], "probe") if len(sizes) == 1 else f"{sizes[0]} to {sizes[-1]} probes"
     notes = [f"A row of {each} speaks for those probes, and not for every task of its kind."]
+    if any(row.result.verdict == "no detectable effect" for row in rows):
+        notes.append("With no detectable effect, any difference inside the interval is still possible.")
     if len(rows) > 1:
         notes.append(
             f"Among {len(rows)} rows, a gain or a loss can come by chance alone. "
             "One that survives Holm's correction stands with that chance held at 5% for the table."
         )
     if any(row.treated.stopped or row.base.stopped for row in rows):
-        alone = (
-            " That can hide a real difference; `saturation: row` does not." if plan.stopping == "cell" else ""
-        )
+        alone = " That costs power, which `saturation: row` saves." if plan.stopping == "cell" else ""
         notes.append(f"* Stopped at {plan.stop_at} sessions, which all passed or all failed.{alone}")
     if anchors := [row.anchor.count for row in rows if row.anchor]:
         notes.append(
@@ -130,73 +129,29 @@ def _source(layer: str, found: LayerResult) -> Item:
     return Item(f"{text}.", tone="warning" if cautions else "quiet")
 
 
-def _indications(table: PublishedTable) -> list[Block]:
-    rows = table.rows
-    columns = {"Row": [row.action for row in rows]}
-    if table.layout.anchor is not None:
-        columns[f"Scenario {table.layout.anchor} (held-out)"] = [_cell(r.anchor) for r in rows if r.anchor]
+def _by_row(title: str, table: PublishedTable, columns: dict[str, list[str]]) -> list[Block]:
+    lines = list(zip((row.action for row in table.rows), *columns.values(), strict=True))
+    return [Heading(title), Table(["Row", *columns], lines, range(1, len(columns) + 1))] if columns else []
+
+
+def _rates(table: PublishedTable) -> list[Block]:
+    rows, columns = table.rows, {}
+    if anchors := [_cell(row.anchor) for row in rows if row.anchor]:
+        columns[f"Scenario {table.layout.anchor} (held-out)"] = anchors
     for scenario, rates in table.from_tuning.items():
         columns[f"Scenario {scenario} (tuning set)"] = [_fraction(rates.get(row.action)) for row in rows]
-    for layer, found in table.layers.items():
-        if found:
-            cells = [found.cells.get(row.action) for row in rows]
-            columns[f"{layer} (unconfirmed)"] = [points(c[0].rate - c[1].rate) if c else _NONE for c in cells]
-    if len(columns) == 1:
-        return []
-    return [
-        Heading("Rates and indications, with no verdict"),
-        Table(list(columns), list(zip(*columns.values(), strict=True)), numeric=range(1, len(columns))),
-        Paragraph(
-            "A layer's cell is its gain in points on that row's few tuning sessions. It is unconfirmed.",
-            "quiet",
-        ),
-    ]
+    if any(row.no_mcp for row in rows):
+        columns[f"No MCP call in {rows[0].result.treated.arm}"] = [_fraction(row.no_mcp) for row in rows]
+    return _by_row("Rates only, with no verdict", table, columns)
 
 
-def _count_json(count: Count | None) -> dict[str, int] | None:
-    return {"passes": count.passes, "n": count.n} if count else None
+def _indications(table: PublishedTable) -> list[Block]:
+    def gain(cell: tuple[Count, Count] | None) -> str:
+        return points(cell[0].rate - cell[1].rate) if cell else _NONE
 
-
-def _share_json(count: Count | None) -> dict[str, float | None] | None:
-    return (
-        {"sessions": count.passes, "n": count.n, "share": count.rate if count.n else None} if count else None
-    )
-
-
-def as_json(table: PublishedTable) -> dict[str, Any]:
-    anchors = [row.anchor.count for row in table.rows if row.anchor]
-    return {
-        "look": table.look,
-        "kept": table.layout.kept,
-        "anchor": {"scenario": table.layout.anchor, **(_count_json(pooled(anchors)) or {})}
-        if anchors
-        else None,
-        "rows": [
-            {
-                "action": row.action,
-                **comparison_json(row.result),
-                "stopped": {"treated": row.treated.stopped, "base": row.base.stopped},
-                "anchor": _count_json(row.anchor.count if row.anchor else None),
-                "tuning_set": {
-                    name: _count_json(own.get(row.action)) for name, own in table.from_tuning.items()
-                },
-                "no_mcp_call": _share_json(row.no_mcp),
-                "harm_only": row.harm_only,
-                "saturates_in_every_base": row.saturates_in_every_base,
-            }
-            for row in table.rows
-        ],
-        "layers": {layer: _layer_json(found) if found else None for layer, found in table.layers.items()},
+    columns = {
+        layer: [gain(found.cells.get(row.action)) for row in table.rows]
+        for layer, found in table.layers.items()
+        if found
     }
-
-
-def _layer_json(found: LayerResult) -> dict[str, Any]:
-    return comparison_json(found.result) | {
-        "run": found.reading.run.id,
-        "same_pin": found.same_pin,
-        "no_mcp_call": _share_json(found.no_mcp),
-        "unconfirmed": {
-            action: {"treated": _count_json(treated), "base": _count_json(base)}
-            for action, (treated, base) in found.cells.items()
-        },
-    }
+    return _by_row("Tuning set: each layer's gain in points by row, unconfirmed", table, columns)

@@ -130,9 +130,13 @@ def _next_comparison(campaign: Campaign, done: Sequence[Run]) -> Step:
 
 
 def _next_in_phases(builder: Builder, store: Store, found: Progress, states: Sequence[RunState]) -> Step:
-    for layer in found.layers:
-        if layer.state == "open":
-            return _next_for(builder, store, found.mode, layer)
+    still_open = [layer for layer in found.layers if layer.state == "open"]
+    for layer in still_open:
+        if step := _next_for(builder, store, found.mode, layer):
+            return step
+    if names := [layer.layer for layer in still_open]:
+        why = f"Open, with nothing to try: {', '.join(names)}. Give `tune screen` variants, or close."
+        return Step(why, f"tune close {shlex.join(names)}")
     if missing := [layer.layer for layer in found.layers if not layer.measured]:
         return Step(f"No registered comparison on the kept pin yet: {', '.join(missing)}.", "tune measure")
     if builder.campaign.config.final and not found.final:
@@ -141,7 +145,7 @@ def _next_in_phases(builder: Builder, store: Store, found: Progress, states: Seq
     return Step("The campaign is done.", f"report {found.final or states[-1].run.id}")
 
 
-def _next_for(builder: Builder, store: Store, mode: Mode, state: LayerState) -> Step:
+def _next_for(builder: Builder, store: Store, mode: Mode, state: LayerState) -> Step | None:
     layer = shlex.quote(state.layer)
     close = f"tune close {layer}"
     for keep in state.keeps:
@@ -164,4 +168,4 @@ def _next_for(builder: Builder, store: Store, mode: Mode, state: LayerState) -> 
     if shelf := Sources(builder, state.layer).on_shelf():
         names = ", ".join(path.name for path in shelf)
         return Step(f"The layer {state.layer} has variants to screen: {names}.", f"tune screen {layer}")
-    return Step(f"The layer {state.layer} is open. Give `tune screen {layer}` variants, or close it.", close)
+    return None

@@ -7,8 +7,9 @@ import pytest
 
 from harness.studies.scenario import Size, scenario_plan
 from harness.studies.status import remember_command
+from tests.support.fake_api import FakeApi
 from tests.support.made_up_runs import made_up_records, save
-from tests.support.project import ROOT, Project, small_project
+from tests.support.project import LIVE, ROOT, Project, small_project, solve
 from tests.support.tuning import run_of, tuned_project
 
 
@@ -86,6 +87,17 @@ def test_acceptance_covers_only_the_accepted_change(tmp_path):
     assert not ids(project.json(*confirm), "best") & first
     project.configure(agent={"model": "claude-opus-5"})
     assert "the model was" in project.run("tune", "accept", "--reason", "Much the same", code=2).stderr
+
+
+def test_a_live_override_is_paid_for_and_stays_out_of_the_rehearsal(tmp_path):
+    project = tuned_project(tmp_path, probes=1)
+    confirm = ("tune", "confirm", "hook", "good", "--sessions", "1", "--override", "It reads better", *LIVE)
+    with FakeApi(solve) as api:
+        assert project.json(*confirm, "--dry-run")["sessions"] == 2 and not api.requests
+        assert "OVERRIDE: kept against the rule" in project.run(*confirm, env=api.env).stdout
+    live, rehearsal = project.json("status", "--live"), project.json("status")
+    assert (live["layers"]["hook"]["state"], rehearsal["layers"]["hook"]["state"]) == ("kept", "open")
+    assert live["spent_usd"] == pytest.approx(api.bill_usd) and api.bill_usd > 0
 
 
 def test_plan_prices_both_phases_of_the_example(tmp_path):

@@ -99,7 +99,7 @@ def test_the_table_takes_phase_a_from_the_kept_pin_alone(example, empty_store):
     assert sum(count.passes for count in table.from_tuning["2"].values()) == 11
     assert table.rows[0].no_mcp == Count(6, 12)
     text = str(blocks(empty_store, reading))
-    assert all(words in text for words in ("mcp (unconfirmed)", "Scenario 2 (tuning set)", "not measured"))
+    assert all(words in text for words in ("by row, unconfirmed", "Scenario 2 (tuning set)", "not measured"))
     assert "not the first" not in text
 
 
