@@ -13,6 +13,7 @@ from harness.studies.attribute.levels import Cell
 
 _TONES: dict[str, Tone] = {"carried": "good", "coupled but misaligned": "bad", "unresolved": "warning"}
 _MOST_NAMED = 8
+_BY_CHANCE = "A rehearsal's script reads none of the text, so this category is a matter of chance."
 
 
 def design_blocks(design: Design, trials: Sequence[Trial]) -> list[Block]:
@@ -43,13 +44,14 @@ def _names(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
-def finding_blocks(finding: Finding) -> list[Block]:
+def finding_blocks(finding: Finding, *, rehearsal: bool) -> list[Block]:
     levels, design = finding.levels, finding.levels.design
     anchors = list(design.anchors.items())[:_MOST_NAMED]
     blocks: list[Block] = [
         Heading(f"Attribution (frame {design.frame_hash})"),
         Paragraph(f"Finding: {finding.category}", _TONES.get(finding.category, "strong")),
         Paragraph(finding.reason),
+        *([Paragraph(_BY_CHANCE, "warning")] if rehearsal else []),
         Tree([Item(f"Anchor {id}: {shorten(text, 200, placeholder=' ...')}") for id, text in anchors]),
     ]
     if finding.carriage:
@@ -61,7 +63,7 @@ def finding_blocks(finding: Finding) -> list[Block]:
         rows = [
             [trial.id, _names(trial.removed), *_cell(levels.cell(trial, input))] for trial in design.trials
         ]
-        blocks.append(Table([f"Trial on {input}", "Cuts", "Level", "Observed"], rows))
+        blocks += [Heading(f"Trials on {input}"), Table(["Trial", "Cuts", "Level", "Observed"], rows)]
     for title, lines in (("Evidence", finding.evidence), ("Open checks", finding.open_checks)):
         blocks += [Heading(title), Tree([Item(line) for line in lines])] if lines else []
     return blocks

@@ -7,7 +7,7 @@ from harness.report.text import dollars, plural
 from harness.studies.diagnose.confidence import Evidence
 from harness.studies.diagnose.diagnosis import CAUSES, Diagnosis
 from harness.studies.diagnose.graph import Node
-from harness.studies.diagnose.results import gain_at_stake
+from harness.studies.diagnose.results import at_stake
 from harness.studies.diagnose.steps import Step
 
 _NAMED_SESSIONS = 2
@@ -33,8 +33,7 @@ def conclusion(diagnosis: Diagnosis) -> str:
         return "The records show no fault so far, and leave a question open."
     if root.id in ("gain", "loss"):
         return f"The records show no fault: the {root.id} is spread over probes, and it recurs."
-    stake = gain_at_stake(case) * 100
-    return f"The records show no fault: on these probes, any gain is under {stake:.0f} points."
+    return f"The records show no fault: on these probes, they rule out {at_stake(case)}."
 
 
 def one_diagnosis_blocks(diagnosis: Diagnosis) -> list[Block]:
@@ -80,7 +79,8 @@ def _item(node: Node) -> Item:
             text, [_item(child) for child in node.children], "bad" if node.answer is False else "plain"
         )
     own, *others = node.evidence
-    behind = [Item(f"{_sessions(own)}; {_confidence(node)}", tone="quiet")] if own.sessions else []
+    trust = "" if node.answer is None else f"; conclusion {node.confidence.conclusion}"
+    behind = [Item(f"from {_sessions(own)}{trust}", tone="quiet")] if own.sessions else []
     for other in others:
         if other.answer is not None and other.run in node.confidence.conflicting:
             behind.append(Item(f"Run {other.run} disagrees: {other.finding}.", tone="warning"))

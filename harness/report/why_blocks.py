@@ -18,7 +18,9 @@ def blocks(store: Store, reading: Reading) -> list[Block]:
     run = reading.run
     if run.plan.study == "ablate":
         return ablation_blocks(read_ablation(run.plan, reading.records))
-    return finding_blocks(load_finding(store, run, reading.records)) if run.plan.study == "attribute" else []
+    if run.plan.study == "attribute":
+        return finding_blocks(load_finding(store, run, reading.records), rehearsal=run.mode == "rehearsal")
+    return []
 
 
 def extra_json(store: Store, reading: Reading) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from harness.campaign.plan import Arm, Plan
@@ -101,7 +101,10 @@ def _contrast(target: str, against: str, measured: Mapping[str, _Measured]) -> C
             probe: fmean(first[pair][unit] - second[pair][unit] for pair in pairs)
             for probe, pairs in blocks.items()
         }
-        return Difference(fmean(means.values()), mean_interval(list(means.values())), means)
+        interval = mean_interval(list(means.values()))
+        if interval and unit == "passes":
+            interval = replace(interval, low=max(interval.low, -1.0), high=min(interval.high, 1.0))
+        return Difference(fmean(means.values()), interval, means)
 
     units = {unit: difference(unit) for unit in UNITS if blocks}
     return Contrast(target, against, sum(map(len, blocks.values())), len(blocks), units)

@@ -93,8 +93,9 @@ def _condition(run: Run, record: Record) -> object:
 
 
 def _same_pairs(sample: Sample, other: Reading) -> Iterator[tuple[Record, Record]]:
-    # A screen's sessions chose its winner, so they flatter it.
-    if other.run.plan.study == "screen" or (is_held_out(other.run) and not other.complete):
+    if other.run.probes.keys().isdisjoint(sample.run.probes) or (
+        is_held_out(other.run) and not other.complete
+    ):
         return
     sides = {
         _condition(sample.run, record): side
@@ -104,14 +105,17 @@ def _same_pairs(sample: Sample, other: Reading) -> Iterator[tuple[Record, Record
     }
     pairs: dict[object, dict[int, Record]] = defaultdict(dict)
     for record in other.records:
+        # A screen's sessions chose its winner, so they flatter it.
+        if record.session.purpose == "screen":
+            continue
         if record.grade and (side := sides.get(_condition(other.run, record))) is not None:
             pairs[record.session.pair][side] = record
     yield from ((pair[0], pair[1]) for pair in pairs.values() if len(pair) == 2)
 
 
 def _tuned_gain(layers: Sequence[str], others: Sequence[Reading]) -> Case | None:
-    """The latest gain, on the tuning set, of layers that are among these."""
-    for other in reversed(others):
+    """The latest gain on the tuning set of layers among these. One that decided a keep comes last."""
+    for other in sorted(others[::-1], key=lambda other: other.run.plan.study == "confirm"):
         for result in other.results if not is_held_out(other.run) else ():
             if result.verdict == "gain" and set(_layers(other.run, result)) <= set(layers):
                 return case_of(other, result, ())

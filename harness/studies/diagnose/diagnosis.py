@@ -7,13 +7,16 @@ from statistics import fmean
 from harness.campaign.campaign import Campaign
 from harness.campaign.config import TUNING
 from harness.campaign.errors import Refused
+from harness.campaign.records import Run
 from harness.store.store import Store
 from harness.studies.diagnose.case import Case, case_of, is_held_out
+from harness.studies.diagnose.commands import Terms
 from harness.studies.diagnose.graph import Graph, Node
 from harness.studies.diagnose.questions import evidence_for, root_question
-from harness.studies.diagnose.steps import Step, Terms, next_step
+from harness.studies.diagnose.steps import Step, next_step
 from harness.studies.estimate import session_cost
 from harness.studies.reading import Reading, load_reading, read
+from harness.studies.status import run_states
 
 CAUSES = {
     "broken-oracle": "an oracle is broken",
@@ -63,12 +66,8 @@ def diagnose(store: Store, reading: Reading, campaign: Campaign | None = None) -
     if why := why_not(reading):
         raise Refused(f"Run {run.id} cannot be diagnosed: {why}. `headwater probe status` lists the others.")
     runs = sorted(store.runs(run.mode), key=lambda other: (other.created, other.id))
-    if is_held_out(run):
-        others = [load_reading(store, other) for other in runs if other.id != run.id]
-    else:
-        near = [o for o in runs if o.id != run.id and not o.probes.keys().isdisjoint(run.probes)]
-        others = [read(other, store.records(other)) for other in near]
-    terms = _terms(store, reading, others, campaign)
+    others = [_reading(store, other) for other in runs if _bears_on(run, other)]
+    terms = _terms(store, run, runs, campaign)
     return [diagnosis_of(case_of(reading, result, others), terms) for result in reading.results]
 
 
@@ -87,18 +86,30 @@ def diagnosis_of(case: Case, terms: Terms) -> Diagnosis:
     return Diagnosis(case, graph, causes, selected, next_step(case, selected, terms))
 
 
-def _terms(store: Store, reading: Reading, others: Sequence[Reading], campaign: Campaign | None) -> Terms:
-    run = reading.run
-    runs = [run, *(other.run for other in others)]
+def _bears_on(run: Run, other: Run) -> bool:
+    return other.id != run.id and (is_held_out(run) or not other.probes.keys().isdisjoint(run.probes))
+
+
+def _reading(store: Store, run: Run) -> Reading:
+    """Earlier looks are slow to count, and matter only to a gain."""
+    reading = read(run, store.records(run))
+    return load_reading(store, run) if any(r.verdict == "gain" for r in reading.results) else reading
+
+
+def _terms(store: Store, run: Run, runs: Sequence[Run], campaign: Campaign | None) -> Terms:
     seed = 1 + max(each.plan.seed for each in runs)
+    begun_with = next(state.command for state in run_states(store) if state.run.id == run.id)
     if campaign is None or run.plan.tier not in campaign.config.tiers:
         costs = store.live_costs(run.model, run.plan.tier)
         tuning = {id for each in runs for id, facts in each.probes.items() if facts.set == TUNING}
-        return Terms(fmean(costs) if costs else None, _HEADROOM_USD, len(tuning or run.probes), seed)
+        usd = fmean(costs) if costs else None
+        return Terms(usd, _HEADROOM_USD, len(tuning or run.probes), seed, None, begun_with)
     headroom = 0.0
     if run.mode == "live":
         from harness.runner.money import reservation_usd
 
         headroom = reservation_usd(campaign, run.plan.tier)
     probes = len(campaign.in_set(TUNING) or run.probes)
-    return Terms(session_cost(campaign, run.plan.tier).usd, headroom, probes, seed)
+    return Terms(
+        session_cost(campaign, run.plan.tier).usd, headroom, probes, seed, campaign.config, begun_with
+    )

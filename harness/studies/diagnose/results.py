@@ -9,10 +9,10 @@ from harness.stats.rules import MINIMUM_SESSIONS, verdict
 from harness.studies.diagnose.case import Case
 from harness.studies.diagnose.checks import CAPS, said, with_reason
 from harness.studies.diagnose.confidence import Evidence
-from harness.studies.pooling import balanced, count
+from harness.studies.pooling import count
 
 WORTHWHILE = 0.15
-"""The gain that a run must be able to rule out before "no effect" means anything."""
+"""The difference that a run must be able to rule out before "no effect" means anything."""
 
 
 def _ends(interval: Interval) -> str:
@@ -20,12 +20,18 @@ def _ends(interval: Interval) -> str:
 
 
 def _counted(case: Case) -> list[Record]:
-    return balanced(case.sample.both)
+    """Whole pairs alone: a saturated cell stops while its partner goes on."""
+    sides = [{r.session.pair for r in side if r.counted} for side in (case.sample.treated, case.sample.base)]
+    return [record for record in case.sample.both if all(record.session.pair in side for side in sides)]
 
 
 def gain_at_stake(case: Case) -> float:
     interval = case.tuned.result.interval if case.tuned else None
     return interval.estimate if interval else WORTHWHILE
+
+
+def at_stake(case: Case) -> str:
+    return f"{'the tuned gain' if case.tuned else 'an effect'} of {gain_at_stake(case) * 100:.0f} points"
 
 
 def enough(case: Case) -> Evidence:
@@ -42,10 +48,11 @@ def enough(case: Case) -> Evidence:
     if result.verdict is None or result.interval is None:
         finding = f"{size} an arm count, and there is no verdict: {result.withheld}"
         return Evidence(case.run.id, None, finding, tuple(record.id for record in counted))
-    wide = result.interval.high >= stake
+    # A tuned gain is ruled out from above alone. "No effect" must rule out a loss as well.
+    wide = result.interval.high >= stake or (not case.tuned and result.interval.low <= -stake)
     finding = (
         f"with {size} an arm the interval is {_ends(result.interval)}, "
-        f"which {'still allows' if wide else 'rules out'} a gain of {stake * 100:.0f}"
+        f"which {'still allows' if wide else 'rules out'} {at_stake(case)}"
     )
     return said(case.run, counted, finding, "too-few-sessions" if wide else None)
 
@@ -64,14 +71,16 @@ def within_caps(case: Case) -> Evidence:
 
 
 def spread(case: Case) -> Evidence:
-    """Whether half of the difference remains without the probe that adds the most to it."""
+    """Whether a quarter of the difference remains without the probe that adds the most to it."""
     counted, sign = _counted(case), 1 if case.result.verdict == "gain" else -1
     leads: Counter[str] = Counter()
     for record in sorted(counted, key=lambda record: record.session.probe):
         leads[record.session.probe] += sign * _lead(case, [record] if record.outcome == "pass" else [])
+    if leads.total() <= 0:
+        return Evidence(case.run.id, None, "the sessions that are paired show no difference")
     ((probe, lead),) = leads.most_common(1)
     finding = f"{probe} accounts for {lead} of the difference of {leads.total()} passes"
-    return said(case.run, counted, finding, "one-probe" if 2 * lead > leads.total() else None)
+    return said(case.run, counted, finding, "one-probe" if 4 * lead > 3 * leads.total() else None)
 
 
 def recurs(case: Case) -> Evidence:
@@ -93,8 +102,8 @@ def recurs(case: Case) -> Evidence:
 def unselected(case: Case) -> Evidence:
     assert case.tuned
     tuned, looks = case.tuned, case.tuned.reading.earlier_looks
-    if tuned.run.plan.study == "screen":
-        return said(tuned.run, _counted(tuned), f"run {tuned.run.id} is the screen that chose it", "selected")
+    if tuned.run.plan.study == "confirm":
+        return said(tuned.run, _counted(tuned), f"run {tuned.run.id} is the one that kept it", "selected")
     finding = f"run {tuned.run.id} was look {looks + 1} at its comparison"
     return said(tuned.run, _counted(tuned), finding, "selected" if looks else None)
 

@@ -1,30 +1,23 @@
 """The next question, with the command that would settle it and its price."""
 
 import math
-import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.stats.power import sessions_for
 from harness.stats.rules import MINIMUM_SESSIONS
-from harness.studies.diagnose.case import Case
+from harness.studies.diagnose.case import Case, is_held_out
+from harness.studies.diagnose.commands import Commands, Terms
 from harness.studies.diagnose.graph import Node
-from harness.studies.diagnose.results import gain_at_stake
+from harness.studies.diagnose.results import at_stake, gain_at_stake
 
 _NEW_PROBES = 5
-_MARGIN = 1.25
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What a command and its price depend on, beside the run."""
-
-    session_usd: float | None
-    headroom_usd: float
-    tuning_probes: int
-    fresh_seed: int
-    resume: Sequence[str] | None = None
-    """The arguments that began the run, where they were recorded."""
+_CHECK = "headwater probe check"
+_MISSING_TASKS = {
+    "saturated": "tasks that the base fails",
+    "impossible-base": "tasks that the base could do",
+    "one-probe": "more tasks of this kind",
+    "other-tasks": "more tasks of this kind",
+}
 
 
 @dataclass(frozen=True)
@@ -41,116 +34,87 @@ class Step:
 def next_step(case: Case, node: Node | None, terms: Terms) -> Step:
     """For the question that is open or was answered "no". With none, only chance is left to rule out."""
     steps = _Steps(case, terms)
-    evidence = node.evidence[0] if node else None
-    if node and evidence and evidence.cause:
-        return steps.after(evidence.cause, node)
-    if node and evidence and node.question.key.startswith("used") and evidence.sessions:
+    if node is None or node.question.key == "recurs":
+        return steps.afresh()
+    evidence = node.evidence[0]
+    if evidence.cause:
+        return _free(evidence.cause, case.run.id) or steps.after(evidence.cause, node)
+    if node.question.key.startswith("used") and evidence.sessions and not is_held_out(case.run):
         return Step("What did the hooks do in a session?", f"headwater probe show {evidence.sessions[0]}")
-    if node and node.question.key != "recurs":
-        errors = any(record.outcome == "error" for record in case.sample.both)
-        return (
-            steps.resume(node.question.text, "--retry-errors") if errors else steps.more(node.question.text)
-        )
-    return steps.afresh("Does the result recur on fresh sessions?")
+    if any(record.outcome == "error" for record in case.sample.both):
+        return steps.resume(node.question.text, retry=True)
+    return steps.more(node.question.text)
+
+
+def _free(cause: str, run: str) -> Step | None:
+    regrade = f"headwater probe regrade {run}"
+    steps = {
+        "broken-oracle": Step(
+            "What is the verdict once the oracle works?", regrade, first=f"Mend what `{_CHECK}` finds."
+        ),
+        "no-answer": Step(
+            "Are the answers missing from the key?", regrade, first="Add those that were given to `answers`."
+        ),
+        "not-delivered": Step("What keeps the layer from arriving?", _CHECK),
+        "unpassable": Step("Does each oracle pass its reference?", _CHECK),
+    }
+    return steps.get(cause)
 
 
 class _Steps:
     def __init__(self, case: Case, terms: Terms) -> None:
-        self._case, self._terms, self._run = case, terms, case.run
-        self._is_plain = case.run.plan.study in ("scenario", "layer")
-        """Whether `run` made it. Any other study is followed up with `run`, on the tuning set."""
-        self._probes = terms.tuning_probes
-        done = max(record.session.repetition for record in case.sample.both) if self._is_plain else 2
+        self._case, self._terms, self._commands = case, terms, Commands(case, terms)
+        own = case.sample.both if self._commands.extends else []
+        self._on_record = sum(record.grade is not None for record in own)
+        self._probes = self._commands.probes
+        done = max((record.session.repetition for record in own), default=2)
         self._repetitions = max(done, math.ceil(MINIMUM_SESSIONS / self._probes))
-        self._size = self._repetitions * self._probes
+        self._both_arms = 2 * self._repetitions * self._probes
 
     def after(self, cause: str, node: Node) -> Step:
         if cause in ("unfinished", "outages"):
-            flags = ["--retry-errors"] if cause == "outages" else []
-            return self.resume("What is the verdict with every session counted?", *flags)
+            return self.resume("What is the verdict with every session counted?", retry=cause == "outages")
         if cause == "too-few-sessions":
-            return self.more(f"Is there a gain of {gain_at_stake(self._case) * 100:.0f} points?")
+            return self.more(f"Does a larger run find {at_stake(self._case)}?")
         if cause == "unused":
             layer = node.question.key.partition(":")[2]
             first = f"Change `{layer}` so that the agent learns when to reach for it."
-            unchanged = min(self._size, len(self._case.sample.base)) if self._is_plain else 0
-            return self._buy(f"Does `{layer}` help once it is used?", 2 * self._size - unchanged, first)
-        if cause in ("saturated", "one-probe", "other-tasks", "impossible-base"):
-            return self._with_new_probes(cause)
+            sessions = self._both_arms - self._on_record // 2
+            return self._buy(f"Does `{layer}` help once it is used?", sessions, first)
+        if tasks := _MISSING_TASKS.get(cause):
+            first = f"Add {_NEW_PROBES} tuning probes with `headwater probe new`: {tasks}."
+            sessions = self._both_arms + 2 * self._repetitions * _NEW_PROBES - self._on_record
+            return self._buy(f"Does it help on {tasks}?", sessions, first)
         if cause == "capped":
-            first = f"Raise the limits of tier {self._run.plan.tier} in probe.yml."
-            return self._buy("Does the result stand when sessions can finish?", 2 * self._size, first)
-        return self._free(cause) or self.afresh("Does the result recur on fresh sessions?")
-
-    def _free(self, cause: str) -> Step | None:
-        regrade, check = f"headwater probe regrade {self._run.id}", "headwater probe check"
-        steps = {
-            "broken-oracle": (
-                "What is the verdict once the oracle works?",
-                regrade,
-                f"Mend what `{check}` finds.",
-            ),
-            "no-answer": ("Are the answers missing from the key?", regrade, "Add those given to `answers`."),
-            "not-delivered": ("What keeps the layer from arriving?", check, ""),
-            "unpassable": ("Does each oracle pass its reference?", check, ""),
-        }
-        if cause not in steps:
-            return None
-        question, command, first = steps[cause]
-        return Step(question, command, first=first)
-
-    def _with_new_probes(self, cause: str) -> Step:
-        tasks = {
-            "saturated": "tasks that the base fails",
-            "impossible-base": "tasks that the base could do",
-        }.get(cause, "more tasks of this kind")
-        first = f"Add {_NEW_PROBES} tuning probes with `headwater probe new`: {tasks}."
-        sessions = 2 * self._repetitions * (_NEW_PROBES + self._probes) - self._on_record()
-        return self._buy(f"Does it help on {tasks}?", sessions, first)
-
-    def _on_record(self) -> int:
-        return sum(record.grade is not None for record in self._case.sample.both) if self._is_plain else 0
+            first = f"Raise the limits of tier {self._case.run.plan.tier} in probe.yml."
+            return self._buy("Does the result stand when sessions can finish?", self._both_arms, first)
+        return self.afresh()
 
     def more(self, question: str) -> Step:
-        size = max(sessions_for(min(gain_at_stake(self._case), 0.5)), self._on_record())
+        """Enough to detect the gain at stake, and at least twice what there is."""
+        size = max(sessions_for(min(gain_at_stake(self._case), 0.5)), self._on_record)
         repetitions = math.ceil(size / self._probes)
+        sessions = 2 * repetitions * self._probes - self._on_record
+        return self._buy(question, sessions, repetitions=repetitions)
+
+    def afresh(self) -> Step:
         return self._buy(
-            question, 2 * repetitions * self._probes - self._on_record(), repetitions=repetitions
+            "Does the result recur on fresh sessions?", self._both_arms, seed=self._terms.fresh_seed
         )
 
-    def afresh(self, question: str) -> Step:
-        return self._buy(question, 2 * self._size, seed=self._terms.fresh_seed)
-
-    def resume(self, question: str, *flags: str) -> Step:
-        records = self._case.reading.records
-        sessions = sum(r.grade is None or (bool(flags) and r.outcome == "error") for r in records)
-        if self._terms.resume is None and not (self._is_plain and self._run.plan.stopping == "fixed"):
-            first = f"Repeat the run's command{''.join(f' with {flag}' for flag in flags)}. This prints it."
-            return Step(question, "headwater probe status", sessions, self._usd(sessions), first)
-        repetitions = max(record.session.repetition for record in records)
-        words = self._terms.resume or self._words(repetitions, self._run.plan.seed)
-        return self._step(question, [*words, *flags], sessions, "", self._case.reading.spent_usd)
+    def resume(self, question: str, *, retry: bool) -> Step:
+        reading, commands = self._case.reading, self._commands
+        sessions = sum(r.grade is None or (retry and r.outcome == "error") for r in reading.records)
+        repetitions = max(record.session.repetition for record in reading.records)
+        words = commands.begun_with or commands.again(repetitions, reading.run.plan.seed)
+        line = commands.line([*words, *(["--retry-errors"] if retry else [])], sessions, reading.spent_usd)
+        return Step(question, line, sessions, commands.usd(sessions))
 
     def _buy(
         self, question: str, sessions: int, first: str = "", *, repetitions: int = 0, seed: int | None = None
     ) -> Step:
-        words = self._words(repetitions or self._repetitions, self._run.plan.seed if seed is None else seed)
-        return self._step(question, words, sessions, first, 0)
-
-    def _words(self, repetitions: int, seed: int) -> list[str]:
-        run = self._run
-        arm = run.plan.arm(self._case.result.treated.arm)
-        what = ["--scenario", arm.name] if arm.scenario == arm.name else ["--layer", self._case.layers[0]]
-        plants = [f"--plant={name}={shift:+g}" for name, shift in run.plants.items() if self._is_plain]
-        shape = ["--tier", run.plan.tier, "--agent", run.agent, "--design", "fixed"]
-        return ["run", *what, "--repetitions", str(repetitions), f"--seed={seed}", *shape, *plants]
-
-    def _usd(self, sessions: int) -> float | None:
-        return None if self._terms.session_usd is None else round(sessions * self._terms.session_usd, 2)
-
-    def _step(self, question: str, words: list[str], sessions: int, first: str, spent: float) -> Step:
-        usd = self._usd(sessions)
-        if self._run.mode == "live":
-            ceiling = math.ceil(spent + (usd or 0) * _MARGIN + self._terms.headroom_usd)
-            words = [*words, *([] if "--live" in words else ["--live"]), "--ceiling-usd", str(ceiling)]
-        return Step(question, f"headwater probe {shlex.join(words)}", sessions, usd, first)
+        seed = self._case.run.plan.seed if seed is None else seed
+        words = self._commands.again(repetitions or self._repetitions, seed)
+        return Step(
+            question, self._commands.line(words, sessions), sessions, self._commands.usd(sessions), first
+        )

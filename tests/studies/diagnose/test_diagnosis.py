@@ -6,8 +6,8 @@ from harness.campaign.records import Offer, Record, Use
 from harness.report.diagnosis import conclusion, one_diagnosis_blocks
 from harness.report.diagnosis_json import diagnosis_json
 from harness.studies.diagnose.case import case_of
+from harness.studies.diagnose.commands import Terms
 from harness.studies.diagnose.diagnosis import diagnose, diagnosis_of
-from harness.studies.diagnose.steps import Terms
 from harness.studies.reading import read
 from tests.support.why import record, run_of
 
@@ -56,6 +56,7 @@ def told(own, *others):
         (reading(EVEN, EVEN, uses=0), "unused", "run --scenario 5"),
         (reading("p", "p"), "saturated", "run --scenario 5"),
         (reading(EVEN, EVEN), "too-few-sessions", "run --scenario 5"),
+        (reading("pffffppf", "ppffppfp", 24), "too-few-sessions", "run --scenario 5"),
         (reading("p", "p", 6, uses=0), "too-few-sessions", "run --scenario 5"),
         (reading("o", "o"), "broken-oracle", "regrade a40"),
         (reading("pfod", "pfpf"), "broken-oracle", "regrade a40"),
@@ -131,3 +132,12 @@ def test_a_tuned_gain_that_did_not_hold_out_is_followed_up_on_the_tuning_set():
 def test_an_unfinished_final_is_not_read():
     with pytest.raises(Refused, match="stays unread"):
         diagnose(None, reading("p?", "p?", set="held-out"))
+
+
+def test_a_run_with_errors_is_resumed_by_its_own_command_with_room_for_what_is_left():
+    own = reading("px", EVEN)
+    begun = "headwater probe run --scenario 5 --detect 0.2 --json --ceiling-usd 3 --live"
+    step = diagnosis_of(case_of(own, own.results[0], ()), Terms(0.5, 4, 4, 7, None, begun)).step
+    assert (
+        step.command == "headwater probe run --scenario 5 --detect 0.2 --retry-errors --live --ceiling-usd 17"
+    )
