@@ -69,7 +69,7 @@ def report(
             from harness.report.page.render import page
 
             size = html.write_bytes(page(store, reading).encode())
-            say(f"Wrote {html} ({size / 1e6:.1f} MB).")
+            say(f"Wrote {html} ({size:,} bytes).")
     if fail_on:
         _gate(reading)
 

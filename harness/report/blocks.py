@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
@@ -60,6 +61,8 @@ class Verbatim:
 
 Block = Heading | Paragraph | Table | Tree | Verbatim
 
+_GAP = 2
+"""Between two columns of a table."""
 _STYLES: dict[Tone, str] = {
     "plain": "",
     "strong": "bold",
@@ -96,7 +99,7 @@ def _print(console: Console, block: Block) -> None:
         case Verbatim(text):
             console.print(_text(text), soft_wrap=True)
         case Table():
-            console.print(_grid(block))
+            console.print(_grid(block, console.width))
         case Tree(items):
             for depth, item in flattened(items):
                 row = Grid.grid()
@@ -106,14 +109,31 @@ def _print(console: Console, block: Block) -> None:
                 console.print(row)
 
 
-def _grid(table: Table) -> Grid:
-    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, title in enumerate(table.header):
+def _grid(table: Table, room: int) -> Grid:
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    for index, (title, width) in enumerate(zip(table.header, _widths(table, room), strict=True)):
+        justify: Literal["left", "right"] = "right" if index in table.numeric else "left"
         # Folded, since an ellipsis could hide a digit.
-        grid.add_column(_text(title), justify="right" if index in table.numeric else "left", overflow="fold")
+        grid.add_column(_text(title), justify=justify, overflow="fold", width=width)
     for row in table.rows:
         grid.add_row(*map(_text, row))
     return grid
+
+
+def _widths(table: Table, room: int) -> list[int]:
+    """Wraps headers first, then cells at their spaces, and breaks a word only when that is not enough."""
+
+    def widest(texts: Iterable[str], at: str | None) -> int:
+        return min(room, max([1, *(cell_len(part) for text in texts for part in printable(text).split(at))]))
+
+    columns = list(zip(table.header, *table.rows, strict=True))
+    widths = [widest(column, "\n") for column in columns]
+    words = [widest(column, None) for column in columns]
+    cells = [max(word, widest(column[1:], "\n")) for word, column in zip(words, columns, strict=True)]
+    for floors in (cells, words, [1] * len(columns)):
+        while sum(widths) + _GAP * (len(widths) - 1) > room and widths != floors:
+            widths[max(range(len(widths)), key=lambda index: widths[index] - floors[index])] -= 1
+    return widths
 
 
 def _text(text: str, tone: Tone = "plain") -> Text:

@@ -1,9 +1,12 @@
+import io
 from dataclasses import replace
 
 import pytest
+from rich.console import Console
 
 from harness.campaign.plan import Comparison
 from harness.campaign.records import graded
+from harness.report.blocks import Table, print_blocks
 from harness.report.text import day
 from tests.support.made_up_runs import ACTIONS, CREATED, ended, made_up_records, made_up_run, pending, save
 
@@ -111,3 +114,17 @@ def test_a_run_without_a_comparison_gives_each_arms_rate(store, terminal, arms):
     text = flat(terminal(save(store, run, made_up_records(run))))
     assert text.count("none 6/12 (50.0%)") == arms
     assert "registered no comparison" in text
+
+
+@pytest.mark.parametrize("width", [80, 60, 20])
+def test_a_wide_table_wraps_at_spaces_before_it_breaks_a_name_and_loses_nothing(width):
+    row = ["edit_depended_document", "36/62", "+9.7 (-7.2 to +25.8)", "no detectable effect", "30/62"]
+    file = io.StringIO()
+    print_blocks(
+        Console(file=file, width=width),
+        [Table(["Row", "Scenario 1", "Points", "Verdict", "No MCP call"], [row])],
+    )
+    body = file.getvalue().rpartition("─")[2]
+    assert max(map(len, file.getvalue().splitlines())) <= width
+    assert sorted("".join(body.split())) == sorted("".join(row).replace(" ", ""))
+    assert (row[0] in body) == (width >= 60)

@@ -6,6 +6,7 @@ const SIGNS = { pass: "✓", fail: "✕", error: "!", pending: "…" };
 const byId = (id) => document.getElementById(id);
 const filters = [...byId("filters").querySelectorAll("select")];
 const armTitles = new Map([...byId("filters").elements.arm.options].map((o) => [o.value, o.text]));
+const loaded = new Promise((resolve) => addEventListener("DOMContentLoaded", resolve));
 let sessions = new Map();
 let matching = [];
 
@@ -23,6 +24,7 @@ async function unpack(text) {
 
 async function detailOf(session) {
   if (session.closed) return { lacking: byId("session").dataset.withheld };
+  await loaded;
   const all = byId("details").textContent;
   const at = all.indexOf(`\n${session.id} `);
   if (at < 0) return { lacking: "The page has no room for its transcript." };
