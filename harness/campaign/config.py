@@ -142,6 +142,7 @@ class Config(Value):
         default_factory=dict
     )
     tooling: Paths = ()
+    generated: Paths = ()
     layers: dict[str, Layer]
     scenarios: dict[str, Scenario] = Field(default_factory=dict)
     oracles: dict[str, Oracle] = Field(default_factory=dict)

@@ -219,6 +219,7 @@ class Builder:
         """An old commit supplies the code. Layers, and the set-up around them, come from the pin."""
         roots = [
             *_SETUP,
+            *self.campaign.config.generated,
             *(path for layer in self._layers.values() for path in layer.paths),
         ]
         return overlay(split(tree, roots)[1], split(self.pin.tree, roots)[0])

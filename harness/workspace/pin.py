@@ -57,6 +57,10 @@ def take_pin(campaign: Campaign) -> Pin:
     folder = tree_folder(campaign)
     stores = inside(folder, [store_path(campaign.root), campaign.root / ".headwater/runs"])
     tree = split(read_folder(folder), stores)[1]
+    for path in campaign.config.generated:
+        if not (folder / path).exists():
+            raise campaign.source.error(["generated"], f"`{path}` is missing. Build the project once.")
+        tree |= placed(read_source(folder / path), path)
     for name, layer in campaign.config.layers.items():
         shared = [path for path, entries in ((SETTINGS, layer.hooks), (MCP, layer.servers)) if entries]
         for path in (*layer.paths, *(path for path in shared if (folder / path).exists())):

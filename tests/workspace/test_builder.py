@@ -99,6 +99,7 @@ def test_a_layer_that_git_ignores_is_still_delivered(project):
     workspace = build(project.configure(layers={"memory": {"paths": ["CLAUDE.md"]}}), "memory")
     assert workspace.offer.memory == ("CLAUDE.md",)
     assert "secret.env" not in workspace.files
+    assert "secret.env" in build(project.configure(generated=["secret.env"])).files
 
 
 @pytest.mark.parametrize(
