@@ -130,6 +130,17 @@ def test_a_fix_becomes_a_checked_probe_without_the_tests_that_cannot_pass(calc):
     ]
 
 
+def test_a_package_that_expects_to_be_built_and_installed_can_be_tested(tmp_path):
+    head = "import importlib.metadata as m\nfrom . import _version\nassert m.version('calc') == '1.2'\n"
+    files = {".gitignore": "_version.py\n", "pyproject.toml": '[project]\nname = "calc"\nversion = "1.2"\n'}
+    project = project_with(tmp_path, files | {"src/calc/__init__.py": head + BUG, "src/calc/_version.py": ""})
+    project.write(
+        {"src/calc/__init__.py": head + FIX, "tests/test_calc.py": OLD_TEST.replace("(2) == 4", "(3) == 6")}
+    )
+    project.commit("Double any number").run("new", "--from-commit", "HEAD")
+    assert project.campaign.in_set("tuning")[0].id.startswith("PROBE-double-any-number-")
+
+
 def test_tests_that_pass_without_the_fix_make_no_probe(calc):
     calc.write({"src/calc.py": FIX, "tests/test_calc.py": f"{OLD_TEST}\n"}).commit()
     assert "pass without its fix" in calc.run("new", "--from-commit", "HEAD", code=1).stderr

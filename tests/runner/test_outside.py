@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 import pytest
 import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
+from starlette.responses import Response
 
 from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm
@@ -117,8 +118,17 @@ async def test_a_missing_variable_is_refused_by_name(tmp_path):
         await attempt(tracker_project(tmp_path, stdio()))
 
 
+def replaying(first, receive):
+    waiting = [first]
+
+    async def again():
+        return waiting.pop() if waiting else await receive()
+
+    return again
+
+
 @contextmanager
-def remote(listener, transport):
+def remote(listener, transport, refused=None):
     server = MCPServer("tracker", log_level="CRITICAL")
 
     @server.tool()
@@ -129,8 +139,12 @@ def remote(listener, transport):
 
     async def guarded(scope, receive, send):
         if scope["type"] == "http" and (b"authorization", f"Bearer {TOKEN}".encode()) not in scope["headers"]:
-            await send({"type": "http.response.start", "status": 401})
-            return await send({"type": "http.response.body"})
+            return await Response(status_code=401)(scope, receive, send)
+        if scope["type"] == "http" and refused:
+            body = await receive()
+            if refused[0] in body.get("body", b""):
+                return await Response(status_code=refused[1])(scope, receive, send)
+            return await app(scope, replaying(body, receive), send)
         return await app(scope, receive, send)
 
     web = uvicorn.Server(uvicorn.Config(guarded, log_level="critical", timeout_graceful_shutdown=1))
@@ -143,9 +157,12 @@ def remote(listener, transport):
         thread.join()
 
 
-@pytest.mark.parametrize("transport", ["http", "sse"])
-async def test_a_remote_server_gets_its_token_and_the_agent_does_not(tmp_path, listener, transport):
-    with remote(listener, transport) as url:
+# A server that refuses `server/discover` is spoken to in the older protocol, which has sessions.
+@pytest.mark.parametrize(
+    ("transport", "refused"), [("http", None), ("http", (b"server/discover", 400)), ("sse", None)]
+)
+async def test_a_remote_server_gets_its_token_and_the_agent_does_not(tmp_path, listener, transport, refused):
+    with remote(listener, transport, refused) as url:
         definition = {"type": transport, "url": url, "headers": {"Authorization": f"Bearer {TOKEN}"}}
         done = await attempt(
             tracker_project(tmp_path, definition), Call("mcp__tracker__look", {}), SHOW_SET_UP
@@ -153,6 +170,14 @@ async def test_a_remote_server_gets_its_token_and_the_agent_does_not(tmp_path, l
     assert done.conduct.ending is None
     assert "You sent Bearer [hidden]." in first_result(done)
     assert TOKEN.encode() not in done.log
+
+
+async def test_a_remote_server_that_goes_down_part_way_makes_the_session_undelivered(tmp_path, listener):
+    with remote(listener, "http", refused=(b"tools/call", 503)) as url:
+        definition = {"type": "http", "url": url, "headers": {"Authorization": f"Bearer {TOKEN}"}}
+        done = await attempt(tracker_project(tmp_path, definition), Call("mcp__tracker__look", {}))
+    assert done.conduct.ending.reason == "not-delivered"
+    assert "was lost: it answered HTTP 503" in done.conduct.ending.evidence
 
 
 async def test_a_remote_server_that_rejects_the_token_is_not_delivered(tmp_path, listener):

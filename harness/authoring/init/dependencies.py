@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from posixpath import dirname, join, normpath
 from typing import Any
 
@@ -17,13 +18,15 @@ from harness.campaign.tree import Tree
 
 _TEST_GROUPS = ("test", "tests", "testing", "dev")
 _TEST_FILES = ("requirements-{}.txt", "requirements_{}.txt", "requirements/{}.txt", "{}-requirements.txt")
+_VERSION_FILES = ("_version.py", "version.py", "__version__.py", "_scm_version.py")
+_ASKS_VERSION = re.compile(rb"importlib(?:[._]| import )metadata|pkg_resources")
 _INCLUDE = re.compile(r"\s*(?:-r|--requirement)[ =]*(\S+)")
 _CONSTRAINT = re.compile(r"^\s*(-c|--constraint)", re.MULTILINE)
 
 
 def python_needs(tree: Tree) -> tuple[list[str], str | None]:
     """Packages, and a requirements file. The project itself is never among them."""
-    name, declared = _declared(tree)
+    name, _, declared = _declared(tree)
     for_tests = (pattern.format(group) for group in _TEST_GROUPS for pattern in _TEST_FILES)
     files = [
         path for path in ("requirements.txt", next(filter(tree.__contains__, for_tests), "")) if path in tree
@@ -36,6 +39,28 @@ def python_needs(tree: Tree) -> tuple[list[str], str | None]:
     known = {*map(_name, [*packages, *covered]), name}
     is_python = any(path.endswith(".py") and not path.startswith(".") for path in tree)
     return packages + (["pytest"] if is_python and "pytest" not in known else []), file
+
+
+def version_files(tree: Tree, folder: Path) -> list[str]:
+    """Those that a build wrote into a package and git ignores. No other ignored file: it may be private."""
+    packages = (dirname(path) for path in tree if path.endswith("/__init__.py"))
+    paths = (f"{package}/{name}" for package in packages for name in _VERSION_FILES)
+    return sorted(path for path in paths if path not in tree and (folder / path).is_file())
+
+
+def metadata_setup(tree: Tree) -> str | None:
+    """For a project that asks for its own version, a command that records its name and installs no code."""
+    name, version, _ = _declared(tree)
+    code = (file for path, file in tree.items() if path.endswith(".py") and not path.startswith("docs/"))
+    if not re.fullmatch(r"[a-z0-9-]+", name) or not any(_ASKS_VERSION.search(file.data) for file in code):
+        return None
+    version = version if re.fullmatch(r"[\w.+]+", version) else "0"
+    site = "$(python -c 'import site; print(site.getsitepackages()[0])')"
+    return (
+        f'info="{site}/{name.replace("-", "_")}-{version}.dist-info"\n'
+        'mkdir -p "$info"\n'
+        f"printf 'Metadata-Version: 2.1\\nName: {name}\\nVersion: {version}\\n' > \"$info/METADATA\""
+    )
 
 
 def _name(text: str) -> str | None:
@@ -56,7 +81,8 @@ def _lines(tree: Tree, path: str, seen: set[str]) -> Iterator[str]:
             yield from _lines(tree, normpath(join(dirname(path), include[1])), seen | {path})
 
 
-def _declared(tree: Tree) -> tuple[str | None, list[str]]:
+def _declared(tree: Tree) -> tuple[str, str, list[str]]:
+    """The project's name and version, and what it and its tests require."""
     try:
         data = tomllib.loads(tree["pyproject.toml"].text) if "pyproject.toml" in tree else {}
     except tomllib.TOMLDecodeError as error:
@@ -77,7 +103,7 @@ def _declared(tree: Tree) -> tuple[str | None, list[str]]:
             waiting += groups.get(item.get("include-group"), [])
         elif _name(item) == name:
             waiting += [text for extra in sorted(Requirement(item).extras) for text in extras.get(extra, [])]
-    return name, [item for item in found if isinstance(item, str)]
+    return name, str(project.get("version", "")), [item for item in found if isinstance(item, str)]
 
 
 def _from_poetry(poetry: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """Where a new campaign goes, and what it consists of."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.authoring.init.dependencies import version_files
 from harness.authoring.init.found import Found, named_apart
 from harness.authoring.init.programs import find_hooks, find_servers
 from harness.authoring.init.template import campaign_text
@@ -15,12 +17,13 @@ from harness.campaign.errors import Refused
 from harness.campaign.tree import File, Tree
 from harness.grading.rubric import example_root
 from harness.workspace.agent_setup import MCP, SETTINGS, read_json
-from harness.workspace.disk import placed, read_file, read_folder, read_source
+from harness.workspace.disk import placed, read_file, read_folder
 
 _IGNORE = ".headwater/.gitignore"
 _SET_UP = (SETTINGS, MCP, "CLAUDE.md", "AGENTS.md", ".claude/CLAUDE.md")
 _SET_UP_FOLDERS = tuple(f".claude/{name}" for name in ("skills", "commands", "rules", "hooks"))
 _EXAMPLE = (CAMPAIGN_FILE, ".headwater/frozen.json", "oracles", "probes", "scenarios")
+_CACHE = re.compile(r"/(__pycache__|\.\w+_cache)/")
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,8 @@ def start_campaign(root: Path, folder: Path, skills: Sequence[str]) -> Started:
         ]
     )
     files = {path: file for piece in pieces for path, file in piece.written.items()} | _ignoring(root)
-    with writing(root, files | {CAMPAIGN_FILE: File(campaign_text(tree, pieces, prefix).encode())}):
+    text = campaign_text(tree, pieces, prefix, version_files(tree, folder))
+    with writing(root, files | {CAMPAIGN_FILE: File(text.encode())}):
         load_campaign(root)
     return Started(pieces, list(_left_out(tree, folder)))
 
@@ -106,6 +110,8 @@ def _left_out(tree: Tree, folder: Path) -> Iterator[str]:
     for name in (".claude/settings.local.json", "CLAUDE.local.md"):
         if (folder / name).exists():
             yield f"{name} is personal, and no session loads it. To test it, copy it to the shared file."
+    if any(path.startswith(".claude/agents/") for path in tree):
+        yield "To test the subagents in .claude/agents, give them a layer and add Agent to `agent.tools`."
     if read_json(tree, SETTINGS).get("enabledPlugins"):
         yield "Plugins are not installed in the sandbox. Give a plugin's skill with `--skill FOLDER`."
     for path in sorted(folder.glob(".claude/skills/*")):
@@ -119,9 +125,11 @@ def write_example(folder: Path) -> None:
     ):
         raise Refused(f"{folder} exists and is not an empty folder. Name a new one.")
     files = _ignoring(folder)
-    for name in _EXAMPLE:
-        if (example_root() / name).exists():
-            files |= placed(read_source(example_root() / name), name)
+    # Not through git, whose rules for ignoring are those of wherever the package was installed.
+    for top in (example_root() / name for name in _EXAMPLE):
+        for path in filter(Path.is_file, (top, *top.rglob("*"))):
+            if not _CACHE.search(name := str(path.relative_to(example_root()))):
+                files[name] = read_file(path)
     folder.mkdir(parents=True, exist_ok=True)
     with writing(folder, files):
         load_campaign(folder)

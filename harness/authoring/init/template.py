@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from harness.authoring.init.dependencies import python_needs
+from harness.authoring.init.dependencies import metadata_setup, python_needs
 from harness.authoring.init.found import Found, once
 from harness.authoring.writing import flow
 from harness.campaign.tree import Tree
@@ -21,7 +21,7 @@ sandbox:
 layers:{layers}
   # A folder from elsewhere, such as a personal skill:
   # mine: {{files: {{.claude/skills/mine: ~/.claude/skills/mine}}}}
-{sealed}
+{extras}
 # `headwater probe new` fills these two.
 oracles:
 sets:
@@ -33,15 +33,17 @@ tiers:
 """
 
 
-def campaign_text(tree: Tree, pieces: Sequence[Found], prefix: str) -> str:
+def campaign_text(tree: Tree, pieces: Sequence[Found], prefix: str, generated: list[str]) -> str:
     sealed = once(path for piece in pieces for path in piece.sealed)
+    extras = (
+        ("Git ignores these, but your code needs them.", "generated", generated),
+        ("These hold a server's token, so no session sees them.", "instrument", sealed),
+    )
     return _TEMPLATE.format(
         tree=f"tree: {flow(prefix.rstrip('/'))}\n" if prefix else "",
         sandbox="\n".join(f"  {line}" for line in _sandbox(tree, pieces, prefix)),
         layers="".join(f"\n  {line}" for piece in pieces for line in _layer(piece)) or " {}",
-        sealed=f"\n# These hold a server's token, so no session sees them.\ninstrument: {flow(sealed)}\n"
-        if sealed
-        else "",
+        extras="".join(f"\n# {why}\n{key}: {flow(paths)}\n" for why, key, paths in extras if paths),
     )
 
 
@@ -54,7 +56,11 @@ def _sandbox(tree: Tree, pieces: Sequence[Found], prefix: str) -> Iterator[str]:
         yield f"requires: {flow(requires)}"
     if "package.json" in tree:
         yield f"# mounts: {{/node_modules: {flow(prefix + 'node_modules')}}}"
-    yield '# setup: a shell command that runs once, with the network, and installs under "$TOOLCHAIN"'
+    if setup := metadata_setup(tree):
+        yield "# Your project is not installed, so this lets importlib.metadata find its version."
+        yield from ("setup: |", *(f"  {line}" for line in setup.splitlines()))
+    else:
+        yield '# setup: a shell command that runs once, with the network, and installs under "$TOOLCHAIN"'
 
 
 def _layer(piece: Found) -> Iterator[str]:

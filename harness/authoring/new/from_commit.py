@@ -27,7 +27,7 @@ class Unfit(ProbeError):
 
 def name_for(fix: Fix) -> str:
     words = re.findall(r"[a-z0-9]+", fix.message.partition("\n")[0].lower())
-    return "-".join([*(word[:12] for word in words[:5]), fix.commit[:7]])
+    return "-".join([*(word[:12] for word in words[:4]), fix.commit[:7]])
 
 
 async def draft_from(lab: Lab, fix: Fix, slot: Slot, command: str | None) -> Draft:
@@ -69,7 +69,8 @@ async def _with_pytest(lab: Lab, fix: Fix, draft: Draft) -> tuple[dict[str, Any]
     if not passed:
         raise Unfit(
             f"No test of {fix.commit[:12]} passes in the sandbox, even with the fix, so nothing was written. "
-            f"If a package is missing, add it to `sandbox.packages`. pytest said:\n{said}"
+            "Add a missing package to `sandbox.packages`, and a file that git ignores to `generated`. "
+            f"pytest said:\n{said}"
         )
     useless = [file for file in files if all(test.file != file for test in passed)]
     left_out = [f"{file} (no test of it passes)" for file in useless]
