@@ -12,7 +12,8 @@ from pathlib import Path
 from harness.studies.attribute.design import Design
 from harness.studies.attribute.finding import read_finding
 from harness.studies.attribute.plan import attribution_plan
-from tests.support.why import asking_project, builder_of, record, span, write_frame
+from tests.support.tuning import builder_of
+from tests.support.why import asking_project, record, span, write_frame
 
 SPANS = 1000
 FRAMES = 10_000

@@ -6,8 +6,6 @@ from pathlib import Path
 import yaml
 
 from harness.campaign.records import Conduct, Grade, Offer, ProbeFacts, Record, Run
-from harness.workspace.builder import Builder
-from harness.workspace.pin import take_pin
 from tests.support.project import probe_text, small_project
 
 RULE = "The archive is kept in the north room."
@@ -25,11 +23,6 @@ Bicycles stand in the yard,
 behind the gate.
 """
 ROOMS = ["north", "south", "east"]
-
-
-def builder_of(project):
-    campaign = project.campaign
-    return Builder(campaign, take_pin(campaign))
 
 
 def question(id, task="Which room holds the archive?", answers=ROOMS, expectation="answered", **front):

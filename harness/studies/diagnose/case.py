@@ -115,7 +115,7 @@ def _same_pairs(sample: Sample, other: Reading) -> Iterator[tuple[Record, Record
 
 def _tuned_gain(layers: Sequence[str], others: Sequence[Reading]) -> Case | None:
     """The latest gain on the tuning set of layers among these. One that decided a keep comes last."""
-    for other in sorted(others[::-1], key=lambda other: other.run.plan.study == "confirm"):
+    for other in sorted(others, key=lambda other: (other.run.plan.study == "confirm", -other.run.created)):
         for result in other.results if not is_held_out(other.run) else ():
             if result.verdict == "gain" and set(_layers(other.run, result)) <= set(layers):
                 return case_of(other, result, ())

@@ -11,7 +11,8 @@ from harness.studies.ablate.plan import Targets, ablation_plan
 from harness.studies.estimate import paid_sessions
 from harness.studies.scenario import Size
 from tests.support.project import small_project
-from tests.support.why import builder_of, record
+from tests.support.tuning import builder_of
+from tests.support.why import record
 
 AFTER_TOOLS = {"hooks": {"PostToolUse": [{"hooks": [{"type": "command", "command": "true"}]}]}}
 

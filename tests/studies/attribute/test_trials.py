@@ -13,7 +13,8 @@ from harness.studies.attribute.plan import attribution_plan
 from harness.workspace.builder import Builder
 from harness.workspace.pin import take_pin
 from tests.support.project import ROOT
-from tests.support.why import NOTES, RULE, asking_project, builder_of, question, span, write_frame
+from tests.support.tuning import builder_of
+from tests.support.why import NOTES, RULE, asking_project, question, span, write_frame
 
 INVERTED = {"inversion": ["south"], "inputInversion": ["open"]}
 
