@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import pytest
 
-from harness.agents.api import shell
 from harness.agents.transcript import parse_log
 from harness.campaign.plan import Arm, Freeze
 from harness.runner.lab import open_lab
@@ -121,16 +120,15 @@ async def test_commands_are_limited_in_time_and_output_and_the_session_goes_on(s
         bash("sleep 600 & echo $! > /tmp/job"),
         bash("kill -0 $(cat /tmp/job) && seq 100000"),
         bash("echo before; sleep 600", timeout=1),
-        bash("yes"),
         bash("kill -9 $$"),
         bash("echo \0") + call("bash") + call("Glob", pattern="*"),
         bash("printf 'caf\\xe9'"),
         say("Done."),
     )
-    _, (failed, long), late, flood, killed, *bad, last = done.results
+    _, (failed, long), late, killed, *bad, last = done.results
     assert not failed and long.startswith("1\n2\n") and long.endswith("100000\n") and len(long) < 31_000
     assert late[0] and late[1].startswith("before\n") and "after 1 seconds" in late[1]
-    assert f"after {shell.MOST_OUTPUT_BYTES >> 20} MB" in flood[1] and "shell ended" in killed[1]
+    assert "[558895 bytes left out]" in long and "shell ended" in killed[1]
     assert [failed for failed, _ in bad] == [True] * 3
     assert (last, done.ending) == ((False, "caf\ufffd"), None)
 
@@ -187,6 +185,7 @@ async def test_nothing_is_bought_when_a_server_does_not_start(session):
     [
         (bash("true"), "turn-cap", 3),
         (bash("true").costing(0.15), "cost-cap", 2),
+        (bash("yes"), "output-limit", 1),
         (refusal(), "refusal", 1),
         (error(400, message="prompt is too long: 2000000 tokens"), "context-full", 1),
         (error(500, headers={"x-should-retry": "false"}), "api-outage", 1),

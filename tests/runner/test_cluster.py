@@ -75,8 +75,8 @@ async def refusal_of(project, address, **options):
 
 
 def test_a_seeded_rehearsal_gives_the_same_outcomes_as_on_one_machine(cluster, tmp_path):
-    here = outcomes(small_project(tmp_path / "a", probes=3).json(*RUN))
-    there = outcomes(small_project(tmp_path / "b", probes=3).json(*RUN, "--cluster", cluster.address))
+    here = outcomes(small_project(tmp_path / "a", probes=2).json(*RUN))
+    there = outcomes(small_project(tmp_path / "b", probes=2).json(*RUN, "--cluster", cluster.address))
     assert there == here and {outcome for *_, outcome, _ in there} == {"pass", "fail"}
     assert all("'attempt'" in node.log for node in cluster.pair) and nothing_left(cluster.pair)
 

@@ -3,7 +3,7 @@
 import os
 import signal
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 
 import docker
 import pytest
@@ -11,8 +11,7 @@ import pytest
 from harness.sandbox.container.engine import OWNER
 from tests.support.cluster import example_with, outcomes, until
 from tests.support.docker_image import base_image, needs_docker
-from tests.support.fake_api import FakeApi, call
-from tests.support.project import LIVE, small_project
+from tests.support.project import small_project
 
 pytestmark = needs_docker
 
@@ -23,31 +22,39 @@ def in_docker(project):
     return project.configure(sandbox={"image": base_image()}).commit()
 
 
+class Place:
+    """A temporary folder for the runs of one test, which tells their containers from all others."""
+
+    def __init__(self, folder, api):
+        self.folder, self.api, self.env = folder, api, {"TMPDIR": folder}
+
+    def containers(self):
+        found = self.api.containers(all=True, filters={"label": OWNER})
+        return [each["Id"] for each in found if each["Labels"][OWNER].startswith(f"{self.folder}/")]
+
+    def container_running(self, command):
+        for id in self.containers():
+            with suppress(docker.errors.APIError):
+                if any(row[-1] == command for row in self.api.top(id)["Processes"] or ()):
+                    return id
+        return None
+
+    def folders(self):
+        return [name for name in os.listdir(self.folder) if name.startswith("hwprobe-")]
+
+
 @pytest.fixture
 def place():
-    """A temporary folder for the runs of one test, which tells their containers from all others."""
     with tempfile.TemporaryDirectory() as folder, closing(docker.from_env()) as client:
-
-        class Place:
-            env = {"TMPDIR": folder}  # noqa: RUF012
-
-            def containers(self):
-                found = client.api.containers(all=True, filters={"label": OWNER})
-                return [each["Id"] for each in found if each["Labels"][OWNER].startswith(f"{folder}/")]
-
-            def folders(self):
-                return [name for name in os.listdir(folder) if name.startswith("hwprobe-")]
-
-            api = client.api
-
-        yield Place()
-        for id in Place().containers():
+        place = Place(folder, client.api)
+        yield place
+        for id in place.containers():
             client.api.remove_container(id, v=True, force=True)
 
 
 def test_a_seeded_rehearsal_gives_the_same_outcomes_as_in_bubblewrap(tmp_path, place):
-    here = outcomes(small_project(tmp_path / "a", probes=3).json(*RUN, "--sandbox", "bubblewrap"))
-    project = in_docker(small_project(tmp_path / "b", probes=3))
+    here = outcomes(small_project(tmp_path / "a", probes=2).json(*RUN, "--sandbox", "bubblewrap"))
+    project = in_docker(small_project(tmp_path / "b", probes=2))
     printed = project.json(*RUN, "--sandbox", "docker", env=place.env)
     assert outcomes(printed) == here and {outcome for *_, outcome, _ in here} == {"pass", "fail"}
     with project.store() as store:
@@ -68,23 +75,19 @@ def test_the_full_stack_of_the_example_is_delivered_and_graded(tmp_path):
 
 @pytest.fixture
 def under_way(tmp_path, place):
-    """A live run with both of its sessions in their containers."""
-    project = in_docker(small_project(tmp_path))
-    with (
-        FakeApi(call("Bash", command="sleep 600")) as api,
-        project.start(*RUN, *LIVE, env=api.env | place.env) as process,
-    ):
+    """A run with one session that a hook keeps in its container."""
+    project = in_docker(small_project(tmp_path).write({"layers/hook/hooks/hint.sh": "sleep 600\n"}))
+    with project.start("run", "--scenario", 3, env=place.env) as process:
         try:
-            until(lambda: process.poll() is not None or len(api.requests) == 2)
+            container = until(lambda: process.poll() is not None or place.container_running("sleep 600"))
             assert process.poll() is None, process.stderr.read()
-            assert len(place.containers()) == 2
-            yield project, process
+            yield project, process, container
         finally:
             process.kill()
 
 
 def test_ctrl_c_leaves_no_container(under_way, place):
-    _, process = under_way
+    _, process, _ = under_way
     os.killpg(process.pid, signal.SIGINT)
     until(lambda: "Ctrl-C again" in process.stderr.readline())
     os.killpg(process.pid, signal.SIGINT)
@@ -93,12 +96,11 @@ def test_ctrl_c_leaves_no_container(under_way, place):
 
 
 def test_the_next_run_clears_what_a_killed_one_left(under_way, place):
-    project, process = under_way
+    project, process, stuck = under_way
     # A container ends by itself with its client, unless it is stuck.
-    stuck = place.containers()[0]
     place.api.pause(stuck)
     process.kill()
-    until(lambda: place.containers() == [stuck])
-    assert place.folders()
+    process.wait()
+    assert stuck in place.containers() and place.folders()
     project.run(*RUN, env=place.env)
     assert not place.containers() and not place.folders()

@@ -47,9 +47,10 @@ def number_argument(arguments: Json, name: str, default: int, most: int) -> int:
     return max(1, int(min(value, most)))
 
 
-def shown(output: bytes | bytearray) -> str:
-    """Long output keeps its start and its end."""
+def shown(output: bytes | bytearray, dropped: int = 0) -> str:
+    """Long output keeps its start and its end. `dropped` bytes of its middle are gone already."""
     if len(output) > SHOWN_BYTES:
         half = SHOWN_BYTES // 2
-        output = output[:half] + b"\n[%d bytes left out]\n" % (len(output) - SHOWN_BYTES) + output[-half:]
+        note = b"\n[%d bytes left out]\n" % (dropped + len(output) - SHOWN_BYTES)
+        output = output[:half] + note + output[-half:]
     return output.decode(errors="replace")

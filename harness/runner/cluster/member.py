@@ -102,7 +102,7 @@ class Member:
                 raise Lost("it has left the cluster")
             if error := call.exception():
                 self.usable = False
-                raise Lost(str(error) or repr(error)) from error
+                raise Lost("its connection broke" if isinstance(error, OSError) else repr(error)) from error
             reply: Reply = call.result()[self.address]
             return reply
         finally:
