@@ -69,11 +69,19 @@ def confirm_blocks(store: Store, reading: Reading) -> list[Block]:
         blocks.append(
             Paragraph("The ledger lacks this keep. The same `tune confirm` enters it for free.", "warning")
         )
+    if _withdrawn(store, reading, recorded):
+        blocks.append(Paragraph("A later confirmation withdrew this keep.", "bad"))
     if stand_ins := sum(record.session.reuse is not None for record in reading.records):
         blocks.append(
             Paragraph(f"{plural(stand_ins, 'base session')} ran before a change that was accepted.")
         )
     return blocks
+
+
+def _withdrawn(store: Store, reading: Reading, recorded: Decision | None) -> bool:
+    if not (recorded and recorded.kept):
+        return False
+    return all(keep.decision.digest != recorded.digest for keep in standing(store, reading.run.mode).keeps)
 
 
 def confirm_json(store: Store, reading: Reading) -> dict[str, Any]:
@@ -89,6 +97,7 @@ def confirm_json(store: Store, reading: Reading) -> dict[str, Any]:
             "clause": rule.clause,
             "override": override,
             "undone": bool(recorded and recorded.by_rule and not rule.kept),
+            "withdrawn": _withdrawn(store, reading, recorded),
         },
     }
 

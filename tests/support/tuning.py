@@ -72,10 +72,10 @@ def recorded(store, run, rates=None):
     return load_reading(store, run)
 
 
-def confirmed(campaign, store, own, rate, *, kept=(), seed=0, override=None):
-    """A confirmation on 20 sessions an arm, against a best that passes 30%, with its decision entered."""
+def confirmed(campaign, store, own, rate, *, kept=(), seed=0, sessions=20, override=None):
+    """A confirmation against a best that passes 30%, with its decision entered."""
     state = store.content.put_tree({})
-    plan = confirm_plan(campaign, own, kept, Counts(seed=seed, sessions=20), None, Base(state, state))
+    plan = confirm_plan(campaign, own, kept, Counts(None, seed, sessions), None, Base(state, state))
     reading = recorded(store, run_of(campaign, plan), {own.name: rate, "best": 0.3})
     record_decision(store, reading, override)
     return reading

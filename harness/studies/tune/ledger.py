@@ -7,6 +7,7 @@ from typing import Literal
 from harness.campaign.records import Mode
 from harness.campaign.tree import Tree
 from harness.campaign.value import Value
+from harness.stats.rules import MINIMUM_SESSIONS
 from harness.store.store import Store
 from harness.studies.reading import Reading, read
 from harness.studies.tune.decisions import decide
@@ -80,6 +81,9 @@ def record_decision(store: Store, reading: Reading, override: str | None) -> Non
         override=None if rule.kept else override,
     )
     old = decision_on(store, run.mode, run.id)
+    if old is None and not new.kept and reading.results[0].treated.count.n < MINIMUM_SESSIONS:
+        # A trial that is too small to decide must not withdraw a keep.
+        return
     if old is None or old.by_rule != new.by_rule or (new.kept and not old.kept):
         enter(store, run.mode, new)
 

@@ -103,10 +103,14 @@ def test_a_regrade_that_undoes_a_keep_shows_and_reopens_even_a_closed_layer(tune
     assert standing(empty_store, MODE).state("hook") == "closed"
 
 
-def test_a_second_confirmation_that_fails_withdraws_the_keep(tuned, empty_store):
-    confirmed(tuned.campaign, empty_store, variant("a"), 1)
-    confirmed(tuned.campaign, empty_store, variant("a"), 0.3, seed=1)
+def test_a_second_confirmation_that_fails_withdraws_the_keep_unless_it_is_too_small(tuned, empty_store):
+    first = confirmed(tuned.campaign, empty_store, variant("a"), 1)
+    confirmed(tuned.campaign, empty_store, variant("a"), 0, seed=1, sessions=2)
+    assert standing(empty_store, MODE).kept == [variant("a")]
+    confirmed(tuned.campaign, empty_store, variant("a"), 0.3, seed=2)
+    record_decision(empty_store, first, None)
     assert standing(empty_store, MODE).kept == []
+    assert "A later confirmation withdrew this keep" in str(blocks(empty_store, first))
 
 
 def test_a_keep_outlasts_its_adoption_and_never_hides_a_later_edit(tuned, empty_store):
