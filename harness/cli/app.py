@@ -27,6 +27,7 @@ app.add_typer(probe, name="probe")
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="headwater")
     except ProbeError as error:

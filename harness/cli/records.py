@@ -1,7 +1,7 @@
 """Commands that read the records."""
 
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -11,6 +11,7 @@ from harness.campaign.errors import Refused, Stopped
 from harness.cli import flags
 
 if TYPE_CHECKING:
+    from harness.campaign.campaign import Campaign
     from harness.store.store import Store
     from harness.studies.reading import Reading
 
@@ -35,6 +36,15 @@ def _store() -> AbstractContextManager["Store"]:
     from harness.store.store import open_store
 
     return open_store(store_path(find_root(Path.cwd())))
+
+
+def _campaign() -> "Campaign | None":
+    """Records stay readable while probe.yml is being edited."""
+    from harness.cli.console import campaign_here
+
+    with suppress(Refused):
+        return campaign_here()
+    return None
 
 
 @commands.command()
@@ -68,7 +78,7 @@ def report(
         if html:
             from harness.report.page.render import page
 
-            size = html.write_bytes(page(store, reading).encode())
+            size = html.write_bytes(page(store, reading, _campaign()).encode())
             say(f"Wrote {html} ({size:,} bytes).")
     if fail_on:
         _gate(reading)

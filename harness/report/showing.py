@@ -19,13 +19,13 @@ from harness.studies.reading import Reading
 
 def show(console: Console, store: Store, reading: Reading) -> None:
     """The verdict comes near the end, where the eye is when a run stops."""
-    blocks = [*_head(reading), *_rows(reading), overview.arm_table(reading), *_findings(store, reading)]
+    blocks = [*_head(reading), *_rows(reading), *arm_blocks(reading), *_findings(store, reading)]
     print_blocks(console, blocks)
 
 
 def as_markdown(store: Store, reading: Reading) -> str:
     """The verdict comes first, where the eye is in a comment."""
-    blocks = [*_head(reading), *_findings(store, reading), overview.arm_table(reading), *_rows(reading)]
+    blocks = [*_head(reading), *_findings(store, reading), *arm_blocks(reading), *_rows(reading)]
     costs = cost_blocks(reading)
     return markdown([*blocks, Heading("What it costs"), *costs] if costs else blocks)
 
@@ -53,7 +53,16 @@ def _is_published(reading: Reading) -> bool:
 
 
 def _rows(reading: Reading) -> list[Block]:
-    return [] if _is_published(reading) else overview.action_blocks(reading)
+    return overview.action_blocks(reading) if has_rates(reading) and not _is_published(reading) else []
+
+
+def has_rates(reading: Reading) -> bool:
+    """A trial that rightly inverts its answer fails the probe's key, so there pass rates mislead."""
+    return reading.run.plan.study != "attribute"
+
+
+def arm_blocks(reading: Reading) -> list[Block]:
+    return [overview.arm_table(reading)] if has_rates(reading) else []
 
 
 def _findings(store: Store, reading: Reading) -> list[Block]:

@@ -7,19 +7,21 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from harness.campaign.campaign import Campaign
 from harness.report import overview, sections, why_blocks
 from harness.report.answers import answer, marks, stratified_beside
 from harness.report.page.forest import scale_for
 from harness.report.page.packing import pack
 from harness.report.sessions import WITHHELD, Sessions
-from harness.report.showing import study_blocks
+from harness.report.showing import arm_blocks, has_rates, study_blocks
 from harness.report.text import arm_title, day, dollars, plural, points, printable, span
 from harness.store.store import Store
 from harness.studies.reading import Reading
 from harness.studies.tallies import by_action
 
 
-def page(store: Store, reading: Reading) -> str:
+def page(store: Store, reading: Reading, campaign: Campaign | None = None) -> str:
+    """With the campaign, the diagnosis can price its next question before any live session."""
     run, sessions = reading.run, Sessions(store, reading.run)
     closed = any(map(sessions.is_closed, reading.records))
     rows = [(answer(run, result), stratified_beside(run, result)) for result in reading.results]
@@ -37,14 +39,15 @@ def page(store: Store, reading: Reading) -> str:
             legend=overview.LEGEND,
             scale=scale_for(i for one, beside in rows for i in (one.result.interval, beside)),
             arms={arm.name: arm_title(run, arm.name) for arm in run.plan.arms},
-            arm_table=overview.arm_table(reading),
+            arm_blocks=arm_blocks(reading),
             notices=[*overview.use_blocks(reading), *overview.caveat_blocks(reading)],
             grids=by_action(reading),
+            has_rates=has_rates(reading),
             study=study_blocks(store, reading),
             costs=sections.cost_blocks(reading),
             uptake=sections.uptake_blocks(reading),
             trust=sections.trust_blocks(reading),
-            diagnosis=[] if closed else why_blocks.diagnosis_blocks(store, reading),
+            diagnosis=[] if closed else why_blocks.diagnosis_blocks(store, reading, campaign),
             packed=pack(sessions, reading.records),
             withheld=WITHHELD,
             impossible=overview.IMPOSSIBLE,
