@@ -1,6 +1,5 @@
 """Proves that a variant changes only the wording of a layer's commands, on every tuning case."""
 
-import asyncio
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from harness.campaign.value import digest
 from harness.grading.cases import UNTOUCHED, Case
 from harness.grading.rubric import Base, Submission
 from harness.runner.lab import Lab
+from harness.runner.pool import for_each
 from harness.studies.scenario import tuning_probes
 from harness.studies.tune.setup import tune_of
 from harness.studies.tune.variant import Variant
@@ -50,19 +50,12 @@ async def require_same_but_for_wording(lab: Lab, variants: Sequence[Variant]) ->
         return
     lab.say(f"Checking on {len(trials)} trees that only the wording differs.")
 
-    async def work(queue: Iterator[_Trial]) -> None:
-        for trial in queue:
-            pinned = await _fingerprints(lab, rules, trial, None)
-            for variant in proofs.values():
-                _compare(variant, trial, pinned, await _fingerprints(lab, rules, trial, variant))
+    async def attempt(trial: _Trial) -> None:
+        pinned = await _fingerprints(lab, rules, trial, None)
+        for variant in proofs.values():
+            _compare(variant, trial, pinned, await _fingerprints(lab, rules, trial, variant))
 
-    queue = iter(trials)
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(lab.options.parallel):
-                group.create_task(work(queue))
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
+    await for_each(trials, attempt, lab.options.parallel)
     for proof in proofs:
         lab.store.add_note(lab.options.mode, _NOTE, {"proof": proof})
 
