@@ -1,13 +1,13 @@
 """Grades stored sessions again. No model is called, and the earlier grades stay."""
 
-import asyncio
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from harness.campaign.errors import Refused
 from harness.campaign.records import Record, Run
 from harness.grading.rubric import Base, Rubric, rubric_on
 from harness.runner import recorder
 from harness.runner.lab import Lab
+from harness.runner.pool import for_each
 
 
 async def regrade(lab: Lab, run: Run) -> Run:
@@ -40,14 +40,9 @@ async def retry_errors(lab: Lab, run: Run) -> None:
 
 
 async def _grade_all(lab: Lab, records: Iterable[Record], rubrics: Mapping[str, Rubric]) -> None:
-    async def work(queue: Iterator[Record]) -> None:
-        for record in queue:
-            await recorder.grade(lab, record, rubrics[record.session.probe])
-
-    queue = iter([record for record in records if record.conduct and record.conduct.ending is None])
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(lab.options.parallel):
-                group.create_task(work(queue))
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
+    finished = [record for record in records if record.conduct and record.conduct.ending is None]
+    await for_each(
+        finished,
+        lambda record: recorder.grade(lab, record, rubrics[record.session.probe]),
+        lab.options.parallel,
+    )
