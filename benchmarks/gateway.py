@@ -1,0 +1,59 @@
+"""What the gateway adds to a request, with its checks, meter and ledger."""
+
+import asyncio
+import json
+import time
+from collections.abc import Iterator
+from statistics import median
+
+import aiohttp
+
+from benchmarks.measure import Figure, Setting
+from benchmarks.peers import bare_claude
+from benchmarks.workload import Steps
+from harness.gateway.prices import Prices
+from harness.gateway.server import Gateway
+from harness.gateway.upstream import Api
+from harness.runner.money import Purse
+from harness.sandbox.scratch import scratch_folder
+from harness.store.ledger import Ceilings
+from harness.store.store import open_store
+from tests.support.fake_api import FakeApi
+
+REQUESTS = 500
+USD = 10_000
+LONG_BYTES = 400_000
+
+
+def gateway(setting: Setting) -> Iterator[Figure]:
+    with FakeApi(Steps()) as api:
+        bare_claude(api, 1)
+        last = api.requests[-1].body
+        read = {"role": "user", "content": "A line of a file that the agent has read.\n" * (LONG_BYTES // 42)}
+        for body in (last, last | {"messages": [read, *last["messages"]]}):
+            data = json.dumps(body).encode()
+            through, direct = asyncio.run(_milliseconds(api, data, setting))
+            detail = f"{through:.2f} ms beside {direct:.2f} ms straight to the model"
+            yield Figure(f"The gateway adds, to {len(data) // 1000} KB", through - direct, "ms", 5, detail)
+
+
+async def _milliseconds(api: FakeApi, data: bytes, setting: Setting) -> tuple[float, float]:
+    async def post(client: aiohttp.ClientSession) -> float:
+        began = time.perf_counter()
+        async with client.post(f"{api.url}/v1/messages", data=data, headers={"x-api-key": api.key}) as reply:
+            assert b"message_stop" in await reply.read()
+        api.requests.clear()
+        return 1000 * (time.perf_counter() - began)
+
+    with scratch_folder() as folder, open_store(folder / "store") as store:
+        ceilings, socket = Ceilings("run", USD, "tier", USD), folder / "gateway.sock"
+        store.ledger.claim(ceilings, "session", USD)
+        purse = Purse(store.ledger, ceilings, "session", USD)
+        async with (
+            Api(api.url, api.key) as upstream,
+            Gateway(upstream, socket, prices=Prices({}), budget=purse, cap_usd=USD),
+            aiohttp.ClientSession(connector=aiohttp.UnixConnector(str(socket))) as through,
+            aiohttp.ClientSession() as direct,
+        ):
+            pairs = [(await post(through), await post(direct)) for _ in range(setting.sized(REQUESTS))]
+    return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
