@@ -82,6 +82,7 @@ class Grader:
                 given=given | {f"{_PLUGIN}.py": Path(__file__).with_name("pytest_plugin.py").read_bytes()},
                 path=[f"{WORKSPACE}/{bin}" for bin in rubric.bins],
                 limits=self._limits,
+                reusable=True,
             )
             async with self._backend.open(contents) as sandbox:
                 done = await _execute(sandbox, oracle, python_root(rubric.base.tree), mark)

@@ -58,6 +58,11 @@ class Contents:
     network: bool = False
     """For helpers of the harness alone: an agent or an oracle never gets it."""
     limits: Limits = Limits()
+    reusable: bool = False
+    """`workspace` never changes, and an earlier sandbox's copy of it will do, once put back as it was.
+
+    Never for an agent: change times and inode numbers would show which files the earlier one touched.
+    """
 
 
 @dataclass(frozen=True)

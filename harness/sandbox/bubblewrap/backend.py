@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness.sandbox import claude_binary
 from harness.sandbox.bubblewrap.sandbox import BubblewrapSandbox
+from harness.sandbox.bubblewrap.spares import Spares
 from harness.sandbox.bubblewrap.view import (
     ISOLATION,
     etc_folder,
@@ -36,6 +37,7 @@ class Bubblewrap:
     scratch: Path
     etc: Path
     view: tuple[str, ...]
+    spares: Spares
     digest: str = ""
     name: str = "bubblewrap"
 
@@ -46,10 +48,10 @@ class Bubblewrap:
         folder = Path(tempfile.mkdtemp(prefix="box-", dir=self.scratch))
         sandbox = BubblewrapSandbox(self.bwrap, self.keeper, view, contents, folder)
         try:
-            await sandbox.fill()
+            await sandbox.fill(self.spares)
             yield sandbox
         finally:
-            await finish(sandbox.discard())
+            await finish(sandbox.discard(self.spares))
 
 
 async def why_no_bubblewrap(keeper: Keeper) -> str | None:
@@ -69,9 +71,8 @@ async def open_bubblewrap(
     mounts = await mounts_digest(toolchain.mounts, hidden)
     shown = {**system_folders(), **interpreter, **toolchain.mounts, CLAUDE: claude_binary.locate()}
     view = (*system_links(), *read_only(shown, [*hidden, *installed]))
-    bare = Bubblewrap(
-        str(shutil.which("bwrap")), keeper, scratch.resolve(), await etc_folder(network=False), view
-    )
+    scratch, etc = scratch.resolve(), await etc_folder(network=False)
+    bare = Bubblewrap(str(shutil.which("bwrap")), keeper, scratch, etc, view, Spares(scratch))
 
     async def build(folder: Path) -> None:
         say("Building the sandbox's toolchain. Later runs reuse it.")

@@ -4,14 +4,14 @@ import functools
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from harness.sandbox.hiding import walk
 from harness.sandbox.protocol import FileOut
 
-Stamps = Mapping[str, tuple[int, int]]
-"""Each file's inode and change time, which no process can set."""
+Stamps = Mapping[str, tuple[int, int] | None]
+"""Each path's inode and change time, which no process can set. None where a change might not show."""
 
 # Not tmpfs, where a write through mmap leaves the times as they were.
 _STAMPS_EVERY_WRITE = {"ext4", "xfs", "btrfs", "zfs", "f2fs", "overlay"}
@@ -26,17 +26,18 @@ def stamps_every_write(device: int) -> bool:
     return bool(kinds & _STAMPS_EVERY_WRITE)
 
 
-def stamp(root: Path) -> Stamps:
-    """The files of which any later change is sure to show."""
+def stamp(root: Path, only: Iterable[str] | None = None) -> Stamps:
+    """Of everything below `root`, parents first. Empty on a file system that does not stamp every write."""
     if not stamps_every_write(root.stat().st_dev):
         return {}
-    stamps = {name: (status.st_ino, status.st_ctime_ns) for name, status in walk(root)}
+    found = walk(root) if only is None else ((name, os.lstat(root / name)) for name in only)
+    stamps = {name: (status.st_ino, status.st_ctime_ns) for name, status in found}
     newest = max((changed for _, changed in stamps.values()), default=0)
     # The clock of a file system moves in ticks, and a change within the copy's last one would not show.
     deadline = time.monotonic() + _LONGEST_TICK
     while (now := _file_time(root)) <= newest and time.monotonic() < deadline:
         time.sleep(0.001)
-    return {name: mark for name, mark in stamps.items() if mark[1] < now}
+    return {name: mark if mark[1] < now else None for name, mark in stamps.items()}
 
 
 def _file_time(folder: Path) -> int:

@@ -10,6 +10,7 @@ from typing import Literal
 
 from harness.sandbox.bubblewrap.files import Stamps, files_of, stamp
 from harness.sandbox.bubblewrap.process import BubblewrapProcess
+from harness.sandbox.bubblewrap.spares import Copy, Spares
 from harness.sandbox.command import THREADS_PER_PROCESS, environment, given_name, script
 from harness.sandbox.inside.usage import INTERVAL, disk_is_full, exceeded
 from harness.sandbox.keeper import Keeper
@@ -38,7 +39,7 @@ class BubblewrapSandbox:
             self._arguments.append("--share-net")
         self._watchdog = asyncio.get_running_loop().call_later(INTERVAL, self._watch)
 
-    async def fill(self) -> None:
+    async def fill(self, spares: Spares) -> None:
         for name in (*_WRITABLE, "given"):
             (self._folder / name).mkdir()
         for name, content in self._contents.given.items():
@@ -46,8 +47,11 @@ class BubblewrapSandbox:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
             path.chmod(0o555)
-        if source := self._contents.workspace:
-            work = self._folder / "work"
+        source, work = self._contents.workspace, self._folder / "work"
+        if source and self._contents.reusable and (spare := spares.take(source)):
+            spare.folder.rename(work)
+            self._stamps = spare.stamps
+        elif source:
             # Not -a: the source's owners and hard links must not carry over.
             copy = ["cp", "-RPT", "--preserve=mode,timestamps", "--reflink=auto", "--", str(source.resolve())]
             env = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
@@ -95,11 +99,15 @@ class BubblewrapSandbox:
         self._raise_if_full()
         return files_of(self._folder / "work", self._stamps, skip)
 
-    async def discard(self) -> None:
+    async def discard(self, spares: Spares) -> None:
         await self.stop()
         for process in self._processes:
             process.close()
-        await in_thread(remove, self._folder)
+        try:
+            if (source := self._contents.workspace) and self._contents.reusable and self._stamps:
+                await spares.keep(Copy(source, self._folder / "work", self._stamps))
+        finally:
+            await in_thread(remove, self._folder)
 
     def _watch(self) -> None:
         limits = self._contents.limits
