@@ -12,11 +12,13 @@ from harness.authoring.checks.report import Finding, failures_in
 from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, set_digest
 from harness.campaign.config import HELD_OUT
 from harness.campaign.errors import Refused
+from harness.campaign.plan import Plan
 from harness.campaign.probe import Probe
 from harness.campaign.source import Source, read_text
 from harness.campaign.tree import File
 from harness.campaign.value import Value, digest
 from harness.grading.rubric import held_files
+from harness.studies.held_out import FINAL
 from harness.workspace.git import GitFailed, git
 from harness.workspace.patches import start_patch
 from harness.workspace.pin import tree_folder
@@ -132,6 +134,17 @@ def require_frozen(campaign: Campaign) -> None:
         raise Refused("\n".join(["The held-out set is not as it was frozen.", *(f"  {f}" for f in failures)]))
     if not campaign.config.frozen:
         raise Refused("The held-out set is not frozen. Run `headwater probe freeze` before it is used.")
+
+
+def refuse_held_out(campaign: Campaign, plan: Plan) -> None:
+    """Only `final` runs a frozen probe, whichever set probe.yml lists it in today."""
+    frozen = None if plan.study == FINAL else read_frozen(campaign.root)
+    if held := [id for id in plan.probes if frozen and id in frozen.probes]:
+        raise Refused(
+            f"{', '.join(held)}: frozen as held out in {FROZEN_FILE}, so only `final` runs it. "
+            f"Put it back under `sets.held-out` in {CAMPAIGN_FILE}, "
+            'or give it up for good with `headwater probe freeze --reason "..."`.'
+        )
 
 
 def freeze(campaign: Campaign, reason: str | None) -> Entry | None:
