@@ -1,5 +1,6 @@
 """Files as values."""
 
+import fnmatch
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -51,6 +52,14 @@ def folders(tree: Tree) -> set[str]:
     return {folder for leaf in leaves for folder in (*parents(leaf), leaf)}
 
 
+def expand(tree: Tree, paths: Iterable[str]) -> list[str]:
+    """Each path, and the files that it matches as a pattern, in which `*` crosses `/`."""
+    listed = list(paths)
+    return listed + [
+        match for path in listed if {"*", "?"} & set(path) for match in fnmatch.filter(tree, path)
+    ]
+
+
 def split(tree: Tree, roots: Iterable[str]) -> tuple[dict[str, File], dict[str, File]]:
     """What is under `roots`, and the rest."""
     exact = set(roots)
@@ -74,4 +83,7 @@ def overlay(tree: Tree, change: Change) -> dict[str, File]:
 
 def difference(before: Tree, after: Tree) -> dict[str, File | None]:
     change: dict[str, File | None] = {path: None for path in before if path not in after}
-    return change | {path: file for path, file in after.items() if before.get(path) != file}
+    # Most files are the very same object, which is much quicker to tell.
+    return change | {
+        path: file for path, file in after.items() if (old := before.get(path)) is not file and old != file
+    }

@@ -5,6 +5,7 @@ import posixpath
 import re
 import tomllib
 from collections.abc import Collection
+from functools import cache
 
 from harness.campaign.tree import Change, File, Tree, folders, is_under, overlay, parents, split
 from harness.grading.parsers import TEST_FILE, held_test_files
@@ -41,21 +42,34 @@ def grading_copy(
         "src",
         *(folder for path in held if path.endswith(".py") for folder in _import_roots(path, base, held)),
     }
-    taken = {_module_at(path, roots) for path in held if path.endswith(".py") and _is_top_level(path, roots)}
-    own = {_module_at(path, roots) for path in base}
+    # A package or an extension beside a held module is imported in its place.
+    taken = tuple(
+        path.removesuffix(".py") + end
+        for path in held
+        if path.endswith(".py")
+        for end in ("/", ".so", ".cpython-", ".abi3")
+    )
+
+    @cache
+    def own() -> set[str | None]:
+        """Costly on a large tree, and seldom needed."""
+        return {_module_at(path, roots) for path in base}
 
     command = rubric.oracles[oracle].command
-    # A new test module is imported before the held ones run, and could patch what they test.
-    judged_by_held = rubric.oracles[oracle].parser == "pytest" and any(held_test_files(held))
+    tests = list(held_test_files(held)) if rubric.oracles[oracle].parser == "pytest" else []
 
     def bends(path: str) -> bool:
         module = _module_at(path, roots)
-        shadows = module not in own and (module in installed or module in _OPTIONAL_MODULES)
-        new_test = judged_by_held and bool(TEST_FILE.search(path)) and path not in command
+        shadows = (module in installed or module in _OPTIONAL_MODULES) and module not in own()
+        new_test = _runs_before(path, tests) and path not in command
         return (
             is_under(path, protected)
             or bool(_ALWAYS_DROPPED.search(path))
-            or (path not in base and change[path] is not None and (shadows or module in taken or new_test))
+            or (
+                path not in base
+                and change[path] is not None
+                and (shadows or f"{path}/".startswith(taken) or new_test)
+            )
             or _pytest_settings(path, change[path]) != _pytest_settings(path, base.get(path))
         )
 
@@ -85,8 +99,12 @@ def _import_roots(path: str, base: Tree, held: Tree) -> list[str]:
     return []
 
 
-def _is_top_level(path: str, roots: Collection[str]) -> bool:
-    return posixpath.dirname(path) in roots
+def _runs_before(path: str, tests: Collection[str]) -> bool:
+    """Whether pytest would import this new file before the held tests ran. It could patch what they test."""
+    homes = {folder for test in tests for folder in parents(test) if re.search(r"(^|/)test(s|ing)?$", folder)}
+    if is_under(path, homes):
+        return bool(TEST_FILE.search(path)) or path.endswith("/__init__.py")
+    return bool(tests) and bool(re.search(r"(^|/)test_[^/]*\.py$", path))
 
 
 def _module_at(path: str, roots: Collection[str]) -> str | None:

@@ -58,7 +58,7 @@ async def conduct(job: Job, means: Means) -> Attempt:
             freeze=job.freeze,
         )
         agent = agent_named(job.agent.name)
-        session = _Session(agent, task, job.tier.timeout_s, means.socket)
+        session = _Session(agent, task, job, means.socket)
         gateway = Gateway(
             means.model,
             means.socket,
@@ -74,6 +74,7 @@ async def conduct(job: Job, means: Means) -> Attempt:
             path=[f"{WORKSPACE}/{bin}" for bin in job.workspace.bins],
             channel=means.socket,
             limits=means.limits,
+            constant=True,
         )
         async with gateway:
             await session.run(means.backend, contents, gateway)
@@ -85,10 +86,11 @@ class _Session:
     _gateway: Gateway
     _sandbox: Sandbox
 
-    def __init__(self, agent: Agent, task: Task, timeout: float, socket: Path) -> None:
+    def __init__(self, agent: Agent, task: Task, job: Job, socket: Path) -> None:
         self._agent = agent
         self._task = task
-        self._timeout = timeout
+        self._timeout = job.tier.timeout_s
+        self._outputs = job.outputs
         self._socket = socket
         self._log = Log()
         self._change: Change = {}
@@ -98,7 +100,6 @@ class _Session:
         self._frozen = False
         self._began = time.monotonic()
         self._seconds = 0.0
-        self._last_request = (0, 0.0)
 
     async def run(self, backend: Backend, contents: Contents, gateway: Gateway) -> None:
         self._gateway = gateway
@@ -107,7 +108,9 @@ class _Session:
                 await self._supervise()
                 await self._sandbox.stop()
                 require_space(self._socket.parent)
-                self._change = await in_thread(capture, self._sandbox, self._task.workspace.files)
+                self._change = await in_thread(
+                    capture, self._sandbox, self._task.workspace.files, self._outputs
+                )
         except SandboxDied as error:
             self._cut = self._cut or graded("sandbox-death", str(error))
         except ChangeTooLarge as error:
@@ -123,7 +126,6 @@ class _Session:
                 self._undelivered.set()
                 await asyncio.Future()
             self._delivered = True
-        self._last_request = (turn, self._clock())
         freeze = self._task.freeze
         if not freeze or turn < freeze.at_turn:
             return body
@@ -164,21 +166,17 @@ class _Session:
             await finish(asyncio.gather(*watched, return_exceptions=True))
 
     def _time_out(self) -> Grade:
-        turn, asked = self._last_request
         if not self._log.started.is_set():
             return graded("not-delivered", f"the agent had not started after {self._timeout:g} s")
-        if turn > self._gateway.seen.turns and self._clock() - asked > self._timeout * _SILENT_SHARE:
-            return graded(
-                "api-outage", f"the API left a request unanswered for {self._clock() - asked:.0f} s"
-            )
+        if (silence := self._gateway.unanswered_seconds) > self._timeout * _SILENT_SHARE:
+            return graded("api-outage", f"the API left a request unanswered for {silence:.0f} s")
         return graded("time-out", f"the session was still going after {self._timeout:g} s")
 
     def attempt(self, job: Job) -> Attempt:
         log, seen = bytes(self._log.data), self._gateway.seen
         transcript = parse_log(log)
         end = ending(self._cut, transcript, seen, job.tier.max_turns)
-        lost = delivery.lost_hook(transcript)
-        if lost and not delivery.broke_own_hooks(self._task, self._change):
+        if lost := delivery.absent_program(self._task, transcript):
             end = graded("not-delivered", lost)
         record = Conduct(
             ending=end,

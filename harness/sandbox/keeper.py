@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.sandbox.inside.usage import disk_is_full
 from harness.sandbox.tasks import finish
 
 
@@ -56,6 +57,11 @@ def raise_if_full(message: str) -> None:
     for code in (errno.ENOSPC, errno.EDQUOT):
         if os.strerror(code).lower() in message.lower():
             raise OSError(code, os.strerror(code))
+
+
+def raise_if_disk_is_full(folder: Path) -> None:
+    if disk_is_full(folder):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
 
 
 @contextmanager

@@ -58,6 +58,8 @@ class Contents:
     network: bool = False
     """For helpers of the harness alone: an agent or an oracle never gets it."""
     limits: Limits = Limits()
+    constant: bool = False
+    """`workspace` never changes, so it may be packed once for all its copies."""
     reusable: bool = False
     """`workspace` never changes, and an earlier sandbox's copy of it will do, once put back as it was.
 

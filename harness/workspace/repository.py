@@ -21,12 +21,8 @@ def write_repository(files: Tree, committed: Tree, folder: Path) -> None:
     run("init", "--quiet", "--initial-branch=main", "--template=")
     # The import stores bytes as they are, whatever .gitattributes says, in one pack that copies quickly.
     run(
-        "-c",
-        "fastimport.unpackLimit=0",
-        "-c",
-        "core.logAllRefUpdates=false",
-        "fast-import",
-        "--quiet",
+        *("-c", "fastimport.unpackLimit=0", "-c", "core.logAllRefUpdates=false", "-c", "pack.compression=1"),
+        *("fast-import", "--quiet", "--depth=0"),
         input=_commit(committed),
     )
     with (folder / ".git/config").open("a") as config:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.sandbox import claude_binary
+from harness.sandbox.bubblewrap.copier import Copier
 from harness.sandbox.bubblewrap.sandbox import BubblewrapSandbox
 from harness.sandbox.bubblewrap.spares import Spares
 from harness.sandbox.bubblewrap.view import (
@@ -37,6 +38,7 @@ class Bubblewrap:
     scratch: Path
     etc: Path
     view: tuple[str, ...]
+    copier: Copier
     spares: Spares
     digest: str = ""
     name: str = "bubblewrap"
@@ -48,7 +50,7 @@ class Bubblewrap:
         folder = Path(tempfile.mkdtemp(prefix="box-", dir=self.scratch))
         sandbox = BubblewrapSandbox(self.bwrap, self.keeper, view, contents, folder)
         try:
-            await sandbox.fill(self.spares)
+            await sandbox.fill(self.copier, self.spares)
             yield sandbox
         finally:
             await finish(sandbox.discard(self.spares))
@@ -72,7 +74,9 @@ async def open_bubblewrap(
     shown = {**system_folders(), **interpreter, **toolchain.mounts, CLAUDE: claude_binary.locate()}
     view = (*system_links(), *read_only(shown, [*hidden, *installed]))
     scratch, etc = scratch.resolve(), await etc_folder(network=False)
-    bare = Bubblewrap(str(shutil.which("bwrap")), keeper, scratch, etc, view, Spares(scratch))
+    bare = Bubblewrap(
+        str(shutil.which("bwrap")), keeper, scratch, etc, view, Copier(keeper, scratch), Spares(scratch)
+    )
 
     async def build(folder: Path) -> None:
         say("Building the sandbox's toolchain. Later runs reuse it.")

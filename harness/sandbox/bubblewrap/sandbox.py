@@ -1,19 +1,19 @@
 """One sandbox: its folders on the host, its commands and their limits."""
 
 import asyncio
-import errno
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+from harness.sandbox.bubblewrap.copier import Copier
 from harness.sandbox.bubblewrap.files import Stamps, files_of, stamp
 from harness.sandbox.bubblewrap.process import BubblewrapProcess
 from harness.sandbox.bubblewrap.spares import Copy, Spares
 from harness.sandbox.command import THREADS_PER_PROCESS, environment, given_name, script
-from harness.sandbox.inside.usage import INTERVAL, disk_is_full, exceeded
-from harness.sandbox.keeper import Keeper
+from harness.sandbox.inside.usage import INTERVAL, exceeded
+from harness.sandbox.keeper import Keeper, raise_if_disk_is_full
 from harness.sandbox.protocol import CHANNEL, GIVEN, HOME, WORKSPACE, Contents, FileOut, Process, SandboxDied
 from harness.sandbox.scratch import remove
 from harness.sandbox.tasks import finish, in_thread
@@ -39,7 +39,7 @@ class BubblewrapSandbox:
             self._arguments.append("--share-net")
         self._watchdog = asyncio.get_running_loop().call_later(INTERVAL, self._watch)
 
-    async def fill(self, spares: Spares) -> None:
+    async def fill(self, copier: Copier, spares: Spares) -> None:
         for name in (*_WRITABLE, "given"):
             (self._folder / name).mkdir()
         for name, content in self._contents.given.items():
@@ -52,11 +52,7 @@ class BubblewrapSandbox:
             spare.folder.rename(work)
             self._stamps = spare.stamps
         elif source:
-            # Not -a: the source's owners and hard links must not carry over.
-            copy = ["cp", "-RPT", "--preserve=mode,timestamps", "--reflink=auto", "--", str(source.resolve())]
-            env = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
-            if failure := await self._keeper.call([*copy, work], env=env):
-                raise SandboxDied(f"Could not copy the workspace: {failure[:1000]}")
+            await copier.copy(source, work, constant=self._contents.constant)
             self._stamps = await in_thread(stamp, work)
 
     async def start(
@@ -76,7 +72,7 @@ class BubblewrapSandbox:
         if _OWN_PROCESS_COUNT:
             most = self._contents.limits.processes * THREADS_PER_PROCESS
             text = f"{{ ulimit -p {most} || ulimit -u {most}; }} 2>/dev/null\n".encode() + text
-        process = BubblewrapProcess(self._raise_if_full)
+        process = BubblewrapProcess(lambda: raise_if_disk_is_full(self._folder))
         self._processes = [*(earlier for earlier in self._processes if not earlier.closed), process]
         try:
             await finish(process.launch(self._bwrap, self._keeper, arguments, text, stdin, private))
@@ -96,7 +92,7 @@ class BubblewrapSandbox:
     def files(self, skip: Callable[[str], bool]) -> Iterator[FileOut]:
         if not self._stopped:
             raise RuntimeError("Stop the sandbox before reading its files")
-        self._raise_if_full()
+        raise_if_disk_is_full(self._folder)
         return files_of(self._folder / "work", self._stamps, skip)
 
     async def discard(self, spares: Spares) -> None:
@@ -117,7 +113,3 @@ class BubblewrapSandbox:
             for process in self._processes:
                 process.abort()
         self._watchdog = asyncio.get_running_loop().call_later(INTERVAL, self._watch)
-
-    def _raise_if_full(self) -> None:
-        if disk_is_full(self._folder):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._folder))

@@ -1,10 +1,11 @@
-"""A reused copy of a workspace cannot be told from a fresh one."""
+"""However a workspace is copied, or reused, it is like its source."""
 
 import os
 import stat
 
 import pytest
 
+from harness.sandbox.bubblewrap.copier import MANY_FILES
 from harness.sandbox.bubblewrap.files import stamps_every_write
 from harness.sandbox.bubblewrap.spares import MOST_SPARES
 from harness.sandbox.hiding import walk
@@ -83,3 +84,22 @@ async def test_only_a_few_copies_are_kept(backend_for, tmp_path, scratch):
             async with backend.open(Contents(source_at(tmp_path / str(number)), reusable=True)):
                 pass
         assert len(list(scratch.glob("spare-*"))) == MOST_SPARES
+
+
+async def test_a_packed_workspace_is_like_a_copied_one(backend_for, sh, tmp_path, scratch):
+    source = source_at(tmp_path)
+    odd = ["-dash", "new\nline", "back\\slash", os.fsdecode(b"latin\xe9"), "f" * 250]
+    for name in (*odd, *map(str, range(MANY_FILES))):
+        (source / "one" / name).write_bytes(os.fsencode(name))
+    (source / "outward").symlink_to("/etc/passwd")
+    (source / "twin").hardlink_to(source / "top")
+    for name, _ in walk(source):
+        os.utime(source / name, (1000, 1000), follow_symlinks=False)
+    states = []
+    async with backend_for() as backend:
+        for constant in (False, True, True):
+            async with backend.open(Contents(source, constant=constant)) as sandbox:
+                states.append(state(*scratch.glob("box-*/work")))
+                await sh(sandbox, "python -c \"import os; os.rename('one', 'moved')\"; echo >top")
+        assert len(list(scratch.glob("*.tar"))) == 1
+    assert states[0] == states[1] == states[2]
