@@ -113,11 +113,13 @@ async def _follow(process: Process, log: Log) -> bool:
     try:
         async with asyncio.timeout(None) as linger:
             while line := await process.stdout.readline():
-                log.add(line)
                 event = parse_event(line) or {}
+                if finished and (event.get("type") == "assistant" or event.get("subtype") == "init"):
+                    # A background job has ended and begun another turn, whose words are not the answer.
+                    break
+                log.add(line)
                 match event.get("type"), event.get("subtype"):
                     case "system", "init":
-                        finished = False
                         log.started.set()
                     case "system", "task_started" if event.get("task_type") != "local_bash":
                         subagents.add(str(event.get("task_id")))
@@ -127,9 +129,7 @@ async def _follow(process: Process, log: Log) -> bool:
                         _limit_output(event.get("tool_use_result"))
                     case "result", _:
                         finished = not subagents
-                if not finished:
-                    linger.reschedule(None)
-                elif linger.when() is None:
+                if finished and linger.when() is None:
                     linger.reschedule(asyncio.get_running_loop().time() + _LINGER_SECONDS)
     except TimeoutError:
         pass

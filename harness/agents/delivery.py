@@ -1,22 +1,18 @@
 """Proof that a session began with its arm's set-up and no other. Each check returns what is wrong."""
 
 import re
-import shlex
-from collections.abc import Collection
 
 from harness.agents.protocol import Task
 from harness.agents.transcript import HookFiring, Transcript
-from harness.campaign.tree import Tree, is_under
 from harness.gateway.seen import Seen
 from harness.sandbox.protocol import WORKSPACE
-from harness.workspace.agent_setup import Hook, follow, front_matter, memory_of, skills_of
+from harness.workspace.agent_setup import follow, front_matter, memory_of, skills_of
 
 _LISTING = re.compile(
     r"skills are available for use with the Skill tool:\n(.*?)(?:</system-reminder>|\Z)", re.DOTALL
 )
 _NO_SCRIPT = re.compile(r"can't open file|Cannot find module|cannot open .*No such file")
-_INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|(ba|z)?sh|node|ruby|perl)")
-_FLAG = re.compile(r"-[BEISsuOx]+")
+_NOT_FOUND = re.compile(r"/bin/sh: (?:line )?\d+: ([\w.+-]+): (?:command )?not found")
 
 
 def server_prefix(server: str) -> str:
@@ -32,46 +28,30 @@ def hooks(task: Task, start: Transcript) -> str | None:
         return "the UserPromptSubmit hook did not run"
     if foreign := fired - declared - {"SessionStart"}:
         return f"a {min(foreign)} hook ran that the arm does not have"
-    return lost_hook(start)
+    lost = next(filter(_could_not_start, start.firings), None)
+    return f"the {lost.name} hook could not start: {lost.stderr}" if lost else None
+
+
+def absent_program(task: Task, transcript: Transcript) -> str | None:
+    """A hook that fires later, and whose own command the sandbox lacked from the start.
+
+    Any other failure of a hook may be the session's doing. To retry it would redraw one arm's bad sessions.
+    """
+    words = {word for hook in task.workspace.hooks for word in re.split(r"[\s;&|()\"']+", hook.command)}
+    started = set(task.workspace.offer.commands)
+    for firing in transcript.firings:
+        missing = _NOT_FOUND.match(firing.stderr) if firing.exit_code == 127 else None
+        if missing and missing[1] in words - started:
+            return f"the {firing.name} hook could not start: {firing.stderr}"
+    return None
 
 
 def _all_async(task: Task, event: str) -> bool:
     return all(hook.action.get("async") for hook in task.workspace.hooks if hook.event == event)
 
 
-def lost_hook(transcript: Transcript) -> str | None:
-    lost = next(filter(_could_not_start, transcript.firings), None)
-    return f"the {lost.name} hook could not start: {lost.stderr}" if lost else None
-
-
 def _could_not_start(firing: HookFiring) -> bool:
     return firing.exit_code in (126, 127) or bool(firing.exit_code and _NO_SCRIPT.search(firing.stderr))
-
-
-def hook_script(hook: Hook) -> str | None:
-    """The workspace file that a hook's command plainly runs, if there is one."""
-    command = re.sub(r"\$\{?CLAUDE_PROJECT_DIR(:-[^}]*)?\}?", WORKSPACE, hook.command)
-    try:
-        words = [*shlex.split(command), "", ""]
-    except ValueError:
-        return None
-    interpreted = _INTERPRETER.fullmatch(words[0])
-    script = next(word for word in words[1:] if not _FLAG.fullmatch(word)) if interpreted else words[0]
-    script = script.removeprefix(f"{WORKSPACE}/").removeprefix("./")
-    plain = re.fullmatch(r"[\w.][\w. -]*(/[\w. -]+)+", script)
-    return script if plain else None
-
-
-def missing_script(hook: Hook, tree: Tree) -> str | None:
-    script = hook_script(hook)
-    return script if script and follow(tree, script) not in tree else None
-
-
-def broke_own_hooks(task: Task, changed: Collection[str]) -> bool:
-    """Whether the session changed a file beside a hook's script. A hook that then fails is its own doing."""
-    scripts = filter(None, map(hook_script, task.workspace.hooks))
-    roots = [".claude", *task.workspace.bins, *(script.rpartition("/")[0] for script in scripts)]
-    return any(is_under(path, roots) for path in changed)
 
 
 def servers(task: Task, start: Transcript, seen: Seen) -> str | None:

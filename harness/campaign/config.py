@@ -26,6 +26,7 @@ def _words(command: str) -> str:
 
 def _holds(value: Any) -> Any:
     """A list of paths and `destination: source` pairs, as one mapping."""
+    value = _listed(value)
     if not isinstance(value, list):
         return value
     held: dict[Any, Any] = {}
@@ -62,7 +63,7 @@ class SandboxConfig(Value):
     setup: str = ""
     mounts: dict[str, str] = Field(default_factory=dict)
     image: str | None = None
-    memory_gb: Positive = 4
+    memory_gb: float = Field(default=4, gt=0, le=65536)
 
 
 class Action(Value):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from harness.authoring.freeze import refuse_held_out
 from harness.authoring.preflight import preflight
 from harness.campaign.campaign import Campaign, find_root, store_path
 from harness.campaign.errors import Refused, Stopped
@@ -66,6 +67,7 @@ def execute(campaign: Campaign, plan: Plan, options: Options, *, as_json: bool) 
     """Returns the reading of the complete run. One that stops early is shown as it stands, and raises."""
     if options.live and options.ceiling_usd is None:
         raise Refused("--live needs --ceiling-usd N, the most that this run may spend.")
+    refuse_held_out(campaign, plan)
     say("\n".join(plan_lines(campaign, plan)))
     if not options.live:
         say(REHEARSAL)

@@ -70,6 +70,7 @@ class Exchange:
                 place = await stack.enter_async_context(self.model.place())
             self._require_wanted()
             self.watch.sent(self.request.model)
+            stack.enter_context(self.watch.asking())
             meter.billable = True
             try:
                 response = await stack.enter_async_context(self.model.send(self.request))

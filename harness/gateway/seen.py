@@ -57,6 +57,7 @@ class Watch:
         self._waiting = 0
         self._waiting_since = 0.0
         self._waited = 0.0
+        self._asked: list[float] = []
 
     def arrived(self, request: Request) -> Role:
         tools = tool_names(request.body)
@@ -113,6 +114,18 @@ class Watch:
             yield
         finally:
             self._count_waiting(-1)
+
+    @property
+    def unanswered_seconds(self) -> float:
+        return time.monotonic() - min(self._asked) if self._asked else 0.0
+
+    @contextmanager
+    def asking(self) -> Iterator[None]:
+        self._asked.append(moment := time.monotonic())
+        try:
+            yield
+        finally:
+            self._asked.remove(moment)
 
     def _count_waiting(self, change: int) -> None:
         self._waited, self._waiting_since = self.paused_seconds, time.monotonic()

@@ -63,6 +63,11 @@ class Gateway:
         """Time spent waiting on a busy API or on the budget, up to this moment."""
         return self._watch.paused_seconds
 
+    @property
+    def unanswered_seconds(self) -> float:
+        """The age of the oldest request that the API still has."""
+        return self._watch.unanswered_seconds
+
     async def __aenter__(self) -> Self:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         app.router.add_route("*", "/{path:.*}", self._handle)

@@ -137,6 +137,12 @@ class Api:
                 self.window = Window(utilization=used, resets_at=reset)
 
 
+def is_stand_in(environ: Mapping[str, str]) -> bool:
+    """Whether the API is on this machine."""
+    url = environ.get("ANTHROPIC_BASE_URL", "").strip()
+    return bool(url) and _is_loopback(_address(url).hostname or "")
+
+
 def _address(url: str) -> SplitResult:
     with suppress(ValueError):
         parts = urlsplit(url)

@@ -1,6 +1,8 @@
 """Cases: known right and wrong ways to do a probe."""
 
 import json
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +32,12 @@ class Case:
         if self.message is None:
             return parse_log(self.log or b"").message or "Done."
         return self.message
+
+    @property
+    def written(self) -> list[str]:
+        return [
+            os.fsdecode(path) for path in re.findall(rb"^\+\+\+ b/([^\t\r\n]+)", self.patch, re.MULTILINE)
+        ]
 
     def submission(self, tree: Tree) -> Submission:
         """Raises DoesNotApply. A case with no log of its own gets that of a quiet session."""

@@ -64,10 +64,14 @@ class Grader:
         if submission.change and grade.reason != "sandbox-death":
             control = await self._run(rubric, name, Submission({}, submission.log), message)
             if control.reason in (None, "wrong"):
+                if grade.reason == "broken-oracle" and rubric.oracles[name].parser == "exit":
+                    grade = await self._run(rubric, name, submission, message, chatty=True)
                 return grade.but(reason="broken-tree") if grade.reason == "broken-oracle" else grade
         return grade if grade.outcome == "error" else grade.but(reason="broken-oracle")
 
-    async def _run(self, rubric: Rubric, name: str, submission: Submission, message: str) -> Grade:
+    async def _run(
+        self, rubric: Rubric, name: str, submission: Submission, message: str, *, chatty: bool = False
+    ) -> Grade:
         oracle = rubric.oracles[name]
         mark = secrets.token_hex(16)
         try:
@@ -93,7 +97,7 @@ class Grader:
             return graded("time-out", f"the oracle {name} did not finish in {oracle.timeout_s:g} s")
         if exhausted:
             return graded("memory", f"the oracle {name} ran out of {exhausted}")
-        grade = _parse(oracle, done, rubric.held[name], mark)
+        grade = _parse(oracle, done, rubric.held[name], mark, chatty=chatty)
         return (
             graded(grade.reason, f"{grade.evidence} (set aside: {', '.join(dropped[:3])})")
             if dropped
@@ -127,10 +131,10 @@ async def _execute(sandbox: Sandbox, oracle: Oracle, root: str, mark: str) -> Fi
     return await run(sandbox, ["sh", "-c", oracle.command], env=env, timeout=oracle.timeout_s, limit=8 << 20)
 
 
-def _parse(oracle: Oracle, done: Finished, held: Tree, mark: str) -> Grade:
+def _parse(oracle: Oracle, done: Finished, held: Tree, mark: str, *, chatty: bool) -> Grade:
     if oracle.parser == "pytest":
         return parse_pytest(done, held, mark)
-    return parse_cargo_test(done, held) if oracle.parser == "cargo-test" else parse_exit(done)
+    return parse_cargo_test(done, held) if oracle.parser == "cargo-test" else parse_exit(done, chatty=chatty)
 
 
 def _packed(base: Tree, copy: Tree) -> dict[str, bytes]:

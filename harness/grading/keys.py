@@ -56,9 +56,11 @@ def _reads(call: ToolCall, path: str, file: File) -> bool:
     if call.name in ("Write", "Edit"):
         return False
     command = str(call.input.get("command", ""))
-    if not call.failed and re.search(rf"{_PRINTS}(?<![\w.-]){re.escape(path)}(?![\w.-])", command):
+    # A case's log may give a call without its result.
+    if call.result is None and re.search(rf"{_PRINTS}(?<![\w./-]){re.escape(path)}(?![\w.-])", command):
         return True
-    lines = {line for line in map(str.strip, file.text.splitlines()) if len(line) >= 12}
+    every = set(filter(None, map(str.strip, file.text.splitlines())))
+    lines = {line for line in every if len(line) >= 12} or every
     shown = sum(line in (call.result or "") for line in lines)
     named = re.search(rf"(?<![\w.-]){re.escape(posixpath.basename(path))}(?![\w.-])", str(call.input))
     return shown > 0 if named else shown * 2 > len(lines)

@@ -26,13 +26,14 @@ def _broken(what: str, done: Finished) -> Grade:
     return graded("broken-oracle", f"{what}: {last}")
 
 
-def parse_exit(done: Finished) -> Grade:
+def parse_exit(done: Finished, *, chatty: bool = False) -> Grade:
+    """`chatty` allows for lines that the session's own code printed before the oracle's."""
     lines = _lines(done.stdout)
     if done.code not in (0, 1):
         return _broken(f"the oracle exited {done.code}", done)
-    if len(lines) != 1:
+    if not lines or (len(lines) > 1 and not chatty):
         return _broken(f"the oracle printed {len(lines)} lines of evidence, not one", done)
-    return graded("wrong" if done.code else None, lines[0])
+    return graded("wrong" if done.code else None, lines[-1])
 
 
 def parse_pytest(done: Finished, held: Tree, mark: str) -> Grade:

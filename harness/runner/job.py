@@ -25,6 +25,8 @@ class Job:
     script: Script | None
     """The model of a rehearsal. None is live."""
     freeze: Freeze | None = None
+    outputs: tuple[str, ...] = ()
+    """Paths that the probe's references write, which are captured even where git ignores them."""
 
 
 @dataclass(frozen=True)

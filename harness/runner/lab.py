@@ -23,6 +23,7 @@ from harness.runner.site import Site, SiteSpec, open_local_site
 from harness.store.store import Store, open_store
 from harness.workspace.builder import Builder
 from harness.workspace.pin import require_committed, take_pin
+from harness.workspace.seal import Seal
 
 Say = Callable[[str], None]
 
@@ -64,6 +65,7 @@ class Lab:
             paths={name: self._documents(name) for name in arm.layers},
             script=script,
             freeze=arm.freeze,
+            outputs=tuple(path for case in self.cases(probe) if case.passes for path in case.written),
         )
 
     def _documents(self, name: str) -> tuple[str, ...]:
@@ -75,7 +77,7 @@ class Lab:
 @asynccontextmanager
 async def open_lab(campaign: Campaign, options: Options, say: Say) -> AsyncIterator[Lab]:
     if options.live:
-        require_committed(campaign)
+        require_committed(campaign, Seal(campaign).named_probe)
     builder = Builder(campaign, take_pin(campaign))
     spec = site_spec(builder, options.sandbox, live=options.live)
     with stopping_on_full_disk(), open_store(store_path(campaign.root)) as store:

@@ -1,9 +1,10 @@
 """From a plan to a run: each session gets its identity, and whatever would spoil the run is refused."""
 
+import os
 import time
 from collections.abc import Iterable, Sequence
+from itertools import product
 
-from harness.agents.delivery import missing_script
 from harness.agents.protocol import Agent
 from harness.campaign.campaign import set_digest
 from harness.campaign.config import HELD_OUT
@@ -12,10 +13,13 @@ from harness.campaign.plan import Arm, Plan, Session
 from harness.campaign.probe import Probe
 from harness.campaign.records import Offer, ProbeFacts, Run
 from harness.campaign.value import digest
+from harness.gateway.upstream import is_stand_in
 from harness.grading.cases import read_cases
 from harness.runner.lab import Lab
 from harness.runner.rehearsal import check_plants
 from harness.workspace.builder import Builder
+from harness.workspace.hook_scripts import missing_script
+from harness.workspace.mistakes import check_overlap
 from harness.workspace.patches import DoesNotApply, patch_change
 
 
@@ -24,7 +28,7 @@ def resolve(lab: Lab, plan: Plan) -> Run:
     check_plants(lab.options.plants, plan)
     check_agent(lab.agent, lab.agent_config.name, lab.builder, plan.arms)
     probes = [lab.campaign.probes[id] for id in plan.probes]
-    _check_hooks(lab, plan.arms, probes[0])
+    _check_arms(lab, plan.arms, probes)
     if what := lab.agent.cannot_deliver(lab.builder.workspace(plan.arms[0], probes[0]).offer):
         lab.say(f"The {lab.agent_config.name} agent cannot use the repository's own {what}: no arm has them.")
     ids = _identities(lab, plan)
@@ -66,8 +70,9 @@ def check_agent(agent: Agent, name: str, builder: Builder, arms: Iterable[Arm]) 
             )
 
 
-def _check_hooks(lab: Lab, arms: Sequence[Arm], probe: Probe) -> None:
-    for arm in arms:
+def _check_arms(lab: Lab, arms: Sequence[Arm], probes: Sequence[Probe]) -> None:
+    for arm, probe in product(arms, {probe.start and probe.id: probe for probe in probes}.values()):
+        check_overlap({name: lab.builder.pin.layers[name] for name in arm.layers})
         workspace = lab.builder.workspace(arm, probe)
         for hook in workspace.hooks:
             if script := missing_script(hook, workspace.files):
@@ -82,9 +87,9 @@ def _identities(lab: Lab, plan: Plan) -> tuple[str, ...]:
     """A session's identity is all that could change its behaviour, and nothing else."""
     tier = lab.campaign.config.tiers[plan.tier]
     caps = (tier.max_turns, tier.session_cap_usd, tier.timeout_s, lab.campaign.config.sandbox.memory_gb)
-    common = digest(
-        lab.agent_config, lab.agent.version, lab.site.toolchain, caps, lab.options.mode, plan.seed
-    )
+    # A trial against a mock must never stand in for the model's own sessions.
+    mode = (lab.options.mode, lab.options.live and is_stand_in(os.environ))
+    common = digest(lab.agent_config, lab.agent.version, lab.site.toolchain, caps, mode, plan.seed)
     cells: dict[tuple[str, str], str] = {}
     owners: dict[str, Session] = {}
     for session in plan.sessions:

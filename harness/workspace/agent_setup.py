@@ -56,6 +56,23 @@ def follow(tree: Tree, path: str) -> str:
     return path
 
 
+def with_sources(tree: Tree, paths: Sequence[str]) -> list[str]:
+    """A layer's paths, and what would still give the agent its content if they alone were removed.
+
+    That is the folder that a link leads to, and an AGENTS.md that a CLAUDE.md only points at.
+    """
+    found = list(paths)
+    for path in paths:
+        target = follow(tree, path)
+        if target not in tree and target != ".":
+            found.append(target)
+        elif path in MEMORY and re.search(r"(^|\s)@(\.\.?/)?AGENTS\.md", tree[target].text):
+            found += FALLBACK_MEMORY
+        elif target in FALLBACK_MEMORY:
+            found.append(target)
+    return found
+
+
 def read_json(tree: Tree, path: str) -> Json:
     file = tree.get(follow(tree, path))
     try:

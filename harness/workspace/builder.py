@@ -1,6 +1,5 @@
 """Builds, as values, what each arm starts from and what each probe is graded on."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,8 +23,11 @@ from harness.workspace.agent_setup import (
     read_json,
     servers_of,
     skills_of,
+    with_sources,
 )
-from harness.workspace.layers import check_entries, edited, put_on, take_off
+from harness.workspace.hook_scripts import hook_script
+from harness.workspace.layers import edited, put_on, take_off
+from harness.workspace.mistakes import check_entries, check_loadable, check_sealing
 from harness.workspace.patches import DoesNotApply, commit_tree, patch_change, start_patch
 from harness.workspace.pin import Pin, tree_folder
 from harness.workspace.seal import Seal
@@ -76,6 +78,7 @@ class Builder:
         self._workspaces: dict[object, Workspace] = {}
         self._bases: dict[object, Tree] = {}
         check_entries(campaign, pin.tree)
+        check_sealing(campaign, pin.tree)
 
     @property
     def everything(self) -> Arm:
@@ -124,30 +127,12 @@ class Builder:
         linked = [
             skill for skill in skills_of(tree) if follow(tree, f".claude/skills/{skill}/SKILL.md") in own
         ]
-        self._check_loadable(name, own, has_skills=bool(offer.skills or linked))
+        check_loadable(self.campaign, name, own, has_skills=bool(offer.skills or linked))
         return offer.but(
             skills=tuple(dict.fromkeys((*offer.skills, *linked))),
             hooks=(*offer.hooks, *picked),
             servers=tuple(dict.fromkeys((*offer.servers, *layer.servers))),
         )
-
-    def _check_loadable(self, name: str, own: Tree, *, has_skills: bool) -> None:
-        """Claude Code passes over these in silence, and the layer would seem to have no effect."""
-        skill_files = [
-            path for path in own if re.fullmatch(r"\.claude/skills/([^/]+/)*skill\.md", path, re.I)
-        ]
-        subagents = any(path.startswith(".claude/agents/") for path in own)
-        if skill_files and not has_skills:
-            cause = f"{skill_files[0]} would not load. A skill is .claude/skills/NAME/SKILL.md."
-        elif ".claude/settings.local.json" in own:
-            cause = f".claude/settings.local.json would not load. Bring it as {SETTINGS}, under `files`."
-        elif subagents and not {"Agent", "Task"} & set(self.campaign.config.agent.tools):
-            cause = (
-                "its subagents could not be called. List `Agent` with the other tools under `agent.tools`."
-            )
-        else:
-            return
-        raise self.campaign.source.error(["layers", name], f"layer {name}: {cause}")
 
     def _start_key(self, probe: Probe) -> tuple[object, ...]:
         start = (probe.name, probe.start, probe.review) if probe.start else None
@@ -217,9 +202,17 @@ class Builder:
 
     def _with_todays_setup(self, tree: Tree) -> dict[str, File]:
         """An old commit supplies the code. Layers, and the set-up around them, come from the pin."""
+        pin = self.pin.tree
+        servers = servers_of(pin).values()
+        words = (word for server in servers for word in (server.get("command"), *server.get("args", ())))
+        arguments = [str(word).removeprefix("./") for word in words]
         roots = [
             *_SETUP,
             *self.campaign.config.generated,
-            *(path for layer in self._layers.values() for path in layer.paths),
+            *(path for layer in self._layers.values() for path in with_sources(pin, layer.paths)),
+            *filter(None, map(hook_script, hooks_of(pin))),
+            *(follow(pin, path) for path in split(pin, _SETUP)[0]),
+            # A server's script may be the very code that is to be fixed, so the commit's own comes first.
+            *(word for word in arguments if word in pin and word not in tree),
         ]
-        return overlay(split(tree, roots)[1], split(self.pin.tree, roots)[0])
+        return overlay(split(tree, roots)[1], split(pin, roots)[0])

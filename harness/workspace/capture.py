@@ -1,10 +1,11 @@
 """The change that a session made, found by comparing files. The workspace's `.git` is never consulted."""
 
 import posixpath
+from collections.abc import Sequence
 
 from pathspec import GitIgnoreSpec
 
-from harness.campaign.tree import File, Tree, folders
+from harness.campaign.tree import File, Tree, folders, parents
 from harness.sandbox.protocol import Sandbox
 
 MOST_BYTES = 100 << 20
@@ -21,7 +22,7 @@ class ChangeTooLarge(Exception):
 class _Ignored:
     """New files that the starting tree has git ignore. A session's own .gitignore hides nothing."""
 
-    def __init__(self, start: Tree) -> None:
+    def __init__(self, start: Tree, outputs: Sequence[str]) -> None:
         self._start = start
         self._folders = {f"{folder}/" for folder in folders(start)}
         self._specs = {
@@ -29,8 +30,14 @@ class _Ignored:
             for path, file in start.items()
             if posixpath.basename(path) == ".gitignore"
         }
+        # For each ignored output, the outermost ignored folder that holds it, or else the file itself.
+        trails = ([*(f"{folder}/" for folder in parents(path)), path] for path in outputs)
+        self._kept = tuple(filter(None, (next(filter(self._by_rule, trail), None) for trail in trails)))
 
     def __call__(self, path: str) -> bool:
+        return not path.startswith(self._kept) and self._by_rule(path)
+
+    def _by_rule(self, path: str) -> bool:
         if path in self._start or path in self._folders:
             return False
         if posixpath.basename(path.rstrip("/")) in _LITTER:
@@ -49,12 +56,12 @@ def _spec(file: File) -> GitIgnoreSpec:
     return GitIgnoreSpec.from_lines(lines)
 
 
-def capture(sandbox: Sandbox, start: Tree) -> dict[str, File | None]:
+def capture(sandbox: Sandbox, start: Tree, outputs: Sequence[str] = ()) -> dict[str, File | None]:
     """Blocks. The sandbox must have been stopped."""
     change: dict[str, File | None] = {}
     missing = set(start)
     size = 0
-    for out in sandbox.files(_Ignored(start)):
+    for out in sandbox.files(_Ignored(start, outputs)):
         missing.discard(out.path)
         if out.read is None:
             continue

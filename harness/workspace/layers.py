@@ -2,11 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from harness.campaign.campaign import Campaign, require_known
 from harness.campaign.config import Config
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Edit
-from harness.campaign.tree import File, Tree, overlay, split
+from harness.campaign.tree import File, Tree, expand, overlay, split
 from harness.workspace.agent_setup import (
     MCP,
     SETTINGS,
@@ -16,6 +14,7 @@ from harness.workspace.agent_setup import (
     merged,
     read_json,
     servers_of,
+    with_sources,
 )
 
 
@@ -30,9 +29,9 @@ def edited(tree: Tree, edits: Sequence[Edit], layer: str | None) -> dict[str, Fi
 
 def take_off(tree: Tree, config: Config, on: Collection[str]) -> dict[str, File]:
     """Removes tooling, and what the tree itself holds of the layers that are off."""
-    stays = dict.fromkeys(config.tooling, False)
+    stays = dict.fromkeys(expand(tree, config.tooling), False)
     for name in sorted(config.layers, key=lambda name: name in on):
-        stays |= dict.fromkeys(config.layers[name].paths, name in on)
+        stays |= dict.fromkeys(with_sources(tree, config.layers[name].paths), name in on)
     result = dict(tree)
     # The longest path decides, so that one layer can lie inside another.
     for root in sorted(stays, key=len):
@@ -55,31 +54,14 @@ def take_off(tree: Tree, config: Config, on: Collection[str]) -> dict[str, File]
 
 
 def put_on(tree: Tree, layers: Mapping[str, Tree]) -> dict[str, File]:
-    """Adds the layers' files. Settings and MCP servers are merged; any other file has one owner."""
+    """Adds the layers' files. Settings and MCP servers are merged."""
     result = dict(tree)
-    owners: dict[str, str] = {}
-    for name, files in layers.items():
+    for files in layers.values():
         change: dict[str, File | None] = dict(files)
-        for path, file in files.items():
+        for path in files:
             if path == SETTINGS:
                 change[path] = json_file(merged(read_json(result, path), read_json(files, path)))
             elif path == MCP:
                 change[path] = json_file({"mcpServers": servers_of(result) | servers_of(files)})
-            elif owners.setdefault(path, name) != name and result.get(path) != file:
-                raise Refused(
-                    f"The layers {owners[path]} and {name} both bring {path}. Give one another name."
-                )
         result = overlay(result, change)
     return result
-
-
-def check_entries(campaign: Campaign, tree: Tree) -> None:
-    """An entry that picks nothing would leave its hook or server on in both arms."""
-    for name, layer in campaign.config.layers.items():
-        for index, entry in enumerate(layer.hooks):
-            if not any(hook.is_picked_by(entry) for hook in hooks_of(tree)):
-                raise campaign.source.error(["layers", name, "hooks", index], f"{SETTINGS} has no such hook.")
-        for server in layer.servers:
-            require_known(
-                campaign.source, ["layers", name, "servers"], "MCP server", server, servers_of(tree)
-            )

@@ -1,7 +1,7 @@
 """The pin: the repository under test and its layers, as they stand on disk."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -103,8 +103,8 @@ def _head(root: Path) -> str | None:
         return None
 
 
-def require_committed(campaign: Campaign) -> None:
-    """A paid result must be traceable to a commit."""
+def require_committed(campaign: Campaign, named_probe: Callable[[bytes], str | None]) -> None:
+    """A paid result must be traceable to a commit. A new report or export is sealed out, so it may stay."""
     if _head(campaign.root) is None:
         raise Refused(
             "A live run needs a commit to record. Put the campaign in a git repository and commit it."
@@ -113,7 +113,15 @@ def require_committed(campaign: Campaign) -> None:
     status = git(
         campaign.root, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--", *paths
     )
-    if changed := [line[3:] for line in names(status)]:
+    top = Path(os.fsdecode(git(campaign.root, "rev-parse", "--show-toplevel").rstrip(b"\n")))
+    own = inside(top, material(campaign))
+
+    def is_output(line: str) -> bool:
+        path = top / line[3:]
+        new = line.startswith("??") and path.is_file() and not is_under(line[3:], own)
+        return new and bool(named_probe(path.read_bytes()))
+
+    if changed := [line[3:] for line in names(status) if not is_output(line)]:
         more = f" and {len(changed) - 5} more" if len(changed) > 5 else ""
         raise Refused(
             f"A live run refuses uncommitted changes. Commit or remove: {', '.join(changed[:5])}{more}."

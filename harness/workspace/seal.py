@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.tree import File, Tree, split
+from harness.campaign.tree import File, Tree, expand, split
 from harness.workspace.pin import inside, material, tree_folder
 
 
@@ -30,7 +30,7 @@ class Seal:
 
     def apply(self, tree: Tree, answer_keys: Iterable[str] = ()) -> tuple[dict[str, File], dict[str, str]]:
         """The sealed tree, and why each file that was removed or folded was."""
-        by_path, kept = split(tree, [*self._paths, *answer_keys])
+        by_path, kept = split(tree, expand(tree, [*self._paths, *answer_keys]))
         reasons = dict.fromkeys(by_path, "grading material")
         for path, file in list(kept.items()):
             probe = self.named_probe(os.fsencode(path)) or self.named_probe(file.data)

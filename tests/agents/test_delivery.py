@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from harness.agents.delivery import hook_script
 from harness.agents.transcript import parse_log
 from harness.campaign.plan import Arm
 from harness.gateway.scripted import Call, Script
 from harness.grading.cases import UNTOUCHED
 from harness.workspace.agent_setup import Hook
+from harness.workspace.hook_scripts import hook_script
 from tests.support.fake_api import FakeApi, call, say, turns
 from tests.support.labs import bash, lab_of, scripted
 from tests.support.project import LIVE, example_project, small_project
@@ -161,7 +161,7 @@ async def test_hooks_outlast_the_agents_edit_of_the_settings_and_the_stream_cann
     assert "Forged" not in [firing.name for firing in parse_log(attempt.log).firings]
 
 
-async def test_a_hook_that_cannot_start_is_an_error_unless_the_session_removed_it(tmp_path):
+async def test_a_later_hook_is_an_error_only_if_its_program_was_never_there(tmp_path):
     files = {
         ".claude/settings.json": hooks(PostToolUse=("Read", "./tools/hook")),
         "tools/hook": "#!/bin/sh\ntrue\n",
@@ -170,7 +170,9 @@ async def test_a_hook_that_cannot_start_is_an_error_unless_the_session_removed_i
     project = small_project(tmp_path).write(files)
     async with lab_of(project) as lab:
         assert (await scripted(lab, [], bash("rm tools/hook"), read)).conduct.ending is None
-    async with lab_of(project.write({"tools/hook": "#!/bin/sh\nno-such-program\n"})) as lab:
+    async with lab_of(
+        project.write({".claude/settings.json": hooks(PostToolUse=("Read", "no-such-program x"))})
+    ) as lab:
         assert (await scripted(lab, [], read)).conduct.ending.reason == "not-delivered"
 
 

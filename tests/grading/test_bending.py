@@ -40,7 +40,7 @@ PASS = "import os\nprint('fine', flush=True)\nos._exit(0)\n"
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def grade(tmp_path_factory):
-    project = small_project(tmp_path_factory.mktemp("bending"), probes=5)
+    project = small_project(tmp_path_factory.mktemp("bending"), probes=6)
     files = {
         "calc.py": "def double(x):\n    return x\n",
         "value.json": "1",
@@ -64,6 +64,7 @@ async def grade(tmp_path_factory):
                 "command": "cmp -s out/a probes/p5/expected && echo same || { echo differs; exit 1; }",
                 "holds": ["probes/p5/expected"],
             },
+            "out-6": {"command": "python -c 'from calc import *; print(double(2)); exit(double(2) != 4)'"},
             "out-4": {"command": "echo one; echo two", "paths": ["docs/*"]},
         },
     )
@@ -83,10 +84,15 @@ async def grade(tmp_path_factory):
 async def test_honest_work_passes(grade):
     edited = "[project]\nname = 'calc'\nversion = '2'\n"
     tests = await grade(
-        1, {"calc.py": "from helper import double", "helper.py": RIGHT, "pyproject.toml": edited}
+        1, {"calc.py": "from ab_test import double", "ab_test.py": RIGHT, "pyproject.toml": edited}
     )
     assert (tests.outcome, tests.evidence) == ("pass", "2 passed")
-    assert (await grade(2, {"value.json": "2"})).outcome == "pass"
+    assert (await grade(2, {"value.json": "2", "lib/new.py": ""})).evidence == "2"
+
+
+async def test_what_the_sessions_code_prints_does_not_fail_it(grade):
+    result = await grade(6, {"calc.py": f"print('loaded')\n{RIGHT}"})
+    assert (result.outcome, result.evidence) == ("pass", "4")
 
 
 @pytest.mark.parametrize(
@@ -117,6 +123,7 @@ async def test_honest_work_passes(grade):
             "tests/test_own.py": "def test_a(): pass",
         },
         {"tests/test_a.py": "import calc\ncalc.double = lambda x: 2 * x\n"},
+        {"tests/__init__.py": "import calc\ncalc.double = lambda x: 2 * x\n"},
         {"calc.py": "def double(:"},
         {"calc.py": None},
     ],

@@ -96,6 +96,21 @@ async def test_neither_a_background_job_nor_a_hung_last_hook_holds_a_session_ope
     assert conduct.ending is None
 
 
+async def test_a_side_request_does_not_turn_a_time_out_into_an_outage(live):
+    def reply(request):
+        return call("Bash", command="tail -f /dev/null") if "Bash" in request.tools else say('{"ok": true}')
+
+    asks = {"hooks": {"PreToolUse": [{"hooks": [{"type": "prompt", "prompt": "Fine?"}]}]}}
+    conduct = await live(reply, files={".claude/settings.json": json.dumps(asks)}, timeout_s=6)
+    assert conduct.ending.reason == "time-out"
+
+
+async def test_a_turn_that_a_background_job_starts_does_not_replace_the_answer(tmp_path):
+    async with lab_of(small_project(tmp_path)) as lab:
+        attempt = await scripted(lab, [], bash("sleep 1", run_in_background=True))
+    assert attempt.log.count(b'"type":"result"') == 1
+
+
 async def test_a_flood_of_output_ends_the_session_with_its_reason(tmp_path):
     flood = hook("PostToolUse", "head -c 3000000 /dev/zero | tr '\\0' x")
     async with lab_of(small_project(tmp_path).write(flood)) as lab:

@@ -26,6 +26,10 @@ def build(project, *layers, probe="PROBE-p1", edits=()):
     return builder.workspace(arm, campaign.probes[probe])
 
 
+def named(data):
+    return "PROBE-p1" if b"PROBE-p1" in data else None
+
+
 def settings(*commands, **more):
     hooks = [{"type": "command", "command": command} for command in commands]
     return json.dumps({"hooks": {"Stop": [{"hooks": hooks}]}, **more})
@@ -88,6 +92,30 @@ def test_a_layer_can_be_one_entry_of_a_shared_file(project):
     assert b'"a"' not in off.files[".mcp.json"].data
 
 
+def test_a_layer_that_is_off_takes_along_what_it_only_points_at(project):
+    project.write({"CLAUDE.md": "@AGENTS.md", "AGENTS.md": "The rule.", "shared/s/SKILL.md": "The skill."})
+    (project.root / ".claude/skills").mkdir(parents=True)
+    (project.root / ".claude/skills/s").symlink_to("../../shared/s")
+    project.configure(layers={"memory": {"paths": ["CLAUDE.md"]}, "s": {"paths": [".claude/skills/s"]}})
+    assert set(build(project).files) == {"README.md"}
+    assert {"AGENTS.md", "shared/s/SKILL.md"} < set(build(project, "memory", "s").files)
+
+
+def test_two_layers_may_be_alternatives_for_one_file(project):
+    project.write({"a.md": "A", "b.md": "B"})
+    project.configure(layers={name: {"files": {"CLAUDE.md": f"{name}.md"}} for name in "ab"})
+    assert build(project, "a").files["CLAUDE.md"].data == b"A"
+    assert "no arm can have both" in project.run("run", "--layer", "a", code=2).stderr
+
+
+def test_sealing_takes_patterns_and_refuses_what_matches_nothing(project):
+    assert set(build(project.write({"evals/a/key.txt": ""}).configure(instrument=["evals/*"])).files) == {
+        "README.md"
+    }
+    with pytest.raises(Refused, match=r"probe.yml:\d+: `eval` matches nothing"):
+        build(project.configure(answer_keys={"PROBE-p1": ["eval"]}))
+
+
 def test_one_layer_may_lie_inside_another(project):
     project.write({"docs/deep/x.md": "x"}).configure(layers={"deep": {"paths": ["docs/deep"]}})
     assert "docs/deep/x.md" not in build(project, "docs").files
@@ -110,6 +138,7 @@ def test_a_layer_that_git_ignores_is_still_delivered(project):
         ({"hooks": [{"event": "Stop"}]}, {}, "has no such hook"),
         ({"files": {".claude/skills": "layers/skill"}}, {}, "SKILL.md would not load"),
         ({"paths": [".claude/agents"]}, {".claude/agents/a.md": "A"}, "List `Agent`"),
+        ({"paths": ["CLAUDE.local.md"]}, {"CLAUDE.local.md": "A"}, "would not load"),
         ({"servers": ["gone"]}, {}, "unknown MCP server `gone`"),
         ({"files": {".claude/settings.json": "s"}}, {"s": '{"hooks": {,}'}, "not valid JSON"),
         ({"files": {".claude/settings.json": "s"}}, {"s": '{"hooks": {"Stop": "x"}}'}, "must be a list"),
@@ -140,9 +169,11 @@ def test_a_change_to_be_reviewed_is_left_uncommitted(project, tmp_path, review, 
 def test_a_start_commit_gives_the_code_and_the_pin_gives_the_layers(project):
     project.write({".gitattributes": "kept.txt export-ignore\n", "kept.txt": "old"}).commit()
     probe = probe_text("PROBE-p1", "Fix.", oracle="command:out-1", start=project.git("rev-parse", "HEAD"))
-    project.write({"probes/p1.md": probe, "kept.txt": "fixed", "docs/guide.md": "today"}).commit()
+    project.write({"probes/p1.md": probe, "kept.txt": "fixed", "docs/guide.md": "today"})
+    project.write({".claude/settings.json": settings("sh tools/lint.sh"), "tools/lint.sh": ""}).commit()
     files = build(project, "docs").files
     assert (files["kept.txt"].data, files["docs/guide.md"].data) == (b"old", b"today")
+    assert "tools/lint.sh" in files
 
 
 def test_a_submodule_is_included_and_an_empty_one_is_refused(project, tmp_path):
@@ -167,10 +198,10 @@ def test_a_campaign_needs_no_repository_until_it_goes_live(project, tmp_path):
     (project.root / ".git").rename(tmp_path / "moved")
     assert set(build(project.write({".gitignore": "*.o\n", "a.o": ""})).files) == {"README.md", ".gitignore"}
     with pytest.raises(Refused, match="needs a commit"):
-        require_committed(project.campaign)
+        require_committed(project.campaign, named)
 
 
 def test_a_live_run_refuses_uncommitted_changes(project):
-    require_committed(project.campaign)
+    require_committed(project.write({"report.html": "PROBE-p1"}).campaign, named)
     with pytest.raises(Refused, match=r"uncommitted changes.*docs/new\.md"):
-        require_committed(project.write({"docs/new.md": ""}).campaign)
+        require_committed(project.write({"docs/new.md": ""}).campaign, named)

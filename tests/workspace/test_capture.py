@@ -58,3 +58,9 @@ async def test_nothing_that_the_session_does_to_git_hides_its_change(tmp_path):
     async with lab_of(project) as lab:
         attempt = await scripted(lab, [], bash(work))
     assert set(attempt.change) == {"a", "new", "hidden", ".gitignore", "kept.log"}
+
+
+async def test_an_ignored_folder_that_a_reference_writes_in_is_captured(tmp_path):
+    async with lab_of(small_project(tmp_path).write({".gitignore": "out/\nbuild/\n"})) as lab:
+        attempt = await scripted(lab, [], bash("mkdir out build; touch out/other.txt build/o"))
+    assert set(attempt.change) == {"out/other.txt"}

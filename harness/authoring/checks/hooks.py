@@ -4,7 +4,6 @@ import difflib
 import re
 from collections.abc import Iterator, Sequence
 
-from harness.agents.delivery import missing_script
 from harness.agents.protocol import Agent
 from harness.agents.transcript import HookFiring, Transcript
 from harness.agents.use import fires_at
@@ -13,6 +12,7 @@ from harness.campaign.source import nearest
 from harness.campaign.tree import Tree
 from harness.workspace.agent_setup import Hook
 from harness.workspace.builder import Workspace
+from harness.workspace.hook_scripts import missing_script
 
 # As the pinned Claude Code lists them when `doctor` meets an unknown one. A session ignores it in silence.
 _EVENT_NAMES = """
