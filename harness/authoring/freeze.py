@@ -9,6 +9,7 @@ import yaml
 from pydantic import ValidationError
 
 from harness.authoring.checks.report import Finding, failures_in
+from harness.authoring.writing import writing
 from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, set_digest
 from harness.campaign.config import HELD_OUT
 from harness.campaign.errors import Refused
@@ -18,7 +19,7 @@ from harness.campaign.source import Source, read_text
 from harness.campaign.tree import File
 from harness.campaign.value import Value, digest
 from harness.grading.rubric import held_files
-from harness.studies.held_out import FINAL
+from harness.studies.names import FINAL
 from harness.workspace.git import GitFailed, git
 from harness.workspace.patches import start_patch
 from harness.workspace.pin import tree_folder
@@ -166,19 +167,13 @@ def freeze(campaign: Campaign, reason: str | None) -> Entry | None:
         digest=actual,
         changes=changes(before.probes, now) if before else {},
     )
-    config = campaign.root / CAMPAIGN_FILE
-    text = with_digest(config.read_bytes().decode(), actual)
+    text = with_digest((campaign.root / CAMPAIGN_FILE).read_bytes().decode(), actual)
     frozen = Frozen(probes=now, history=(*(before.history if before else ()), entry))
-    _write(campaign.root / FROZEN_FILE, f"{frozen.model_dump_json(indent=2)}\n")
-    _write(config, text)
-    return entry
-
-
-def _write(path: Path, text: str) -> None:
-    """Whole or not at all, and through a symlink."""
-    partial = path.resolve().with_name(f"{path.name}.partial")
-    partial.write_bytes(text.encode())
-    partial.replace(path.resolve())
+    files = {CAMPAIGN_FILE: text.encode()}
+    record = f"{frozen.model_dump_json(indent=2)}\n".encode()
+    new = {} if before else {FROZEN_FILE: File(record)}
+    with writing(campaign.root, new, files | ({FROZEN_FILE: record} if before else {})):
+        return entry
 
 
 def with_digest(original: str, value: str) -> str:

@@ -6,14 +6,14 @@ import sys
 import typer
 
 from harness.campaign.errors import ProbeError
-from harness.cli import authoring, check, compare, plan, records, run, status, tune, why
+from harness.cli import authoring, calibrate, check, compare, final, plan, records, run, status, tune, why
 
 probe = typer.Typer(
     help="Does your repository's set-up make a coding agent better?\n\n"
     "Example: headwater probe run --scenario 4",
     no_args_is_help=True,
 )
-for module in (authoring, check, plan, run, tune, status, records, compare, why):
+for module in (authoring, check, plan, run, tune, final, calibrate, status, records, compare, why):
     probe.add_typer(module.commands)
 
 app = typer.Typer(

@@ -38,7 +38,7 @@ SetName = Annotated[Literal["tuning", "held-out"], Option("--set", help="The set
 
 @commands.command()
 def init(example: Example = None, skills: Skills = None, tree: TreeFolder = None) -> None:
-    """Start a campaign, with a layer for each skill, hook, MCP server and memory file that you have.
+    """Start a campaign. Each skill, hook, MCP server and memory file that you have becomes a layer.
 
     It overwrites nothing.
 
@@ -81,7 +81,7 @@ def new(
     set_name: SetName = "tuning",
     sandbox: flags.Sandbox = "auto",
 ) -> None:
-    """Add a probe: a scaffold to fill in, or one made from a real fix and checked at once.
+    """Add a probe. It is a scaffold to fill in, or is made from a real fix and checked at once.
 
     Example: headwater probe new empty-input --from-commit HEAD~3
     """

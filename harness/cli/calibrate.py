@@ -56,13 +56,13 @@ def calibrate(
     """
     from harness.campaign.records import Mode
     from harness.cli.console import campaign_here, out, print_json
+    from harness.cli.stores import store_to_read
     from harness.report import calibration
     from harness.report.blocks import Paragraph, print_blocks
     from harness.report.text import REHEARSAL
     from harness.studies.calibrate import draws as drawing
     from harness.studies.calibrate import simulate as simulating
     from harness.studies.calibrate import trials
-    from harness.studies.tune.history import store_to_read
 
     campaign = campaign_here()
     mode: Mode = "live" if live else "rehearsal"

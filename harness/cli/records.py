@@ -55,7 +55,7 @@ def report(
     fail_on: FailOn = None,
     as_json: flags.Json = False,
 ) -> None:
-    """The verdicts of a run: in the terminal, as a page or as Markdown.
+    """A run's verdicts: in the terminal, as a page or as Markdown.
 
     Example: headwater probe report --html report.html
     """
@@ -104,7 +104,7 @@ def show(
     full: Annotated[bool, typer.Option("--full", help="Cut no long text.")] = False,
     as_json: flags.Json = False,
 ) -> None:
-    """One session and its pair: task, tool calls, hook text, diff and evidence.
+    """One session and its pair, from task to evidence.
 
     `export` and the page of `report --html` list the ids.
 

@@ -74,7 +74,7 @@ def regrade(
     sandbox: flags.Sandbox = "auto",
     as_json: flags.Json = False,
 ) -> None:
-    """Grade a run's stored sessions again, with today's oracles and keys.
+    """Grade a run again, with today's oracles and keys.
 
     It calls no model, keeps the earlier grades, and shows raw beside regraded.
 

@@ -17,17 +17,17 @@ def status(
     ] = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Runs, spend against each ceiling and budget, where the campaign stands, and the next command.
+    """Runs, spend, progress and the next command.
 
     Example: headwater probe status --live
     """
     from harness.cli.console import campaign_here, out, print_json
+    from harness.cli.stores import store_to_read
     from harness.report import status as report
     from harness.report.blocks import Paragraph, print_blocks
     from harness.report.tuning import ledger_blocks, ledger_json
     from harness.studies.progress import progress
     from harness.studies.status import budgets, run_states
-    from harness.studies.tune.history import store_to_read
 
     campaign = campaign_here()
     with store_to_read(campaign) as store:

@@ -1,24 +1,22 @@
-"""`tune`, with `final` and `calibrate` beside it."""
+"""`tune`."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from harness.cli import calibrate, final, flags
+from harness.cli import flags
 
 if TYPE_CHECKING:
     from harness.runner.options import Options
 
 tune = typer.Typer(
-    help="Phase A: try variants of a layer, and keep those that prove better.\n\n"
+    help="Phase A: try variants of a layer, and keep the better ones.\n\n"
     "Example: headwater probe tune screen hooks",
     no_args_is_help=True,
 )
 commands = typer.Typer()
 commands.add_typer(tune, name="tune")
-commands.add_typer(final.commands)
-commands.add_typer(calibrate.commands)
 
 Layer = Annotated[str, Argument(metavar="LAYER", help="One of `tune.layers`.")]
 Layers = Annotated[list[str] | None, Argument(metavar="[LAYER]...", help="Default: each of `tune.layers`.")]
@@ -43,7 +41,7 @@ def screen(
     dry_run: flags.DryRun = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Run a few variants on one fixed draw, and pick the one to confirm.
+    """Run a few variants on one draw, and pick the one to confirm.
 
     Example: headwater probe tune screen hooks intent-brief intent-reasons --plant intent-brief=+0.3
     """
@@ -109,7 +107,7 @@ def accept(
     live: OfLive = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Let a stale base stand, so that the next confirmation does not measure it again.
+    """Let a stale base stand. The next confirmation then does not measure it again.
 
     Example: headwater probe tune accept hooks --reason "Only a comment changed"
     """
@@ -129,7 +127,7 @@ def measure(
     dry_run: flags.DryRun = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Run each layer's registered comparison on the kept pin, for the final table.
+    """Run each layer's registered comparison on the kept pin. The final table shows the results.
 
     Example: headwater probe tune measure --plant 4=+0.2
     """

@@ -9,12 +9,13 @@ from harness.campaign.tree import Tree
 from harness.cli.console import campaign_here, say
 from harness.cli.execute import execute, in_lab, show_reading
 from harness.cli.planning import print_plan
+from harness.cli.stores import store_to_read
 from harness.runner.lab import Lab
 from harness.runner.options import Options
 from harness.studies.final import FinalCounts, final_plan, require_settled
 from harness.studies.held_out import looks
 from harness.studies.scenario import Design
-from harness.studies.tune.history import standing_today, store_to_read, to_confirm
+from harness.studies.tune.history import standing_today, to_confirm
 from harness.studies.tune.ledger import record_decision
 from harness.studies.tune.plans import Counts, base_of, confirm_plan, measure_plan, screen_plan, variants_of
 from harness.studies.tune.setup import require_tuned, tune_of

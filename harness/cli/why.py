@@ -47,7 +47,7 @@ def ablate(
     dry_run: flags.DryRun = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Take a layer away, or switch it off part way, and see what changes.
+    """See what changes when a layer is removed or switched off.
 
     Example: headwater probe ablate --scenario 4 --without hooks --freeze hooks --at-turn 2 --null
     """

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from harness.campaign.records import Run
 from harness.report.blocks import Tone
-from harness.report.text import REHEARSAL, arm_title, plural, points, rate, span
+from harness.report.text import REHEARSAL, arm_title, holm, plural, points, rate, span
 from harness.stats.intervals import Interval
 from harness.studies.reading import Reading, Result
 
@@ -23,7 +23,8 @@ class Answer:
 
     @property
     def holm(self) -> str:
-        return {None: "", True: "(survives Holm)", False: "(not after Holm)"}[self.result.survives_holm]
+        words = holm(self.result.survives_holm)
+        return words and f"({words})"
 
 
 def marks(reading: Reading) -> list[str]:

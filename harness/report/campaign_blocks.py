@@ -5,10 +5,9 @@ from typing import Any
 from harness.report import final_json, final_table, tuning
 from harness.report.blocks import Block
 from harness.store.store import Store
-from harness.studies.held_out import FINAL
+from harness.studies.names import CONFIRM, FINAL, MEASURE, SCREEN
 from harness.studies.reading import Reading
 from harness.studies.table import published_table
-from harness.studies.tune.plans import CONFIRM, MEASURE, SCREEN
 
 
 def blocks(store: Store, reading: Reading) -> list[Block]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from harness.report.blocks import Block, Heading, Item, Paragraph, Table, Tree
-from harness.report.text import day, plural, points, rate, span
+from harness.report.text import day, holm, plural, points, rate, span
 from harness.stats.intervals import Count, pooled
 from harness.studies.reading import Reading, Result
 from harness.studies.table import Cell, LayerResult, PublishedTable, Row
@@ -31,8 +31,7 @@ def _difference(result: Result) -> str:
 
 
 def _verdict(result: Result) -> str:
-    holm = {None: "", True: ", survives Holm", False: ", not after Holm"}[result.survives_holm]
-    return f"{result.verdict}{holm}" if result.verdict else "none"
+    return ", ".join(filter(None, (result.verdict or "none", holm(result.survives_holm))))
 
 
 def _held_out(reading: Reading, table: PublishedTable) -> list[Block]:

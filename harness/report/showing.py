@@ -13,7 +13,7 @@ from harness.report.sections import cost_blocks
 from harness.report.sessions import Sessions
 from harness.report.summary import summary
 from harness.store.store import Store
-from harness.studies.held_out import FINAL
+from harness.studies.names import ATTRIBUTE, FINAL
 from harness.studies.reading import Reading
 
 
@@ -58,7 +58,7 @@ def _rows(reading: Reading) -> list[Block]:
 
 def has_rates(reading: Reading) -> bool:
     """A trial that rightly inverts its answer fails the probe's key, so there pass rates mislead."""
-    return reading.run.plan.study != "attribute"
+    return reading.run.plan.study != ATTRIBUTE
 
 
 def arm_blocks(reading: Reading) -> list[Block]:

@@ -30,6 +30,10 @@ def span(interval: Interval) -> str:
     return f"{points(interval.low)} to {points(interval.high)}"
 
 
+def holm(survives: bool | None) -> str:
+    return {None: "", True: "survives Holm", False: "not after Holm"}[survives]
+
+
 def dollars(usd: float) -> str:
     return f"${usd:,.2f}"
 

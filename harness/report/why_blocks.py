@@ -11,23 +11,24 @@ from harness.store.store import Store
 from harness.studies.ablate.contrasts import read_ablation
 from harness.studies.attribute.finding import load_finding
 from harness.studies.diagnose.diagnosis import diagnose, why_not
+from harness.studies.names import ABLATE, ATTRIBUTE
 from harness.studies.reading import Reading
 
 
 def blocks(store: Store, reading: Reading) -> list[Block]:
     run = reading.run
-    if run.plan.study == "ablate":
+    if run.plan.study == ABLATE:
         return ablation_blocks(read_ablation(run.plan, reading.records))
-    if run.plan.study == "attribute":
+    if run.plan.study == ATTRIBUTE:
         return finding_blocks(load_finding(store, run, reading.records), rehearsal=run.mode == "rehearsal")
     return []
 
 
 def extra_json(store: Store, reading: Reading) -> dict[str, Any]:
     run = reading.run
-    if run.plan.study == "ablate":
+    if run.plan.study == ABLATE:
         return ablation_json(read_ablation(run.plan, reading.records))
-    return finding_json(load_finding(store, run, reading.records)) if run.plan.study == "attribute" else {}
+    return finding_json(load_finding(store, run, reading.records)) if run.plan.study == ATTRIBUTE else {}
 
 
 def diagnosis_blocks(store: Store, reading: Reading, campaign: Campaign | None = None) -> list[Block]:

@@ -7,10 +7,10 @@ from harness.campaign.campaign import Campaign
 from harness.campaign.config import HELD_OUT
 from harness.campaign.errors import Refused
 from harness.campaign.phases import Saturation
-from harness.campaign.plan import MOST_SESSIONS, Arm, Comparison, Plan, paired
+from harness.campaign.plan import Arm, Comparison, Plan, paired
 from harness.campaign.value import Value
-from harness.studies.held_out import FINAL
-from harness.studies.scenario import scenario_arm
+from harness.studies.names import FINAL
+from harness.studies.scenario import require_within_limit, scenario_arm
 from harness.studies.tune.ledger import Standing
 from harness.studies.tune.setup import final_of, registered_arms, tuned_layers
 from harness.studies.tune.variant import Variant, with_variants
@@ -53,8 +53,7 @@ def final_plan(campaign: Campaign, kept: Sequence[Variant], counts: FinalCounts)
     size, names = counts.sessions or final.sessions, [final.treated, final.base]
     anchored = final.anchor_sessions if counts.anchor_sessions is None else counts.anchor_sessions
     anchor = [final.anchor] if final.anchor is not None and anchored else []
-    if (total := 2 * size * len(rows) + anchored * len(anchor)) > MOST_SESSIONS:
-        raise Refused(f"That is {total:,} sessions, and the limit for one run is {MOST_SESSIONS:,}.")
+    require_within_limit(2 * size * len(rows) + anchored * len(anchor))
     parts = [paired(names, own, size, counts.seed, FINAL) for own in rows.values()]
     parts.append(paired(anchor, probes, anchored, counts.seed, FINAL))
     # All parts advance together, so that a drift in the model service reaches each alike.

@@ -3,13 +3,12 @@
 from harness.campaign.config import HELD_OUT
 from harness.campaign.records import Mode, Run
 from harness.store.store import Store
-from harness.studies.stopping import wanted
-
-FINAL = "final"
+from harness.studies.names import FINAL
+from harness.studies.stopping import all_graded, wanted
 
 
 def is_complete(store: Store, run: Run) -> bool:
-    return all(record.grade for record in wanted(run.plan, store.records(run)))
+    return all_graded(wanted(run.plan, store.records(run)))
 
 
 def held_out_is_open(store: Store, mode: Mode) -> bool:

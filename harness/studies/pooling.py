@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from harness.campaign.plan import Comparison
 from harness.campaign.records import Outcome, Record
 from harness.stats.intervals import Count
-
-Strata = list[tuple[Count, Count]]
+from harness.stats.stratified import Strata
 
 
 def count(records: Iterable[Record]) -> Count:

@@ -9,7 +9,8 @@ from harness.campaign.campaign import Campaign
 from harness.campaign.records import Mode, Run
 from harness.store.store import Store
 from harness.studies.final import layout_of
-from harness.studies.held_out import FINAL, looks
+from harness.studies.held_out import looks
+from harness.studies.names import FINAL, SCREEN
 from harness.studies.phases import comparisons_of
 from harness.studies.reading import read
 from harness.studies.scenario import Size
@@ -18,7 +19,6 @@ from harness.studies.table import registered_in
 from harness.studies.tune.decisions import winner
 from harness.studies.tune.history import runs_of, standing_today
 from harness.studies.tune.ledger import Decision, Kept, Standing, entries
-from harness.studies.tune.plans import SCREEN
 from harness.studies.tune.setup import check_phases, registered_arms, tuned_layers
 from harness.studies.tune.sources import Sources
 from harness.studies.tune.stale import invalidators, staleness

@@ -8,10 +8,10 @@ from harness.campaign.records import Outcome, Record, Run
 from harness.campaign.value import digest
 from harness.stats.intervals import Count, Interval, newcombe, pooled
 from harness.stats.rules import MINIMUM_SESSIONS, Verdict, holm, verdict
-from harness.stats.stratified import stratified
+from harness.stats.stratified import Strata, stratified
 from harness.store.store import Store
-from harness.studies.pooling import Strata, compared, strata
-from harness.studies.stopping import last_repetition, wanted
+from harness.studies.pooling import compared, strata
+from harness.studies.stopping import all_graded, last_repetition, wanted
 
 _EITHER_WAY: tuple[tuple[Outcome, Outcome], ...] = (("pass", "fail"), ("fail", "pass"))
 
@@ -83,7 +83,7 @@ def _questions(run: Run) -> set[str]:
 
 def read(run: Run, records: Sequence[Record]) -> Reading:
     counting = wanted(run.plan, records)
-    complete = all(record.grade for record in counting)
+    complete = all_graded(counting)
     results = [_result(run, c, compared(counting, c), complete=complete) for c in run.plan.comparisons]
     return Reading(run, counting, complete, tuple(_with_holm(results)))
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.config import TUNING, Tier
+from harness.campaign.config import HELD_OUT, TUNING, Tier
 from harness.campaign.errors import Refused
 from harness.campaign.plan import MOST_SESSIONS, Arm, Comparison, Plan, paired
 from harness.campaign.probe import Probe
 from harness.campaign.source import nearest
 from harness.stats.power import sessions_for
 from harness.stats.rules import MINIMUM_SESSIONS
+from harness.studies.names import LAYER, SCENARIO
 
 Design = Literal["fixed", "sequential"]
 
@@ -39,11 +40,25 @@ def tuning_probes(campaign: Campaign) -> tuple[Probe, ...]:
     return probes
 
 
+def tuning_probe(campaign: Campaign, id: str) -> Probe:
+    if id not in campaign.probes:
+        raise Refused(f"There is no probe `{id}`. {nearest(id, campaign.probes)}")
+    if campaign.set_of(id) == HELD_OUT:
+        raise Refused(f"{id} is held out, and only `final` runs it. Choose a tuning probe.")
+    return campaign.probes[id]
+
+
+def require_within_limit(sessions: int) -> None:
+    """Called before the sessions are drawn, which would take long."""
+    if sessions > MOST_SESSIONS:
+        raise Refused(f"That is {sessions:,} sessions, and the limit for one run is {MOST_SESSIONS:,}.")
+
+
 def scenario_plan(campaign: Campaign, name: str, size: Size) -> Plan:
     base = campaign.scenario(name).base
     arms = [scenario_arm(campaign, scenario) for scenario in (name, base) if scenario is not None]
     title = f"Scenario {name}" + (f" against scenario {base}" if base is not None else ", which has no base")
-    return _plan(campaign, "scenario", title, arms, size)
+    return _plan(campaign, SCENARIO, title, arms, size)
 
 
 def layer_arms(campaign: Campaign, name: str) -> tuple[Arm, Arm]:
@@ -56,7 +71,7 @@ def layer_arms(campaign: Campaign, name: str) -> tuple[Arm, Arm]:
 
 def layer_plan(campaign: Campaign, name: str, size: Size) -> Plan:
     arms = layer_arms(campaign, name)
-    return _plan(campaign, "layer", f"Every layer against every layer but {name}", arms, size)
+    return _plan(campaign, LAYER, f"Every layer against every layer but {name}", arms, size)
 
 
 def _plan(campaign: Campaign, study: str, title: str, arms: Sequence[Arm], size: Size) -> Plan:
@@ -64,10 +79,7 @@ def _plan(campaign: Campaign, study: str, title: str, arms: Sequence[Arm], size:
     probes = tuning_probes(campaign)
     design = (size.design or tier.design) if len(arms) == 2 else "fixed"
     count = _repetitions(size, tier, design, len(probes)) * len(probes)
-    if count * len(arms) > MOST_SESSIONS:
-        raise Refused(
-            f"That is {count * len(arms):,} sessions, and the limit for one run is {MOST_SESSIONS:,}."
-        )
+    require_within_limit(count * len(arms))
     return Plan(
         study=study,
         title=title,

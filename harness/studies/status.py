@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from harness.campaign.campaign import Campaign
 from harness.campaign.records import Mode, Run
 from harness.store.store import Store
+from harness.studies.held_out import is_complete
 from harness.studies.stopping import wanted
 
 _COMMAND = "command"
@@ -15,8 +16,7 @@ _COMMAND = "command"
 def remember_command(store: Store, run: Run, arguments: Sequence[str]) -> None:
     """Notes the command line of a run that has work left, so that `status` can say how to resume it."""
     command = shlex.join(["headwater", *arguments])
-    unfinished = any(record.grade is None for record in wanted(run.plan, store.records(run)))
-    if unfinished and _commands(store, run.mode).get(run.id) != command:
+    if not is_complete(store, run) and _commands(store, run.mode).get(run.id) != command:
         store.add_note(run.mode, _COMMAND, {"run": run.id, "command": command})
 
 

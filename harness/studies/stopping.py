@@ -17,6 +17,11 @@ def wanted(plan: Plan, records: Sequence[Record]) -> Sequence[Record]:
     return records
 
 
+def all_graded(records: Sequence[Record]) -> bool:
+    """A run is complete when this holds of the records that it wants."""
+    return all(record.grade for record in records)
+
+
 def saturation(cell: Sequence[Record]) -> Outcome | None:
     """`pass` or `fail`, if every session of the cell came out so."""
     outcomes = {record.outcome for record in cell}
@@ -34,7 +39,7 @@ def _sequential(plan: Plan, records: Sequence[Record]) -> Sequence[Record]:
     last = last_repetition(plan)
     for repetition in range(1, last):
         so_far = [record for record in records if record.session.repetition <= repetition]
-        if any(record.grade is None for record in so_far):
+        if not all_graded(so_far):
             return so_far
         counts = strata(compared(so_far, comparison), comparison)
         if counts and look(counts, repetition, last).stop:

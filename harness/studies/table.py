@@ -10,12 +10,11 @@ from harness.stats.intervals import Count
 from harness.store.store import Store
 from harness.studies.final import Layout, layout_of
 from harness.studies.held_out import is_complete, looks
+from harness.studies.names import MEASURE, REGISTERED
 from harness.studies.pooling import balanced, compared, count
 from harness.studies.reading import Reading, Result, load_reading
-from harness.studies.stopping import saturation
-from harness.studies.tune.plans import MEASURE
-
-_REGISTERED = (MEASURE, "scenario", "layer")
+from harness.studies.stopping import all_graded, saturation
+from harness.studies.uptake import no_mcp_call
 
 
 @dataclass(frozen=True)
@@ -103,15 +102,8 @@ def _cell(run: Run, row: Sequence[Record], arm: str, counted: Count | None = Non
     own = [record for record in row if record.session.arm == arm]
     probes = {record.session.probe for record in row}
     planned = sum(session.arm == arm and session.probe in probes for session in run.plan.sessions)
-    stopped = len(own) < planned and all(record.grade for record in own)
+    stopped = len(own) < planned and all_graded(own)
     return Cell(counted or count(own), stopped, saturation([record for record in own if record.counted]))
-
-
-def no_mcp_call(run: Run, records: Sequence[Record], arm: str) -> Count | None:
-    if not any(run.offers[layer].servers for layer in run.plan.arm(arm).layers):
-        return None
-    own = [r.conduct for r in records if r.session.arm == arm and r.counted and r.conduct]
-    return Count(sum(not any(conduct.use.mcp.values()) for conduct in own), len(own))
 
 
 def _phase_a(store: Store, final: Run) -> list[Run]:
@@ -119,7 +111,7 @@ def _phase_a(store: Store, final: Run) -> list[Run]:
     runs = [
         run
         for run in store.runs(final.mode)
-        if run.plan.study in _REGISTERED
+        if run.plan.study in REGISTERED
         and (run.model, run.agent, run.agent_version) == (final.model, final.agent, final.agent_version)
         and all(facts.set != HELD_OUT for facts in run.probes.values())
     ]
@@ -133,7 +125,7 @@ def is_same_arm(first: Arm, second: Arm) -> bool:
 
 def registered_in(run: Run, arms: tuple[Arm, Arm]) -> int | None:
     """Which of the run's comparisons is between these arms."""
-    for index, comparison in enumerate(run.plan.comparisons if run.plan.study in _REGISTERED else ()):
+    for index, comparison in enumerate(run.plan.comparisons if run.plan.study in REGISTERED else ()):
         if all(map(is_same_arm, arms, map(run.plan.arm, (comparison.treated, comparison.base)))):
             return index
     return None

@@ -1,10 +1,12 @@
 """Whether the sessions of each arm were given their layers, and reached for them."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.campaign.plan import Arm
 from harness.campaign.records import Record, Run
+from harness.stats.intervals import Count
 from harness.studies.reading import Reading
 from harness.studies.tallies import by_arm
 
@@ -37,7 +39,7 @@ def _of_arm(run: Run, arm: Arm, records: list[Record]) -> Uptake:
     firings: Counter[str] = Counter()
     for use in uses:
         firings.update(use.hooks)
-    served = any(run.offers[layer].servers for layer in arm.layers)
+    silent = no_mcp_call(run, records, arm.name)
     return Uptake(
         arm,
         attempted=len(conducts),
@@ -46,8 +48,15 @@ def _of_arm(run: Run, arm: Arm, records: list[Record]) -> Uptake:
         used={layer: sum(bool(use.layers.get(layer)) for use in uses) for layer in arm.layers},
         uses={layer: sum(use.layers.get(layer, 0) for use in uses) for layer in arm.layers},
         firings=dict(sorted(firings.items())),
-        without_mcp=sum(not use.mcp for use in uses) if served else None,
+        without_mcp=silent.passes if silent else None,
     )
+
+
+def no_mcp_call(run: Run, records: Sequence[Record], arm: str) -> Count | None:
+    if not any(run.offers[layer].servers for layer in run.plan.arm(arm).layers):
+        return None
+    own = [r.conduct for r in records if r.session.arm == arm and r.counted and r.conduct]
+    return Count(sum(not any(conduct.use.mcp.values()) for conduct in own), len(own))
 
 
 def added_layers(run: Run, arm: Arm) -> list[str]:

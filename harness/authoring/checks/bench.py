@@ -2,20 +2,16 @@
 
 import asyncio
 import json
-import os
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
-import harness
 from harness.authoring.checks.report import Finding
 from harness.campaign.plan import Arm
-from harness.campaign.tree import File, tree_digest
 from harness.campaign.value import digest
+from harness.runner.cluster.parcel import code_digest
 from harness.runner.lab import Lab
 from harness.runner.provision import site_spec
 from harness.runner.site import LocalSite, open_local_site
@@ -47,7 +43,7 @@ class Bench:
         self._places = asyncio.Semaphore(lab.options.parallel)
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._folder = lab.store.folder / "checks"
-        self._salt = digest(_code_digest(), lab.site.sandbox, lab.site.toolchain, lab.campaign.config.sandbox)
+        self._salt = digest(code_digest(), lab.site.sandbox, lab.site.toolchain, lab.campaign.config.sandbox)
 
     async def trial(self, key: object, work: Callable[[], Awaitable[Trial]]) -> Trial:
         """`key` is all of the campaign that could change the result. None, or a fault, is never cached."""
@@ -82,13 +78,6 @@ class Bench:
 async def open_bench(lab: Lab) -> AsyncIterator[Bench]:
     async with AsyncExitStack() as stack:
         yield Bench(lab, stack)
-
-
-@cache
-def _code_digest() -> str:
-    package = Path(harness.__file__).parent
-    sources = {os.path.relpath(path, package): File(path.read_bytes()) for path in package.rglob("*.py")}
-    return tree_digest(sources)
 
 
 async def together(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

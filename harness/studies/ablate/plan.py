@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.errors import Refused
-from harness.campaign.plan import MOST_SESSIONS, Arm, Freeze, Plan, paired
+from harness.campaign.plan import Arm, Freeze, Plan, paired
 from harness.campaign.probe import Probe
 from harness.campaign.source import nearest
-from harness.studies.scenario import Size, tuning_probes
+from harness.studies.names import ABLATE
+from harness.studies.scenario import Size, require_within_limit, tuning_probe, tuning_probes
 from harness.workspace.builder import Builder, Workspace
 
-STUDY = "ablate"
 BASELINE = "baseline"
 NULL = "null"
 _PARTS = {"hooks": ("hooks",), "mcp": ("mcp",), "all": ("hooks", "mcp")}
@@ -43,24 +43,15 @@ def ablation_plan(builder: Builder, targets: Targets, size: Size) -> Plan:
     if len(arms) == 1:
         raise Refused("Name a target: --without LAYER, --freeze hooks|mcp|all --at-turn N, or --null.")
     count = (size.repetitions or tier.repetitions) * len(probes)
-    if count * len(arms) > MOST_SESSIONS:
-        raise Refused(f"That is over the limit of {MOST_SESSIONS:,} sessions. Lower --repetitions.")
+    require_within_limit(count * len(arms))
     return Plan(
-        study=STUDY,
+        study=ABLATE,
         title=f"Ablation of {_title(baseline)}",
         tier=tier_name,
         seed=size.seed,
         arms=tuple(arms),
         sessions=paired([arm.name for arm in arms], probes, count, size.seed),
     )
-
-
-def tuning_probe(campaign: Campaign, id: str) -> Probe:
-    if id not in campaign.probes:
-        raise Refused(f"There is no probe `{id}`. {nearest(id, campaign.probes)}")
-    if campaign.set_of(id) == "held-out":
-        raise Refused(f"{id} is held out, and only `final` runs it. Choose a tuning probe.")
-    return campaign.probes[id]
 
 
 def _probes(campaign: Campaign, ids: Sequence[str]) -> Sequence[Probe]:

@@ -7,7 +7,6 @@ from pydantic import Field
 from harness.campaign.value import Value
 from harness.stats.intervals import Count, newcombe
 
-STUDY = "attribute"
 OPEN = "open"
 Kind = Literal[
     "baseline",

@@ -7,9 +7,10 @@ from typing import Literal
 from harness.agents.transcript import parse_log
 from harness.campaign.records import Record, Run
 from harness.store.store import Store
-from harness.studies.attribute.design import STUDY, Design, Trial
+from harness.studies.attribute.design import Design, Trial
 from harness.studies.attribute.evidence import carriage, change, evidence, falls_back
 from harness.studies.attribute.levels import Levels, Message
+from harness.studies.names import ATTRIBUTE
 
 Category = Literal["carried", "cooled", "coupled but misaligned", "unresolved"]
 
@@ -30,7 +31,7 @@ def load_finding(store: Store, run: Run, records: Sequence[Record]) -> Finding:
 
     design = Design.model_validate(run.plan.detail)
     finding = read_finding(design, records, message)
-    earlier = (o for o in store.runs(run.mode) if o.plan.study == STUDY and o.created < run.created)
+    earlier = (o for o in store.runs(run.mode) if o.plan.study == ATTRIBUTE and o.created < run.created)
     designs = (Design.model_validate(other.plan.detail) for other in earlier)
     hashes = {d.frame_hash for d in designs if (d.anchors, d.inputs) == (design.anchors, design.inputs)}
     if others := sorted(hashes - {design.frame_hash}):

@@ -5,15 +5,16 @@ from pathlib import Path
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.errors import Refused
-from harness.campaign.plan import MOST_SESSIONS, Arm, Plan, Session
+from harness.campaign.plan import Arm, Plan, Session
 from harness.campaign.probe import Probe
 from harness.campaign.source import Source, nearest
 from harness.campaign.value import digest
-from harness.studies.ablate.plan import tuning_probe
-from harness.studies.attribute.design import STUDY, Design
+from harness.studies.attribute.design import Design
 from harness.studies.attribute.frame import Frame, read_frame
 from harness.studies.attribute.labels import input_of
 from harness.studies.attribute.trials import Planned, Trials
+from harness.studies.names import ATTRIBUTE
+from harness.studies.scenario import require_within_limit, tuning_probe
 from harness.workspace.builder import Builder
 
 
@@ -25,8 +26,10 @@ def attribution_plan(builder: Builder, path: Path, tier: str | None = None, only
     trials = Trials(builder, frame, source, baseline, probes)
     planned = list(trials)
     chosen = _chosen(planned, only)
-    if (total := len(probes) * len(chosen) * frame.quorum) > MOST_SESSIONS:
-        raise source.error(["quorum"], f"that is {total:,} sessions, and the limit is {MOST_SESSIONS:,}.")
+    try:
+        require_within_limit(len(probes) * len(chosen) * frame.quorum)
+    except Refused as error:
+        raise source.error(["quorum"], str(error)) from None
     design = Design(
         frame_hash=digest(frame)[:12],
         inputs=tuple(map(input_of, probes)),
@@ -38,7 +41,7 @@ def attribution_plan(builder: Builder, path: Path, tier: str | None = None, only
         partial=bool(only),
     )
     return Plan(
-        study=STUDY,
+        study=ATTRIBUTE,
         title=f"Attribution by the frame {path.name}",
         tier=campaign.tier(tier)[0],
         seed=frame.seed,
@@ -86,7 +89,7 @@ def _sessions(frame: Frame, chosen: Sequence[Planned]) -> tuple[Session, ...]:
             phrasing=frame.phrasing,
             repetition=repetition,
             # Two trials with one body, such as the baseline and its repeat, are each asked.
-            purpose=f"{STUDY}:{each.trial.id}",
+            purpose=f"{ATTRIBUTE}:{each.trial.id}",
             prompt=each.prompts.get(probe),
         )
         for repetition in range(1, frame.quorum + 1)

@@ -10,9 +10,9 @@ from harness.stats.rules import MINIMUM_SESSIONS
 from harness.stats.simulation import keep_rate
 from harness.store.store import Store
 from harness.studies.calibrate.draws import Draw, is_tuning
+from harness.studies.names import CONFIRM
 from harness.studies.pooling import count
 from harness.studies.scenario import tuning_probes
-from harness.studies.tune.plans import CONFIRM
 from harness.studies.tune.setup import registered_arms, tuned_layers
 from harness.studies.tune.variant import BEST
 

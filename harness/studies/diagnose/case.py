@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from harness.campaign.config import HELD_OUT
 from harness.campaign.records import Record, Run
+from harness.studies.names import CONFIRM, SCREEN
 from harness.studies.pooling import compared
 from harness.studies.reading import Reading, Result
 
@@ -106,7 +107,7 @@ def _same_pairs(sample: Sample, other: Reading) -> Iterator[tuple[Record, Record
     pairs: dict[object, dict[int, Record]] = defaultdict(dict)
     for record in other.records:
         # A screen's sessions chose its winner, so they flatter it.
-        if record.session.purpose == "screen":
+        if record.session.purpose == SCREEN:
             continue
         if record.grade and (side := sides.get(_condition(other.run, record))) is not None:
             pairs[record.session.pair][side] = record
@@ -115,7 +116,7 @@ def _same_pairs(sample: Sample, other: Reading) -> Iterator[tuple[Record, Record
 
 def _tuned_gain(layers: Sequence[str], others: Sequence[Reading]) -> Case | None:
     """The latest gain on the tuning set of layers among these. One that decided a keep comes last."""
-    for other in sorted(others, key=lambda other: (other.run.plan.study == "confirm", -other.run.created)):
+    for other in sorted(others, key=lambda other: (other.run.plan.study == CONFIRM, -other.run.created)):
         for result in other.results if not is_held_out(other.run) else ():
             if result.verdict == "gain" and set(_layers(other.run, result)) <= set(layers):
                 return case_of(other, result, ())

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from harness.campaign.config import Config
 from harness.studies.diagnose.case import Case, is_held_out
+from harness.studies.names import CONFIRM, MEASURE
 
 _MARGIN = 1.25
 
@@ -29,17 +30,17 @@ class Commands:
         self._case, self._terms, self._run = case, terms, case.run
         study = case.run.plan.study
         # A kept variant is the best so far now, so only its layer can be measured again.
-        self._study = "measure" if study == "confirm" and case.result.verdict == "gain" else study
+        self._study = MEASURE if study == CONFIRM and case.result.verdict == "gain" else study
         self.extends = self._study == study and not is_held_out(case.run)
         """Whether the command is the run's own, and so reuses its sessions."""
-        self.probes = len(case.run.probes) if self._study == "confirm" else terms.tuning_probes
+        self.probes = len(case.run.probes) if self._study == CONFIRM else terms.tuning_probes
 
     def again(self, repetitions: int, seed: int) -> list[str]:
         run, config, layer = self._run, self._terms.config, self._case.layers[0]
         arm, sessions = run.plan.arm(self._case.result.treated.arm), str(repetitions * self.probes)
-        if self._study == "confirm":
+        if self._study == CONFIRM:
             words = ["tune", "confirm", layer, self._variant(arm.name), "--sessions", sessions]
-        elif self._study == "measure":
+        elif self._study == MEASURE:
             words = ["tune", "measure", layer, "--sessions", sessions]
         else:
             what = ["--scenario", arm.name] if arm.scenario == arm.name else ["--layer", layer]
@@ -50,7 +51,7 @@ class Commands:
             words += ["--tier", run.plan.tier]
         if not config or config.agent.name != run.agent:
             words += ["--agent", run.agent]
-        if self._study != "measure" and (not config or config.tiers[run.plan.tier].design != "fixed"):
+        if self._study != MEASURE and (not config or config.tiers[run.plan.tier].design != "fixed"):
             words += ["--design", "fixed"]
         arms = (arm.name, self._case.result.base.arm) if self.extends else ()
         return words + [f"--plant={name}={run.plants[name]:+g}" for name in arms if name in run.plants]

@@ -9,6 +9,7 @@ from harness.stats.rules import MINIMUM_SESSIONS, verdict
 from harness.studies.diagnose.case import Case
 from harness.studies.diagnose.checks import CAPS, said, with_reason
 from harness.studies.diagnose.confidence import Evidence
+from harness.studies.names import CONFIRM
 from harness.studies.pooling import count
 
 WORTHWHILE = 0.15
@@ -102,7 +103,7 @@ def recurs(case: Case) -> Evidence:
 def unselected(case: Case) -> Evidence:
     assert case.tuned
     tuned, looks = case.tuned, case.tuned.reading.earlier_looks
-    if tuned.run.plan.study == "confirm":
+    if tuned.run.plan.study == CONFIRM:
         return said(tuned.run, _counted(tuned), f"run {tuned.run.id} is the one that kept it", "selected")
     finding = f"run {tuned.run.id} was look {looks + 1} at its comparison"
     return said(tuned.run, _counted(tuned), finding, "selected" if looks else None)

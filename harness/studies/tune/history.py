@@ -1,33 +1,16 @@
 """What the tuning commands look up before they plan."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
-from harness.campaign.campaign import Campaign, store_path
 from harness.campaign.errors import Refused
 from harness.campaign.records import Mode, Run
-from harness.store.database import FILE
-from harness.store.store import Store, open_store
+from harness.store.store import Store
+from harness.studies.names import SCREEN
 from harness.studies.reading import read
 from harness.studies.tune.decisions import winner
 from harness.studies.tune.ledger import Standing, standing
-from harness.studies.tune.plans import SCREEN, variants_of
+from harness.studies.tune.plans import variants_of
 from harness.studies.tune.sources import NoSuchVariant, Sources
 from harness.studies.tune.variant import Variant
 from harness.workspace.builder import Builder
-
-
-@contextmanager
-def store_to_read(campaign: Campaign) -> Iterator[Store]:
-    """The campaign's store, or an empty one, so that to look makes none."""
-    folder = store_path(campaign.root)
-    with (
-        TemporaryDirectory() as empty,
-        open_store(folder if (folder / FILE).exists() else Path(empty)) as store,
-    ):
-        yield store
 
 
 def standing_today(builder: Builder, store: Store, mode: Mode) -> Standing:

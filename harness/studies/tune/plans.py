@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from harness.campaign.campaign import Campaign
 from harness.campaign.errors import Refused
 from harness.campaign.plan import Comparison, Plan, draw, paired
+from harness.studies.names import CONFIRM, MEASURE, SCREEN
 from harness.studies.scenario import Design, tuning_probes
 from harness.studies.tune.setup import probes_reached, registered_arms, tune_of
 from harness.studies.tune.variant import BEST, Variant, with_variants
-
-SCREEN, CONFIRM, MEASURE = "screen", "confirm", "measure"
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,10 @@ from harness.grading.rubric import Rubrics
 from harness.runner.lab import Lab
 from harness.runner.resolve import resolve
 from harness.store.store import Store
+from harness.studies.names import CONFIRM
 from harness.studies.tune.history import runs_of
 from harness.studies.tune.ledger import Acceptance, entries
-from harness.studies.tune.plans import CONFIRM, Base, base_of
+from harness.studies.tune.plans import Base, base_of
 from harness.studies.tune.setup import tune_of
 from harness.studies.tune.variant import BEST
 from harness.workspace.builder import Builder
