@@ -212,12 +212,14 @@ async def test_a_leak_is_found_in_memory_imports_and_skills_but_not_in_documents
 async def test_a_hook_that_names_the_record_is_a_leak_unless_that_is_the_treatment(project, superseded):
     axes = {"superseded_target": superseded}
     project.write({"probes/p1.md": probe_text("PROBE-p1", "Write.", oracle="command:out-1", axes=axes)})
-    second_phrasing = "if grep -q Please; then echo See DR-0012; fi"
+    second_phrasing = "if grep -q Please; then echo See DR-0012: 12 days; fi"
     with_hooks(project, ("UserPromptSubmit", "", second_phrasing), ("SessionStart", "startup", "echo DR-7"))
-    report = await checked(project.configure(leaks={"PROBE-p1": ["DR-0012", "DR-7"]}))
-    found, other = (report.notes, report.failures) if superseded else (report.failures, report.notes)
-    assert_found(found, "the UserPromptSubmit hook says `DR-0012`", "the SessionStart hook says `DR-7`")
-    assert not other and found[0].level == ("treatment" if superseded else "failure")
+    report = await checked(project.configure(leaks={"PROBE-p1": ["DR-0012", "12 days", "DR-7"]}))
+    pointer = ["the UserPromptSubmit hook says `DR-0012`"]
+    leaks = ["the UserPromptSubmit hook says `12 days`", "the SessionStart hook says `DR-7`"]
+    assert_found(report.failures, *([] if superseded else pointer), *leaks)
+    treatments = [note for note in report.notes if note.level == "treatment"]
+    assert_found(treatments, *(pointer if superseded else []))
 
 
 async def test_hooks_run_in_the_same_shell_as_in_a_session(project):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -22,6 +23,7 @@ from harness.workspace.seal import Seal
 from harness.workspace.shelf import python_root
 
 _OPENING = ("SessionStart:startup", "UserPromptSubmit")
+_RECORD_ID = re.compile(r"(?:[A-Za-z]+[-_])+\d+")
 _FIRST_REQUEST = "the first request, such as an MCP server's descriptions"
 
 
@@ -37,7 +39,6 @@ async def check_leaks(
     strings = bench.lab.campaign.config.leaks.get(probe.id, ())
     if not strings:
         return []
-    treatment = probe.axes.get("superseded_target", "").lower() == "true"
     places: dict[tuple[str, Level], list[str]] = defaultdict(list)
     spoken = await together(_hooks_say(bench, arm, probe, prompts) for arm in arms)
     for (arm, delivered), trials in zip(arms.items(), spoken, strict=True):
@@ -52,7 +53,7 @@ async def check_leaks(
                 held = [_FIRST_REQUEST]
             causes += [(f"the leak string `{string}` is in {place}", "failure") for place in held]
             causes += [
-                (f"the {event} hook says `{string}`", "treatment" if treatment else "failure")
+                (f"the {event} hook says `{string}`", _level(probe, event, string))
                 for event, text in said
                 if occurrences(string, text)
             ]
@@ -67,6 +68,13 @@ async def check_leaks(
         Finding("leaks", probe.id, f"{cause} ({', '.join(labels)}).", level)
         for (cause, level), labels in places.items()
     ]
+
+
+def _level(probe: Probe, event: str, string: str) -> Level:
+    """To point at the record in force, in reply to the task, is the treatment. To quote it is a leak."""
+    superseded = probe.axes.get("superseded_target", "").lower() == "true"
+    points = event == "UserPromptSubmit" and _RECORD_ID.fullmatch(string)
+    return "treatment" if superseded and points else "failure"
 
 
 async def _hooks_say(bench: Bench, arm: Arm, probe: Probe, prompts: Sequence[str]) -> list[Trial]:
