@@ -135,6 +135,18 @@ def require_frozen(campaign: Campaign) -> None:
         raise Refused("\n".join(["The held-out set is not as it was frozen.", *(f"  {f}" for f in failures)]))
     if not campaign.config.frozen:
         raise Refused("The held-out set is not frozen. Run `headwater probe freeze` before it is used.")
+    if not (campaign.root / FROZEN_FILE).exists() and _was_committed(campaign.root):
+        raise Refused(
+            f"{FROZEN_FILE} was deleted, so an edit to a held-out probe would go unseen. "
+            "Restore it from version control."
+        )
+
+
+def _was_committed(root: Path) -> bool:
+    try:
+        return bool(git(root, "log", "-1", "--format=%H", "--", FROZEN_FILE).strip())
+    except GitFailed:
+        return False
 
 
 def refuse_held_out(campaign: Campaign, plan: Plan) -> None:

@@ -100,7 +100,7 @@ class Tuning:
         require_settled(self._campaign, self._standing, " --live" if self._options.live else "")
         require_frozen(self._campaign)
         with store_to_read(self._campaign) as store:
-            if earlier := [run.id for run in looks(store, self._options.mode)]:
+            if earlier := [run.id for run in looks(store, self._options.mode, plan.probes)]:
                 say(f"Looks at the held-out set so far: {', '.join(earlier)}. Any new run is a further one.")
         self._run(plan)
 

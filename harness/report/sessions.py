@@ -10,7 +10,7 @@ from harness.campaign.errors import Refused
 from harness.campaign.records import Grade, Record, Run
 from harness.report.diffs import Differ
 from harness.store.store import Store
-from harness.studies.held_out import held_out_is_open, is_complete
+from harness.studies.held_out import held_out_is_open, held_out_later, is_complete
 from harness.studies.tallies import grouped
 
 WITHHELD = "Held out: its task, transcript, change and evidence stay closed until `final` is complete."
@@ -44,7 +44,7 @@ class Sessions:
         held = {probe for probe, facts in run.probes.items() if facts.set == HELD_OUT}
         # An earlier `final` may have been on another held-out set, so this run must be complete too.
         opened = not held or (held_out_is_open(store, run.mode) and is_complete(store, run))
-        self._closed = set() if opened else held
+        self._closed = (set() if opened else held) | held_out_later(store, run)
 
     def is_closed(self, record: Record) -> bool:
         return record.session.probe in self._closed

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from harness.campaign.campaign import Campaign
+from harness.campaign.config import HELD_OUT
 from harness.campaign.records import Mode, Run
 from harness.store.store import Store
 from harness.studies.final import layout_of
@@ -58,7 +59,8 @@ def progress(campaign: Campaign, store: Store, mode: Mode, states: Sequence[RunS
     check_phases(campaign)
     states = [state for state in states if state.run.mode == mode]
     done = [state.run for state in states if state.complete]
-    found = Progress(mode, [], None, len(looks(store, mode)), Step("", None))
+    held = [probe.id for probe in campaign.in_set(HELD_OUT)]
+    found = Progress(mode, [], None, len(looks(store, mode, held)), Step("", None))
     if campaign.config.tune or campaign.config.final:
         builder = Builder(campaign, take_pin(campaign))
         standing = standing_today(builder, store, mode)

@@ -4,10 +4,18 @@ import shutil
 import pytest
 
 from harness.authoring.checks.report import failures_in
-from harness.authoring.freeze import FROZEN_FILE, check_frozen, freeze, require_frozen, with_digest
+from harness.authoring.freeze import (
+    FROZEN_FILE,
+    check_frozen,
+    freeze,
+    refuse_held_out,
+    require_frozen,
+    with_digest,
+)
 from harness.campaign.campaign import load_campaign
 from harness.campaign.errors import Refused
 from harness.grading import rubric
+from harness.studies.scenario import Size, scenario_plan
 from tests.support.project import ROOT, new_file_patch, probe_text, small_project
 
 
@@ -109,3 +117,21 @@ def test_a_damaged_history_is_never_overwritten(project):
 )
 def test_the_digest_is_written_without_touching_the_rest(before, after):
     assert with_digest(before, "D") == after
+
+
+def test_a_frozen_probe_moved_to_the_tuning_set_runs_only_once_that_is_on_record(project):
+    refuse_held_out(project.campaign, scenario_plan(project.campaign, "1", Size()))
+    campaign = project.configure(sets={"tuning": ["PROBE-p1", "PROBE-p2"], "held-out": []}).campaign
+    plan = scenario_plan(campaign, "1", Size())
+    with pytest.raises(Refused, match="PROBE-p2: frozen as held out"):
+        refuse_held_out(campaign, plan)
+    refuse_held_out(campaign, plan.but(study="final"))
+    freeze(campaign, "It was seen")
+    refuse_held_out(campaign, plan)
+
+
+def test_deleting_the_committed_record_does_not_unfreeze_the_probes(project):
+    project.commit()
+    (project.root / FROZEN_FILE).unlink()
+    with pytest.raises(Refused, match="was deleted"):
+        require_frozen(project.commit().campaign)

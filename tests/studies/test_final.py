@@ -6,15 +6,16 @@ from hypothesis import strategies as st
 
 from harness.campaign.errors import Refused
 from harness.report.campaign_blocks import blocks, extra_json
+from harness.report.sessions import Sessions
 from harness.stats.intervals import Count
 from harness.studies.final import FinalCounts, final_plan, require_settled
-from harness.studies.held_out import held_out_is_open
+from harness.studies.held_out import held_out_is_open, looks
 from harness.studies.reading import read
 from harness.studies.stopping import wanted
 from harness.studies.table import published_table, rows_of
 from harness.studies.tune.ledger import Close, Standing
 from harness.studies.tune.plans import Counts, measure_plan
-from tests.support.made_up_runs import ended, made_up_records, pending, save
+from tests.support.made_up_runs import ended, made_up_final, made_up_records, made_up_run, pending, save
 from tests.support.tuning import recorded, run_of, variant
 
 SMALL = FinalCounts(sessions=12, anchor_sessions=22, stop_at=10)
@@ -118,3 +119,15 @@ def test_phase_b_waits_for_every_layer(example):
     require_settled(example, Standing(closes=closes), "")
     with pytest.raises(Refused, match=r"Still open: skills\..*tune close skills --live"):
         require_settled(example, Standing(closes=closes[:3]), " --live")
+
+
+def test_a_run_that_had_a_held_out_probe_as_a_tuning_one_is_a_look_and_stays_closed(empty_store):
+    early, final = made_up_run(), made_up_final()
+    record = made_up_records(early)[0]
+    recorded(empty_store, early)
+    assert looks(empty_store, "rehearsal") == [] and not Sessions(empty_store, early).is_closed(record)
+    assert looks(empty_store, "rehearsal", final.probes) == [early]
+    empty_store.save_run(final := final.but(created=early.created + 1))
+    assert Sessions(empty_store, early).is_closed(record)
+    recorded(empty_store, final)
+    assert not Sessions(empty_store, early).is_closed(record)
