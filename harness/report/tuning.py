@@ -8,7 +8,16 @@ from harness.report.text import day, plural, rate
 from harness.store.store import Store
 from harness.studies.reading import Reading
 from harness.studies.tune.decisions import decide, ranking, winner
-from harness.studies.tune.ledger import Acceptance, Close, Decision, Entry, decision_on, entries, standing
+from harness.studies.tune.ledger import (
+    Acceptance,
+    Close,
+    Decision,
+    Entry,
+    decision_on,
+    entries,
+    outweighed_by,
+    standing,
+)
 from harness.studies.tune.plans import variants_of
 
 
@@ -61,7 +70,15 @@ def confirm_blocks(store: Store, reading: Reading) -> list[Block]:
         Paragraph(f"{variant.name} ({variant.digest[:12]}) {'; '.join(variant.changes())}."),
         Paragraph(f"{word}: {rule.clause}.", "good" if rule.kept else "strong"),
     ]
-    if recorded and recorded.override and not rule.kept:
+    if larger := outweighed_by(store, reading):
+        blocks.append(
+            Paragraph(
+                f"This run decides nothing: run {larger.run} has more sessions, and its decision stands "
+                f"({'kept' if larger.kept else 'not kept'}).",
+                "warning",
+            )
+        )
+    elif recorded and recorded.override and not rule.kept:
         blocks.append(Paragraph(f"OVERRIDE: kept against the rule, because: {recorded.override}", "warning"))
     elif recorded and recorded.by_rule and not rule.kept:
         blocks.append(Paragraph("A regrade undid this keep. The variant is out of the kept pin.", "bad"))
@@ -88,11 +105,13 @@ def confirm_json(store: Store, reading: Reading) -> dict[str, Any]:
     (variant,) = variants_of(reading.run.plan)
     rule, recorded = decide(reading), decision_on(store, reading.run.mode, reading.run.id)
     override = recorded.override if recorded and not rule.kept else None
+    larger = outweighed_by(store, reading)
     return {
         "layer": variant.layer,
         "variant": {"name": variant.name, "digest": variant.digest, "files": variant.paths},
         "keep": {
-            "kept": rule.kept or override is not None,
+            "kept": larger.kept if larger else rule.kept or override is not None,
+            "outweighed_by": larger.run if larger else None,
             "by_rule": rule.kept,
             "clause": rule.clause,
             "override": override,

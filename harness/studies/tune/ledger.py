@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from harness.campaign.records import Mode
+from harness.campaign.records import Mode, Run
 from harness.campaign.tree import Tree
 from harness.campaign.value import Value
 from harness.stats.rules import MINIMUM_SESSIONS
 from harness.store.store import Store
 from harness.studies.reading import Reading, read
 from harness.studies.tune.decisions import decide
-from harness.studies.tune.plans import variants_of
-from harness.studies.tune.variant import Variant
+from harness.studies.tune.plans import base_of, variants_of
+from harness.studies.tune.variant import BEST, Variant
 
 
 class Decision(Value):
@@ -68,7 +68,7 @@ def decision_on(store: Store, mode: Mode, run: str) -> Decision | None:
 
 
 def record_decision(store: Store, reading: Reading, override: str | None) -> None:
-    """Enters nothing where the ledger says the same of this run already."""
+    """Enters nothing where the ledger says the same of this run already, or rests on a larger one."""
     run, rule = reading.run, decide(reading)
     (variant,) = variants_of(run.plan)
     new = Decision(
@@ -81,11 +81,40 @@ def record_decision(store: Store, reading: Reading, override: str | None) -> Non
         override=None if rule.kept else override,
     )
     old = decision_on(store, run.mode, run.id)
-    if old is None and not new.kept and reading.results[0].treated.count.n < MINIMUM_SESSIONS:
-        # A trial that is too small to decide must not withdraw a keep.
+    too_small = old is None and not new.kept and _counted(reading) < MINIMUM_SESSIONS
+    if too_small or outweighed_by(store, reading):
         return
     if old is None or old.by_rule != new.by_rule or (new.kept and not old.kept):
         enter(store, run.mode, new)
+
+
+def outweighed_by(store: Store, reading: Reading) -> Decision | None:
+    """The standing decision on the same variant and base, if it rests on more sessions than this run has."""
+    run = reading.run
+    (variant,) = variants_of(run.plan)
+    own = (e for _, e in reversed(entries(store, run.mode)) if isinstance(e, Decision))
+    last = next((entry for entry in own if entry.digest == variant.digest), None)
+    if last is None or last.run == run.id:
+        return None
+    other = store.run(last.run)
+    larger = _same_base(run, other) and _counted(read(other, store.records(other))) > _counted(reading)
+    return last if larger else None
+
+
+def _counted(reading: Reading) -> int:
+    return reading.results[0].treated.count.n
+
+
+def _same_base(first: Run, second: Run) -> bool:
+    """Shared sessions prove it even where the pin has changed in files that the base lacks."""
+
+    def setting(run: Run) -> object:
+        return run.plan.arm(BEST), base_of(run.plan).epoch, run.pin, run.model, run.agent, run.agent_version
+
+    def sessions(run: Run) -> set[str]:
+        return {id for id, s in zip(run.sessions, run.plan.sessions, strict=True) if s.arm == BEST}
+
+    return setting(first) == setting(second) or not sessions(first).isdisjoint(sessions(second))
 
 
 @dataclass(frozen=True)

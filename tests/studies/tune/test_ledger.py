@@ -119,3 +119,15 @@ def test_a_keep_outlasts_its_adoption_and_never_hides_a_later_edit(tuned, empty_
     for text, kept in ((good.edits[0].data, [good]), ("echo Later.\n", [])):
         tuned.write({"layers/hook/hooks/hint.sh": text})
         assert standing_today(builder_of(tuned), empty_store, MODE).kept == kept
+
+
+@pytest.mark.parametrize(("full", "small"), [(1, 0.3), (0.3, 1)])
+def test_a_smaller_confirmation_never_overturns_a_larger_one(tuned, empty_store, full, small):
+    first = confirmed(tuned.campaign, empty_store, variant("a"), full, sessions=40)
+    second = confirmed(tuned.campaign, empty_store, variant("a"), small, seed=1, sessions=22)
+    assert decide(first).kept != decide(second).kept
+    assert bool(standing(empty_store, MODE).kept) == decide(first).kept
+    assert f"run {first.run.id} has more sessions" in str(blocks(empty_store, second))
+    assert extra_json(empty_store, second)["keep"]["kept"] == decide(first).kept
+    confirmed(tuned.campaign, empty_store, variant("a"), small, seed=2, sessions=22, kept=[variant("b", "b")])
+    assert bool(standing(empty_store, MODE).kept) == decide(second).kept, "another base is another question"
