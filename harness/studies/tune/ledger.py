@@ -165,7 +165,7 @@ def standing(store: Store, mode: Mode, layer_tree: Callable[[str], Tree] | None 
             if not entry.kept:
                 del decisions[entry.digest]
     keeps = [_judged(store, decision) for decision in decisions.values()]
-    return Standing([_on_pin(keep, layer_tree) if layer_tree else keep for keep in keeps], [*closes.values()])
+    return Standing(_on_pin(keeps, layer_tree) if layer_tree else keeps, [*closes.values()])
 
 
 def _judged(store: Store, decision: Decision) -> Kept:
@@ -176,7 +176,21 @@ def _judged(store: Store, decision: Decision) -> Kept:
     return Kept(variant, decision, f"a regrade undid it: {now.clause}" if undone else None)
 
 
-def _on_pin(keep: Kept, layer_tree: Callable[[str], Tree]) -> Kept:
-    """To apply the variant over a later edit of the same file would hide that edit."""
-    changed = keep.variant.outdated_in(layer_tree(keep.variant.layer))
-    return replace(keep, lapsed=f"the pin's {', '.join(changed)} changed since") if changed else keep
+def _on_pin(keeps: Sequence[Kept], layer_tree: Callable[[str], Tree]) -> list[Kept]:
+    """To apply a variant over a later edit of the same file would hide that edit.
+
+    To copy any kept variant in is no such edit, and a file that a later keep replaces is judged with that one.
+    """
+    judged = list(keeps)
+    for at, keep in reversed(list(enumerate(keeps))):
+        layer = keep.variant.layer
+        tree = layer_tree(layer)
+        earlier, later = (
+            [other.variant for other in part if other.variant.layer == layer and not other.lapsed]
+            for part in (judged[:at], judged[at + 1 :])
+        )
+        settled = {path for variant in later for path in variant.paths}
+        settled |= {path for variant in earlier for path in variant.copied_into(tree)}
+        if changed := [path for path in keep.variant.outdated_in(tree) if path not in settled]:
+            judged[at] = replace(keep, lapsed=f"the pin's {', '.join(changed)} changed since")
+    return judged

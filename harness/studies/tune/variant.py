@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from harness.campaign.plan import Arm, Edit
-from harness.campaign.tree import File, Tree
+from harness.campaign.tree import Tree
 from harness.campaign.value import Value, digest
 
 BEST = "best"
@@ -31,14 +31,17 @@ class Variant(Value):
 
         return [f"{verb(edit)} {edit.path}" for edit in self.edits]
 
+    def copied_into(self, layer: Tree) -> list[str]:
+        """The files that the pin has as the variant does."""
+        return [e.path for e in self.edits if (layer[e.path].data if e.path in layer else None) == e.data]
+
     def outdated_in(self, layer: Tree) -> list[str]:
         """The files that the pin has changed since, other than by taking the variant's own."""
-
-        def known(edit: Edit) -> tuple[str | None, str | None]:
-            return self.replaces[edit.path], None if edit.data is None else File(edit.data).digest
-
+        copied = self.copied_into(layer)
         return [
-            e.path for e in self.edits if (layer[e.path].digest if e.path in layer else None) not in known(e)
+            path
+            for path in self.paths
+            if path not in copied and (layer[path].digest if path in layer else None) != self.replaces[path]
         ]
 
 

@@ -131,3 +131,12 @@ def test_a_smaller_confirmation_never_overturns_a_larger_one(tuned, empty_store,
     assert extra_json(empty_store, second)["keep"]["kept"] == decide(first).kept
     confirmed(tuned.campaign, empty_store, variant("a"), small, seed=2, sessions=22, kept=[variant("b", "b")])
     assert bool(standing(empty_store, MODE).kept) == decide(second).kept, "another base is another question"
+
+
+def test_two_keeps_of_one_file_outlast_the_copying_in_of_either(tuned, empty_store):
+    both = [Sources(builder_of(tuned), "hook").read(name) for name in ("good", "null")]
+    for at, own in enumerate(both):
+        confirmed(tuned.campaign, empty_store, own, 1, kept=both[:at], seed=at)
+    for text, kept in (*((own.edits[0].data, both) for own in both), ("echo Later.\n", [])):
+        tuned.write({"layers/hook/hooks/hint.sh": text})
+        assert standing_today(builder_of(tuned), empty_store, MODE).kept == kept
