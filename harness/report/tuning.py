@@ -37,7 +37,7 @@ def screen_blocks(reading: Reading) -> list[Block]:
         Paragraph(f"Winner: {best.name}{how}.", "strong"),
         Paragraph(
             "A screen only picks what to confirm: it gives no verdict, and its sessions count nowhere else. "
-            f"`tune confirm {best.layer}` comes next.",
+            f"`tune confirm {best.layer} {best.name}` comes next.",
             "quiet",
         ),
     ]

@@ -19,8 +19,9 @@ def standing_today(builder: Builder, store: Store, mode: Mode) -> Standing:
 
 
 def runs_of(store: Store, mode: Mode, study: str, layer: str) -> list[Run]:
-    """The most recently worked on comes last."""
-    return [run for run in store.runs(mode) if run.plan.study == study and run.plan.detail["layer"] == layer]
+    """Oldest first. To regrade or reprint a run does not make it the latest."""
+    own = [run for run in store.runs(mode) if run.plan.study == study and run.plan.detail["layer"] == layer]
+    return sorted(own, key=lambda run: run.created)
 
 
 def to_confirm(

@@ -90,7 +90,7 @@ def with_stand_ins(lab: Lab, plan: Plan, today: Tree) -> Plan:
     """
     base, sessions = base_of(plan), list(plan.sessions)
     earlier = runs_of(lab.store, lab.options.mode, CONFIRM, str(plan.detail["layer"]))
-    bases = [base_of(run.plan) for run in sorted(earlier, key=lambda run: run.created)]
+    bases = [base_of(run.plan) for run in earlier]
     for state in dict.fromkeys(old.state for old in bases if old.epoch == base.epoch):
         if state == base.state:
             break

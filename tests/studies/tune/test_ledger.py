@@ -6,12 +6,12 @@ from harness.studies.progress import progress
 from harness.studies.reading import load_reading, read
 from harness.studies.status import run_states
 from harness.studies.tune.decisions import decide, winner
-from harness.studies.tune.history import standing_today
+from harness.studies.tune.history import standing_today, to_confirm
 from harness.studies.tune.ledger import Close, enter, entries, record_decision, standing
 from harness.studies.tune.plans import Base, Counts, confirm_plan, screen_plan
 from harness.studies.tune.sources import Sources
 from tests.support.made_up_runs import ended, made_up_records, pending
-from tests.support.tuning import builder_of, confirmed, run_of, variant
+from tests.support.tuning import builder_of, confirmed, recorded, run_of, variant
 
 MODE = "rehearsal"
 
@@ -140,3 +140,16 @@ def test_two_keeps_of_one_file_outlast_the_copying_in_of_either(tuned, empty_sto
     for text, kept in (*((own.edits[0].data, both) for own in both), ("echo Later.\n", [])):
         tuned.write({"layers/hook/hooks/hint.sh": text})
         assert standing_today(builder_of(tuned), empty_store, MODE).kept == kept
+
+
+def test_touching_an_old_screen_does_not_make_it_the_last(tuned, empty_store):
+    builder = builder_of(tuned)
+    old, new = (
+        run_of(
+            tuned.campaign, screen_plan(tuned.campaign, [Sources(builder, "hook").read(name)], [], Counts())
+        )
+        for name in ("null", "good")
+    )
+    for run in (old, new, old):
+        recorded(empty_store, run)
+    assert to_confirm(builder, empty_store, MODE, "hook", None, whole=False).name == "good"
