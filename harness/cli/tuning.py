@@ -15,6 +15,7 @@ from harness.runner.options import Options
 from harness.studies.final import FinalCounts, final_plan, require_settled
 from harness.studies.held_out import looks
 from harness.studies.scenario import Design
+from harness.studies.table import unmeasured
 from harness.studies.tune.history import standing_today, to_confirm
 from harness.studies.tune.ledger import record_decision
 from harness.studies.tune.plans import Counts, base_of, confirm_plan, measure_plan, screen_plan, variants_of
@@ -102,6 +103,9 @@ class Tuning:
         with store_to_read(self._campaign) as store:
             if earlier := [run.id for run in looks(store, self._options.mode, plan.probes)]:
                 say(f"Looks at the held-out set so far: {', '.join(earlier)}. Any new run is a further one.")
+            pin, model = self._builder.pin.digest, self._campaign.config.agent.model
+            if missing := unmeasured(store, self._options.mode, plan, pin, model):
+                say(f"No `tune measure` result on this pin, so the table will lack it: {', '.join(missing)}.")
         self._run(plan)
 
     def _describe(self, plan: Plan) -> None:

@@ -14,9 +14,9 @@ from harness.studies.held_out import looks
 from harness.studies.names import FINAL, SCREEN
 from harness.studies.phases import comparisons_of
 from harness.studies.reading import read
+from harness.studies.registered import registered_in
 from harness.studies.scenario import Size
 from harness.studies.status import RunState
-from harness.studies.table import registered_in
 from harness.studies.tune.decisions import winner
 from harness.studies.tune.history import runs_of, standing_today
 from harness.studies.tune.ledger import Decision, Kept, Standing, entries
@@ -84,14 +84,15 @@ def _layers(
     layers = []
     for layer in tuned_layers(campaign):
         treated, base = (with_variants(arm, standing.kept) for arm in registered_arms(campaign, layer))
-        measured = [run.id for run in done if registered_in(run, (treated, base)) is not None]
+        measured = [run for run in done if registered_in(run, (treated, base)) is not None]
+        measured.sort(key=lambda run: (len(run.sessions) / len(run.plan.arms), run.created))
         layers.append(
             LayerState(
                 layer,
                 standing.state(layer),
                 [keep for keep in standing.keeps if keep.variant.layer == layer],
                 staleness(campaign, store, mode, layer, today).causes,
-                measured[-1] if measured else None,
+                measured[-1].id if measured else None,
             )
         )
     return layers

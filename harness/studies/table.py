@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.campaign.config import HELD_OUT
-from harness.campaign.plan import Arm
-from harness.campaign.records import Outcome, Record, Run
+from harness.campaign.plan import Arm, Plan
+from harness.campaign.records import Mode, Outcome, Record, Run
 from harness.stats.intervals import Count
 from harness.store.store import Store
 from harness.studies.final import Layout, layout_of
 from harness.studies.held_out import is_complete, looks
-from harness.studies.names import MEASURE, REGISTERED
 from harness.studies.pooling import balanced, compared, count
-from harness.studies.reading import Reading, Result, load_reading
+from harness.studies.reading import Reading, Result, load_reading, read
+from harness.studies.registered import registered_arm, registered_in, registered_result, speaks_for
 from harness.studies.stopping import all_graded, saturation
 from harness.studies.uptake import no_mcp_call
 
@@ -69,12 +68,12 @@ class PublishedTable:
 
 def published_table(store: Store, reading: Reading) -> PublishedTable:
     run, layout = reading.run, layout_of(reading.run.plan)
-    sources = _phase_a(store, run)
+    sources = [read(other, store.records(other)) for other in store.runs(run.mode) if speaks_for(other, run)]
     return PublishedTable(
         rows_of(reading),
         layout,
         {layer: _layer_result(store, run, sources, arms) for layer, arms in layout.layers.items()},
-        {arm.name: _rates(store, sources, arm) for arm in layout.from_tuning},
+        {arm.name: _rates(run, sources, arm) for arm in layout.from_tuning},
         1 + sum(other.created < run.created for other in looks(store, run.mode)),
     )
 
@@ -106,50 +105,32 @@ def _cell(run: Run, row: Sequence[Record], arm: str, counted: Count | None = Non
     return Cell(counted or count(own), stopped, saturation([record for record in own if record.counted]))
 
 
-def _phase_a(store: Store, final: Run) -> list[Run]:
-    """Finished registered comparisons by the same agent: those on the same pin first, then the newest."""
-    runs = [
-        run
-        for run in store.runs(final.mode)
-        if run.plan.study in REGISTERED
-        and (run.model, run.agent, run.agent_version) == (final.model, final.agent, final.agent_version)
-        and all(facts.set != HELD_OUT for facts in run.probes.values())
+def _layer_result(
+    store: Store, final: Run, sources: Sequence[Reading], arms: tuple[Arm, Arm]
+) -> LayerResult | None:
+    if (found := registered_result(final, sources, arms)) is None:
+        return None
+    reading, result = found
+    run, records = reading.run, balanced(compared(reading.records, result.comparison))
+    treated, base = (_by_action(run, records, side.arm) for side in (result.treated, result.base))
+    cells = {action: (treated[action], base[action]) for action in treated}
+    no_mcp = no_mcp_call(run, records, result.treated.arm)
+    return LayerResult(load_reading(store, run), result, cells, no_mcp, run.pin == final.pin)
+
+
+def _rates(final: Run, sources: Sequence[Reading], wanted: Arm) -> dict[str, Count]:
+    found = registered_arm(final, sources, wanted)
+    return _by_action(found[0].run, found[0].records, found[1]) if found else {}
+
+
+def unmeasured(store: Store, mode: Mode, plan: Plan, pin: str, model: str) -> list[str]:
+    """The layers for which the table of this `final` would have no result on its own pin."""
+    runs = [run for run in store.runs(mode) if (run.pin, run.model) == (pin, model)]
+    return [
+        layer
+        for layer, arms in layout_of(plan).layers.items()
+        if not any(registered_in(run, arms) is not None and is_complete(store, run) for run in runs)
     ]
-    # A small trial with `run` does not displace the comparison that the phase registered.
-    return sorted(runs, key=lambda r: (r.pin == final.pin, r.plan.study == MEASURE, r.created), reverse=True)
-
-
-def is_same_arm(first: Arm, second: Arm) -> bool:
-    return set(first.layers) == set(second.layers) and first.edits == second.edits
-
-
-def registered_in(run: Run, arms: tuple[Arm, Arm]) -> int | None:
-    """Which of the run's comparisons is between these arms."""
-    for index, comparison in enumerate(run.plan.comparisons if run.plan.study in REGISTERED else ()):
-        if all(map(is_same_arm, arms, map(run.plan.arm, (comparison.treated, comparison.base)))):
-            return index
-    return None
-
-
-def _layer_result(store: Store, final: Run, runs: Sequence[Run], arms: tuple[Arm, Arm]) -> LayerResult | None:
-    for run in runs:
-        if (index := registered_in(run, arms)) is not None and is_complete(store, run):
-            reading = load_reading(store, run)
-            result = reading.results[index]
-            records = balanced(compared(reading.records, result.comparison))
-            treated, base = (_by_action(run, records, side.arm) for side in (result.treated, result.base))
-            cells = {action: (treated[action], base[action]) for action in treated}
-            no_mcp = no_mcp_call(run, records, result.treated.arm)
-            return LayerResult(reading, result, cells, no_mcp, run.pin == final.pin)
-    return None
-
-
-def _rates(store: Store, runs: Sequence[Run], wanted: Arm) -> dict[str, Count]:
-    for run in runs:
-        for arm in run.plan.arms:
-            if is_same_arm(arm, wanted) and is_complete(store, run):
-                return _by_action(run, load_reading(store, run).records, arm.name)
-    return {}
 
 
 def _by_action(run: Run, records: Sequence[Record], arm: str) -> dict[str, Count]:

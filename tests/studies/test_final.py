@@ -12,7 +12,7 @@ from harness.studies.final import FinalCounts, final_plan, require_settled
 from harness.studies.held_out import held_out_is_open, looks
 from harness.studies.reading import read
 from harness.studies.stopping import wanted
-from harness.studies.table import published_table, rows_of
+from harness.studies.table import published_table, rows_of, unmeasured
 from harness.studies.tune.ledger import Close, Standing
 from harness.studies.tune.plans import Counts, measure_plan
 from tests.support.made_up_runs import ended, made_up_final, made_up_records, made_up_run, pending, save
@@ -131,3 +131,20 @@ def test_a_run_that_had_a_held_out_probe_as_a_tuning_one_is_a_look_and_stays_clo
     assert Sessions(empty_store, early).is_closed(record)
     recorded(empty_store, final)
     assert not Sessions(empty_store, early).is_closed(record)
+
+
+def test_a_small_trial_or_another_pin_displaces_nothing_in_the_table(example, empty_store):
+    def measured(sessions, seed, **changes):
+        plan = measure_plan(example, ["hooks"], [], Counts(None, seed, sessions))
+        return recorded(empty_store, run_of(example, plan, **changes)).run
+
+    final = recorded(empty_store, run_of(example, final_plan(example, [], SMALL)))
+    setting = empty_store, "rehearsal", final.run.plan, final.run.pin, final.run.model
+    measured(66, 1, pin="another")
+    table = published_table(empty_store, final)
+    assert not table.layers["hooks"].same_pin and table.from_tuning == {"2": {}}
+    assert unmeasured(*setting) == ["engine", "skills", "hooks", "mcp"]
+    full, _ = measured(44, 2), measured(1, 5)
+    table = published_table(empty_store, final)
+    assert table.layers["hooks"].reading.run == full and len(table.from_tuning["2"]) == 11
+    assert unmeasured(*setting) == ["engine", "skills", "mcp"]
