@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from harness.report.blocks import Block, Heading, Paragraph, Table
-from harness.report.text import plural, rate
+from harness.report.text import ZERO, plural, rate
 from harness.studies.ablate.contrasts import UNITS, Ablation, Contrast, Difference, Target
 
 _FORMS = {"passes": ".3f", "dollars": ",.3f", "turns": ",.2f", "tokens": ",.0f"}
@@ -16,12 +16,25 @@ _METHOD = (
 
 def ablation_blocks(ablation: Ablation) -> list[Block]:
     rows = [
-        [target.arm.name, rate(target.count), *(_mean(target, unit) for unit in UNITS[1:])]
+        [
+            target.arm.name,
+            rate(target.count) + ZERO * bool(target.impossible),
+            *(_mean(target, unit) for unit in UNITS[1:]),
+        ]
         for target in ablation.targets
     ]
     blocks: list[Block] = [
         Heading("Targets"),
         Table(["Target", "Passed", "Mean dollars", "Mean turns", "Mean tokens"], rows, range(1, 5)),
+    ]
+    blocks += [
+        Paragraph(
+            f"{ZERO} Zero by construction in {t.arm.name}, which lacks a file that the task needs: "
+            f"{plural(t.impossible, 'probe')}. Its contrasts include them.",
+            "warning",
+        )
+        for t in ablation.targets
+        if t.impossible
     ]
     blocks += [
         Paragraph(
@@ -72,6 +85,7 @@ def ablation_json(ablation: Ablation) -> dict[str, Any]:
             "passes": target.count.passes,
             "n": target.count.n,
             "errors": target.errors,
+            "zero_by_construction": target.impossible,
             "reached_freeze": target.frozen,
             "means": dict(target.means),
         }

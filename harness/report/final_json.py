@@ -4,11 +4,18 @@ from typing import Any
 
 from harness.report.summary import comparison_json
 from harness.stats.intervals import Count, pooled
-from harness.studies.table import LayerResult, PublishedTable
+from harness.studies.final import Layout
+from harness.studies.table import Cell, LayerResult, PublishedTable
 
 
 def _count_json(count: Count | None) -> dict[str, int] | None:
     return {"passes": count.passes, "n": count.n} if count else None
+
+
+def _cell_json(cell: Cell | None) -> dict[str, int] | None:
+    if cell is None:
+        return None
+    return {"passes": cell.count.passes, "n": cell.count.n, "zero_by_construction": cell.impossible}
 
 
 def _share_json(count: Count | None) -> dict[str, float | None] | None:
@@ -30,9 +37,9 @@ def as_json(table: PublishedTable) -> dict[str, Any]:
                 "action": row.action,
                 **comparison_json(row.result),
                 "stopped": {"treated": row.treated.stopped, "base": row.base.stopped},
-                "anchor": _count_json(row.anchor.count if row.anchor else None),
+                "anchor": _cell_json(row.anchor),
                 "tuning_set": {
-                    name: _count_json(own.get(row.action)) for name, own in table.from_tuning.items()
+                    name: _cell_json(own.get(row.action)) for name, own in table.from_tuning.items()
                 },
                 "no_mcp_call": _share_json(row.no_mcp),
                 "harm_only": row.harm_only,
@@ -40,17 +47,24 @@ def as_json(table: PublishedTable) -> dict[str, Any]:
             }
             for row in table.rows
         ],
-        "layers": {layer: _layer_json(found) if found else None for layer, found in table.layers.items()},
+        "layers": {
+            layer: _layer_json(layer, found, table.layout) if found else None
+            for layer, found in table.layers.items()
+        },
     }
 
 
-def _layer_json(found: LayerResult) -> dict[str, Any]:
+def _layer_json(layer: str, found: LayerResult, layout: Layout) -> dict[str, Any]:
     return comparison_json(found.result) | {
         "run": found.reading.run.id,
         "same_pin": found.same_pin,
         "no_mcp_call": _share_json(found.no_mcp),
         "unconfirmed": {
-            action: {"treated": _count_json(treated), "base": _count_json(base)}
+            action: {
+                "treated": _cell_json(treated),
+                "base": _cell_json(base),
+                "role": layout.role(action, layer),
+            }
             for action, (treated, base) in found.cells.items()
         },
     }

@@ -3,24 +3,34 @@
 from collections.abc import Sequence
 
 from harness.report.blocks import Block, Heading, Item, Paragraph, Table, Tree
-from harness.report.text import day, holm, plural, points, rate, span
+from harness.report.overview import IMPOSSIBLE
+from harness.report.text import ZERO, day, holm, plural, points, rate, span
 from harness.stats.intervals import Count, pooled
+from harness.studies.final import Role
 from harness.studies.reading import Reading, Result
 from harness.studies.table import Cell, LayerResult, PublishedTable, Row
 
 _NONE = "-"
+_ROLES: dict[Role, str] = {"tuned": "●", "measured only": "○", "harm only": "◌"}
 
 
 def blocks(reading: Reading, table: PublishedTable) -> list[Block]:
-    return [*_held_out(reading, table), *_rates(table), *_layers(table), *_indications(table)]
+    parts = [*_held_out(reading, table), *_rates(table), *_layers(table), *_indications(table)]
+    shown = (cell for part in parts if isinstance(part, Table) for row in part.rows for cell in row)
+    marked = any(ZERO in str(cell) for cell in shown)
+    return [*parts, *([Paragraph(f"{ZERO} {IMPOSSIBLE}", "quiet")] if marked else [])]
 
 
 def _fraction(count: Count | None) -> str:
     return f"{count.passes}/{count.n}" if count and count.n else _NONE
 
 
-def _cell(cell: Cell) -> str:
-    return _fraction(cell.count) + ("*" if cell.stopped else "")
+def _zero(impossible: int) -> str:
+    return ZERO if impossible else ""
+
+
+def _cell(cell: Cell | None) -> str:
+    return _fraction(cell.count) + "*" * cell.stopped + _zero(cell.impossible) if cell else _NONE
 
 
 def _difference(result: Result) -> str:
@@ -104,7 +114,10 @@ def _layers(table: PublishedTable) -> list[Block]:
             rows.append((layer, _NONE, _NONE, _NONE, "not measured", _NONE))
             continue
         result = found.result
-        sides = (f"{_fraction(side.count)} in {side.arm}" for side in (result.base, result.treated))
+        sides = (
+            f"{_fraction(side.count)}{_zero(side.impossible)} in {side.arm}"
+            for side in (result.base, result.treated)
+        )
         rows.append((layer, *sides, _difference(result), result.verdict or "none", _fraction(found.no_mcp)))
         notes.append(_source(layer, found))
     if None in table.layers.values():
@@ -138,19 +151,25 @@ def _rates(table: PublishedTable) -> list[Block]:
     if anchors := [_cell(row.anchor) for row in rows if row.anchor]:
         columns[f"Scenario {table.layout.anchor} (held-out)"] = anchors
     for scenario, rates in table.from_tuning.items():
-        columns[f"Scenario {scenario} (tuning set)"] = [_fraction(rates.get(row.action)) for row in rows]
+        columns[f"Scenario {scenario} (tuning set)"] = [_cell(rates.get(row.action)) for row in rows]
     if any(row.no_mcp for row in rows):
         columns[f"No MCP call in {rows[0].result.treated.arm}"] = [_fraction(row.no_mcp) for row in rows]
     return _by_row("Rates only, with no verdict", table, columns)
 
 
 def _indications(table: PublishedTable) -> list[Block]:
-    def gain(cell: tuple[Count, Count] | None) -> str:
-        return points(cell[0].rate - cell[1].rate) if cell else _NONE
+    def gain(layer: str, found: LayerResult, action: str) -> str:
+        if action not in found.cells:
+            return _NONE
+        treated, base = found.cells[action]
+        zero, role = _zero(treated.impossible + base.impossible), table.layout.role(action, layer)
+        return f"{points(treated.count.rate - base.count.rate)}{zero} {_ROLES[role]}"
 
     columns = {
-        layer: [gain(found.cells.get(row.action)) for row in table.rows]
+        layer: [gain(layer, found, row.action) for row in table.rows]
         for layer, found in table.layers.items()
         if found
     }
-    return _by_row("Tuning set: each layer's gain in points by row, unconfirmed", table, columns)
+    legend = Paragraph(", ".join(f"{sign} {role}" for role, sign in _ROLES.items()), "quiet")
+    title = "Tuning set: each layer's gain in points by row, unconfirmed"
+    return [*_by_row(title, table, columns), legend] if columns else []

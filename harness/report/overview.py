@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from harness.report.answers import Answer, answer, stratified_beside
 from harness.report.blocks import Block, Item, Paragraph, Table, Tree
-from harness.report.text import arm_title, day, dollars, plural, points, rate, share, span
+from harness.report.text import ZERO, arm_title, day, dollars, plural, points, rate, share, span
 from harness.stats.intervals import Count
 from harness.studies.reading import Reading
 from harness.studies.tallies import Cell, by_action, tally
@@ -35,12 +35,13 @@ def action_blocks(reading: Reading) -> list[Block]:
         rows = [[action, *(_cell(cells.get(arm)) for arm in arms)] for action, cells in grid.items()]
         blocks.append(Table(header, rows, range(1, len(header))))
     if any(cell.impossible for grid in grids.values() for row in grid.values() for cell in row.values()):
-        blocks.append(Paragraph(f"* {IMPOSSIBLE}", "quiet"))
+        blocks.append(Paragraph(f"{ZERO} {IMPOSSIBLE}", "quiet"))
     return blocks
 
 
 def _cell(cell: Cell | None) -> str:
-    return f"{'* ' if cell.impossible else ''}{cell.count.passes}/{cell.count.n}" if cell else "-"
+    mark = f"{ZERO} " if cell and cell.impossible else ""
+    return f"{mark}{cell.count.passes}/{cell.count.n}" if cell else "-"
 
 
 def arm_table(reading: Reading) -> Table:

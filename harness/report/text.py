@@ -10,6 +10,8 @@ REHEARSAL = (
     "REHEARSAL: the model was a script. This shows that the instrument works, "
     "and says nothing about whether a layer helps."
 )
+ZERO = "†"
+"""Marks a count that is zero by construction, in whole or in part."""
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 

@@ -18,7 +18,7 @@ from harness.studies.reading import Reading
 def blocks(store: Store, reading: Reading) -> list[Block]:
     run = reading.run
     if run.plan.study == ABLATE:
-        return ablation_blocks(read_ablation(run.plan, reading.records))
+        return ablation_blocks(read_ablation(run, reading.records))
     if run.plan.study == ATTRIBUTE:
         return finding_blocks(load_finding(store, run, reading.records), rehearsal=run.mode == "rehearsal")
     return []
@@ -27,7 +27,7 @@ def blocks(store: Store, reading: Reading) -> list[Block]:
 def extra_json(store: Store, reading: Reading) -> dict[str, Any]:
     run = reading.run
     if run.plan.study == ABLATE:
-        return ablation_json(read_ablation(run.plan, reading.records))
+        return ablation_json(read_ablation(run, reading.records))
     return finding_json(load_finding(store, run, reading.records)) if run.plan.study == ATTRIBUTE else {}
 
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.config import HELD_OUT
@@ -14,6 +17,8 @@ from harness.studies.scenario import require_within_limit, scenario_arm
 from harness.studies.tune.ledger import Standing
 from harness.studies.tune.setup import final_of, registered_arms, tuned_layers
 from harness.studies.tune.variant import Variant, with_variants
+
+Role = Literal["tuned", "measured only", "harm only"]
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,13 @@ class Layout(Value):
     harm_only: tuple[str, ...]
     kept: tuple[str, ...]
     """The digests of the kept variants."""
+    tuned: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """By action, the layers that are tuned on it. Empty where no action says, and then all are."""
+
+    def role(self, action: str, layer: str) -> Role:
+        if action in self.harm_only:
+            return "harm only"
+        return "tuned" if not self.tuned or layer in self.tuned.get(action, ()) else "measured only"
 
 
 def layout_of(plan: Plan) -> Layout:
@@ -87,6 +99,7 @@ def _layout(campaign: Campaign, kept: Sequence[Variant], anchor: str | None) -> 
         ),
         harm_only=tuple(name for name, action in campaign.actions.items() if action.harm_only),
         kept=tuple(variant.digest for variant in kept),
+        tuned={name: action.tuned for name, action in campaign.actions.items() if action.tuned},
     )
 
 

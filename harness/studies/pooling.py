@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from harness.campaign.plan import Comparison
-from harness.campaign.records import Outcome, Record
+from harness.campaign.records import Outcome, Record, Run
 from harness.stats.intervals import Count
 from harness.stats.stratified import Strata
 
@@ -12,6 +12,11 @@ from harness.stats.stratified import Strata
 def count(records: Iterable[Record]) -> Count:
     outcomes = [record.outcome for record in records if record.counted]
     return Count(outcomes.count("pass"), len(outcomes))
+
+
+def impossible(run: Run, arm: str, records: Iterable[Record]) -> int:
+    """How many of these records' probes are zero by construction in the arm."""
+    return sum(arm in run.probes[probe].impossible_in for probe in {r.session.probe for r in records})
 
 
 def compared(records: Sequence[Record], comparison: Comparison) -> list[Record]:

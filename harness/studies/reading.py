@@ -10,7 +10,7 @@ from harness.stats.intervals import Count, Interval, newcombe, pooled
 from harness.stats.rules import MINIMUM_SESSIONS, Verdict, holm, verdict
 from harness.stats.stratified import Strata, stratified
 from harness.store.store import Store
-from harness.studies.pooling import compared, strata
+from harness.studies.pooling import compared, impossible, strata
 from harness.studies.stopping import all_graded, last_repetition, wanted
 
 _EITHER_WAY: tuple[tuple[Outcome, Outcome], ...] = (("pass", "fail"), ("fail", "pass"))
@@ -129,7 +129,7 @@ def _side(run: Run, arm: str, count: Count, records: Sequence[Record]) -> Side:
         count,
         errors=sum(record.outcome == "error" for record in own),
         no_answers=sum(record.grade is not None and record.grade.reason == "no-answer" for record in own),
-        impossible=sum(arm in run.probes[probe].impossible_in for probe in {r.session.probe for r in own}),
+        impossible=impossible(run, arm, own),
     )
 
 

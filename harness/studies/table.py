@@ -9,18 +9,21 @@ from harness.stats.intervals import Count
 from harness.store.store import Store
 from harness.studies.final import Layout, layout_of
 from harness.studies.held_out import is_complete, looks
-from harness.studies.pooling import balanced, compared, count
+from harness.studies.pooling import balanced, compared, count, impossible
 from harness.studies.reading import Reading, Result, load_reading, read
 from harness.studies.registered import registered_arm, registered_in, registered_result, speaks_for
 from harness.studies.stopping import all_graded, saturation
+from harness.studies.tallies import grouped
 from harness.studies.uptake import no_mcp_call
 
 
 @dataclass(frozen=True)
 class Cell:
     count: Count
-    stopped: bool
-    saturated: Outcome | None
+    impossible: int
+    """Those of its probes that are zero by construction in its arm."""
+    stopped: bool = False
+    saturated: Outcome | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class LayerResult:
 
     reading: Reading
     result: Result
-    cells: dict[str, tuple[Count, Count]]
+    cells: dict[str, tuple[Cell, Cell]]
     """Treated and base, by action. These are indications, and unconfirmed."""
     no_mcp: Count | None
     same_pin: bool
@@ -60,7 +63,7 @@ class PublishedTable:
     rows: Sequence[Row]
     layout: Layout
     layers: dict[str, LayerResult | None]
-    from_tuning: dict[str, dict[str, Count]]
+    from_tuning: dict[str, dict[str, Cell]]
     """By scenario, then action."""
     look: int
     """Counts from one."""
@@ -102,7 +105,8 @@ def _cell(run: Run, row: Sequence[Record], arm: str, counted: Count | None = Non
     probes = {record.session.probe for record in row}
     planned = sum(session.arm == arm and session.probe in probes for session in run.plan.sessions)
     stopped = len(own) < planned and all_graded(own)
-    return Cell(counted or count(own), stopped, saturation([record for record in own if record.counted]))
+    saturated = saturation([record for record in own if record.counted])
+    return Cell(counted or count(own), impossible(run, arm, own), stopped, saturated)
 
 
 def _layer_result(
@@ -118,7 +122,7 @@ def _layer_result(
     return LayerResult(load_reading(store, run), result, cells, no_mcp, run.pin == final.pin)
 
 
-def _rates(final: Run, sources: Sequence[Reading], wanted: Arm) -> dict[str, Count]:
+def _rates(final: Run, sources: Sequence[Reading], wanted: Arm) -> dict[str, Cell]:
     found = registered_arm(final, sources, wanted)
     return _by_action(found[0].run, found[0].records, found[1]) if found else {}
 
@@ -133,7 +137,7 @@ def unmeasured(store: Store, mode: Mode, plan: Plan, pin: str, model: str) -> li
     ]
 
 
-def _by_action(run: Run, records: Sequence[Record], arm: str) -> dict[str, Count]:
-    own = [record for record in records if record.session.arm == arm]
-    rows = {name: count(r for r in own if run.probes[r.session.probe].action == name) for name in run.actions}
-    return {action: row for action, row in rows.items() if row.n}
+def _by_action(run: Run, records: Sequence[Record], arm: str) -> dict[str, Cell]:
+    rows = grouped((r for r in records if r.session.arm == arm), lambda r: run.probes[r.session.probe].action)
+    cells = {name: Cell(count(rows[name]), impossible(run, arm, rows[name])) for name in run.actions}
+    return {action: cell for action, cell in cells.items() if cell.count.n}

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from harness.campaign.records import Record
 from harness.stats.intervals import Count
-from harness.studies.pooling import balanced, count
+from harness.studies.pooling import balanced, count, impossible
 from harness.studies.reading import Reading
 
 Key = TypeVar("Key")
@@ -44,8 +44,9 @@ def tally(reading: Reading, key: Callable[[Record], Key]) -> dict[Key, dict[str,
     rows: dict[Key, dict[str, Cell]] = defaultdict(dict)
     for (row, arm), own in grouped(records, lambda record: (key(record), record.session.arm)).items():
         probes = {record.session.probe for record in own}
-        impossible = sum(arm in run.probes[probe].impossible_in for probe in probes)
-        rows[row][arm] = Cell(count(r for r in own if r.id in counting), len(probes), impossible)
+        rows[row][arm] = Cell(
+            count(r for r in own if r.id in counting), len(probes), impossible(run, arm, own)
+        )
     return dict(rows)
 
 

@@ -71,8 +71,8 @@ def test_a_cell_that_is_zero_by_construction_is_labelled(store, terminal):
     run = made_up_run()
     run = run.but(probes=run.probes | {"PROBE-p01": run.probes["PROBE-p01"].but(impossible_in=("0",))})
     text = flat(terminal(save(store, run, made_up_records(run, {"1": 1, "0": 0}))))
-    assert "add_document 4/4 0/4 move_document 4/4 * 0/4" in text
-    assert "* Zero by construction" in text
+    assert "add_document 4/4 0/4 move_document 4/4 † 0/4" in text
+    assert "† Zero by construction" in text
 
 
 def test_a_reused_base_an_earlier_look_and_a_regrade_are_all_shown(store, terminal):

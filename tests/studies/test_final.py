@@ -97,7 +97,7 @@ def test_the_table_takes_phase_a_from_the_kept_pin_alone(example, empty_store):
     table = published_table(empty_store, reading)
     assert [layer for layer, found in table.layers.items() if found] == ["mcp"]
     assert (table.layers["mcp"].result.verdict, table.layers["mcp"].no_mcp) == ("gain", Count(22, 44))
-    assert sum(count.passes for count in table.from_tuning["2"].values()) == 11
+    assert sum(cell.count.passes for cell in table.from_tuning["2"].values()) == 11
     assert table.rows[0].no_mcp == Count(6, 12)
     text = str(blocks(empty_store, reading))
     assert all(words in text for words in ("by row, unconfirmed", "Scenario 2 (tuning set)", "not measured"))
@@ -148,3 +148,22 @@ def test_a_small_trial_or_another_pin_displaces_nothing_in_the_table(example, em
     table = published_table(empty_store, final)
     assert table.layers["hooks"].reading.run == full and len(table.from_tuning["2"]) == 11
     assert unmeasured(*setting) == ["engine", "skills", "mcp"]
+
+
+def test_the_table_marks_what_is_zero_by_construction_and_what_was_tuned(example, empty_store):
+    def with_zeros(plan, *arms):
+        run = run_of(example, plan)
+        moves = {id: f.but(impossible_in=arms) for id, f in run.probes.items() if f.action == "move_document"}
+        return recorded(empty_store, run.but(probes=run.probes | moves), dict.fromkeys(arms, 0))
+
+    with_zeros(measure_plan(example, ["hooks"], [], Counts(sessions=22)), "2")
+    reading = with_zeros(final_plan(example, [], SMALL), "1", "0")
+    table = extra_json(empty_store, reading)["table"]
+    (row,) = (row for row in table["rows"] if row["action"] == "move_document")
+    cells = table["layers"]["hooks"]["unconfirmed"]
+    marked = (row["base"], row["anchor"], row["tuning_set"]["2"], cells["move_document"]["base"])
+    assert [cell["zero_by_construction"] for cell in marked] == [2] * 4
+    roles = [cells[action]["role"] for action in ("add_document", "move_document", "ungoverned_control")]
+    assert roles == ["tuned", "measured only", "harm only"]
+    text = str(blocks(empty_store, reading))
+    assert all(words in text for words in ("0/10*†", "0/2†", "0/22† in 2", "† ○", "† Zero by construction"))

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from harness.campaign.plan import Arm, Plan
-from harness.campaign.records import Conduct, Record
+from harness.campaign.plan import Arm
+from harness.campaign.records import Conduct, Record, Run
 from harness.stats.intervals import Count, Interval, mean_interval
 from harness.studies.ablate.plan import BASELINE, NULL
-from harness.studies.pooling import count
+from harness.studies.pooling import count, impossible
 
 _UNITS: dict[str, Callable[[Record, Conduct], float]] = {
     "passes": lambda record, _: float(record.outcome == "pass"),
@@ -31,6 +31,8 @@ class Target:
     """For one counted session, by unit."""
     frozen: int | None
     """The counted sessions that lasted until the freeze."""
+    impossible: int
+    """Probes that are zero by construction in this target."""
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,13 @@ class Ablation:
     """The baseline and each intervention, less the null agent."""
 
 
-def read_ablation(plan: Plan, records: Sequence[Record]) -> Ablation:
+def read_ablation(run: Run, records: Sequence[Record]) -> Ablation:
+    plan = run.plan
     own = {arm.name: [record for record in records if record.session.arm == arm.name] for arm in plan.arms}
     measured = {name: _measure(records) for name, records in own.items()}
     acting = [arm.name for arm in plan.arms if not arm.null]
     return Ablation(
-        [_target(arm, own[arm.name], measured[arm.name]) for arm in plan.arms],
+        [_target(run, arm, own[arm.name], measured[arm.name]) for arm in plan.arms],
         [_contrast(name, BASELINE, measured) for name in acting if name != BASELINE],
         [_contrast(name, NULL, measured) for name in acting if NULL in measured],
     )
@@ -79,7 +82,7 @@ def _measure(records: Sequence[Record]) -> _Measured:
     }
 
 
-def _target(arm: Arm, records: Sequence[Record], measured: _Measured) -> Target:
+def _target(run: Run, arm: Arm, records: Sequence[Record], measured: _Measured) -> Target:
     sessions = measured.values()
     return Target(
         arm,
@@ -87,6 +90,7 @@ def _target(arm: Arm, records: Sequence[Record], measured: _Measured) -> Target:
         errors=sum(record.outcome == "error" for record in records),
         means={unit: fmean(session[unit] for session in sessions) for unit in UNITS if sessions},
         frozen=sum(session["turns"] >= arm.freeze.at_turn for session in sessions) if arm.freeze else None,
+        impossible=impossible(run, arm.name, records),
     )
 
 

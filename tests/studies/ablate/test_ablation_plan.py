@@ -6,12 +6,13 @@ from scipy import stats
 
 from harness.campaign.errors import Refused
 from harness.campaign.money import Tokens
+from harness.report.ablation import ablation_blocks, ablation_json
 from harness.studies.ablate.contrasts import read_ablation
 from harness.studies.ablate.plan import Targets, ablation_plan
 from harness.studies.estimate import paid_sessions
 from harness.studies.scenario import Size
 from tests.support.project import small_project
-from tests.support.tuning import builder_of
+from tests.support.tuning import builder_of, run_of
 from tests.support.why import record
 
 AFTER_TOOLS = {"hooks": {"PostToolUse": [{"hooks": [{"type": "command", "command": "true"}]}]}}
@@ -83,7 +84,11 @@ def test_contrasts_average_within_a_probe_and_drop_a_pair_with_an_error(builder)
         turns = 2 + number * session.repetition
         return record(session, "wrong" if number < 3 else None, turns=turns, tokens=Tokens(output=4))
 
-    found = read_ablation(plan, [play(session) for session in plan.sessions])
+    run = run_of(builder.campaign, plan)
+    run.probes[plan.probes[0]] = run.probes[plan.probes[0]].but(impossible_in=("without-docs",))
+    found = read_ablation(run, [play(session) for session in plan.sessions])
+    assert [target["zero_by_construction"] for target in ablation_json(found)["targets"]] == [0, 1, 0, 0]
+    assert "† Zero by construction in without-docs" in str(ablation_blocks(found))
     assert [(c.target, c.against) for c in found.raw] == [
         ("without-docs", "baseline"),
         ("without-late", "baseline"),
