@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from harness.campaign.errors import Refused
 from harness.cli import flags
 
 if TYPE_CHECKING:
@@ -121,6 +122,9 @@ def accept(
 def measure(
     options: "Options",
     layers: Layers = None,
+    row: Annotated[
+        str | None, Option(metavar="ACTION", help="Run this row's comparison of `final`, on the tuning set.")
+    ] = None,
     sessions: Sessions = None,
     tier: flags.TierName = None,
     seed: flags.Seed = 0,
@@ -134,4 +138,10 @@ def measure(
     from harness.cli.tuning import Tuning
     from harness.studies.tune.plans import Counts
 
-    Tuning(options, dry_run=dry_run, as_json=as_json).measure(layers or [], Counts(tier, seed, sessions))
+    if layers and row is not None:
+        raise Refused("Give layers or --row, not both.")
+    tuning, counts = Tuning(options, dry_run=dry_run, as_json=as_json), Counts(tier, seed, sessions)
+    if row is None:
+        tuning.measure(layers or [], counts)
+    else:
+        tuning.measure_row(row, counts)

@@ -18,7 +18,15 @@ from harness.studies.scenario import Design
 from harness.studies.table import unmeasured
 from harness.studies.tune.history import standing_today, to_confirm
 from harness.studies.tune.ledger import record_decision
-from harness.studies.tune.plans import Counts, base_of, confirm_plan, measure_plan, screen_plan, variants_of
+from harness.studies.tune.plans import (
+    Counts,
+    base_of,
+    confirm_plan,
+    measure_plan,
+    row_plan,
+    screen_plan,
+    variants_of,
+)
 from harness.studies.tune.setup import require_tuned, tune_of
 from harness.studies.tune.sources import Sources
 from harness.studies.tune.stale import invalidators, staleness, with_stand_ins
@@ -95,6 +103,9 @@ class Tuning:
         if still_open := [layer for layer in layers if self._standing.state(layer) == "open"]:
             say(f"Still open: {', '.join(still_open)}. A later keep will need its comparison run again.")
         self._run(measure_plan(self._campaign, layers, self._standing.kept, counts))
+
+    def measure_row(self, action: str, counts: Counts) -> None:
+        self._run(row_plan(self._campaign, action, self._standing.kept, counts))
 
     def final(self, counts: FinalCounts) -> None:
         plan = final_plan(self._campaign, self._standing.kept, counts)

@@ -2,6 +2,8 @@
 
 SCENARIO, LAYER = "scenario", "layer"
 SCREEN, CONFIRM, MEASURE, FINAL = "screen", "confirm", "measure", "final"
+ROW = "row"
+"""One row of `final`, asked again on the tuning set."""
 ABLATE, ATTRIBUTE = "ablate", "attribute"
 
 REGISTERED = (SCENARIO, LAYER, MEASURE)

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 
 from harness.campaign.config import HELD_OUT
 from harness.campaign.records import Record, Run
-from harness.studies.names import CONFIRM, SCREEN
+from harness.studies.final import layout_of
+from harness.studies.names import CONFIRM, FINAL, SCREEN
 from harness.studies.pooling import compared
 from harness.studies.reading import Reading, Result
+from harness.studies.registered import is_same_agent, registered_result
+from harness.studies.tune.plans import variants_of
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def case_of(reading: Reading, result: Result, others: Sequence[Reading]) -> Case
         independent += [_sample(other.run, fresh)] if fresh else []
         shared += [_sample(other.run, stale)] if stale else []
     layers = _layers(run, result)
-    tuned = _tuned_gain(layers, others) if is_held_out(run) else None
+    tuned = _tuned_gain(run, comparison.label, layers, others) if run.plan.study == FINAL else None
     return Case(reading, result, sample, layers, independent, shared, tuned)
 
 
@@ -114,10 +117,29 @@ def _same_pairs(sample: Sample, other: Reading) -> Iterator[tuple[Record, Record
     yield from ((pair[0], pair[1]) for pair in pairs.values() if len(pair) == 2)
 
 
-def _tuned_gain(layers: Sequence[str], others: Sequence[Reading]) -> Case | None:
-    """The latest gain on the tuning set of layers among these. One that decided a keep comes last."""
-    for other in sorted(others, key=lambda other: (other.run.plan.study == CONFIRM, -other.run.created)):
-        for result in other.results if not is_held_out(other.run) else ():
-            if result.verdict == "gain" and set(_layers(other.run, result)) <= set(layers):
-                return case_of(other, result, ())
+def _tuned_gain(final: Run, action: str, layers: Sequence[str], others: Sequence[Reading]) -> Case | None:
+    """The latest gain in the table's own layers, or else in the confirmation of a variant that is kept."""
+    layout = layout_of(final.plan)
+    if action in layout.harm_only:
+        return None
+    measured = [
+        registered_result(final, others, arms) for name, arms in layout.layers.items() if name in layers
+    ]
+    confirmed = [_confirmation(final, digest, others) for digest in layout.kept]
+    for found in (
+        [each for each in measured if each and each[0].run.pin == final.pin],
+        [(each, each.results[0]) for each in confirmed if each and each.run.plan.detail["layer"] in layers],
+    ):
+        if gains := [(reading, result) for reading, result in found if result.verdict == "gain"]:
+            return case_of(*max(gains, key=lambda gain: gain[0].run.created), ())
     return None
+
+
+def _confirmation(final: Run, digest: str, others: Sequence[Reading]) -> Reading | None:
+    own = [
+        other
+        for other in others
+        if other.run.plan.study == CONFIRM and other.complete and is_same_agent(other.run, final)
+        if variants_of(other.run.plan)[0].digest == digest
+    ]
+    return max(own, key=lambda other: (other.results[0].treated.count.n, other.run.created), default=None)

@@ -2,12 +2,12 @@
 
 import math
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from harness.campaign.config import Config
 from harness.studies.diagnose.case import Case, is_held_out
-from harness.studies.names import CONFIRM, MEASURE
+from harness.studies.names import CONFIRM, FINAL, MEASURE, ROW
 
 _MARGIN = 1.25
 
@@ -23,6 +23,8 @@ class Terms:
     config: Config | None = None
     """Without it, a command spells out what could have been left to the defaults."""
     begun_with: str | None = None
+    rows: Mapping[str, int] = field(default_factory=dict)
+    """The number of tuning probes in each action."""
 
 
 class Commands:
@@ -31,15 +33,20 @@ class Commands:
         study = case.run.plan.study
         # A kept variant is the best so far now, so only its layer can be measured again.
         self._study = MEASURE if study == CONFIRM and case.result.verdict == "gain" else study
+        self._study = ROW if study == FINAL else self._study
         self.extends = self._study == study and not is_held_out(case.run)
         """Whether the command is the run's own, and so reuses its sessions."""
         self.probes = len(case.run.probes) if self._study == CONFIRM else terms.tuning_probes
+        if self._study == ROW:
+            self.probes = terms.rows.get(case.result.comparison.label) or max(case.result.probes, 1)
 
     def again(self, repetitions: int, seed: int) -> list[str]:
         run, config, layer = self._run, self._terms.config, self._case.layers[0]
         arm, sessions = run.plan.arm(self._case.result.treated.arm), str(repetitions * self.probes)
         if self._study == CONFIRM:
             words = ["tune", "confirm", layer, self._variant(arm.name), "--sessions", sessions]
+        elif self._study == ROW:
+            words = ["tune", "measure", "--row", self._case.result.comparison.label, "--sessions", sessions]
         elif self._study == MEASURE:
             words = ["tune", "measure", layer, "--sessions", sessions]
         else:
@@ -51,7 +58,9 @@ class Commands:
             words += ["--tier", run.plan.tier]
         if not config or config.agent.name != run.agent:
             words += ["--agent", run.agent]
-        if self._study != MEASURE and (not config or config.tiers[run.plan.tier].design != "fixed"):
+        if self._study not in (MEASURE, ROW) and (
+            not config or config.tiers[run.plan.tier].design != "fixed"
+        ):
             words += ["--design", "fixed"]
         arms = (arm.name, self._case.result.base.arm) if self.extends else ()
         return words + [f"--plant={name}={run.plants[name]:+g}" for name in arms if name in run.plants]

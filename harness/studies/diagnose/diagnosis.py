@@ -1,5 +1,6 @@
 """From a run's records to its tree of answers, its causes and the one next question."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -110,6 +111,7 @@ def _terms(store: Store, run: Run, runs: Sequence[Run], campaign: Campaign | Non
 
         headroom = reservation_usd(campaign, run.plan.tier)
     probes = len(campaign.in_set(TUNING) or run.probes)
+    rows = Counter(probe.action for probe in campaign.in_set(TUNING))
     return Terms(
-        session_cost(campaign, run.plan.tier).usd, headroom, probes, seed, campaign.config, begun_with
+        session_cost(campaign, run.plan.tier).usd, headroom, probes, seed, campaign.config, begun_with, rows
     )

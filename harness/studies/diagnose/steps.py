@@ -68,6 +68,8 @@ class _Steps:
         self._on_record = sum(record.grade is not None for record in own)
         self._probes = self._commands.probes
         done = max((record.session.repetition for record in own), default=2)
+        if is_held_out(case.run):
+            done = math.ceil(max(len(case.sample.treated), len(case.sample.base)) / self._probes)
         self._repetitions = max(done, math.ceil(MINIMUM_SESSIONS / self._probes))
         self._both_arms = 2 * self._repetitions * self._probes
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from harness.campaign.campaign import Campaign
 from harness.campaign.errors import Refused
 from harness.campaign.plan import Comparison, Plan, draw, paired
-from harness.studies.names import CONFIRM, MEASURE, SCREEN
-from harness.studies.scenario import Design, tuning_probes
-from harness.studies.tune.setup import probes_reached, registered_arms, tune_of
+from harness.campaign.source import nearest
+from harness.studies.names import CONFIRM, MEASURE, ROW, SCREEN
+from harness.studies.scenario import Design, scenario_arm, tuning_probes
+from harness.studies.tune.setup import final_of, probes_reached, registered_arms, tune_of
 from harness.studies.tune.variant import BEST, Variant, with_variants
 
 
@@ -131,4 +132,24 @@ def measure_plan(campaign: Campaign, layers: Sequence[str], kept: Sequence[Varia
             Comparison(treated=treated.name, base=base.name, label=layer)
             for layer, (treated, base) in pairs.items()
         ),
+    )
+
+
+def row_plan(campaign: Campaign, action: str, kept: Sequence[Variant], counts: Counts) -> Plan:
+    """The comparison of one row of `final`, without a further look at the held-out set."""
+    final = final_of(campaign)
+    if action not in campaign.actions:
+        raise Refused(f"There is no row `{action}`. {nearest(action, campaign.actions)}")
+    probes = [probe for probe in tuning_probes(campaign) if probe.action == action]
+    if not probes:
+        raise Refused(f"No tuning probe is in the row {action}. Add one with `headwater probe new`.")
+    names = [final.treated, final.base]
+    return Plan(
+        study=ROW,
+        title=f"Scenario {final.treated} against scenario {final.base} in {action}, on the tuning set",
+        tier=campaign.tier(counts.tier)[0],
+        seed=counts.seed,
+        arms=tuple(with_variants(scenario_arm(campaign, name), kept) for name in names),
+        sessions=paired(names, probes, counts.sessions or final.sessions, counts.seed),
+        comparisons=(Comparison(treated=final.treated, base=final.base, label=action),),
     )

@@ -8,6 +8,7 @@ from harness.report.diagnosis_json import diagnosis_json
 from harness.studies.diagnose.case import case_of
 from harness.studies.diagnose.commands import Terms
 from harness.studies.diagnose.diagnosis import diagnose, diagnosis_of
+from harness.studies.final import Layout
 from harness.studies.reading import read
 from tests.support.why import record, run_of
 
@@ -28,6 +29,7 @@ def reading(treated, base, size=40, *, uses=1, draw="a", layers=("mcp",), tree="
             use = Use(layers=dict.fromkeys(arm.layers, uses))
             made = record(session, REASONS.get(letter), id=id, use=use, workspace=arm.name + tree)
             records.append(Record(id, session) if letter == "?" else made)
+    layout = Layout(anchor=None, layers={"mcp": arms}, from_tuning=(), harm_only=(), kept=())
     plan = Plan(
         study="final" if "set" in run else "scenario",
         title="",
@@ -35,7 +37,8 @@ def reading(treated, base, size=40, *, uses=1, draw="a", layers=("mcp",), tree="
         seed=0,
         arms=arms,
         sessions=[each.session for each in records],
-        comparisons=[Comparison(treated="5", base="2")],
+        comparisons=[Comparison(treated="5", base="2", label="ask" if "set" in run else "")],
+        detail={"layout": layout.model_dump_json()} if "set" in run else {},
     )
     return read(run_of(plan, [each.id for each in records], id=f"{draw}{size}", **run), records)
 
@@ -124,7 +127,7 @@ def test_a_tuned_gain_that_did_not_hold_out_is_followed_up_on_the_tuning_set():
     tuned, final = reading("p", "f", draw="t"), reading("p", "p", set="held-out")
     found = told(final, tuned)
     assert (found["tree"]["id"], found["cause"]) == ("not-held", "saturated")
-    assert found["next"]["command"].startswith("headwater probe run --scenario 5")
+    assert found["next"]["command"].startswith("headwater probe tune measure --row ask")
     assert "made up" not in str(found), "an oracle's evidence could give a held-out probe away"
     assert told(final)["tree"]["id"] == "no-effect"
 
