@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 from harness.cli.app import probe
 from harness.studies.calibrate import trials
+from harness.studies.calibrate.simulate import simulate
 from harness.studies.final import FinalCounts, final_plan
 from harness.studies.scenario import Size, scenario_plan
 from tests.support.made_up_runs import made_up_records, save
@@ -95,3 +96,11 @@ def test_the_simulation_uses_recorded_rates_and_says_when_it_has_none(calibrate)
     assert (found["subject"], found["recorded"], found["rate"]) == ("hook", 40, pytest.approx(0.5))
     assert 0.01 < found["false_keep"] < 0.035 and found["power"]["0.2"] > 0.9
     assert "rates are assumed" in calibrate("--simulate", "--live").stdout
+
+
+def test_the_simulation_takes_the_largest_comparison_and_no_other_study(tuned, empty_store):
+    campaign = tuned.campaign
+    for seed, (study, repetitions) in enumerate([("scenario", 10), ("scenario", 1), ("ablate", 20)]):
+        plan = scenario_plan(campaign, "3", Size(seed=seed, repetitions=repetitions))
+        recorded(empty_store, run_of(campaign, plan.but(study=study)))
+    assert [found.recorded for found in simulate(campaign, empty_store, "rehearsal", [], 5, 0)] == [20]

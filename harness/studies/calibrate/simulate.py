@@ -10,7 +10,7 @@ from harness.stats.rules import MINIMUM_SESSIONS
 from harness.stats.simulation import keep_rate
 from harness.store.store import Store
 from harness.studies.calibrate.draws import Draw, is_tuning
-from harness.studies.names import CONFIRM
+from harness.studies.names import CONFIRM, REGISTERED
 from harness.studies.pooling import count
 from harness.studies.scenario import tuning_probes
 from harness.studies.tune.setup import registered_arms, tuned_layers
@@ -50,8 +50,9 @@ def simulate(
 
 
 def _recorded(campaign: Campaign, store: Store, mode: Mode) -> dict[str, list[Record]]:
-    """For each layer, the latest arm that has it as tuning would: untouched, or as the best so far."""
-    runs = [run for run in reversed(store.runs(mode)) if is_tuning(campaign, run)]
+    """For each layer, the largest arm, then the latest, that has it untouched or as the best so far."""
+    runs = [r for r in store.runs(mode) if r.plan.study in (*REGISTERED, CONFIRM) and is_tuning(campaign, r)]
+    runs.sort(key=lambda run: -run.created)
     subjects = {}
     for layer in tuned_layers(campaign) or campaign.config.layers:
         layers = set(registered_arms(campaign, layer)[0].layers)
@@ -59,12 +60,10 @@ def _recorded(campaign: Campaign, store: Store, mode: Mode) -> dict[str, list[Re
             (run, arm)
             for run in runs
             for arm in run.plan.arms
-            if set(arm.layers) == layers
-            and not (arm.freeze or arm.null)
-            and (arm.name == BEST if run.plan.study == CONFIRM else not arm.edits or arm.name == arm.scenario)
+            if set(arm.layers) == layers and (arm.name == BEST or run.plan.study != CONFIRM)
         )
         found = ([r for r in store.records(run) if r.session.arm == arm.name] for run, arm in arms)
-        subjects[layer] = next((records for records in found if count(records).n), [])
+        subjects[layer] = max(found, key=lambda records: count(records).n, default=[])
     return subjects
 
 
