@@ -23,7 +23,9 @@ Html = Annotated[
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print a comment for a pull request.")]
 FailOn = Annotated[
     Literal["loss"] | None,
-    typer.Option(help="Exit 1 if a verdict is a loss, and 3 if the run is unfinished."),
+    typer.Option(
+        help="Exit 1 if a verdict is a loss, and 3 if the run is unfinished or errors withhold one."
+    ),
 ]
 Output = Annotated[
     Path | None,
@@ -96,6 +98,11 @@ def _gate(reading: "Reading") -> None:
             say(f"{one.title}: {one.word}. {one.sentence}")
     if any(result.verdict == "loss" for result in reading.results):
         raise typer.Exit(1)
+    if any(result.errors and not (result.verdict or result.base_is_zero) for result in reading.results):
+        raise Stopped(
+            "Errors withhold a verdict, so the run cannot rule out a loss. "
+            "Mend their cause, and run it again with --retry-errors."
+        )
 
 
 @commands.command()

@@ -92,7 +92,7 @@ def _notes(result: Result, treated: str, base: str) -> list[str]:
     if result.survives_holm is not None:
         survives = "survives" if result.survives_holm else "does not survive"
         notes.append(f"It {survives} Holm's correction for the number of comparisons.")
-    if errors := result.treated.errors + result.base.errors:
+    if errors := result.errors:
         notes.append(f"Left out, each with its pair: {plural(errors, 'session')} that ended in an error.")
     for side, title in ((result.treated, treated), (result.base, base)):
         if side.impossible:

@@ -41,6 +41,15 @@ class Result:
     survives_holm: bool | None = None
     """For a gain or a loss among several registered comparisons."""
 
+    @property
+    def errors(self) -> int:
+        return self.treated.errors + self.base.errors
+
+    @property
+    def base_is_zero(self) -> bool:
+        """By construction, on every probe that counted."""
+        return self.base.impossible >= self.probes > 0
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -102,10 +111,14 @@ def _result(run: Run, comparison: Comparison, records: Sequence[Record], *, comp
 
 def _withheld(run: Run, result: Result, records: Sequence[Record]) -> str | None:
     if result.interval is None or min(result.treated.count.n, result.base.count.n) < MINIMUM_SESSIONS:
-        return f"it takes {MINIMUM_SESSIONS} counted sessions in each arm"
-    if result.base.impossible >= result.probes:
+        too_few = f"it takes {MINIMUM_SESSIONS} counted sessions in each arm"
+        if not result.errors:
+            return too_few
+        reasons = ", ".join(sorted({str(r.grade.reason) for r in records if r.grade and not r.counted}))
+        return f"{result.errors} of {len(records)} sessions ended in errors ({reasons}), and {too_few}"
+    if result.base_is_zero:
         return "the base is zero by construction"
-    if errors := result.treated.errors + result.base.errors:
+    if errors := result.errors:
         extremes = (interval_of(run, strata(records, result.comparison, w), records) for w in _EITHER_WAY)
         if any(verdict(extreme) != verdict(result.interval) for extreme in extremes):
             return f"it would turn on how {errors} sessions with errors are counted; try --retry-errors"

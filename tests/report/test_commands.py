@@ -95,6 +95,14 @@ def test_an_unfinished_run_does_not_pass_the_gate(store, probe):
     assert {row["outcome"] for row in csv.DictReader(io.StringIO(probe("export").stdout))} == {""}
 
 
+def test_a_verdict_that_errors_withhold_does_not_pass_the_gate(store, probe):
+    run = made_up_run()
+    save(store, run, [ended(r, "not-delivered") if r.session.arm == "1" else r for r in made_up_records(run)])
+    with pytest.raises(Stopped, match="Errors withhold"):
+        probe("report", "--fail-on", "loss")
+    assert "12 of 24 sessions ended in errors (not-delivered)" in probe("report", "--json").stdout
+
+
 def test_bad_usage_is_refused_with_its_cause(store, probe):
     with pytest.raises(Refused, match="no run yet"):
         probe("export")

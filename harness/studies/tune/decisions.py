@@ -45,7 +45,7 @@ def decide(reading: Reading) -> Keep:
     if not reading.complete:
         return Keep(False, "the run is not finished")
     decision = keep_on(result.treated.count, result.base.count, result.interval)
-    if decision.kept and (errors := result.treated.errors + result.base.errors):
+    if decision.kept and (errors := result.errors):
         worst = strata(reading.records, result.comparison, ("fail", "pass"))
         treated, best = (pooled(side) for side in zip(*worst, strict=True))
         if not keep_on(treated, best, interval_of(reading.run, worst, reading.records)).kept:
