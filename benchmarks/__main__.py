@@ -16,7 +16,8 @@ from tests.support.project import small_project
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        *(sessions.api, sessions.claude, sessions.trees, sessions.disk, sessions.crowd, gateway.gateway),
+        *(sessions.api, sessions.claude, sessions.large, sessions.largest, sessions.disk, sessions.crowd),
+        gateway.gateway,
         *(records.reading, records.page, records.stored, commands.startup, commands.demo, commands.sandboxes),
     )
 }

@@ -1,6 +1,6 @@
 """Power, cost and error rates of the fixed and sequential designs, through the real rules.
 
-    python benchmarks/sequential.py [--trials N] [--seed N]
+    python -m benchmarks.sequential [--trials N] [--seed N]
 
 Exits 1 if the sequential design misses a target. The published rates are the engine arm of the
 Headwater project's phase A (headwater-ai/headwater, docs/evaluations, CC BY 4.0).

@@ -14,8 +14,8 @@ from benchmarks.workload import PARALLEL, Steps, run_steps, steps_project
 from tests.support.project import Project
 
 SESSIONS = 200
-SESSIONS_ON_LARGE_TREES = 40
-SESSIONS_ON_THE_LARGEST = 12
+SESSIONS_ON_A_LARGE_TREE = 100
+SESSIONS_ON_THE_LARGEST = 8
 CROWD, TURNS, TURN_SECONDS = 64, 10, 5
 
 
@@ -40,18 +40,23 @@ def claude(setting: Setting) -> Iterator[Figure]:
     yield ratio(f"{sessions} Claude Code sessions, beside the bare binary", costs["ours"], costs["bare"], 1.3)
 
 
-def trees(setting: Setting) -> Iterator[Figure]:
-    small, large, largest = (
-        steps_project(setting.folder / str(files), files) for files in (0, 5_000, 50_000)
-    )
-    for agent, beside, sessions, work, most in (
-        ("claude-code", (large, small), SESSIONS_ON_LARGE_TREES, "5,000 files, beside the small tree", 1.5),
-        ("api", (large, small), SESSIONS_ON_LARGE_TREES, "5,000 files, beside the small tree", 1.5),
-        ("api", (largest, large), SESSIONS_ON_THE_LARGEST, "50,000 files, beside 5,000", 10),
-    ):
-        sessions = setting.sized(sessions)
-        costs = interleaved(setting.rounds, {tree.root: _runs(tree, agent, sessions) for tree in beside})
-        yield ratio(f"{sessions} {agent} sessions on {work}", *costs.values(), most)
+def large(setting: Setting) -> Iterator[Figure]:
+    yield from _on_trees(setting, ("claude-code", "api"), SESSIONS_ON_A_LARGE_TREE, (5_000, 0), 1.5)
+
+
+def largest(setting: Setting) -> Iterator[Figure]:
+    yield from _on_trees(setting, ("api",), SESSIONS_ON_THE_LARGEST, (50_000, 5_000), 10)
+
+
+def _on_trees(
+    setting: Setting, agents: tuple[str, ...], sessions: int, sizes: tuple[int, int], most: float
+) -> Iterator[Figure]:
+    sessions = setting.sized(sessions)
+    projects = {files: steps_project(setting.folder / str(files), files) for files in sizes}
+    for agent in agents:
+        runs = {files: _runs(project, agent, sessions) for files, project in projects.items()}
+        work = f"{sessions} {agent} sessions with {sizes[0]:,} files added, beside {sizes[1]:,}"
+        yield ratio(work, *interleaved(setting.rounds, runs).values(), most)
 
 
 def disk(setting: Setting) -> Iterator[Figure]:
@@ -91,10 +96,7 @@ def _peak_disk(project: Project, sessions: int, folder: Path) -> int:
 def crowd(setting: Setting) -> Iterator[Figure]:
     sessions, model = setting.sized(CROWD), Steps(TURNS - 1, TURN_SECONDS)
     project = steps_project(setting.folder / "small", calls=model.calls)
-    runs = {
-        agent: partial(run_steps, project, agent, sessions, sessions, model) for agent in ("claude-code",)
-    }
-    alone = TURNS * TURN_SECONDS
-    for agent, costs in interleaved(setting.rounds, runs).items():
-        work = f"{sessions} {agent} sessions at once, beside the model's time alone"
-        yield Figure(work, seconds(costs) / alone, "x", 1.3, f"{spread(costs)} beside {alone} s")
+    run = partial(run_steps, project, "claude-code", sessions, sessions, model)
+    costs, alone = [run() for _ in range(setting.rounds)], TURNS * TURN_SECONDS
+    work = f"{sessions} Claude Code sessions at once, beside the model's time alone"
+    yield Figure(work, seconds(costs) / alone, "x", 1.3, f"{spread(costs)} beside {alone} s")

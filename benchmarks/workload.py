@@ -60,7 +60,11 @@ def steps_project(root: Path, files: int = 0, calls: int = CALLS) -> Project:
         "probes/steps/reference.patch": "diff --git a/steps.txt b/steps.txt\nnew file mode 100644\n"
         f"--- /dev/null\n+++ b/steps.txt\n@@ -0,0 +1,{calls} @@\n" + "+step\n" * calls,
     }
-    return Project(root).write(tree | campaign).commit()
+    project = Project(root).write(tree | campaign)
+    project.git("init", "--quiet")
+    # After a large commit git would pack it in the background, while the clock runs.
+    project.git("config", "maintenance.auto", "false")
+    return project.commit()
 
 
 def run_steps(project: Project, agent: str, sessions: int, parallel: int, model: Steps, **env: str) -> Cost:
