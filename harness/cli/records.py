@@ -23,9 +23,7 @@ Html = Annotated[
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print a comment for a pull request.")]
 FailOn = Annotated[
     Literal["loss"] | None,
-    typer.Option(
-        help="Exit 1 if a verdict is a loss, and 3 if the run is unfinished or errors withhold one."
-    ),
+    typer.Option(help="Exit 1 for a loss, and 3 if the run is unfinished or errors withhold a verdict."),
 ]
 Output = Annotated[
     Path | None,

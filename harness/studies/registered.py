@@ -39,7 +39,7 @@ def registered_in(run: Run, arms: tuple[Arm, Arm]) -> int | None:
 def registered_result(
     final: Run, readings: Iterable[Reading], arms: tuple[Arm, Arm]
 ) -> tuple[Reading, Result] | None:
-    """On the same pin if there is one, then the largest, so that a trial displaces nothing, then the newest."""
+    """Same pin first, then the largest, so that a trial displaces nothing, then the newest."""
     found = [
         (reading, reading.results[index])
         for reading in readings

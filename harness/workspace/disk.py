@@ -12,7 +12,7 @@ from harness.workspace.git import git, in_repository, names
 MOST_TREE_BYTES = 2 << 30
 EPOCH = 1_700_000_000
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
-_LITTER = frozenset({"__pycache__", ".DS_Store", ".git"})
+LITTER = frozenset({"__pycache__", ".DS_Store", ".git"})
 
 
 def read_file(path: str | Path) -> File:
@@ -51,7 +51,7 @@ def read_source(source: Path) -> dict[str, File]:
         target = (source / path).resolve() if file.kind == "symlink" else source
         if not target.is_relative_to(source) and target.exists() and not source.is_relative_to(target):
             tree |= placed(read_source(target), path)
-        elif not _LITTER.intersection(path.split("/")):
+        elif not LITTER.intersection(path.split("/")):
             tree[path] = file
     return tree
 

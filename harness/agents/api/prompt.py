@@ -14,7 +14,7 @@ _OPENING = (
     f"You are a coding agent. The user's repository is at {WORKSPACE}. Do the task there with your tools, "
     "then reply with a short final message. Nobody can answer a question, and there is no network."
 )
-_IMPORT = re.compile(r"(?<!\S)@([\w./-]*\w)")
+_IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#])+)")
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _IMPORT_DEPTH = 5
 
@@ -29,15 +29,21 @@ def system_prompt(workspace: Workspace, servers: Iterable[Server]) -> str:
 
 
 def _with_imports(tree: Tree, paths: Iterable[str]) -> dict[str, str]:
-    """As in Claude Code, `@path` outside code brings in that file too."""
     texts: dict[str, str] = {}
     for _ in range(_IMPORT_DEPTH):
         real = dict.fromkeys(follow(tree, path) for path in paths)
         new = {path: tree[path].text for path in real if path in tree and path not in texts}
         texts |= new
-        paths = [
-            posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
-            for path, text in new.items()
-            for target in _IMPORT.findall(_CODE.sub("", text))
-        ]
+        paths = [p for path, text in new.items() for p in imports_in(text, {posixpath.dirname(path)})]
     return texts
+
+
+def imports_in(text: str, folders: set[str]) -> list[str]:
+    """The paths that `@path` outside code brings in, as in Claude Code, read from each of `folders`."""
+    prose = _CODE.sub(" ", text)
+    names = (name.replace("\\ ", " ") for name in _IMPORT.findall(prose))
+    return [
+        posixpath.normpath(posixpath.join(folder, name)).removeprefix(f"{WORKSPACE}/")
+        for name in names
+        for folder in sorted(folders)
+    ]

@@ -5,12 +5,11 @@ import posixpath
 import re
 import unicodedata
 
+from harness.agents.api.prompt import imports_in
 from harness.agents.transcript import parse_event
 from harness.campaign.tree import File, Tree
-from harness.sandbox.protocol import WORKSPACE
 from harness.workspace.agent_setup import follow, memory_of, skills_of
 
-_IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#])+)")
 # These reach the agent later, once it touches a file that they cover, or are listed among the skills.
 _LATE = re.compile(r"(.*/)?(CLAUDE\.md|\.claude/((rules|commands|agents)/.*|skills/[^/]+/SKILL)\.md)")
 _NOT_FOR_THE_MODEL = {"systemMessage", "continue", "stopReason", "suppressOutput"}
@@ -50,18 +49,8 @@ def unasked_files(tree: Tree) -> dict[str, File]:
             continue
         found[real] = tree[real]
         if not path.endswith("/SKILL.md"):
-            waiting += _imports(tree[real].text, {posixpath.dirname(path), posixpath.dirname(real)})
+            waiting += imports_in(tree[real].text, {posixpath.dirname(path), posixpath.dirname(real)})
     return found | {f".claude/skills/{name}/SKILL.md": file for name, file in skills_of(tree).items()}
-
-
-def _imports(text: str, folders: set[str]) -> list[str]:
-    prose = re.sub(r"```.*?```|`[^`\n]*`", " ", text, flags=re.DOTALL)
-    names = (name.replace("\\ ", " ") for name in _IMPORT.findall(prose))
-    return [
-        posixpath.normpath(posixpath.join(folder, name)).removeprefix(f"{WORKSPACE}/")
-        for name in names
-        for folder in sorted(folders)
-    ]
 
 
 def hook_text(stdout: str) -> str:

@@ -179,7 +179,7 @@ def _judged(store: Store, decision: Decision) -> Kept:
 def _on_pin(keeps: Sequence[Kept], layer_tree: Callable[[str], Tree]) -> list[Kept]:
     """To apply a variant over a later edit of the same file would hide that edit.
 
-    To copy any kept variant in is no such edit, and a file that a later keep replaces is judged with that one.
+    To copy a kept variant in is no such edit. A file that a later keep replaces is judged with that keep.
     """
     judged = list(keeps)
     for at, keep in reversed(list(enumerate(keeps))):

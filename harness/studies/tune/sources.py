@@ -17,12 +17,10 @@ from harness.campaign.tree import Change, File, Tree, difference, is_under, spli
 from harness.studies.tune.setup import tune_of
 from harness.studies.tune.variant import BEST, Variant
 from harness.workspace.builder import Builder
-from harness.workspace.disk import placed, read_folder, read_source
+from harness.workspace.disk import LITTER, placed, read_folder, read_source
 from harness.workspace.git import GitFailed, git
 from harness.workspace.patches import commit_tree
 from harness.workspace.pin import inside, material, tree_folder
-
-_LITTER = re.compile(r"(^|/)(__pycache__/|\.DS_Store$)")
 
 
 class NoSuchVariant(Refused):
@@ -110,7 +108,8 @@ class Sources:
         apart = [self._folder, store_path(root), root / ".headwater/runs"]
         apart += [root / path for path in self._campaign.config.instrument]
         files = split(tree, inside(root, [tree_folder(self._campaign), *material(self._campaign)]))[0]
-        return {p: file for p, file in split(files, inside(root, apart))[1].items() if not _LITTER.search(p)}
+        files = split(files, inside(root, apart))[1]
+        return {path: file for path, file in files.items() if LITTER.isdisjoint(path.split("/"))}
 
     @cached_property
     def _ours(self) -> dict[str, File]:
