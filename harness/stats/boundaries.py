@@ -25,6 +25,8 @@ class Boundaries:
     """The first repetition after which the comparison may stop."""
     level: float
     """The bound for an effect at the last repetition."""
+    patience: float = 0.0
+    """How far the bound for futility is lowered."""
 
     def effect(self, repetition: int) -> float:
         """Beyond this there is a gain or a loss. The shape is Wang and Tsiatis's."""
@@ -36,28 +38,30 @@ class Boundaries:
         # likely to be caught near zero.
         tenth, before = (_FUTILITY_LOOKS * k // self.repetitions for k in (repetition, repetition - 1))
         share = (repetition / self.repetitions - _FUTILITY_FROM) / (1 - _FUTILITY_FROM)
-        return _FUTILITY_AT_END * sqrt(share) if tenth > before and share > 0 else 0.0
+        return (
+            max(0.0, _FUTILITY_AT_END * sqrt(share) - self.patience) if tenth > before and share > 0 else 0.0
+        )
 
 
 @lru_cache(maxsize=256)
-def boundaries(repetitions: int, first: int = 1) -> Boundaries:
+def boundaries(repetitions: int, first: int = 1, patience: float = 0.0) -> Boundaries:
     """The boundaries that give a false gain, and a false loss, 2.5% of the time each."""
     if first >= repetitions:
-        return Boundaries(repetitions, first, critical(1 - ALPHA))
+        return Boundaries(repetitions, first, critical(1 - ALPHA), patience)
     if repetitions > _MOST_INTEGRATED:
         # Integration grows slow, and by now the level nears its limit as 1 / sqrt(looks).
-        few, many = boundaries(_MOST_INTEGRATED // 4).level, boundaries(_MOST_INTEGRATED).level
+        few, many = (boundaries(n, 1, patience).level for n in (_MOST_INTEGRATED // 4, _MOST_INTEGRATED))
         return Boundaries(
-            repetitions, first, many + (many - few) * (1 - sqrt(_MOST_INTEGRATED / repetitions))
+            repetitions, first, many + (many - few) * (1 - sqrt(_MOST_INTEGRATED / repetitions)), patience
         )
     low, high = 1.7, 2.7
     while high - low > 2e-4:
         middle = (low + high) / 2
-        if _false_gains(Boundaries(repetitions, first, middle)) > ALPHA / 2:
+        if _false_gains(Boundaries(repetitions, first, middle, patience)) > ALPHA / 2:
             low = middle
         else:
             high = middle
-    return Boundaries(repetitions, first, high)
+    return Boundaries(repetitions, first, high, patience)
 
 
 def _false_gains(bounds: Boundaries) -> float:

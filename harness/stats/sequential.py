@@ -5,9 +5,12 @@ from typing import Literal
 
 from harness.campaign.errors import Refused
 from harness.stats.boundaries import boundaries
-from harness.stats.intervals import Interval
-from harness.stats.rules import MINIMUM_SESSIONS, Verdict, verdict
+from harness.stats.intervals import Interval, pooled
+from harness.stats.rules import HIGH_BEST_PERCENT, MINIMUM_SESSIONS, Verdict, verdict
 from harness.stats.stratified import Strata, score
+
+_PATIENCE = 0.7
+"""About the gap between the keep rule's two clauses, in standard errors."""
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,12 @@ def most_repetitions(fixed_repetitions: int) -> int:
     return round(fixed_repetitions * 10 / 7)
 
 
-def look(strata: Strata, repetition: int, repetitions: int) -> Look:
+def look(strata: Strata, repetition: int, repetitions: int, *, confirming: bool = False) -> Look:
     """The decision on the cumulative counts after `repetition` of a registered `repetitions`.
 
     The error rate holds only if every repetition is looked at in order and the first stop is final,
-    a stop for futility included.
+    a stop for futility included. When `confirming`, futility is judged against the keep rule's second
+    clause wherever that may apply.
     """
     if not 1 <= repetition <= repetitions:
         raise Refused(
@@ -38,7 +42,7 @@ def look(strata: Strata, repetition: int, repetitions: int) -> Look:
     compared = [(treated.n, base.n) for treated, base in strata if treated.n and base.n]
     sessions = min(sum(treated for treated, _ in compared), sum(base for _, base in compared))
     first = -(-MINIMUM_SESSIONS * repetition // sessions) if sessions else repetitions
-    bounds = boundaries(repetitions, first)
+    bounds = boundaries(repetitions, first, _PATIENCE if confirming and _is_high(strata) else 0.0)
     evidence = score(strata)
     interval = evidence.interval(bounds.effect(repetition))
     last = repetition == repetitions
@@ -52,3 +56,9 @@ def look(strata: Strata, repetition: int, repetitions: int) -> Look:
     if abs(evidence.z) < bounds.futility(repetition):
         return Look(True, found, interval, "futility")
     return Look(False, None, interval, "continue")
+
+
+def _is_high(strata: Strata) -> bool:
+    """On both arms together, which says nothing of their difference and so leaves the error rate alone."""
+    both = pooled([side for pair in strata for side in pair])
+    return 100 * both.passes >= HIGH_BEST_PERCENT * both.n

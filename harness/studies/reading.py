@@ -10,6 +10,7 @@ from harness.stats.intervals import Count, Interval, newcombe, pooled
 from harness.stats.rules import MINIMUM_SESSIONS, Verdict, holm, verdict
 from harness.stats.stratified import Strata, stratified
 from harness.store.store import Store
+from harness.studies.names import CONFIRM
 from harness.studies.pooling import compared, impossible, strata
 from harness.studies.stopping import all_graded, last_repetition, wanted
 
@@ -130,9 +131,8 @@ def interval_of(run: Run, counts: Strata, records: Sequence[Record]) -> Interval
         return newcombe(pooled([cell for cell, _ in counts]), pooled([cell for _, cell in counts]))
     from harness.stats.sequential import look
 
-    return look(
-        counts, max(record.session.repetition for record in records), last_repetition(run.plan)
-    ).interval
+    repetition = max(record.session.repetition for record in records)
+    return look(counts, repetition, last_repetition(run.plan), confirming=run.plan.study == CONFIRM).interval
 
 
 def _side(run: Run, arm: str, count: Count, records: Sequence[Record]) -> Side:

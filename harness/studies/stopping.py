@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from harness.campaign.plan import Comparison, Plan
 from harness.campaign.records import Outcome, Record
+from harness.studies.names import CONFIRM
 from harness.studies.pooling import compared, strata
 
 
@@ -42,7 +43,7 @@ def _sequential(plan: Plan, records: Sequence[Record]) -> Sequence[Record]:
         if not all_graded(so_far):
             return so_far
         counts = strata(compared(so_far, comparison), comparison)
-        if counts and look(counts, repetition, last).stop:
+        if counts and look(counts, repetition, last, confirming=plan.study == CONFIRM).stop:
             return so_far
     return records
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from harness.campaign.errors import Refused
 from harness.stats.boundaries import boundaries
 from harness.stats.intervals import Count
-from harness.stats.rules import verdict
+from harness.stats.rules import keep, verdict
 from harness.stats.sequential import look, most_repetitions
 from harness.stats.stratified import stratified
 
@@ -107,3 +107,24 @@ def test_the_maximum_is_never_under_the_fixed_design():
 def test_a_look_outside_the_design_is_refused(repetition):
     with pytest.raises(Refused, match="registered maximum"):
         look([], repetition, 10)
+
+
+def kept_by_both_designs(rate, gain, trials):
+    """The shares of 22-probe confirmations that keep: fixed at 7 repetitions, and sequential up to 10."""
+    chance, fixed, sequential = np.random.default_rng(1), 0, 0
+    for _ in range(trials):
+        passes = (chance.random((10, 22, 2)) < (rate + gain, rate)).cumsum(axis=0).tolist()
+        fixed += keep(*(count(sum(arm), 154) for arm in zip(*passes[6], strict=True))).kept
+        for at, probes in enumerate(passes, 1):
+            seen = look([(count(a, at), count(b, at)) for a, b in probes], at, 10, confirming=True)
+            if seen.stop:
+                break
+        totals = (count(sum(arm), 22 * at) for arm in zip(*probes, strict=True))
+        sequential += keep(*totals, seen.interval).kept
+    return fixed / trials, sequential / trials
+
+
+def test_a_confirmation_on_a_high_base_has_the_fixed_power_within_the_nominal_false_keeps():
+    fixed, sequential = kept_by_both_designs(0.88, 0.06, 400)
+    assert sequential >= fixed > 0.6
+    assert kept_by_both_designs(0.92, 0, 1000)[1] <= 0.10

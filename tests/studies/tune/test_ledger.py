@@ -153,3 +153,16 @@ def test_touching_an_old_screen_does_not_make_it_the_last(tuned, empty_store):
     for run in (old, new, old):
         recorded(empty_store, run)
     assert to_confirm(builder, empty_store, MODE, "hook", None, whole=False).name == "good"
+
+
+@pytest.mark.parametrize(("study", "kept"), [("confirm", True), ("scenario", False)])
+def test_futility_does_not_stop_a_confirmation_that_the_second_clause_would_keep(tuned, study, kept):
+    run = confirmation(tuned.campaign, 140, "sequential")
+    run = run.but(plan=run.plan.but(study=study))
+
+    def fails(session):
+        failures = (1, 2, 3) if session.arm == "best" and session.repetition > 30 else (1,)
+        return session.probe == "PROBE-p1" and session.repetition % 10 in failures
+
+    records = [ended(r, "wrong" if fails(r.session) else None) for r in made_up_records(run)]
+    assert decide(read(run, records)).kept == kept
