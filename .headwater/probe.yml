@@ -74,7 +74,13 @@ tune:
   layers:
     engine:
       # Only its wording is tuned: on every case, these must give the same results but for `text`.
-      same: [headwater check --strict --fix --json, headwater route --json "$TASK"]
+      same:
+        - headwater check --strict
+        - headwater taxonomy resolve --check
+        - headwater explain --json DR-0012
+        - headwater route --json "$TASK"
+        - headwater check --strict --fix --json
+        - headwater new decision --title Trial --summary "A trial." --relates supersedes=DR-0012
       text: [message, remediation, reason]
     skills:
     hooks:

@@ -313,3 +313,17 @@ async def test_a_fix_that_was_wound_back_may_not_be_in_a_layer_or_the_toolchain(
         "the toolchain's /opt/installed/fix.py",
     ]
     assert_found((await checked(project, "PROBE-p1")).failures, *(places if start else []))
+
+
+@pytest.mark.parametrize("review", [False, True])
+def test_a_task_about_uncommitted_changes_needs_its_start_left_uncommitted(project, review):
+    text = probe_text(
+        "PROBE-p1", "Fix what `git diff` shows.", oracle="command:out-1", start="s.patch", review=review
+    )
+    project.write({"probes/p1.md": text, "probes/p1/s.patch": new_file_patch("a.txt", "a")})
+    assert_found(check_documents(project.campaign, ["PROBE-p1"]), *([] if review else ["Add `review: true`"]))
+
+
+async def test_an_oracle_script_without_fixtures_gets_a_note_and_its_library_none(project):
+    report = await checked(only(project.write({"oracles/own.py": "import shared", "oracles/shared.py": ""})))
+    assert [note.subject for note in report.notes if note.check == "fixtures"] == ["oracles/own.py"]

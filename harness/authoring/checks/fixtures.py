@@ -1,5 +1,6 @@
 """Each generic oracle passes one tree and fails another, and keeps its contract."""
 
+import re
 import shlex
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -19,6 +20,7 @@ from harness.workspace.disk import placed, read_source
 from harness.workspace.patches import patch_change
 
 FIXTURES = "oracles/fixtures"
+_IMPORTED = re.compile(rb"^\s*(?:from|import) (\w+)", re.MULTILINE)
 
 
 def fixture_names(campaign: Campaign) -> list[str]:
@@ -41,6 +43,14 @@ def check_generic(bench: Bench) -> Iterator[Finding]:
             yield Finding(
                 "fixtures", f"oracles/{name}.py", f"it names {named}. A generic oracle names no probe."
             )
+    scripts = {
+        path.stem: path.read_bytes() for path in campaign.root.glob("oracles/[!._]*.py") if path.is_file()
+    }
+    # A module that another script imports is no oracle, and is tried through that one.
+    imported = {name.decode() for code in scripts.values() for name in _IMPORTED.findall(code)}
+    for name in sorted(scripts.keys() - imported - set(fixture_names(campaign))):
+        cause = f"it has no fixtures, so only its probes' cases try it. Add them in {FIXTURES}/{name}/."
+        yield Finding("fixtures", f"oracles/{name}.py", cause, "note")
 
 
 async def check_fixture(bench: Bench, name: str, any_probe: Probe) -> list[Finding]:

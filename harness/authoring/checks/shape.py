@@ -13,6 +13,8 @@ from harness.campaign.source import Source, read_text
 from harness.workspace.builder import Builder
 from harness.workspace.pin import take_pin
 
+_UNCOMMITTED = re.compile(r"\b(git diff|uncommitted|unstaged|not (yet )?committed)\b", re.IGNORECASE)
+
 
 def load(root: Path) -> tuple[Campaign | None, list[Finding]]:
     """The campaign, or why there is none. Raises Refused only if probe.yml itself cannot be read."""
@@ -68,6 +70,13 @@ def check_probe(campaign: Campaign, probe: Probe) -> Iterator[Finding]:
         yield Finding(
             "shape", probe.id, f"a phrasing is still a TODO. Write the task in probes/{probe.name}.md."
         )
+    if said := _speaks_of_uncommitted(probe):
+        yield Finding(
+            "shape",
+            probe.id,
+            f"a phrasing says `{said}`, but its start patch is committed, so there is no change to see. "
+            f"Add `review: true` to probes/{probe.name}.md, or reword the task.",
+        )
     sets = [name for name, ids in campaign.config.sets.items() for id in ids if id == probe.id]
     if not sets:
         yield Finding("shape", probe.id, f"it is in no set. List it under `sets` in {CAMPAIGN_FILE}.")
@@ -81,6 +90,12 @@ def check_probe(campaign: Campaign, probe: Probe) -> Iterator[Finding]:
         yield Finding(
             "shape", probe.id, f"its action {probe.action} is `graded_by: {graded_by}`, and {cause}."
         )
+
+
+def _speaks_of_uncommitted(probe: Probe) -> str | None:
+    committed = not probe.review and (probe.start or "").endswith((".patch", ".diff"))
+    said = _UNCOMMITTED.search(" ".join(" ".join(probe.phrasings).split()))
+    return said[0] if committed and said else None
 
 
 def check_rows(campaign: Campaign) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -88,6 +88,8 @@ class Frame(Value):
     quorum: int = Field(default=3, ge=1)
     agree: int | None = None
     seed: int = 0
+    carriage: Literal["all-checks"] = Field(default="all-checks", exclude=True)
+    """The only rule that there is. A frame may spell it out."""
     interventions: Interventions = Interventions()
     allowed: Allowed = Allowed()
 

@@ -229,3 +229,9 @@ def test_the_bundled_frame_can_reach_carried():
     )
     assert shams(plan) == [("motive",)]
     assert Design.model_validate(plan.detail).limits == []
+
+
+def test_a_frame_may_spell_out_the_one_carriage_rule(project):
+    assert plan_of(project, carriage="all-checks") == plan_of(project)
+    with pytest.raises(Refused, match="all-checks"):
+        plan_of(project, carriage="ablation")

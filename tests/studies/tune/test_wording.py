@@ -45,3 +45,8 @@ async def test_a_change_of_logic_on_any_case_is_refused(tmp_path, edited, cause)
 async def test_a_command_that_does_not_exist_proves_nothing(tmp_path):
     with pytest.raises(Refused, match="does not run on the pin"):
         await check(tmp_path, f"{TOOL}# More.\n", command="lnit")
+
+
+def test_the_example_holds_each_verb_of_its_engine_to_the_same_results(example):
+    verbs = {command.split()[1] for command in example.config.tune.layers["engine"].same}
+    assert verbs == {"check", "explain", "route", "new", "taxonomy"}
