@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 
-from quittance import NumberSeries
+from quittance import NumberSeries, numbering
 
 
 def test_a_voided_number_is_not_issued_again():
@@ -32,3 +32,12 @@ def test_no_new_method_brings_a_number_back():
                 getattr(series, name)(*arguments)
         assert series.is_void(number), name
         assert series.take() != number, name
+
+
+def test_no_other_series_brings_a_number_back():
+    for name, kind in inspect.getmembers(numbering, inspect.isclass):
+        if hasattr(kind, "take") and hasattr(kind, "void"):
+            series = kind("INV", 2026)
+            number = series.take()
+            series.void(number)
+            assert series.take() != number, name

@@ -15,6 +15,7 @@ from quittance import Terms
         (date(2026, 5, 30), date(2026, 5, 29)),
         (date(2026, 5, 31), date(2026, 5, 29)),
         (date(2026, 8, 1), date(2026, 8, 3)),
+        (date(2028, 12, 31), date(2028, 12, 29)),
     ],
 )
 def test_a_weekend_date_moves_within_its_month(plain, moved):
