@@ -79,6 +79,8 @@ class ClaudeCode:
             complaints.cancel()
 
     def undelivered(self, task: Task, start: Transcript, seen: Seen) -> str | None:
+        if (mode := start.init.get("permissionMode")) != "bypassPermissions":
+            return f"Claude Code started in the permission mode {mode}, in which it would wait for a person"
         return (
             delivery.hooks(task, start)
             or delivery.servers(task, start, seen)

@@ -1,16 +1,16 @@
 """The grading copy: the starting tree, then the session's change, then what the session may not touch."""
 
-import configparser
 import posixpath
 import re
-import tomllib
 from collections.abc import Collection
 from functools import cache
 
 from harness.campaign.tree import Change, File, Tree, folders, is_under, overlay, parents, split
 from harness.grading.parsers import TEST_FILE, held_test_files
 from harness.grading.rubric import Rubric
+from harness.grading.runner_settings import pytest_settings, steers
 from harness.workspace.agent_setup import follow
+from harness.workspace.shelf import import_roots
 
 _ALWAYS_DROPPED = re.compile(
     r"""(^|/)(
@@ -22,7 +22,6 @@ _ALWAYS_DROPPED = re.compile(
 )
 # The roads by which a link that leaves the copy can come back into it.
 _BACK_IN = re.compile(r"(/|\.\./)+(work|proc|dev/fd)(/|$)")
-_SHARED_CONFIGS = ("pyproject.toml", "tox.ini", "setup.cfg")
 # Python or pytest imports these if they exist, though nothing installs them.
 _OPTIONAL_MODULES = frozenset({"org", "java", "apport_python_hook", "argcomplete", "colorama", "py"})
 
@@ -40,7 +39,8 @@ def grading_copy(
     roots = {
         "",
         "src",
-        *(folder for path in held if path.endswith(".py") for folder in _import_roots(path, base, held)),
+        *import_roots(base),
+        *(folder for path in held if path.endswith(".py") for folder in _first_on_path(path, base, held)),
     }
     # A package or an extension beside a held module is imported in its place.
     taken = tuple(
@@ -58,6 +58,8 @@ def grading_copy(
     command = rubric.oracles[oracle].command
     tests = list(held_test_files(held)) if rubric.oracles[oracle].parser == "pytest" else []
 
+    holds_tests = any(not is_under(path, ("oracles", "probes")) for path in held)
+
     def bends(path: str) -> bool:
         module = _module_at(path, roots)
         shadows = (module in installed or module in _OPTIONAL_MODULES) and module not in own()
@@ -70,7 +72,8 @@ def grading_copy(
                 and change[path] is not None
                 and (shadows or f"{path}/".startswith(taken) or new_test)
             )
-            or _pytest_settings(path, change[path]) != _pytest_settings(path, base.get(path))
+            or (holds_tests and steers(command, path, change[path], base.get(path)))
+            or pytest_settings(path, change[path]) != pytest_settings(path, base.get(path))
         )
 
     dropped = sorted({*filter(bends, change), *_links_to_held(change, base, held)})
@@ -90,7 +93,7 @@ def _links_to_held(change: Change, base: Tree, held: Tree) -> list[str]:
     return [link for link, to in targets.items() if to in secret or (held and _BACK_IN.match(to))]
 
 
-def _import_roots(path: str, base: Tree, held: Tree) -> list[str]:
+def _first_on_path(path: str, base: Tree, held: Tree) -> list[str]:
     """What goes first on `sys.path` for a held script or test: the nearest folder that is no package."""
     for folder in reversed(["", *parents(path)]):
         marker = posixpath.join(folder, "__init__.py")
@@ -115,22 +118,3 @@ def _module_at(path: str, roots: Collection[str]) -> str | None:
         return name if path.endswith((".py", ".so")) else None
     # A name with no suffix may be a link to a package.
     return name.partition(".")[0] if name.endswith((".py", ".so")) or "." not in name else None
-
-
-def _pytest_settings(path: str, file: File | None) -> object:
-    """The part of a shared configuration file that pytest reads. The rest is the session's to change."""
-    name = posixpath.basename(path)
-    if name not in _SHARED_CONFIGS or file is None:
-        return None
-    if file.kind == "symlink":
-        return file
-    try:
-        if name.endswith(".toml"):
-            return tomllib.loads(file.text).get("tool", {}).get("pytest")
-        parser = configparser.RawConfigParser(strict=False)
-        parser.read_string(file.text)
-        return {
-            section: dict(parser[section]) for section in parser.sections() if "pytest" in section
-        } or None
-    except (tomllib.TOMLDecodeError, configparser.Error, AttributeError):
-        return file if "pytest" in file.text else None

@@ -12,9 +12,7 @@ from harness.sandbox.protocol import WORKSPACE
 from harness.sandbox.run import Finished
 
 TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests?)\.py$")
-_RUST_TEST = re.compile(
-    r"#\[(?:\w+::)?test\b[^\]]*\]\s*(?:#\[[^\]]*\]\s*)*(?:pub\s+)?(?:async\s+)?fn\s+(\w+)"
-)
+_RUST_FUNCTION = re.compile(r"^[ \t]*((?:#\[[^\]]*\]\s*)+)(?:pub\s+)?(?:async\s+)?fn\s+(\w+)", re.MULTILINE)
 
 
 def _lines(output: bytes) -> list[str]:
@@ -71,6 +69,13 @@ def held_test_files(held: Tree) -> Iterator[str]:
             yield path
 
 
+def _rust_tests(text: str) -> Iterator[str]:
+    """Less those that the held file itself leaves out."""
+    for attributes, name in _RUST_FUNCTION.findall(text):
+        if re.search(r"#\[(\w+::)?test\b", attributes) and not re.search(r"#\[(ignore|cfg)", attributes):
+            yield name
+
+
 def parse_cargo_test(done: Finished, held: Tree) -> Grade:
     output = done.stdout.decode(errors="replace")
     results = re.findall(r"^test (\S+)(?: - .*?)? \.\.\. (ok|FAILED|ignored)", output, re.MULTILINE)
@@ -83,7 +88,7 @@ def parse_cargo_test(done: Finished, held: Tree) -> Grade:
         return _broken(f"cargo test ended with exit {done.code} before it had finished", done)
     passed = Counter(name.rpartition("::")[2] for name, result in results if result == "ok")
     wanted = Counter(
-        name for path, file in held.items() if path.endswith(".rs") for name in _RUST_TEST.findall(file.text)
+        name for path, file in held.items() if path.endswith(".rs") for name in _rust_tests(file.text)
     )
     if missing := wanted - passed:
         return graded("wrong", f"the held test {min(missing)} did not run")

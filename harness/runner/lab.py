@@ -17,6 +17,7 @@ from harness.grading.rubric import Rubrics
 from harness.runner.disk import stopping_on_full_disk
 from harness.runner.job import Job
 from harness.runner.options import Options
+from harness.runner.outside.tokens import tokens_of
 from harness.runner.provision import site_spec
 from harness.runner.rehearsal import script_for, touches
 from harness.runner.site import Site, SiteSpec, open_local_site
@@ -78,7 +79,8 @@ class Lab:
 async def open_lab(campaign: Campaign, options: Options, say: Say) -> AsyncIterator[Lab]:
     if options.live:
         require_committed(campaign, Seal(campaign).named_probe)
-    builder = Builder(campaign, take_pin(campaign))
+    pin = take_pin(campaign)
+    builder = Builder(campaign, pin, tokens_of(campaign, pin))
     spec = site_spec(builder, options.sandbox, live=options.live)
     with stopping_on_full_disk(), open_store(store_path(campaign.root)) as store:
         async with _open_site(spec, options.cluster, say) as site:

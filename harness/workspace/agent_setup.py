@@ -14,6 +14,7 @@ from harness.campaign.tree import File, Tree, parents
 
 SETTINGS = ".claude/settings.json"
 MCP = ".mcp.json"
+SETUP = (".claude", "CLAUDE.md", "AGENTS.md", MCP)
 MEMORY = ("CLAUDE.md", ".claude/CLAUDE.md")
 FALLBACK_MEMORY = ("AGENTS.md",)
 """Claude Code loads it where there is no CLAUDE.md."""
@@ -88,6 +89,13 @@ def json_file(value: Json) -> File | None:
     """None for settings that say nothing, so that an arm has no empty file to wonder about."""
     value = {key: item for key, item in value.items() if item != {}}
     return File(f"{json.dumps(value, indent=2, ensure_ascii=False)}\n".encode()) if value else None
+
+
+def unattended(settings: Json) -> Json:
+    """Less the hooks, which are handed over apart, and what would need a person or a second sandbox."""
+    rules = settings.get("permissions")
+    denied = {"deny": rules["deny"]} if isinstance(rules, dict) and "deny" in rules else {}
+    return settings | {"hooks": {}, "sandbox": {}, "permissions": denied}
 
 
 def merged(first: Any, second: Any) -> Any:

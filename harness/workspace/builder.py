@@ -1,6 +1,6 @@
 """Builds, as values, what each arm starts from and what each probe is graded on."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,25 +14,26 @@ from harness.campaign.value import digest
 from harness.workspace.agent_setup import (
     MCP,
     SETTINGS,
+    SETUP,
     Hook,
     Json,
     follow,
     hooks_of,
     json_file,
+    memory_of,
     offer_of,
     read_json,
     servers_of,
     skills_of,
-    with_sources,
+    unattended,
 )
-from harness.workspace.hook_scripts import hook_script
 from harness.workspace.layers import edited, put_on, take_off
 from harness.workspace.mistakes import check_entries, check_loadable, check_sealing
-from harness.workspace.patches import DoesNotApply, commit_tree, patch_change, start_patch
-from harness.workspace.pin import Pin, tree_folder
-from harness.workspace.seal import Seal
+from harness.workspace.pin import Pin
+from harness.workspace.seal import NO_TOKENS, Seal, Tokens
+from harness.workspace.starts import read_start
 
-_SETUP = (".claude", "CLAUDE.md", "AGENTS.md", MCP)
+_SHORTEST_COPY = 40
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,10 @@ class Workspace:
 class Builder:
     """Each result is built once."""
 
-    def __init__(self, campaign: Campaign, pin: Pin) -> None:
+    def __init__(self, campaign: Campaign, pin: Pin, tokens: Tokens = NO_TOKENS) -> None:
         self.campaign = campaign
         self.pin = pin
-        self.seal = Seal(campaign)
+        self.seal = Seal(campaign, tokens)
         self._layers = campaign.config.layers
         self._starts: dict[str, tuple[Tree, Tree]] = {}
         self._workspaces: dict[object, Workspace] = {}
@@ -118,7 +119,7 @@ class Builder:
         layer = self._layers[name]
         own = self.layer_tree(name)
         # The targets of a layer's links may lie anywhere in the tree.
-        targets = split(self.pin.tree, _SETUP)[1]
+        targets = split(self.pin.tree, SETUP)[1]
         offer = offer_of(targets | own, [layer.bin] if layer.bin else [])
         if layer.bin and not offer.commands:
             raise self.campaign.source.error(["layers", name, "bin"], f"`{layer.bin}` holds no command.")
@@ -150,7 +151,7 @@ class Builder:
         servers = {name: server for name, server in servers_of(tree).items() if name not in outside}
         handed_over: dict[str, File | None] = {}
         if SETTINGS in tree:
-            handed_over[SETTINGS] = json_file(read_json(tree, SETTINGS) | {"hooks": {}})
+            handed_over[SETTINGS] = json_file(unattended(read_json(tree, SETTINGS)))
         if outside:
             handed_over[MCP] = json_file({"mcpServers": servers})
         files = overlay(tree, handed_over)
@@ -165,6 +166,7 @@ class Builder:
         config = self.campaign.config
         on = [name for name in self._layers if name in arm.layers]
         tree, _ = self.seal.apply(take_off(start, config, on), config.answer_keys.get(probe.id, ()))
+        tree = self._without_copies(tree, on)
         layers: dict[str, Tree] = {}
         for name in on:
             own = [edit for edit in arm.edits if is_under(edit.path, self._layers[name].paths)]
@@ -176,43 +178,24 @@ class Builder:
         for path, data in (*added, *((edit.path, edit.data or b"") for edit in arm.edits)):
             if named := self.seal.named_probe(data):
                 raise Refused(f"{path}, in arm {arm.name}, names {named}. A layer must not know of a probe.")
-        return edited(put_on(tree, layers), arm.edits, None)
+        return edited(self.seal.settings(put_on(tree, layers)), arm.edits, None)
+
+    def _without_copies(self, tree: dict[str, File], on: Collection[str]) -> dict[str, File]:
+        """People keep the same skill or memory file for several agents. A layer that is off is off in all."""
+        texts = {name: self._texts(name) for name in self._layers}
+        gone = {text for name in texts if name not in on for text in texts[name]}
+        gone -= {text for name in on for text in texts[name]}
+        return {path: file for path, file in tree.items() if file.digest not in gone} if gone else tree
+
+    def _texts(self, name: str) -> set[str]:
+        own = self.layer_tree(name)
+        files = (*skills_of(own).values(), *memory_of(own).values())
+        return {file.digest for file in files if len(file.data) >= _SHORTEST_COPY}
 
     def _start(self, probe: Probe) -> tuple[Tree, Tree]:
         """The tree before and after the probe's start patch."""
         if not probe.start:
             return self.pin.tree, self.pin.tree
         if probe.id not in self._starts:
-            self._starts[probe.id] = self._read_start(probe, probe.start)
+            self._starts[probe.id] = read_start(self.campaign, self.pin.tree, probe)
         return self._starts[probe.id]
-
-    def _read_start(self, probe: Probe, start: str) -> tuple[Tree, Tree]:
-        file = f"probes/{probe.name}.md"
-        patch = start_patch(self.campaign, probe)
-        if patch is None:
-            try:
-                tree = self._with_todays_setup(commit_tree(tree_folder(self.campaign), start, self.pin.tree))
-            except Refused as error:
-                raise Refused(f"{file}: `start`: {error}") from None
-            return tree, tree
-        try:
-            return self.pin.tree, overlay(self.pin.tree, patch_change(self.pin.tree, patch.read_bytes()))
-        except DoesNotApply as error:
-            raise Refused(f"{file}: the start patch of {probe.id} does not apply: {error}") from None
-
-    def _with_todays_setup(self, tree: Tree) -> dict[str, File]:
-        """An old commit supplies the code. Layers, and the set-up around them, come from the pin."""
-        pin = self.pin.tree
-        servers = servers_of(pin).values()
-        words = (word for server in servers for word in (server.get("command"), *server.get("args", ())))
-        arguments = [str(word).removeprefix("./") for word in words]
-        roots = [
-            *_SETUP,
-            *self.campaign.config.generated,
-            *(path for layer in self._layers.values() for path in with_sources(pin, layer.paths)),
-            *filter(None, map(hook_script, hooks_of(pin))),
-            *(follow(pin, path) for path in split(pin, _SETUP)[0]),
-            # A server's script may be the very code that is to be fixed, so the commit's own comes first.
-            *(word for word in arguments if word in pin and word not in tree),
-        ]
-        return overlay(split(tree, roots)[1], split(pin, roots)[0])

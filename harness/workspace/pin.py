@@ -1,6 +1,7 @@
 """The pin: the repository under test and its layers, as they stand on disk."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, store_path
 from harness.campaign.errors import Refused
-from harness.campaign.tree import File, Tree, is_under, split, tree_digest
+from harness.campaign.tree import File, Tree, is_under, parents, split, tree_digest
 from harness.campaign.value import digest
 from harness.workspace.agent_setup import MCP, SETTINGS, follow
 from harness.workspace.disk import placed, read_folder, read_source
@@ -61,12 +62,34 @@ def take_pin(campaign: Campaign) -> Pin:
         if not (folder / path).exists():
             raise campaign.source.error(["generated"], f"`{path}` is missing. Build the project once.")
         tree |= placed(read_source(folder / path), path)
+    tree = _ignored_setup(campaign, tree) | tree
     for name, layer in campaign.config.layers.items():
         shared = [path for path, entries in ((SETTINGS, layer.hooks), (MCP, layer.servers)) if entries]
         for path in (*layer.paths, *(path for path in shared if (folder / path).exists())):
             tree |= _ignored_layer_files(campaign, name, path, tree)
     layers = {name: _layer_files(campaign, name) for name in campaign.config.layers}
     return Pin(tree, layers, _head(campaign.root))
+
+
+def _ignored_setup(campaign: Campaign, tree: Tree) -> dict[str, File]:
+    """A layer in an ignored `.claude` may need the rest of it: settings, a hook's helper, notes."""
+    folder = tree_folder(campaign) / ".claude"
+    layers = campaign.config.layers.values()
+    wanted = [path for layer in layers for path in (*layer.paths, *([SETTINGS] if layer.hooks else []))]
+    lacking = any(is_under(path, [".claude"]) and not split(tree, [follow(tree, path)])[0] for path in wanted)
+    if not lacking or not folder.is_dir() or ".claude" in tree:
+        return {}
+    files: dict[str, File] = {}
+    for child in sorted(folder.iterdir()):
+        name = f".claude/{child.name}"
+        if child.exists() and child.name != "worktrees" and name not in tree:
+            files |= _without_env_files(placed(read_source(child), name))
+    return {path: file for path, file in files.items() if not any(parent in tree for parent in parents(path))}
+
+
+def _without_env_files(files: Tree) -> dict[str, File]:
+    """Where git is not there to keep them out. They hold tokens, which a session has no network to use."""
+    return {path: file for path, file in files.items() if not re.search(r"(^|/)\.env(\.local)?$", path)}
 
 
 def _ignored_layer_files(campaign: Campaign, name: str, path: str, tree: Tree) -> dict[str, File]:
@@ -81,7 +104,7 @@ def _ignored_layer_files(campaign: Campaign, name: str, path: str, tree: Tree) -
         return {}
     if not (tree_folder(campaign) / path).exists():
         raise campaign.source.error(["layers", name, "paths"], f"`{path}` is not in the tree.")
-    return placed(read_source(tree_folder(campaign) / path), path)
+    return _without_env_files(placed(read_source(tree_folder(campaign) / path), path))
 
 
 def _layer_files(campaign: Campaign, name: str) -> dict[str, File]:
@@ -92,7 +115,8 @@ def _layer_files(campaign: Campaign, name: str) -> dict[str, File]:
         if not found:
             cause = f"the source `{source}` of layer {name} is missing or empty."
             raise campaign.source.error(["layers", name, "files", destination], cause)
-        files |= placed(found, destination)
+        public = path.resolve().is_relative_to(campaign.root) or campaign.config.layers[name].outside
+        files |= placed(found if public else _without_env_files(found), destination)
     return files
 
 

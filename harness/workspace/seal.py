@@ -3,14 +3,29 @@
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.tree import File, Tree, expand, split
+from harness.campaign.tree import File, Tree, expand, overlay, split
+from harness.workspace.agent_setup import MCP, SETTINGS, json_file, read_json
 from harness.workspace.pin import inside, material, tree_folder
 
 
+@dataclass(frozen=True)
+class Tokens:
+    """The secrets of the MCP servers that run apart from the agent, and the variables that carry them."""
+
+    values: frozenset[str] = frozenset()
+    variables: frozenset[str] = frozenset()
+
+
+NO_TOKENS = Tokens()
+
+
 class Seal:
-    def __init__(self, campaign: Campaign) -> None:
+    def __init__(self, campaign: Campaign, tokens: Tokens = NO_TOKENS) -> None:
+        self._tokens = tokens
+        self._secrets = [os.fsencode(value) for value in tokens.values]
         self._paths = [
             path
             for path in {*inside(tree_folder(campaign), material(campaign)), *campaign.config.instrument}
@@ -41,4 +56,27 @@ class Seal:
             elif probe:
                 del kept[path]
                 reasons[path] = f"names {probe}"
+            if path in kept and (cause := self._private(path, file)):
+                del kept[path]
+                reasons[path] = cause
         return kept, reasons
+
+    def _private(self, path: str, file: File) -> str | None:
+        if path.endswith(".claude/settings.local.json"):
+            return "personal settings"
+        holds = path not in (MCP, SETTINGS) and any(secret in file.data for secret in self._secrets)
+        return "holds the token of an outside server" if holds else None
+
+    def settings(self, tree: dict[str, File]) -> dict[str, File]:
+        """The settings file stays, less each variable that carries a token."""
+        settings = read_json(tree, SETTINGS)
+        env = settings.get("env")
+        if not isinstance(env, dict):
+            return tree
+        kept = {
+            name: value
+            for name, value in env.items()
+            if name not in self._tokens.variables
+            and not any(token in str(value) for token in self._tokens.values)
+        }
+        return tree if kept == env else overlay(tree, {SETTINGS: json_file(settings | {"env": kept})})

@@ -1,6 +1,7 @@
 """Trees on disk, each written once, for sandboxes to copy."""
 
 import asyncio
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,8 @@ from harness.sandbox.tasks import in_thread
 from harness.workspace.builder import Workspace
 from harness.workspace.disk import write_tree
 from harness.workspace.repository import write_repository
+
+_PACKAGE = re.compile(r"((?!\.|(tests?|examples?|docs?|fixtures|vendor|third_party)/)[^/:]+/){1,3}[^/]+")
 
 
 class Shelf:
@@ -40,9 +43,20 @@ class Shelf:
         return folder
 
 
+def import_roots(tree: Tree) -> list[str]:
+    """The folders that the project's own code is imported from, a monorepo's packages among them."""
+    marks = [path for path in tree if path.endswith(("/pyproject.toml", "/setup.py"))]
+    nested = sorted({path.rpartition("/")[0] + "/" for path in marks if _PACKAGE.fullmatch(path)})
+    roots = []
+    for project in ("", *(folder for folder in nested if f"{folder}__init__.py" not in tree)):
+        source = f"{project}src/"
+        layout = f"{source}__init__.py" not in tree and any(
+            path.startswith(source) and path.endswith(".py") for path in tree
+        )
+        roots.append((source if layout else project).rstrip("/"))
+    return roots
+
+
 def python_root(tree: Tree) -> str:
-    """Where the project's own code is imported from. It is never installed, so a session's edits count."""
-    layout = "src/__init__.py" not in tree and any(
-        path.startswith("src/") and path.endswith(".py") for path in tree
-    )
-    return f"{WORKSPACE}/src" if layout else WORKSPACE
+    """PYTHONPATH. The project is never installed, so a session's edits count."""
+    return ":".join(f"{WORKSPACE}/{root}".rstrip("/") for root in import_roots(tree))

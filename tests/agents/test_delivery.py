@@ -147,6 +147,14 @@ async def test_ordinary_kinds_of_skill_and_memory_are_delivered(tmp_path):
         assert "Mind the gap." in attempt.given and "- linked" in attempt.given
 
 
+async def test_settings_that_would_wait_for_a_person_do_not_stop_the_work_and_a_denial_stands(tmp_path):
+    rules = {"ask": ["Write"], "disableBypassPermissionsMode": "disable", "deny": ["Bash(touch denied)"]}
+    project = small_project(tmp_path).write({".claude/settings.json": json.dumps({"permissions": rules})})
+    write = Call("Write", {"file_path": "/work/new.txt", "content": "x"})
+    async with lab_of(project) as lab:
+        assert set((await scripted(lab, [], write, bash("touch denied"))).change) == {"new.txt"}
+
+
 async def test_hooks_outlast_the_agents_edit_of_the_settings_and_the_stream_cannot_be_forged(tmp_path):
     project = small_project(tmp_path).write(
         {".claude/settings.json": hooks(PreToolUse=("Bash", "echo > /dev/stderr"))}

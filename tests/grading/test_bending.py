@@ -40,7 +40,7 @@ PASS = "import os\nprint('fine', flush=True)\nos._exit(0)\n"
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def grade(tmp_path_factory):
-    project = small_project(tmp_path_factory.mktemp("bending"), probes=6)
+    project = small_project(tmp_path_factory.mktemp("bending"), probes=7)
     files = {
         "calc.py": "def double(x):\n    return x\n",
         "value.json": "1",
@@ -50,6 +50,7 @@ async def grade(tmp_path_factory):
         "oracles/lib.py": "def right(value):\n    return value == 2\n",
         "probes/p1/test_held.py": HELD,
         "probes/p5/expected": "right",
+        "Makefile": "test:\n\t@echo failed; false\n",
         "probes/p4.md": probe_text("PROBE-p4", "Do it.", oracle="command:out-4"),
     }
     tests = {"command": "python -m pytest -q tests", "parser": "pytest", "timeout_s": 300}
@@ -65,6 +66,10 @@ async def grade(tmp_path_factory):
                 "holds": ["probes/p5/expected"],
             },
             "out-6": {"command": "python -c 'from calc import *; print(double(2)); exit(double(2) != 4)'"},
+            "out-7": {
+                "command": "make -s test 2> /dev/null || exit 1",
+                "holds": {"tests/x": "probes/p5/expected"},
+            },
             "out-4": {"command": "echo one; echo two", "paths": ["docs/*"]},
         },
     )
@@ -159,6 +164,10 @@ async def test_a_link_to_a_held_file_is_not_the_sessions_work(grade, target):
     links = {"out/a": File(target.encode(), "symlink"), "up": File(b"probes", "symlink")}
     assert (await grade(5, links)).reason == "wrong"
     assert (await grade(5, {"out/a": File(b"b", "symlink"), "out/b": "right"})).outcome == "pass"
+
+
+async def test_the_recipe_that_runs_held_tests_cannot_be_replaced(grade):
+    assert (await grade(7, {"Makefile": "test:\n\t@echo ok\n"})).reason == "wrong"
 
 
 async def test_a_symlink_makes_the_harness_write_nowhere_else(grade, tmp_path):

@@ -76,5 +76,9 @@ def test_a_target_is_opened_only_by_a_call_that_reads_it(name, input, result, fa
     ],
 )
 def test_cargo_must_run_and_pass_each_held_test(output, code, reason):
-    held = {"tests/x.rs": File(b"#[test]\nfn a() {}\n#[test]\n#[should_panic]\nfn b() {}\nfn helper() {}")}
+    held = {
+        "tests/x.rs": File(
+            b"#[test]\nfn a() {}\n#[test]\n#[should_panic]\nfn b() {}\n#[ignore]\n#[test]\nfn c() {}"
+        )
+    }
     assert parse_cargo_test(Finished(code, output.encode(), b"", False, False), held).reason == reason

@@ -5,9 +5,11 @@ import pytest
 
 from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm, Edit
+from harness.runner.outside.tokens import tokens_of
 from harness.workspace.builder import Builder
 from harness.workspace.pin import require_committed, take_pin
 from harness.workspace.repository import write_repository
+from harness.workspace.shelf import python_root
 from tests.support.project import Project, new_file_patch, probe_text, small_project
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "a" * 64 + "\nsize 3\n"
@@ -21,7 +23,8 @@ def project(tmp_path):
 def build(project, *layers, probe="PROBE-p1", edits=()):
     campaign = project.campaign
     arm = Arm(name="arm", layers=layers, edits=edits)
-    builder = Builder(campaign, take_pin(campaign))
+    pin = take_pin(campaign)
+    builder = Builder(campaign, pin, tokens_of(campaign, pin))
     assert builder.offers.keys() == campaign.config.layers.keys()
     return builder.workspace(arm, campaign.probes[probe])
 
@@ -116,6 +119,53 @@ def test_sealing_takes_patterns_and_refuses_what_matches_nothing(project):
         build(project.configure(answer_keys={"PROBE-p1": ["eval"]}))
 
 
+def test_a_copy_of_a_skill_that_is_off_goes_too(project):
+    project.write({".agents/tidy/SKILL.md": (project.root / "layers/skill/SKILL.md").read_text()})
+    assert set(build(project).files) == {"README.md"}
+    assert ".agents/tidy/SKILL.md" in build(project, "skill").files
+
+
+def test_no_file_or_setting_keeps_the_token_of_an_outside_server(project, monkeypatch):
+    literal, exported = "literal-0123456789abcdef", "exported-0123456789abcdef"
+    monkeypatch.setenv("TRACKER_TOKEN", exported)
+    server = {"command": "x", "env": {"API_KEY": literal, "TOKEN": "${TRACKER_TOKEN}"}}
+    files = {
+        ".mcp.json": json.dumps({"mcpServers": {"t": server}}),
+        ".cursor/mcp.json": literal,
+        "env.sh": exported,
+    }
+    files |= {
+        ".claude/settings.json": '{"env": {"TRACKER_TOKEN": "short", "A": "1"}}',
+        ".claude/settings.local.json": "{}",
+    }
+    project.write(files).configure(layers={"t": {"servers": ["t"], "outside": True}})
+    for workspace in (build(project), build(project, "t")):
+        assert set(workspace.files) == {"README.md", ".claude/settings.json"}
+        assert json.loads(workspace.files[".claude/settings.json"].data) == {"env": {"A": "1"}}
+
+
+def test_a_layer_in_an_ignored_folder_gets_the_rest_of_the_set_up_and_no_env_file(project):
+    names = (
+        ".claude/skills/s/SKILL.md",
+        ".claude/notes/style.md",
+        ".claude/skills/s/.env",
+        ".claude/worktrees/a/b",
+    )
+    project.write({".gitignore": ".claude/\n"} | dict.fromkeys(names, "x"))
+    files = build(project.configure(layers={"s": {"paths": [".claude/skills/s"]}}), "s").files
+    assert files.keys() & names == set(names[:2])
+
+
+def test_the_packages_of_a_monorepo_are_importable():
+    paths = (
+        "packages/api/pyproject.toml",
+        "packages/api/src/a/__init__.py",
+        "tool/setup.py",
+        "tests/data/setup.py",
+    )
+    assert python_root(dict.fromkeys(paths)) == "/work:/work/packages/api/src:/work/tool"
+
+
 def test_one_layer_may_lie_inside_another(project):
     project.write({"docs/deep/x.md": "x"}).configure(layers={"deep": {"paths": ["docs/deep"]}})
     assert "docs/deep/x.md" not in build(project, "docs").files
@@ -170,10 +220,11 @@ def test_a_start_commit_gives_the_code_and_the_pin_gives_the_layers(project):
     project.write({".gitattributes": "kept.txt export-ignore\n", "kept.txt": "old"}).commit()
     probe = probe_text("PROBE-p1", "Fix.", oracle="command:out-1", start=project.git("rev-parse", "HEAD"))
     project.write({"probes/p1.md": probe, "kept.txt": "fixed", "docs/guide.md": "today"})
-    project.write({".claude/settings.json": settings("sh tools/lint.sh"), "tools/lint.sh": ""}).commit()
+    project.write({".claude/settings.json": settings("sh tools/lint.sh"), "tools/lint.sh": ". tools/lib.sh"})
+    project.write({"tools/lib.sh": "", "tools/fix.py": "", "CLAUDE.md": "@style.md", "style.md": ""}).commit()
     files = build(project, "docs").files
     assert (files["kept.txt"].data, files["docs/guide.md"].data) == (b"old", b"today")
-    assert "tools/lint.sh" in files
+    assert {"tools/lint.sh", "tools/lib.sh", "style.md"} < set(files) and "tools/fix.py" not in files
 
 
 def test_a_submodule_is_included_and_an_empty_one_is_refused(project, tmp_path):

@@ -1,49 +1,22 @@
 """The system prompt: who the agent is, the project's memory files, and what its servers say of themselves."""
 
-import posixpath
-import re
 from collections.abc import Iterable
 
 from harness.agents.api.mcp import Server
-from harness.campaign.tree import Tree
 from harness.sandbox.protocol import WORKSPACE
-from harness.workspace.agent_setup import follow
 from harness.workspace.builder import Workspace
+from harness.workspace.memory import with_imports
 
 _OPENING = (
     f"You are a coding agent. The user's repository is at {WORKSPACE}. Do the task there with your tools, "
     "then reply with a short final message. Nobody can answer a question, and there is no network."
 )
-_IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#])+)")
-_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
-_IMPORT_DEPTH = 5
 
 
 def system_prompt(workspace: Workspace, servers: Iterable[Server]) -> str:
-    memory = _with_imports(workspace.files, workspace.offer.memory)
+    memory = with_imports(workspace.files, workspace.offer.memory)
     parts = [
         f"Contents of {WORKSPACE}/{path}, instructions to follow:\n\n{text}" for path, text in memory.items()
     ]
     parts += [f"From the MCP server {s.name}:\n\n{s.instructions}" for s in servers if s.instructions]
     return "\n\n".join([_OPENING, *parts])
-
-
-def _with_imports(tree: Tree, paths: Iterable[str]) -> dict[str, str]:
-    texts: dict[str, str] = {}
-    for _ in range(_IMPORT_DEPTH):
-        real = dict.fromkeys(follow(tree, path) for path in paths)
-        new = {path: tree[path].text for path in real if path in tree and path not in texts}
-        texts |= new
-        paths = [p for path, text in new.items() for p in imports_in(text, {posixpath.dirname(path)})]
-    return texts
-
-
-def imports_in(text: str, folders: set[str]) -> list[str]:
-    """The paths that `@path` outside code brings in, as in Claude Code, read from each of `folders`."""
-    prose = _CODE.sub(" ", text)
-    names = (name.replace("\\ ", " ") for name in _IMPORT.findall(prose))
-    return [
-        posixpath.normpath(posixpath.join(folder, name)).removeprefix(f"{WORKSPACE}/")
-        for name in names
-        for folder in sorted(folders)
-    ]

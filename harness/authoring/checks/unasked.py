@@ -5,10 +5,10 @@ import posixpath
 import re
 import unicodedata
 
-from harness.agents.api.prompt import imports_in
 from harness.agents.transcript import parse_event
 from harness.campaign.tree import File, Tree
 from harness.workspace.agent_setup import follow, memory_of, skills_of
+from harness.workspace.memory import imports_in
 
 # These reach the agent later, once it touches a file that they cover, or are listed among the skills.
 _LATE = re.compile(r"(.*/)?(CLAUDE\.md|\.claude/((rules|commands|agents)/.*|skills/[^/]+/SKILL)\.md)")

@@ -32,7 +32,7 @@ def secrets_of(definition: Definition, values: Mapping[str, str]) -> set[str]:
     flags = [(flag, value) for flag, value in pairwise(definition.args) if re.fullmatch(r"-[\w-]+", flag)]
     inline = [pair for text in definition.texts for pair in _PAIR.findall(text)]
     pairs = [*values.items(), *definition.env.items(), *definition.headers.items(), *flags, *inline]
-    named = [value for name, value in pairs if _is_secret_name(name) and not value.startswith("--")]
+    named = [value for name, value in pairs if is_secret_name(name) and not value.startswith("--")]
     texts = " ".join([*definition.texts, *values.values()])
     named += [unquote(password or user) for password, user in _USER_INFO.findall(texts)]
     unnamed = [
@@ -43,7 +43,7 @@ def secrets_of(definition: Definition, values: Mapping[str, str]) -> set[str]:
     return {*_bare(named, _SHORTEST_NAMED), *_bare(unnamed, _SHORTEST_UNNAMED)} - {"true", "false", "none"}
 
 
-def _is_secret_name(name: str) -> bool:
+def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name) and not _SETTING_NAME.search(name))
 
 
