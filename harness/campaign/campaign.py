@@ -3,10 +3,10 @@
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.campaign.config import HELD_OUT, Action, Config, Oracle, Scenario, Tier
+from harness.campaign.config import HELD_OUT, Action, AgentName, Config, Oracle, Scenario, Tier
 from harness.campaign.errors import Refused
 from harness.campaign.probe import Probe, parse_probe
 from harness.campaign.source import Source, Where, nearest, read_text
@@ -26,6 +26,11 @@ class Campaign:
     def actions(self) -> dict[str, Action]:
         """The grid's rows, in order."""
         return self.config.actions or {probe.action: Action() for probe in self.probes.values()}
+
+    def with_agent(self, name: AgentName | None) -> "Campaign":
+        """As `--agent` asks."""
+        agent = self.config.agent.but(name=name or self.config.agent.name)
+        return replace(self, config=self.config.but(agent=agent))
 
     def in_set(self, name: str) -> tuple[Probe, ...]:
         sets: dict[str, tuple[str, ...]] = {str(key): ids for key, ids in self.config.sets.items()}

@@ -98,6 +98,7 @@ class Conduct(Value):
     workspace: str = ""
     commit: str | None = None
     engine: str = ""
+    agent: str = ""
     model: str = ""
     agent_version: str = ""
 

@@ -24,6 +24,7 @@ def check(
     ids: Ids = None,
     parallel: flags.Parallel = 4,
     sandbox: flags.Sandbox = "auto",
+    agent: flags.AgentName = None,
     as_json: flags.Json = False,
 ) -> None:
     """Prove the probes, oracles and layers before you pay for a run.
@@ -35,7 +36,7 @@ def check(
     from harness.cli.console import print_json
     from harness.runner.options import Options
 
-    report = _checked(ids or None, Options(parallel=parallel, sandbox=sandbox))
+    report = _checked(ids or None, Options(parallel=parallel, sandbox=sandbox, agent=agent))
     if as_json:
         print_json(_summary(report))
     else:

@@ -67,6 +67,7 @@ def execute(campaign: Campaign, plan: Plan, options: Options, *, as_json: bool) 
     """Returns the reading of the complete run. One that stops early is shown as it stands, and raises."""
     if options.live and options.ceiling_usd is None:
         raise Refused("--live needs --ceiling-usd N, the most that this run may spend.")
+    campaign = campaign.with_agent(options.agent)
     refuse_held_out(campaign, plan)
     say("\n".join(plan_lines(campaign, plan)))
     if not options.live:

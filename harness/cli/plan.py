@@ -36,7 +36,7 @@ def plan(
     from harness.studies.phases import phases_of
     from harness.studies.scenario import Size
 
-    campaign = campaign_here()
+    campaign = campaign_here().with_agent(agent)
     size = Size(tier, 0, repetitions, detect, design)
     if scenario is not None or layer is not None:
         if set_name is not None:

@@ -126,7 +126,8 @@ def plan_lines(campaign: Campaign, plan: Plan) -> list[str]:
 
 def print_plan(campaign: Campaign, plan: Plan, agent: AgentName | None, *, as_json: bool) -> None:
     """For `plan` and `--dry-run`."""
-    name = agent or campaign.config.agent.name
+    campaign = campaign.with_agent(agent)
+    name = campaign.config.agent.name
     if name != "claude-code":
         _check_agent(campaign, plan, name)
     if as_json:

@@ -41,8 +41,7 @@ class Lab:
 
     @property
     def agent_config(self) -> AgentConfig:
-        declared = self.campaign.config.agent
-        return declared.but(name=self.options.agent or declared.name)
+        return self.campaign.with_agent(self.options.agent).config.agent
 
     @property
     def agent(self) -> Agent:

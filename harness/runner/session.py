@@ -186,6 +186,7 @@ class _Session:
             cost_usd=seen.cost_usd,
             delivered=self._delivered and not (end and end.reason == "not-delivered"),
             use=measure_use(transcript, job.workspace.offer, job.offers, job.paths),
+            agent=job.agent.name,
             model=job.agent.model,
             agent_version=str(transcript.init.get("claude_code_version") or self._agent.version),
         )

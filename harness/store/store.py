@@ -120,15 +120,16 @@ class Store:
             for id, session in planned
         ]
 
-    def live_costs(self, model: str, tier: str) -> list[float]:
-        """What each paid session of this model and tier cost, errors aside."""
+    def live_costs(self, agent: str, model: str, tier: str) -> list[float]:
+        """What each paid session of this agent, model and tier cost, errors aside."""
         rows = self._db.execute(
             """SELECT json_extract(conduct, '$.cost_usd') FROM attempts
                WHERE final AND json_extract(conduct, '$.delivered') AND json_extract(conduct, '$.model') = ?
+               AND json_extract(conduct, '$.agent') = ?
                AND coalesce(json_extract(conduct, '$.ending.reason'), '')
                    NOT IN ('api-outage', 'sandbox-death')
                AND session IN (SELECT session FROM ledger WHERE tier = ?)""",
-            (model, tier),
+            (model, agent, tier),
         )
         return [cost for (cost,) in rows]
 

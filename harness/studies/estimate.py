@@ -26,7 +26,7 @@ def session_cost(campaign: Campaign, tier: str) -> SessionCost:
     costs: list[float] = []
     if (store_path(campaign.root) / FILE).exists():
         with open_store(store_path(campaign.root)) as store:
-            costs = store.live_costs(campaign.config.agent.model, tier)
+            costs = store.live_costs(campaign.config.agent.name, campaign.config.agent.model, tier)
     return SessionCost(fmean(costs) if costs else campaign.config.tiers[tier].session_cost_usd, len(costs))
 
 

@@ -26,7 +26,8 @@ def with_imports(tree: Tree, paths: Iterable[str]) -> dict[str, str]:
 def imports_in(text: str, folders: set[str]) -> list[str]:
     """The paths that `@path` outside code brings in, as in Claude Code, read from each of `folders`."""
     prose = _CODE.sub(" ", text)
-    names = (name.replace("\\ ", " ") for name in _IMPORT.findall(prose))
+    words = (word.replace("\\ ", " ") for word in _IMPORT.findall(prose))
+    names = dict.fromkeys(name for word in words for name in (word, word.rstrip(".,;:!?)")))
     return [
         posixpath.normpath(posixpath.join(folder, name)).removeprefix(f"{WORKSPACE}/")
         for name in names

@@ -147,6 +147,12 @@ def test_a_script_that_the_build_uses_stays_when_its_hook_is_off(tmp_path):
     assert not workspace(campaign, "lint").hooks
 
 
+def test_the_projects_own_source_stays_in_both_arms_when_a_server_runs_it(tmp_path):
+    files = servers(own={"command": "python", "args": ["slugs_mcp/server.py"]})
+    campaign = started(tmp_path, files | {"slugs_mcp/__init__.py": "", "slugs_mcp/server.py": ""})
+    assert campaign.config.layers["own"].paths == ()
+
+
 def test_servers_that_need_a_network_or_a_token_go_outside_and_no_token_stays(tmp_path):
     files = servers(
         remote={"type": "http", "url": "https://tools.invalid/mcp"},

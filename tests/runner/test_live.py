@@ -76,6 +76,9 @@ def test_a_run_stops_at_its_ceiling_with_no_session_cut_short_and_a_higher_one_g
         assert [session["outcome"] for session in stopped["sessions"]] == ["pass"] * 2
         assert stopped["spent_usd"] == pytest.approx(api.bill_usd) == pytest.approx(1.8)
         assert project.json("plan", "--scenario", "1")["estimated_usd"] == pytest.approx(6 * 0.9)
+        assert project.json("plan", "--scenario", "1", "--agent", "api")["estimated_usd"] == pytest.approx(
+            6 * 0.05
+        )
         finished = project.json(*RUN, "--live", "--ceiling-usd", "13", env=api.env)
         assert (finished["run"], finished["mode"], finished["complete"]) == (stopped["run"], "live", True)
         assert finished["spent_usd"] == pytest.approx(api.bill_usd) == pytest.approx(6 * 0.9)

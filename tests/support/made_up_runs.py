@@ -133,6 +133,7 @@ def _conduct(run, session, chance):
             mcp={"mcp__notes__find": 1} if called else {},
             layers={layer: int(called) if layer == "mcp" else 3 for layer in layers},
         ),
+        agent=run.agent,
         model=run.model,
         agent_version=run.agent_version,
     )

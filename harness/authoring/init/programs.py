@@ -11,6 +11,7 @@ from harness.authoring.init.found import Found, once
 from harness.campaign.tree import File, Tree
 from harness.runner.outside.definition import Definition, read_definition
 from harness.runner.outside.secrets import secrets_of
+from harness.runner.outside.tokens import SHORTEST
 from harness.workspace.agent_setup import MCP, Json, follow, hooks_of, json_file, servers_of
 
 _PROJECT = re.compile(r"\$\{?(CLAUDE_PROJECT_DIR|PWD)(:-[^}]*)?\}?|\$\(git rev-parse --show-toplevel\)")
@@ -66,6 +67,8 @@ def _scripts(tree: Tree, words: Sequence[str]) -> list[str]:
 def _serves_the_project(tree: Tree, script: str) -> bool:
     if script.startswith(".claude/"):
         return False
+    if script.startswith("src/") or posixpath.join(posixpath.dirname(script), "__init__.py") in tree:
+        return True
     builds = (file for path, file in tree.items() if _BUILD_FILE.fullmatch(path))
     return script in ("gradlew", "mvnw", "manage.py") or any(script in file.text for file in builds)
 
@@ -82,8 +85,11 @@ def find_servers(tree: Tree, folder: Path) -> Iterator[Found]:
         private = bool(
             definition.url or secrets or definition.variables(required=True) or _tokens(definition)
         )
-        paths = once(_with_its_folder(script) for script in _scripts(tree, words))
-        paths = [path for path in paths if private or not _serves_the_project(tree, path)]
+        # An outside server sees only its layer's files, so it needs its script whoever else does.
+        scripts = [
+            script for script in _scripts(tree, words) if private or not _serves_the_project(tree, script)
+        ]
+        paths = once(map(_with_its_folder, scripts))
         found = Found(name, "MCP server", {"servers": [name]} | ({"paths": paths} if paths else {}))
         if private or (program in _FETCHERS and not on_workspace):
             copies = (path for path, file in tree.items() if path != MCP and _holds_any(file, secrets))
@@ -102,8 +108,7 @@ def _tokens(definition: Definition) -> set[str]:
 
 
 def _holds_any(file: File, secrets: set[str]) -> bool:
-    """A short password such as `postgres` is all over a project, and is no secret from it."""
-    return any(len(secret) >= 16 and secret.encode() in file.data for secret in secrets)
+    return any(len(secret) >= SHORTEST and secret.encode() in file.data for secret in secrets)
 
 
 def _with_its_folder(script: str) -> str:

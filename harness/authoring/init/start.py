@@ -16,7 +16,7 @@ from harness.campaign.campaign import CAMPAIGN_FILE, load_campaign
 from harness.campaign.errors import Refused
 from harness.campaign.tree import File, Tree
 from harness.grading.rubric import example_root
-from harness.workspace.agent_setup import MCP, SETTINGS, read_json
+from harness.workspace.agent_setup import MCP, SETTINGS, SETUP, read_json
 from harness.workspace.disk import placed, read_file, read_folder
 
 _IGNORE = ".headwater/.gitignore"
@@ -110,6 +110,10 @@ def _left_out(tree: Tree, folder: Path) -> Iterator[str]:
     for name in (".claude/settings.local.json", "CLAUDE.local.md"):
         if (folder / name).exists():
             yield f"{name} is personal, and no session loads it. To test it, copy it to the shared file."
+    top = next(at for at in (folder, *folder.parents) if (at / ".git").exists())
+    for above in (at for at in folder.parents if at.is_relative_to(top)):
+        if names := [name for name in SETUP if (above / name).exists()]:
+            yield f"Sessions do not see {', '.join(names)} in {above}. Add them under `files`."
     if any(path.startswith(".claude/agents/") for path in tree):
         yield "To test the subagents in .claude/agents, give them a layer and add Agent to `agent.tools`."
     if read_json(tree, SETTINGS).get("enabledPlugins"):

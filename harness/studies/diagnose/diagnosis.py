@@ -101,7 +101,7 @@ def _terms(store: Store, run: Run, runs: Sequence[Run], campaign: Campaign | Non
     seed = 1 + max(each.plan.seed for each in runs)
     begun_with = next(state.command for state in run_states(store) if state.run.id == run.id)
     if campaign is None or run.plan.tier not in campaign.config.tiers:
-        costs = store.live_costs(run.model, run.plan.tier)
+        costs = store.live_costs(run.agent, run.model, run.plan.tier)
         tuning = {id for each in runs for id, facts in each.probes.items() if facts.set == TUNING}
         usd = fmean(costs) if costs else None
         return Terms(usd, _HEADROOM_USD, len(tuning or run.probes), seed, None, begun_with)
