@@ -14,7 +14,7 @@ from benchmarks.workload import PARALLEL, Steps, run_steps, steps_project
 from tests.support.project import Project
 
 SESSIONS = 200
-SESSIONS_ON_A_LARGE_TREE = 100
+SESSIONS_ON_A_LARGE_TREE = 60
 SESSIONS_ON_THE_LARGEST = 8
 CROWD, TURNS, TURN_SECONDS = 64, 10, 5
 
