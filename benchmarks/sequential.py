@@ -15,7 +15,7 @@ from math import comb, sqrt
 import numpy as np
 
 from harness.stats.intervals import Count, newcombe, pooled
-from harness.stats.rules import holm, verdict
+from harness.stats.rules import holm, keep, verdict
 from harness.stats.sequential import look, most_repetitions
 from harness.stats.stratified import stratified
 
@@ -111,6 +111,27 @@ def designs(trials, random):
     return missed
 
 
+def confirmations(trials, random):
+    print(f"\nConfirmations kept on a high base, every probe at one rate, {trials} trials a row:")
+    for rate, gain in ((0.88, 0), (0.92, 0), (0.88, 0.06), (0.92, 0.05)):
+        tally = Counter()
+        for passes in (random.random((trials, MOST, PROBES, 2)) < (rate + gain, rate)).cumsum(1):
+            totals = [
+                [count(arm, k * PROBES) for arm in row] for k, row in enumerate(passes.sum(1).tolist(), 1)
+            ]
+            for k, probes in enumerate(passes.tolist(), 1):
+                seen = look([(count(t, k), count(b, k)) for t, b in probes], k, MOST, confirming=True)
+                if seen.stop:
+                    break
+            tally["fixed"] += keep(*totals[FIXED - 1]).kept / trials
+            tally["sequential"] += keep(*totals[k - 1], seen.interval).kept / trials
+            tally["share"] += k / FIXED / trials
+        print(
+            f"  {rate:.0%} {100 * gain:+.0f}: fixed {tally['fixed']:.1%},"
+            f" sequential {tally['sequential']:.1%} with {tally['share']:.2f} of the sessions"
+        )
+
+
 def chances(n, rate):
     return [comb(n, k) * rate**k * (1 - rate) ** (n - k) for k in range(n + 1)]
 
@@ -163,6 +184,7 @@ def main():
     missed = designs(options.trials, random)
     saturation()
     rows(max(1, options.trials // 5), random)
+    confirmations(max(1, options.trials // 5), np.random.default_rng(options.seed))
     print(f"\nTargets missed: {len(missed)}.")
     return 1 if missed else 0
 
