@@ -1,0 +1,38 @@
+"""The manual's commands exist as it shows them, and its links lead somewhere."""
+
+import re
+
+import pytest
+from typer.main import get_command
+
+from harness.cli.app import app
+from tests.support.project import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "scenarios/README.md", *sorted(ROOT.glob("docs/*.md"))]
+pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pages
+def test_each_link_leads_to_a_file_and_a_heading(page):
+    for target in re.findall(r"\]\((?!https?:)([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", page.read_text())):
+        name, _, anchor = target.partition("#")
+        file = page.parent / name if name else page
+        assert file.exists(), target
+        assert not anchor or anchor in anchors(file), target
+
+
+@pages
+def test_each_command_and_flag_that_is_shown_exists(page):
+    text = page.read_text().replace("\\\n", " ")
+    for shown in re.findall(r"(?:^\s*|`|; do |run: )headwater (probe [^`\n;|>]*)", text, re.MULTILINE):
+        words, command = shown.partition(" #")[0].split(), get_command(app)
+        while hasattr(command, "commands") and words and words[0] != "--help":
+            assert words[0] in command.commands, shown
+            command = command.commands[words.pop(0)]
+        known = {"--help", *(flag for parameter in command.params for flag in parameter.opts)}
+        assert {word for word in words if word.startswith("--")} <= known, shown
