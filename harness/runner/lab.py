@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from harness.agents.protocol import Agent
 from harness.agents.registry import agent_named
@@ -38,6 +38,7 @@ class Lab:
     rubrics: Rubrics
     site: Site
     say: Say
+    _cases: dict[str, list[Case]] = field(default_factory=dict, init=False)
 
     @property
     def agent_config(self) -> AgentConfig:
@@ -48,7 +49,9 @@ class Lab:
         return agent_named(self.agent_config.name)
 
     def cases(self, probe: Probe) -> list[Case]:
-        return cases_of(self.campaign, probe, self.builder.grading_base(probe))
+        if probe.id not in self._cases:
+            self._cases[probe.id] = cases_of(self.campaign, probe, self.builder.grading_base(probe))
+        return self._cases[probe.id]
 
     def script(self, arm: Arm, probe: Probe, tier: Tier, case: Case) -> Script:
         layers = {name: self.campaign.config.layers[name] for name in arm.layers}

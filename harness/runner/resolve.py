@@ -71,8 +71,9 @@ def check_agent(agent: Agent, name: str, builder: Builder, arms: Iterable[Arm]) 
 
 
 def _check_arms(lab: Lab, arms: Sequence[Arm], probes: Sequence[Probe]) -> None:
-    for arm, probe in product(arms, {probe.start and probe.id: probe for probe in probes}.values()):
+    for arm in arms:
         check_overlap({name: lab.builder.pin.layers[name] for name in arm.layers})
+    for arm, probe in product(arms, {probe.start and probe.id: probe for probe in probes}.values()):
         workspace = lab.builder.workspace(arm, probe)
         for hook in workspace.hooks:
             if script := missing_script(hook, workspace.files):
