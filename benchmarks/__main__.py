@@ -18,7 +18,14 @@ BENCHMARKS = {
     for benchmark in (
         *(sessions.api, sessions.claude, sessions.large, sessions.largest, sessions.disk, sessions.crowd),
         gateway.gateway,
-        *(records.reading, records.page, records.stored, commands.startup, commands.demo, commands.sandboxes),
+        *(
+            records.run_result,
+            records.page,
+            records.stored,
+            commands.startup,
+            commands.demo,
+            commands.sandboxes,
+        ),
     )
 }
 # No key or address of the user's may reach a run, and byte code is kept as it is after an installation.

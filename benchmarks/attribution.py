@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from harness.studies.attribute.design import Design
+from harness.studies.attribute.design import TrialDesign
 from harness.studies.attribute.finding import read_finding
 from harness.studies.attribute.plan import attribution_plan
 from tests.support.tuning import builder_of
@@ -36,7 +36,7 @@ def false_credit(root: Path) -> None:
     for quorum in (3, 5):
         path = write_frame(project, quorum=quorum)
         plan = attribution_plan(builder_of(project), path)
-        design, counts = Design.model_validate(plan.detail), Counter[str]()
+        design, counts = TrialDesign.model_validate(plan.detail), Counter[str]()
         for _ in range(FRAMES):
             records = [record(session, None, draw.choice(["north", "south"])) for session in plan.sessions]
             finding = read_finding(design, records, lambda record: "")

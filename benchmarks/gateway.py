@@ -14,7 +14,7 @@ from benchmarks.workload import Steps
 from harness.gateway.prices import Prices
 from harness.gateway.server import Gateway
 from harness.gateway.upstream import Api
-from harness.runner.money import Purse
+from harness.runner.money import SessionBudget
 from harness.sandbox.scratch import scratch_folder
 from harness.store.ledger import Ceilings
 from harness.store.store import open_store
@@ -48,7 +48,7 @@ async def _milliseconds(api: FakeApi, data: bytes, setting: Setting) -> tuple[fl
     with scratch_folder() as folder, open_store(folder / "store") as store:
         ceilings, socket = Ceilings("run", USD, "tier", USD), folder / "gateway.sock"
         store.ledger.claim(ceilings, "session", USD)
-        purse = Purse(store.ledger, ceilings, "session", USD)
+        purse = SessionBudget(store.ledger, ceilings, "session", USD)
         async with (
             Api(api.url, api.key) as upstream,
             Gateway(upstream, socket, prices=Prices({}), budget=purse, cap_usd=USD),

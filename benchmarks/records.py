@@ -28,7 +28,7 @@ def _stocked(folder: Path, sessions: int) -> Project:
     return project
 
 
-def reading(setting: Setting) -> Iterator[Figure]:
+def run_result(setting: Setting) -> Iterator[Figure]:
     few, many = setting.sized(2_000), setting.sized(20_000)
     projects = {sessions: _stocked(setting.folder, sessions) for sessions in (few, many)}
     for command in ("report", "status"):
@@ -83,8 +83,8 @@ def stored(setting: Setting) -> Iterator[Figure]:
         sessions = len(json.loads(timed(command, project.root, os.environ | api.env).output)["sessions"])
     with project.store() as store:
         records = store.records(store.run())
-        assert all(record.conduct.use.tool_calls == CALLS for record in records)
-        logs = sum(len(store.content.log(record.conduct.log)) for record in records)
+        assert all(record.attempt.use.tool_calls == CALLS for record in records)
+        logs = sum(len(store.content.log(record.attempt.log)) for record in records)
         folder = store.folder
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     detail = f"the whole store over {sessions} sessions, whose logs hold {logs / sessions / 1e3:.0f} KB each"

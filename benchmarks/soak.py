@@ -25,9 +25,9 @@ def finished(project: Project) -> dict[str, tuple[int, str]]:
     with project.store() as store:
         records = [record for run in store.runs() for record in store.records(run)]
     return {
-        record.id: (record.attempts, record.conduct.log)
+        record.id: (record.attempts, record.attempt.log)
         for record in records
-        if record.conduct and (record.grade or not record.conduct.ending)
+        if record.attempt and (record.grade or not record.attempt.ending)
     }
 
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.agents import delivery
-from harness.agents.protocol import FROZEN, MOST_COMMAND_BYTES, Log, Task, TooMuchOutput
+from harness.agents.protocol import CUTOFF_MARK, MOST_COMMAND_BYTES, Log, Task, TooMuchOutput
 from harness.agents.transcript import Transcript, parse_event
 from harness.campaign.records import Offer
-from harness.gateway.seen import Seen
+from harness.gateway.seen import Traffic
 from harness.sandbox.claude_binary import VERSION
 from harness.sandbox.protocol import CHANNEL, CLAUDE, GIVEN, HOME, LINE_BYTES, Process, Sandbox
 from harness.workspace.agent_setup import Hook, hook_settings
@@ -22,7 +22,7 @@ _CANARY = Hook("SessionStart", "", {"type": "command", "command": "true"})
 _MCP_GUARD = Hook(
     "PreToolUse",
     "mcp__.*",
-    {"type": "command", "command": f"if [ -e {FROZEN} ]; then echo 'No such tool.' >&2; exit 2; fi"},
+    {"type": "command", "command": f"if [ -e {CUTOFF_MARK} ]; then echo 'No such tool.' >&2; exit 2; fi"},
 )
 _ENV = {
     "CLAUDE_CONFIG_DIR": f"{HOME}/.claude",
@@ -78,14 +78,14 @@ class ClaudeCode:
         finally:
             complaints.cancel()
 
-    def undelivered(self, task: Task, start: Transcript, seen: Seen) -> str | None:
+    def undelivered(self, task: Task, start: Transcript, traffic: Traffic) -> str | None:
         if (mode := start.init.get("permissionMode")) != "bypassPermissions":
             return f"Claude Code started in the permission mode {mode}, in which it would wait for a person"
         return (
             delivery.hooks(task, start)
-            or delivery.servers(task, start, seen)
-            or delivery.skills(task, start, seen)
-            or delivery.memory(task, seen)
+            or delivery.servers(task, start, traffic)
+            or delivery.skills(task, start, traffic)
+            or delivery.memory(task, traffic)
         )
 
 
@@ -102,7 +102,7 @@ def _hooks(task: Task) -> list[Hook]:
     hooks = list(task.workspace.hooks)
     if task.freeze and task.freeze.what != "mcp":
         # Some hooks run before the first request, which is the first chance to leave the mark.
-        guard = "exit 0; " if task.freeze.at_turn == 1 else f"[ -e {FROZEN} ] && exit 0; "
+        guard = "exit 0; " if task.freeze.at_turn == 1 else f"[ -e {CUTOFF_MARK} ] && exit 0; "
         hooks = [replace(hook, action=hook.action | {"command": guard + hook.command}) for hook in hooks]
     # The gateway takes the tools away, but a model may still call one that it remembers.
     return [*hooks, _MCP_GUARD] if task.freeze and task.freeze.what != "hooks" else hooks

@@ -4,7 +4,7 @@ import re
 
 from harness.agents.protocol import Task
 from harness.agents.transcript import HookFiring, Transcript
-from harness.gateway.seen import Seen
+from harness.gateway.seen import Traffic
 from harness.sandbox.protocol import WORKSPACE
 from harness.workspace.agent_setup import follow, front_matter, memory_of, skills_of
 
@@ -54,24 +54,24 @@ def _could_not_start(firing: HookFiring) -> bool:
     return firing.exit_code in (126, 127) or bool(firing.exit_code and _NO_SCRIPT.search(firing.stderr))
 
 
-def servers(task: Task, start: Transcript, seen: Seen) -> str | None:
+def servers(task: Task, start: Transcript, traffic: Traffic) -> str | None:
     status = {server["name"]: server["status"] for server in start.init.get("mcp_servers", [])}
     if foreign := status.keys() - task.servers.keys():
         return f"the MCP server {min(foreign)} is not the arm's"
     for name in task.servers:
         if status.get(name) != "connected":
             return f"the MCP server {name} was {status.get(name, 'absent')} at the start"
-        deferred = "ToolSearch" in seen.tools
-        if not deferred and not any(tool.startswith(server_prefix(name)) for tool in seen.tools):
+        deferred = "ToolSearch" in traffic.tools
+        if not deferred and not any(tool.startswith(server_prefix(name)) for tool in traffic.tools):
             return f"the model was given no tool of the MCP server {name}"
     return None
 
 
-def skills(task: Task, start: Transcript, seen: Seen) -> str | None:
+def skills(task: Task, start: Transcript, traffic: Traffic) -> str | None:
     offered = task.workspace.offer.skills
     if foreign := set(start.init.get("skills", [])) - set(offered):
         return f"the skill {min(foreign)} is not the arm's"
-    listing = match[1] if (match := _LISTING.search(seen.given)) else ""
+    listing = match[1] if (match := _LISTING.search(traffic.given)) else ""
     for name, file in skills_of(task.workspace.files).items():
         # These wait for a matching file or for the user, so Claude Code does not list them at the start.
         waits = re.search(
@@ -82,11 +82,11 @@ def skills(task: Task, start: Transcript, seen: Seen) -> str | None:
     return None
 
 
-def memory(task: Task, seen: Seen) -> str | None:
+def memory(task: Task, traffic: Traffic) -> str | None:
     files = task.workspace.files
     for path, file in memory_of(files).items():
         text = re.sub(r"<!--.*?-->", "", file.text, flags=re.DOTALL).strip()
         names = (f"Contents of {WORKSPACE}/{name}" for name in (path, follow(files, path)))
-        if text and not any(name in seen.given for name in names):
+        if text and not any(name in traffic.given for name in names):
             return f"{path} was not given to the model"
     return None

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from harness.agents.transcript import Json, Transcript
-from harness.campaign.plan import Freeze
+from harness.agents.transcript import Transcript
+from harness.campaign.plan import Cutoff
 from harness.campaign.records import Offer
-from harness.gateway.seen import Seen
+from harness.campaign.value import Json
+from harness.gateway.seen import Traffic
 from harness.sandbox.protocol import Sandbox
 from harness.workspace.builder import Workspace
 
 MOST_LOG_BYTES = 32 << 20
 MOST_COMMAND_BYTES = 256 << 20
-FROZEN = "/tmp/.frozen"
+CUTOFF_MARK = "/tmp/.frozen"
 """Appears in the sandbox when the arm's freeze takes effect."""
 
 
@@ -35,7 +36,7 @@ class Task:
     tools: tuple[str, ...]
     max_turns: int
     oauth: bool = False
-    freeze: Freeze | None = None
+    freeze: Cutoff | None = None
 
 
 class Log:
@@ -75,5 +76,5 @@ class Agent(Protocol):
         `gateway` is the socket on the host. Raises SandboxDied or TooMuchOutput, and may be cancelled.
         """
 
-    def undelivered(self, task: Task, start: Transcript, seen: Seen) -> str | None:
+    def undelivered(self, task: Task, start: Transcript, traffic: Traffic) -> str | None:
         """What is missing, or is there and should not be, when the first request reaches the gateway."""

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-Json = dict[str, Any]
+from harness.campaign.value import Json
 
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _CONTEXT_EVENTS = ("SessionStart", "UserPromptSubmit")

@@ -31,7 +31,7 @@ Parts = dict[str, str]
 """The digest of each thing that defines a probe, by its name."""
 
 
-class Entry(Value):
+class FreezeEntry(Value):
     date: str
     reason: str
     digest: str
@@ -42,7 +42,7 @@ class Entry(Value):
 class Frozen(Value):
     version: Literal[1] = 1
     probes: dict[str, Parts]
-    history: tuple[Entry, ...]
+    history: tuple[FreezeEntry, ...]
 
 
 def read_frozen(root: Path) -> Frozen | None:
@@ -160,7 +160,7 @@ def refuse_held_out(campaign: Campaign, plan: Plan) -> None:
         )
 
 
-def freeze(campaign: Campaign, reason: str | None) -> Entry | None:
+def freeze(campaign: Campaign, reason: str | None) -> FreezeEntry | None:
     """The new entry of the history. None if nothing has changed."""
     before, now = read_frozen(campaign.root), _held_out(campaign)
     declared, actual = campaign.config.frozen.get("held-out"), set_digest(now)
@@ -173,7 +173,7 @@ def freeze(campaign: Campaign, reason: str | None) -> Entry | None:
     reason = (reason or "").strip()
     if not reason and (before or declared not in (None, actual)):
         raise Refused('The held-out set was frozen before. Say why it changed, with --reason "...".')
-    entry = Entry(
+    entry = FreezeEntry(
         date=datetime.now(UTC).date().isoformat(),
         reason=reason.encode(errors="replace").decode() or "The first freeze.",
         digest=actual,

@@ -5,17 +5,17 @@ from harness.authoring.freeze import require_frozen
 from harness.campaign.config import HELD_OUT
 from harness.campaign.errors import Refused
 from harness.campaign.plan import Plan
-from harness.runner.lab import Lab
+from harness.runner.lab import RunContext
 
 _MOST_SHOWN = 10
 
 
-async def preflight(lab: Lab, plan: Plan) -> None:
+async def preflight(context: RunContext, plan: Plan) -> None:
     """Raises Refused if a check of what the plan will run fails."""
-    if any(lab.campaign.set_of(id) == HELD_OUT for id in plan.probes):
-        require_frozen(lab.campaign)
-    lab.say("Checking the probes and layers first, for free.")
-    if failures := (await check_plan(lab, plan)).failures:
+    if any(context.campaign.set_of(id) == HELD_OUT for id in plan.probes):
+        require_frozen(context.campaign)
+    context.say("Checking the probes and layers first, for free.")
+    if failures := (await check_plan(context, plan)).failures:
         lines = [f"  {failure}" for failure in failures[:_MOST_SHOWN]]
         if len(failures) > _MOST_SHOWN:
             lines.append(f"  and {len(failures) - _MOST_SHOWN} more")

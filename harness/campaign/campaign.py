@@ -29,8 +29,8 @@ class Campaign:
 
     def with_agent(self, name: AgentName | None) -> "Campaign":
         """As `--agent` asks."""
-        agent = self.config.agent.but(name=name or self.config.agent.name)
-        return replace(self, config=self.config.but(agent=agent))
+        agent = self.config.agent.replace(name=name or self.config.agent.name)
+        return replace(self, config=self.config.replace(agent=agent))
 
     def in_set(self, name: str) -> tuple[Probe, ...]:
         sets: dict[str, tuple[str, ...]] = {str(key): ids for key, ids in self.config.sets.items()}

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 from harness.campaign.value import Value
 
 Saturation = Literal["cell", "row", "none"]
-Sessions = Annotated[int, Field(ge=1, le=20_000)]
+SessionCount = Annotated[int, Field(ge=1, le=20_000)]
 
 
 def _by_name(layers: Any) -> Any:
@@ -34,9 +34,9 @@ class Tune(Value):
     """Where variants are looked up by name."""
     variants: int = Field(default=4, ge=1, le=100)
     """The most in one screen."""
-    screen: Sessions = 22
-    confirm: Sessions = 145
-    measure: Sessions = 145
+    screen: SessionCount = 22
+    confirm: SessionCount = 145
+    measure: SessionCount = 145
     """For each arm of a layer's registered comparison."""
 
 
@@ -45,11 +45,11 @@ class Final(Value):
 
     treated: str
     base: str
-    sessions: Sessions = 72
+    sessions: SessionCount = 72
     """For each row in each of the two scenarios."""
     saturation: Saturation = "cell"
-    stop_at: Sessions = 24
+    stop_at: SessionCount = 24
     anchor: str | None = None
-    anchor_sessions: Sessions = 145
+    anchor_sessions: SessionCount = 145
     from_tuning: tuple[str, ...] = ()
     """Scenarios whose rates the table takes from phase A."""

@@ -23,7 +23,7 @@ class Edit(Value):
     """Edit that layer before it is merged with the others. By default, edit the finished workspace."""
 
 
-class Freeze(Value):
+class Cutoff(Value):
     """Switches something off before a turn, which counts from one."""
 
     what: Literal["hooks", "mcp", "all"]
@@ -35,7 +35,7 @@ class Arm(Value):
     layers: tuple[str, ...]
     scenario: str | None = None
     edits: tuple[Edit, ...] = ()
-    freeze: Freeze | None = None
+    freeze: Cutoff | None = None
     null: bool = False
     """An agent that does nothing and costs nothing."""
 

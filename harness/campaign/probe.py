@@ -34,7 +34,7 @@ class _Front(Value):
     review: bool | None = None
 
 
-class _Key(Value):
+class _AnswerKey(Value):
     answers: Names
     expected: Names
 
@@ -90,7 +90,9 @@ def parse_probe(text: str, name: str) -> Probe:
             raise Refused(f"{file}:{body.line}: the heading `## {heading.title()}` is missing.")
     if front.expectation.endswith("opened") and not sections["target"].text.strip():
         raise Refused(f"{file}:{sections['target'].line}: name the file under `## Target`.")
-    key = _key(sections["key"], file) if front.expectation in _CLOSING else _Key(answers=(), expected=())
+    key = (
+        _key(sections["key"], file) if front.expectation in _CLOSING else _AnswerKey(answers=(), expected=())
+    )
     return Probe(
         **front.model_dump(exclude={"oracle", "review"}),
         name=name,
@@ -145,12 +147,12 @@ def _phrasings(task: _Section, file: str) -> tuple[str, ...]:
     return tuple(section.text.strip() for section in sections.values())
 
 
-def _key(section: _Section, file: str) -> _Key:
+def _key(section: _Section, file: str) -> _AnswerKey:
     fence = next((token for token in _MARKDOWN.parse(section.text) if token.type == "fence"), None)
     if fence is None or fence.map is None:
         raise Refused(f"{file}:{section.line}: `## Key` needs a YAML block with `answers` and `expected`.")
     source = Source(fence.content, file, section.line + fence.map[0] + 1)
-    key = source.into(_Key)
+    key = source.into(_AnswerKey)
     if not key.expected:
         raise source.error(["expected"], "`expected` is empty, so no session could pass.")
     for answer in key.expected:

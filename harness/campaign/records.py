@@ -77,7 +77,7 @@ class Use(Value):
     calls that name one of its `paths`. A memory file counts once, since it is always loaded."""
 
 
-class Conduct(Value):
+class Attempt(Value):
     """How one attempt at a session went, before any grading."""
 
     ending: Grade | None = None
@@ -150,7 +150,7 @@ class Record:
 
     id: str
     session: Session
-    conduct: Conduct | None = None
+    attempt: Attempt | None = None
     """Of its last attempt."""
     grade: Grade | None = None
     """None until it has run and been graded. An error is final here: its retries are spent."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-Kind = Literal["file", "executable", "symlink"]
+FileKind = Literal["file", "executable", "symlink"]
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class File:
     """A symlink's data is its target."""
 
     data: bytes
-    kind: Kind = "file"
+    kind: FileKind = "file"
 
     @cached_property
     def digest(self) -> str:

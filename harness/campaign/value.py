@@ -6,6 +6,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+Json = dict[str, Any]
+
 
 class Value(BaseModel):
     """Frozen and closed: an unknown key is an error."""
@@ -14,7 +16,7 @@ class Value(BaseModel):
         frozen=True, extra="forbid", defer_build=True, ser_json_bytes="base64", val_json_bytes="base64"
     )
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
 

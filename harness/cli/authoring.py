@@ -12,7 +12,7 @@ from harness.campaign.errors import Refused
 from harness.cli import flags
 
 if TYPE_CHECKING:
-    from harness.authoring.new.draft import Slot
+    from harness.authoring.new.draft import ProbeSlot
     from harness.authoring.new.fix import Fix
     from harness.campaign.campaign import Campaign
     from harness.runner.options import Options
@@ -111,22 +111,24 @@ def new(
         line(f"  {number}. {step}")
 
 
-def _added(slot: "Slot") -> str:
+def _added(slot: "ProbeSlot") -> str:
     return f"Added {slot.id} to the {slot.set} set, under the action `{slot.action}`."
 
 
-def _add_fix(campaign: "Campaign", fix: "Fix", slot: "Slot", command: str | None, options: "Options") -> None:
+def _add_fix(
+    campaign: "Campaign", fix: "Fix", slot: "ProbeSlot", command: str | None, options: "Options"
+) -> None:
     from harness.authoring.checks.suite import check_probes
     from harness.authoring.new.draft import add_probe
     from harness.authoring.new.from_commit import draft_from
     from harness.cli.check import print_report
     from harness.cli.console import line
-    from harness.cli.execute import in_lab
+    from harness.cli.execute import in_context
 
-    draft = in_lab(campaign, options, lambda lab: draft_from(lab, fix, slot, command))
+    draft = in_context(campaign, options, lambda context: draft_from(context, fix, slot, command))
     campaign = add_probe(campaign, draft)
     line(_added(slot))
-    report = in_lab(campaign, options, lambda lab: check_probes(lab, [slot.id]))
+    report = in_context(campaign, options, lambda context: check_probes(context, [slot.id]))
     print_report(report)
     line(
         f"The task in probes/{slot.name}.md is the commit's message. Rewrite both phrasings to say what is "

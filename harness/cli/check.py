@@ -10,7 +10,7 @@ import typer
 from harness.cli import flags
 
 if TYPE_CHECKING:
-    from harness.authoring.checks.report import Report
+    from harness.authoring.checks.report import CheckReport
     from harness.runner.options import Options
 
 commands = typer.Typer()
@@ -45,24 +45,26 @@ def check(
         raise typer.Exit(1)
 
 
-def _checked(ids: Sequence[str] | None, options: "Options") -> "Report":
+def _checked(ids: Sequence[str] | None, options: "Options") -> "CheckReport":
     from harness.authoring.checks import shape, suite
-    from harness.authoring.checks.report import Finding, Report
+    from harness.authoring.checks.report import CheckReport, Finding
     from harness.campaign.campaign import find_root
     from harness.campaign.errors import Refused
     from harness.cli.console import say
-    from harness.cli.execute import in_lab
+    from harness.cli.execute import in_context
     from harness.report.text import plural
     from harness.runner.site import MissingCommand
 
     campaign, faults = shape.load(find_root(Path.cwd()))
     if campaign is None:
-        return Report(tuple(faults))
+        return CheckReport(tuple(faults))
     findings = suite.check_documents(campaign, ids)
     say(f"Checking {plural(len(set(ids or campaign.probes)), 'probe')}. No model is called.")
     try:
-        return in_lab(
-            campaign, options, lambda lab: suite.check_probes(lab, ids) if ids else suite.check_campaign(lab)
+        return in_context(
+            campaign,
+            options,
+            lambda context: suite.check_probes(context, ids) if ids else suite.check_campaign(context),
         )
     except MissingCommand as error:
         faults = [Finding("requires", "sandbox", str(error))]
@@ -70,10 +72,10 @@ def _checked(ids: Sequence[str] | None, options: "Options") -> "Report":
         # A layer that cannot be read fails the check. A machine with no sandbox does not.
         if not (faults := shape.check_layers(campaign)):
             raise
-    return Report((*findings, *faults))
+    return CheckReport((*findings, *faults))
 
 
-def _summary(report: "Report") -> dict[str, Any]:
+def _summary(report: "CheckReport") -> dict[str, Any]:
     return {
         "ok": not report.failures,
         "probes": report.probes,
@@ -85,7 +87,7 @@ def _summary(report: "Report") -> dict[str, Any]:
     }
 
 
-def print_report(report: "Report") -> None:
+def print_report(report: "CheckReport") -> None:
     from harness.cli.console import line
     from harness.report.text import plural
 

@@ -8,11 +8,11 @@ from harness.campaign.records import Mode
 from harness.cli.console import campaign_here, line, print_json
 from harness.report.tuning import entry_text
 from harness.store.store import open_store
-from harness.studies.tune.history import standing_today
+from harness.studies.tune.history import current_tuning_state
 from harness.studies.tune.ledger import Acceptance, Close, enter
 from harness.studies.tune.setup import require_tuned, tune_of
 from harness.studies.tune.stale import invalidators, staleness
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import take_pin
 
 
@@ -21,9 +21,9 @@ def close_layers(layers: Sequence[str], reason: str, mode: Mode, *, as_json: boo
     for layer in layers:
         require_tuned(campaign, layer)
     with open_store(store_path(campaign.root)) as store:
-        standing = standing_today(Builder(campaign, take_pin(campaign)), store, mode)
-        closing = [layer for layer in dict.fromkeys(layers) if standing.state(layer) != "closed"]
-        closes = [Close(layer=layer, reason=reason, kept=standing.digests(layer)) for layer in closing]
+        tuning = current_tuning_state(WorkspaceBuilder(campaign, take_pin(campaign)), store, mode)
+        closing = [layer for layer in dict.fromkeys(layers) if tuning.state(layer) != "closed"]
+        closes = [Close(layer=layer, reason=reason, kept=tuning.digests(layer)) for layer in closing]
         for close in closes:
             enter(store, mode, close)
     _print(closes, mode, f"Closed already: {', '.join(layers)}.", as_json=as_json)

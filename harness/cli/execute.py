@@ -19,16 +19,16 @@ from harness.cli.planning import plan_lines
 from harness.cli.progress import display
 from harness.report import showing
 from harness.report.text import REHEARSAL, plural
-from harness.runner.lab import Lab, open_lab
+from harness.runner.lab import RunContext, open_context
 from harness.runner.money import ceilings_for, require_room
 from harness.runner.options import Options
 from harness.runner.recorder import needs_attempt
 from harness.runner.regrade import retry_errors
 from harness.runner.resolve import resolve
-from harness.runner.schedule import Brake, Scheduler
+from harness.runner.schedule import Scheduler, StopSignal
 from harness.store.store import open_store
 from harness.studies.estimate import session_cost
-from harness.studies.reading import Reading, load_reading, read
+from harness.studies.reading import RunResult, load_result, read_result
 from harness.studies.status import remember_command
 from harness.studies.stopping import wanted
 
@@ -39,23 +39,25 @@ class Interrupted(Stopped):
     exit_code = 130
 
 
-def show_reading(reading: Reading, *, as_json: bool) -> None:
+def show_result(run_result: RunResult, *, as_json: bool) -> None:
     with open_store(store_path(find_root(Path.cwd()))) as store:
         if as_json:
-            print_json(showing.as_json(store, reading))
+            print_json(showing.as_json(store, run_result))
         else:
-            showing.show(out, store, reading)
+            showing.show(out, store, run_result)
 
 
-def in_lab(campaign: Campaign, options: Options, work: Callable[[Lab], Coroutine[Any, Any, T]]) -> T:
+def in_context(
+    campaign: Campaign, options: Options, work: Callable[[RunContext], Coroutine[Any, Any, T]]
+) -> T:
     async def opened() -> T:
         task = asyncio.current_task()
         assert task is not None
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        async with open_lab(campaign, options, say) as lab:
-            return await work(lab)
+        async with open_context(campaign, options, say) as context:
+            return await work(context)
 
     try:
         return asyncio.run(opened())
@@ -63,7 +65,7 @@ def in_lab(campaign: Campaign, options: Options, work: Callable[[Lab], Coroutine
         raise Interrupted("Interrupted. The same command goes on from here.") from None
 
 
-def execute(campaign: Campaign, plan: Plan, options: Options, *, as_json: bool) -> Reading:
+def execute(campaign: Campaign, plan: Plan, options: Options, *, as_json: bool) -> RunResult:
     """Returns the reading of the complete run. One that stops early is shown as it stands, and raises."""
     if options.live and options.ceiling_usd is None:
         raise Refused("--live needs --ceiling-usd N, the most that this run may spend.")
@@ -72,55 +74,61 @@ def execute(campaign: Campaign, plan: Plan, options: Options, *, as_json: bool) 
     say("\n".join(plan_lines(campaign, plan)))
     if not options.live:
         say(REHEARSAL)
-    return in_lab(campaign, options, lambda lab: _execute(lab, plan, as_json=as_json))
+    return in_context(campaign, options, lambda context: _execute(context, plan, as_json=as_json))
 
 
-async def _execute(lab: Lab, plan: Plan, *, as_json: bool) -> Reading:
-    run = resolve(lab, plan)
-    with lab.store.locks.hold(run.id):
-        if lab.options.retry_errors:
-            await retry_errors(lab, run)
-        await _clear_to_start(lab, run)
-        lab.store.save_run(run, lab.options.ceiling_usd if lab.options.live else None)
-        remember_command(lab.store, run, sys.argv[1:])
-        run, brake = lab.store.run(run.id), Brake()
+async def _execute(context: RunContext, plan: Plan, *, as_json: bool) -> RunResult:
+    run = resolve(context, plan)
+    with context.store.locks.hold(run.id):
+        if context.options.retry_errors:
+            await retry_errors(context, run)
+        await _clear_to_start(context, run)
+        context.store.save_run(run, context.options.ceiling_usd if context.options.live else None)
+        remember_command(context.store, run, sys.argv[1:])
+        run, stop = context.store.run(run.id), StopSignal()
         try:
-            with _braking_on_interrupt(brake), display(lambda: lab.store.ledger.spent(run=run.id)) as watcher:
-                await Scheduler(lab, run, watcher, brake).run(wanted)
+            with (
+                _braking_on_interrupt(stop),
+                display(lambda: context.store.ledger.spent(run=run.id)) as watcher,
+            ):
+                await Scheduler(context, run, watcher, stop).run(wanted)
         except Stopped:
-            show_reading(load_reading(lab.store, run), as_json=as_json)
-            if brake.interrupted:
+            show_result(load_result(context.store, run), as_json=as_json)
+            if stop.interrupted:
                 raise asyncio.CancelledError from None
             raise
-    return load_reading(lab.store, run)
+    return load_result(context.store, run)
 
 
-async def _clear_to_start(lab: Lab, run: Run) -> None:
-    records = lab.store.records(run)
+async def _clear_to_start(context: RunContext, run: Run) -> None:
+    records = context.store.records(run)
     missing = [record for record in records if needs_attempt(record)]
     if kept := len(records) - len(missing):
         say(f"Run {run.id}: {plural(kept, 'session')} on record already, which cost nothing more.")
-    if run.mode == "rehearsal" or not any(map(needs_attempt, read(run, records).records)):
+    if run.mode == "rehearsal" or not any(map(needs_attempt, read_result(run, records).records)):
         return
     paid = sum(not run.plan.arm(record.session.arm).null for record in missing)
-    ceilings = ceilings_for(lab.campaign, run, lab.options.ceiling_usd or 0)
+    ceilings = ceilings_for(context.campaign, run, context.options.ceiling_usd or 0)
     require_room(
-        lab.campaign, lab.store.ledger, ceilings, paid * session_cost(lab.campaign, run.plan.tier).usd
+        context.campaign,
+        context.store.ledger,
+        ceilings,
+        paid * session_cost(context.campaign, run.plan.tier).usd,
     )
-    await preflight(lab, run.plan)
+    await preflight(context, run.plan)
 
 
 @contextmanager
-def _braking_on_interrupt(brake: Brake) -> Iterator[None]:
+def _braking_on_interrupt(stop: StopSignal) -> Iterator[None]:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
 
     def interrupt() -> None:
-        if brake.interrupted:
+        if stop.interrupted:
             task.cancel()
             return
-        brake.interrupted = True
-        brake.pull("Interrupted.")
+        stop.interrupted = True
+        stop.set("Interrupted.")
         say("Letting the sessions in flight finish. Press Ctrl-C again to stop them.")
 
     loop.add_signal_handler(signal.SIGINT, interrupt)

@@ -139,7 +139,7 @@ def print_plan(campaign: Campaign, plan: Plan, agent: AgentName | None, *, as_js
 def _check_agent(campaign: Campaign, plan: Plan, name: AgentName) -> None:
     from harness.agents.registry import agent_named
     from harness.runner.resolve import check_agent
-    from harness.workspace.builder import Builder
+    from harness.workspace.builder import WorkspaceBuilder
     from harness.workspace.pin import take_pin
 
-    check_agent(agent_named(name), name, Builder(campaign, take_pin(campaign)), plan.arms)
+    check_agent(agent_named(name), name, WorkspaceBuilder(campaign, take_pin(campaign)), plan.arms)

@@ -29,7 +29,7 @@ class Display:
         self._bar.update(self._task, total=self._total, completed=self._done, description=self._text())
 
     def recorded(self, record: Record) -> None:
-        error = record.grade or (record.conduct.ending if record.conduct else None)
+        error = record.grade or (record.attempt.ending if record.attempt else None)
         if error and error.outcome == "error":
             then = "" if record.grade else " It will be tried again."
             say(

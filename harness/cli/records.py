@@ -13,7 +13,7 @@ from harness.cli import flags
 if TYPE_CHECKING:
     from harness.campaign.campaign import Campaign
     from harness.store.store import Store
-    from harness.studies.reading import Reading
+    from harness.studies.reading import RunResult
 
 commands = typer.Typer()
 
@@ -61,42 +61,44 @@ def report(
     """
     from harness.cli.console import out, print_json, say
     from harness.report import showing
-    from harness.studies.reading import load_reading
+    from harness.studies.reading import load_result
 
     if markdown and as_json:
         raise Refused("Give --markdown or --json, not both.")
     if html and not html.parent.is_dir():
         raise Refused(f"There is no folder {html.parent} to write {html.name} in.")
     with _store() as store:
-        reading = load_reading(store, store.run(name))
+        run_result = load_result(store, store.run(name))
         if as_json:
-            print_json(showing.as_json(store, reading))
+            print_json(showing.as_json(store, run_result))
         elif markdown:
-            sys.stdout.write(showing.as_markdown(store, reading))
+            sys.stdout.write(showing.as_markdown(store, run_result))
         else:
-            showing.show(out, store, reading)
+            showing.show(out, store, run_result)
         if html:
             from harness.report.page.render import page
 
-            size = html.write_bytes(page(store, reading, _campaign()).encode())
+            size = html.write_bytes(page(store, run_result, _campaign()).encode())
             say(f"Wrote {html} ({size:,} bytes).")
     if fail_on:
-        _gate(reading)
+        _gate(run_result)
 
 
-def _gate(reading: "Reading") -> None:
+def _gate(run_result: "RunResult") -> None:
     from harness.cli.console import say
-    from harness.report.answers import answer
+    from harness.report.answers import comparison_text
 
-    if not reading.complete:
+    if not run_result.complete:
         raise Stopped("The run is not finished, so it cannot rule out a loss. Resume it first.")
-    answers = [answer(reading.run, result) for result in reading.results]
+    answers = [comparison_text(run_result.run, result) for result in run_result.comparisons]
     for one in answers:
         if one.result.verdict in ("loss", None):
             say(f"{one.title}: {one.word}. {one.sentence}")
-    if any(result.verdict == "loss" for result in reading.results):
+    if any(result.verdict == "loss" for result in run_result.comparisons):
         raise typer.Exit(1)
-    if any(result.errors and not (result.verdict or result.base_is_zero) for result in reading.results):
+    if any(
+        result.errors and not (result.verdict or result.base_is_zero) for result in run_result.comparisons
+    ):
         raise Stopped(
             "Errors withhold a verdict, so the run cannot rule out a loss. "
             "Mend their cause, and run it again with --retry-errors."
@@ -119,14 +121,14 @@ def show(
     from harness.report.blocks import print_blocks
     from harness.report.exports import full_rows
     from harness.report.session_blocks import session_blocks
-    from harness.report.sessions import Sessions, find_session
-    from harness.studies.reading import load_reading
+    from harness.report.sessions import SessionReader, find_session
+    from harness.studies.reading import load_result
 
     with _store() as store:
         run, records = find_session(store, session)
-        sessions = Sessions(store, run)
+        sessions = SessionReader(store, run)
         if as_json:
-            rows = full_rows(sessions, load_reading(store, run), records)
+            rows = full_rows(sessions, load_result(store, run), records)
             print_json({"session": next(rows), "pair": next(rows, None)})
         else:
             print_blocks(out, session_blocks(sessions, records, full=full))
@@ -147,25 +149,25 @@ def export(
     """
     from harness.cli.console import say
     from harness.report import atif, exports
-    from harness.report.answers import marks
-    from harness.report.sessions import Sessions
+    from harness.report.answers import warnings_for
+    from harness.report.sessions import SessionReader
     from harness.report.text import plural
-    from harness.studies.reading import load_reading
+    from harness.studies.reading import load_result
 
     with _store() as store:
-        reading = load_reading(store, store.run(name))
-        sessions = Sessions(store, reading.run)
-        for mark in marks(reading):
+        run_result = load_result(store, store.run(name))
+        sessions = SessionReader(store, run_result.run)
+        for mark in warnings_for(run_result):
             say(mark)
-        if closed := sum(map(sessions.is_closed, reading.records)):
+        if closed := sum(map(sessions.is_closed, run_result.records)):
             say(f"Left out until `final` is complete: the text of {plural(closed, 'held-out session')}.")
         if form == "atif" and output:
-            atif.write_files(output, atif.trajectories(sessions, reading))
+            atif.write_files(output, atif.trajectories(sessions, run_result))
             return
         with output.open("w", encoding="utf-8") if output else nullcontext(sys.stdout) as file:
             if form == "csv":
-                exports.write_csv(file, sessions, reading)
+                exports.write_csv(file, sessions, run_result)
             elif form == "jsonl":
-                exports.write_lines(file, exports.full_rows(sessions, reading, reading.records))
+                exports.write_lines(file, exports.full_rows(sessions, run_result, run_result.records))
             else:
-                exports.write_lines(file, atif.trajectories(sessions, reading))
+                exports.write_lines(file, atif.trajectories(sessions, run_result))

@@ -62,9 +62,9 @@ def run(
     if dry_run:
         print_plan(campaign, plan, options.agent, as_json=as_json)
         return
-    from harness.cli.execute import execute, show_reading
+    from harness.cli.execute import execute, show_result
 
-    show_reading(execute(campaign, plan, options, as_json=as_json), as_json=as_json)
+    show_result(execute(campaign, plan, options, as_json=as_json), as_json=as_json)
 
 
 @commands.command()
@@ -81,13 +81,15 @@ def regrade(
     Example: headwater probe regrade
     """
     from harness.cli.console import campaign_here
-    from harness.cli.execute import in_lab, show_reading
+    from harness.cli.execute import in_context, show_result
     from harness.runner import regrade as regrading
-    from harness.runner.lab import Lab
+    from harness.runner.lab import RunContext
     from harness.runner.options import Options
-    from harness.studies.reading import Reading, load_reading
+    from harness.studies.reading import RunResult, load_result
 
-    async def work(lab: Lab) -> Reading:
-        return load_reading(lab.store, await regrading.regrade(lab, lab.store.run(name)))
+    async def work(context: RunContext) -> RunResult:
+        return load_result(context.store, await regrading.regrade(context, context.store.run(name)))
 
-    show_reading(in_lab(campaign_here(), Options(parallel=parallel, sandbox=sandbox), work), as_json=as_json)
+    show_result(
+        in_context(campaign_here(), Options(parallel=parallel, sandbox=sandbox), work), as_json=as_json
+    )

@@ -7,16 +7,16 @@ from harness.campaign.errors import Refused
 from harness.campaign.plan import Plan
 from harness.campaign.tree import Tree
 from harness.cli.console import campaign_here, say
-from harness.cli.execute import execute, in_lab, show_reading
+from harness.cli.execute import execute, in_context, show_result
 from harness.cli.planning import print_plan
 from harness.cli.stores import store_to_read
-from harness.runner.lab import Lab
+from harness.runner.lab import RunContext
 from harness.runner.options import Options
 from harness.studies.final import FinalCounts, final_plan, require_settled
 from harness.studies.held_out import looks
 from harness.studies.scenario import Design
 from harness.studies.table import unmeasured
-from harness.studies.tune.history import standing_today, to_confirm
+from harness.studies.tune.history import current_tuning_state, to_confirm
 from harness.studies.tune.ledger import record_decision
 from harness.studies.tune.plans import (
     Counts,
@@ -29,9 +29,9 @@ from harness.studies.tune.plans import (
 )
 from harness.studies.tune.setup import require_tuned, tune_of
 from harness.studies.tune.sources import Sources
-from harness.studies.tune.stale import invalidators, staleness, with_stand_ins
+from harness.studies.tune.stale import invalidators, staleness, with_reused_base
 from harness.studies.tune.wording import require_same_but_for_wording
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import take_pin
 
 
@@ -41,24 +41,26 @@ class Tuning:
         self._dry_run = dry_run
         self._as_json = as_json
         self._campaign = campaign_here()
-        self._builder = Builder(self._campaign, take_pin(self._campaign))
+        self._builder = WorkspaceBuilder(self._campaign, take_pin(self._campaign))
         with store_to_read(self._campaign) as store:
-            self._standing = standing_today(self._builder, store, options.mode)
-        for keep in self._standing.keeps:
+            self._tuning = current_tuning_state(self._builder, store, options.mode)
+        for keep in self._tuning.keeps:
             if keep.lapsed:
                 say(f"{keep.variant.name} is out of the kept pin: {keep.lapsed}.")
 
     def screen(self, layer: str, texts: Sequence[str], counts: Counts, *, whole: bool) -> None:
         require_tuned(self._campaign, layer)
         sources = Sources(self._builder, layer)
-        if not (texts := texts or [str(path) for path in sources.on_shelf()]):
+        if not (texts := texts or [str(path) for path in sources.in_folder()]):
             folder = tune_of(self._campaign).folder
             raise Refused(f"{folder}/ holds no variant of {layer}. Name a folder or a git ref.")
         variants = [sources.read(text, whole=whole) for text in texts]
-        plan = screen_plan(self._campaign, variants, self._standing.kept_before(variants), counts)
+        plan = screen_plan(self._campaign, variants, self._tuning.kept_before(variants), counts)
         self._describe(plan)
         if not self._dry_run and tune_of(self._campaign).layers[layer].same:
-            in_lab(self._campaign, self._options, lambda lab: require_same_but_for_wording(lab, variants))
+            in_context(
+                self._campaign, self._options, lambda context: require_same_but_for_wording(context, variants)
+            )
         self._run(plan)
 
     def confirm(
@@ -80,7 +82,7 @@ class Tuning:
             variant = to_confirm(self._builder, store, options.mode, layer, text, whole=whole)
             stale = staleness(campaign, store, options.mode, layer, today, options.agent)
         plan = confirm_plan(
-            campaign, variant, self._standing.kept_before([variant]), counts, design, stale.base
+            campaign, variant, self._tuning.kept_before([variant]), counts, design, stale.base
         )
         self._describe(plan)
         if stale.causes:
@@ -90,26 +92,26 @@ class Tuning:
         if self._dry_run:
             self._run(plan)
             return
-        plan = in_lab(campaign, options, lambda lab: _prepared(lab, plan, today))
-        reading = execute(campaign, plan, options, as_json=self._as_json)
+        plan = in_context(campaign, options, lambda context: _prepared(context, plan, today))
+        run_result = execute(campaign, plan, options, as_json=self._as_json)
         with store_to_read(campaign) as store:
-            record_decision(store, reading, override)
-        show_reading(reading, as_json=self._as_json)
+            record_decision(store, run_result, override)
+        show_result(run_result, as_json=self._as_json)
 
     def measure(self, layers: Sequence[str], counts: Counts) -> None:
         layers = layers or list(tune_of(self._campaign).layers)
         for layer in layers:
             require_tuned(self._campaign, layer)
-        if still_open := [layer for layer in layers if self._standing.state(layer) == "open"]:
+        if still_open := [layer for layer in layers if self._tuning.state(layer) == "open"]:
             say(f"Still open: {', '.join(still_open)}. A later keep will need its comparison run again.")
-        self._run(measure_plan(self._campaign, layers, self._standing.kept, counts))
+        self._run(measure_plan(self._campaign, layers, self._tuning.kept, counts))
 
     def measure_row(self, action: str, counts: Counts) -> None:
-        self._run(row_plan(self._campaign, action, self._standing.kept, counts))
+        self._run(row_plan(self._campaign, action, self._tuning.kept, counts))
 
     def final(self, counts: FinalCounts) -> None:
-        plan = final_plan(self._campaign, self._standing.kept, counts)
-        require_settled(self._campaign, self._standing, " --live" if self._options.live else "")
+        plan = final_plan(self._campaign, self._tuning.kept, counts)
+        require_settled(self._campaign, self._tuning, " --live" if self._options.live else "")
         require_frozen(self._campaign)
         with store_to_read(self._campaign) as store:
             if earlier := [run.id for run in looks(store, self._options.mode, plan.probes)]:
@@ -127,13 +129,13 @@ class Tuning:
         if self._dry_run:
             print_plan(self._campaign, plan, self._options.agent, as_json=self._as_json)
         else:
-            show_reading(
+            show_result(
                 execute(self._campaign, plan, self._options, as_json=self._as_json), as_json=self._as_json
             )
 
 
-async def _prepared(lab: Lab, plan: Plan, today: Tree) -> Plan:
-    await require_same_but_for_wording(lab, variants_of(plan))
-    lab.store.content.put_tree(today)
+async def _prepared(context: RunContext, plan: Plan, today: Tree) -> Plan:
+    await require_same_but_for_wording(context, variants_of(plan))
+    context.store.content.put_tree(today)
     base = base_of(plan)
-    return plan if base.epoch == base.state else with_stand_ins(lab, plan, today)
+    return plan if base.epoch == base.state else with_reused_base(context, plan, today)

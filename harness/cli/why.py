@@ -11,18 +11,18 @@ from harness.cli import flags
 
 if TYPE_CHECKING:
     from harness.runner.options import Options
-    from harness.workspace.builder import Builder
+    from harness.workspace.builder import WorkspaceBuilder
 
 commands = typer.Typer()
 
 
-def _builder() -> "Builder":
+def _builder() -> "WorkspaceBuilder":
     from harness.cli.console import campaign_here
-    from harness.workspace.builder import Builder
+    from harness.workspace.builder import WorkspaceBuilder
     from harness.workspace.pin import take_pin
 
     campaign = campaign_here()
-    return Builder(campaign, take_pin(campaign))
+    return WorkspaceBuilder(campaign, take_pin(campaign))
 
 
 def _listed(values: list[str] | None) -> list[str]:
@@ -64,9 +64,9 @@ def ablate(
         if not as_json:
             line(f"  targets: {', '.join(arm.name for arm in plan.arms)}")
         return
-    from harness.cli.execute import execute, show_reading
+    from harness.cli.execute import execute, show_result
 
-    show_reading(execute(builder.campaign, plan, options, as_json=as_json), as_json=as_json)
+    show_result(execute(builder.campaign, plan, options, as_json=as_json), as_json=as_json)
 
 
 @commands.command()
@@ -89,12 +89,12 @@ def attribute(
     from harness.cli.planning import plan_json, print_plan
     from harness.report.attribution import design_blocks, design_json
     from harness.report.blocks import print_blocks
-    from harness.studies.attribute.design import Design
+    from harness.studies.attribute.design import TrialDesign
     from harness.studies.attribute.plan import attribution_plan
 
     builder = _builder()
     plan = attribution_plan(builder, frame, tier, _listed(only))
-    design, arms = Design.model_validate(plan.detail), {arm.name for arm in plan.arms}
+    design, arms = TrialDesign.model_validate(plan.detail), {arm.name for arm in plan.arms}
     trials = [trial for trial in design.trials if trial.id in arms]
     if dry_run and as_json:
         print_json(plan_json(builder.campaign, plan) | design_json(design, trials))
@@ -103,11 +103,11 @@ def attribute(
         print_blocks(out, design_blocks(design, trials))
     else:
         from harness.cli.console import say
-        from harness.cli.execute import execute, show_reading
+        from harness.cli.execute import execute, show_result
 
         for limit in design.limits:
             say(limit)
-        show_reading(execute(builder.campaign, plan, options, as_json=as_json), as_json=as_json)
+        show_result(execute(builder.campaign, plan, options, as_json=as_json), as_json=as_json)
 
 
 @commands.command()
@@ -131,12 +131,12 @@ def diagnose(
     from harness.report.text import REHEARSAL
     from harness.store.store import open_store
     from harness.studies.diagnose.diagnosis import diagnose as diagnose_run
-    from harness.studies.reading import load_reading
+    from harness.studies.reading import load_result
 
     campaign = campaign_here()
     with open_store(store_path(campaign.root)) as store:
         run = store.run(name)
-        every = diagnose_run(store, load_reading(store, run), campaign)
+        every = diagnose_run(store, load_result(store, run), campaign)
     named = [each for each in every if comparison in (None, words.name_of(each))]
     if not named:
         known = nearest(comparison or "", map(words.name_of, every))

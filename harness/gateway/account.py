@@ -10,8 +10,8 @@ from harness.campaign.errors import ProbeError
 from harness.gateway.meter import Meter
 from harness.gateway.prices import Prices
 from harness.gateway.request import Request
-from harness.gateway.seen import Watch
-from harness.gateway.trouble import Halt, Trouble
+from harness.gateway.seen import TrafficRecorder
+from harness.gateway.trouble import ApiProblem, Halt
 
 _LEDGER_ERRORS = (OSError, sqlite3.Error, ProbeError)
 
@@ -25,10 +25,12 @@ class Budget(Protocol):
 
 
 class Account:
-    def __init__(self, watch: Watch, prices: Prices | None, budget: Budget | None, cap_usd: float) -> None:
+    def __init__(
+        self, recorder: TrafficRecorder, prices: Prices | None, budget: Budget | None, cap_usd: float
+    ) -> None:
         if budget is not None and prices is None:
             raise ValueError("a budget needs prices")
-        self._watch = watch
+        self._recorder = recorder
         self._prices = prices
         self._budget = budget
         self._cap_usd = cap_usd
@@ -76,7 +78,7 @@ class Account:
         if self._budget is None:
             return None
         try:
-            with self._watch.paused():
+            with self._recorder.paused():
                 ticket = await self._budget.reserve(worst_usd)
         except _LEDGER_ERRORS as error:
             raise Halt("fatal", _unwritable(error)) from error
@@ -90,13 +92,13 @@ class Account:
             charge = meter.charge(self._prices, self._in_flight[meter])
             usd = charge.usd
             self._spent_usd += charge.spent_usd
-        self._watch.charged(meter.tokens, usd)
+        self._recorder.charged(meter.tokens, usd)
         self._in_flight[meter] = 0.0
         try:
             if self._budget is not None and ticket is not None:
                 await self._budget.settle(ticket, usd)
         except _LEDGER_ERRORS as error:
-            self._watch.troubled(Trouble("fatal", _unwritable(error)))
+            self._recorder.note_problem(ApiProblem("fatal", _unwritable(error)))
         finally:
             del self._in_flight[meter]
             self._landed.set()

@@ -11,10 +11,10 @@ from harness.gateway import wire
 from harness.gateway.account import Account
 from harness.gateway.client import NO_RETRY, Client, refusal
 from harness.gateway.meter import Meter
-from harness.gateway.model import Lost, Model, Response, Unreached
+from harness.gateway.model import Model, NotSent, Response, ResponseLost
 from harness.gateway.request import MAX_BODY_BYTES, Request
-from harness.gateway.seen import Role, Watch
-from harness.gateway.trouble import Failure, Halt, Trouble
+from harness.gateway.seen import RequestRole, TrafficRecorder
+from harness.gateway.trouble import ApiProblem, ErrorResponse, Halt
 
 
 class _Unwanted(Exception):
@@ -25,18 +25,18 @@ class _Unwanted(Exception):
 class Exchange:
     model: Model
     account: Account
-    watch: Watch
+    recorder: TrafficRecorder
     client: Client
     request: Request
-    role: Role
+    role: RequestRole
 
     async def run(self) -> web.StreamResponse:
         try:
             return await self._retrying()
         except _Unwanted:
             return refusal("The session has ended.")
-        except Lost as error:
-            self._note(Trouble("outage", str(error)))
+        except ResponseLost as error:
+            self._note(ApiProblem("outage", str(error)))
             if self.client.stream.prepared:
                 self.client.hang_up()
                 return self.client.stream
@@ -50,47 +50,47 @@ class Exchange:
             meter = Meter(self.request)
             async with self.account.paying(meter, worst_usd):
                 result = await self._attempt(meter)
-            if not isinstance(result, Failure):
+            if not isinstance(result, ErrorResponse):
                 return await self._succeed(meter, result)
             wait = self.model.retry_in(result.headers, retries) if result.busy and not meter.began else None
             if wait is None:
                 return await self._fail(result)
             retries += 1
-            with self.watch.paused():
+            with self.recorder.paused():
                 await asyncio.sleep(wait)
 
     def _require_wanted(self) -> None:
-        if self.client.gone or self.watch.ended.is_set():
+        if self.client.gone or self.recorder.ended.is_set():
             raise _Unwanted
 
-    async def _attempt(self, meter: Meter) -> bytes | Failure:
+    async def _attempt(self, meter: Meter) -> bytes | ErrorResponse:
         """A failure, or the end of the response, which the agent gets only once it is paid for."""
         async with AsyncExitStack() as stack:
-            with self.watch.paused():
-                place = await stack.enter_async_context(self.model.place())
+            with self.recorder.paused():
+                slot = await stack.enter_async_context(self.model.slot())
             self._require_wanted()
-            self.watch.sent(self.request.model)
-            stack.enter_context(self.watch.asking())
+            self.recorder.sent(self.request.model)
+            stack.enter_context(self.recorder.asking())
             meter.billable = True
             try:
                 response = await stack.enter_async_context(self.model.send(self.request))
-            except Unreached:
+            except NotSent:
                 meter.billable = False
                 raise
             result = await self._read(response, meter)
-            if not isinstance(result, Failure):
-                place.served()
+            if not isinstance(result, ErrorResponse):
+                slot.served()
             elif result.busy:
-                place.pushed_back()
+                slot.pushed_back()
             return result
 
-    async def _read(self, response: Response, meter: Meter) -> bytes | Failure:
+    async def _read(self, response: Response, meter: Meter) -> bytes | ErrorResponse:
         if response.status >= 300:
             meter.billable = False
             body = b""
-            with suppress(Lost):
+            with suppress(ResponseLost):
                 body = await whole(response)
-            return Failure(response.status, response.headers, self.model.redact(body))
+            return ErrorResponse(response.status, response.headers, self.model.redact(body))
         if self.request.body.get("stream"):
             rest = await self._relay(response, meter)
         else:
@@ -98,7 +98,7 @@ class Exchange:
             meter.read_whole(rest)
         if meter.error is None:
             return self.model.redact(rest)
-        failure = Failure.from_event(self.model.redact(meter.error))
+        failure = ErrorResponse.from_event(self.model.redact(meter.error))
         if failure.busy and not meter.began:
             meter.turned_away()
         return failure
@@ -112,45 +112,45 @@ class Exchange:
             meter.read_lines(events)
             held += events + gap
             if len(held) + len(unread) > MAX_BODY_BYTES:
-                raise Lost("The API's response is too large.")
+                raise ResponseLost("The API's response is too large.")
             if meter.complete or meter.error:
                 # Reading to the end lets the connection be used again.
-                with suppress(Lost, TimeoutError):
+                with suppress(ResponseLost, TimeoutError):
                     async with asyncio.timeout(0.25):
                         await whole(response)
                 return held
             if meter.began and held:
                 await self.client.write(self.model.redact(held))
                 held = b""
-        raise Lost("The API's stream ended before its message did.")
+        raise ResponseLost("The API's stream ended before its message did.")
 
     async def _succeed(self, meter: Meter, rest: bytes) -> web.StreamResponse:
         if not self.client.gone:
-            self.watch.answered(self.role, meter.stop_reason)
+            self.recorder.answered(self.role, meter.stop_reason)
         if not self.request.body.get("stream"):
             return _as_json(200, rest)
         await self.client.write(rest)
         return self.client.stream
 
-    async def _fail(self, failure: Failure) -> web.StreamResponse:
+    async def _fail(self, failure: ErrorResponse) -> web.StreamResponse:
         role = self.role
-        trouble = failure.trouble(self.request.model, main_model=role.main_model, from_agent=role.from_agent)
-        if trouble:
-            self._note(trouble)
+        problem = failure.problem(self.request.model, main_model=role.main_model, from_agent=role.from_agent)
+        if problem:
+            self._note(problem)
         if self.client.stream.prepared:
             await self.client.write(b"event: error\ndata: " + failure.body + b"\n\n")
             return self.client.stream
-        if trouble and trouble.final:
-            raise Halt(trouble.kind, trouble.detail)
+        if problem and problem.final:
+            raise Halt(problem.kind, problem.detail)
         response = _as_json(failure.status, failure.body)
         if failure.busy or failure.headers.get("x-should-retry") == "false":
             response.headers.update(NO_RETRY)
         return response
 
-    def _note(self, trouble: Trouble) -> None:
+    def _note(self, problem: ApiProblem) -> None:
         # What befalls a request that the agent gave up on does not explain how the session went.
-        if trouble.kind == "fatal" or not self.client.gone:
-            self.watch.troubled(trouble, main=self.role.main)
+        if problem.kind == "fatal" or not self.client.gone:
+            self.recorder.note_problem(problem, main=self.role.main)
 
 
 async def count_tokens(model: Model, request: Request) -> web.Response:
@@ -158,7 +158,7 @@ async def count_tokens(model: Model, request: Request) -> web.Response:
     try:
         async with model.send(request) as response:
             return _as_json(response.status, model.redact(await whole(response)))
-    except Lost as error:
+    except ResponseLost as error:
         return refusal(str(error), 502, "api_error")
 
 
@@ -167,7 +167,7 @@ async def whole(response: Response) -> bytes:
     async for chunk in response.chunks:
         data += chunk
         if len(data) > MAX_BODY_BYTES:
-            raise Lost("The API's response is too large.")
+            raise ResponseLost("The API's response is too large.")
     return bytes(data)
 
 

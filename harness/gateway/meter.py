@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.campaign.money import Tokens
-from harness.gateway.model import Lost
+from harness.campaign.value import Json
+from harness.gateway.model import ResponseLost
 from harness.gateway.prices import Prices
-from harness.gateway.request import Json, Request
+from harness.gateway.request import Request
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Meter:
     def read_whole(self, data: bytes) -> None:
         self._read(data)
         if not self.complete and self.error is None:
-            raise Lost("The API's response is not a message.")
+            raise ResponseLost("The API's response is not a message.")
 
     def turned_away(self) -> None:
         """The API was too busy to begin, so there is no output beyond what it reported."""
@@ -69,7 +70,7 @@ class Meter:
             return Charge(spent, spent)
         usd = max(worst_usd, spent)
         if tokens.total > tokens.output:
-            most = tokens.but(output=max(tokens.output, self._request.body["max_tokens"]))
+            most = tokens.replace(output=max(tokens.output, self._request.body["max_tokens"]))
             usd = prices.cost(model, most, us_only=us_only)
         # A server that reports no usage must not switch the session's cap off.
         return Charge(usd, usd if self.complete else spent)
@@ -92,7 +93,7 @@ class Meter:
                 case "error":
                     self.error = data
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise Lost("The API's response is not in the form of the Messages API.") from None
+            raise ResponseLost("The API's response is not in the form of the Messages API.") from None
 
     def _end(self, stop_reason: Any, usage: Json | None) -> None:
         self._note(usage)

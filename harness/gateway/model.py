@@ -17,15 +17,15 @@ class Response:
     chunks: AsyncIterator[bytes]
 
 
-class Lost(Exception):
+class ResponseLost(Exception):
     """No whole response came back. The request may have been billed."""
 
 
-class Unreached(Lost):
+class NotSent(ResponseLost):
     """The request never left, so it was not billed."""
 
 
-class Place(Protocol):
+class RequestSlot(Protocol):
     """A request's place among those in flight."""
 
     def served(self) -> None: ...
@@ -36,11 +36,11 @@ class Place(Protocol):
 class Model(Protocol):
     """One attempt at a time: the gateway drives the retries, because each needs its own reservation."""
 
-    def place(self) -> AbstractAsyncContextManager[Place]:
+    def slot(self) -> AbstractAsyncContextManager[RequestSlot]:
         """Waits until one more request may be in flight."""
 
     def send(self, request: Request) -> AbstractAsyncContextManager[Response]:
-        """Raises `Lost`, also while the chunks are read."""
+        """Raises `ResponseLost`, also while the chunks are read."""
 
     def retry_in(self, headers: Mapping[str, str], retries: int) -> float | None:
         """Seconds to wait after a 429 or 529, or None to give up."""

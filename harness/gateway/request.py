@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from harness.campaign.value import Json
 from harness.gateway.prices import LARGEST_WINDOW, MAX_OUTPUT_TOKENS, Prices
-
-Json = dict[str, Any]
 
 MESSAGES = "/v1/messages"
 COUNT_TOKENS = "/v1/messages/count_tokens"

@@ -6,34 +6,35 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 
 from harness.campaign.money import Tokens
+from harness.campaign.value import Json
 from harness.gateway import wire
-from harness.gateway.model import Place, Response
-from harness.gateway.request import COUNT_TOKENS, Json, Request, blocks, tool_names
+from harness.gateway.model import RequestSlot, Response
+from harness.gateway.request import COUNT_TOKENS, Request, blocks, tool_names
 from harness.gateway.throttle import Throttle
 
 _BYTES_A_TOKEN = 4
 
 
 @dataclass(frozen=True)
-class Call:
+class ScriptedCall:
     tool: str
     input: Json
 
 
 @dataclass(frozen=True)
 class Script:
-    calls: tuple[Call, ...]
+    calls: tuple[ScriptedCall, ...]
     message: str
 
 
 @dataclass(frozen=True)
-class Scripted:
+class ScriptedModel:
     """Reads its position from the conversation, so a repeated request gets the same answer."""
 
     script: Script
 
-    def place(self) -> AbstractAsyncContextManager[Place]:
-        return Throttle().place()
+    def slot(self) -> AbstractAsyncContextManager[RequestSlot]:
+        return Throttle().slot()
 
     def retry_in(self, headers: Mapping[str, str], retries: int) -> float | None:
         return None

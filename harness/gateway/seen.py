@@ -10,7 +10,7 @@ from typing import Any
 from harness.campaign.money import Tokens
 from harness.campaign.value import Value
 from harness.gateway.request import Request, given_text, last_said, tool_names
-from harness.gateway.trouble import Trouble
+from harness.gateway.trouble import ApiProblem
 
 _SUBAGENT_HEADER = "x-claude-code-agent-id"
 # Only its prompt marks the request in which Claude Code has a full conversation summarised.
@@ -18,7 +18,7 @@ _SUMMARY_PROMPT = "CRITICAL: Respond with TEXT ONLY. Do NOT call any tools."
 _MOST_REFUSALS = 20
 
 
-class Seen(Value):
+class Traffic(Value):
     """`tools` and `given` come from the first request that offers tools, as the agent sent it.
 
     `requests` counts attempts that reached for the model, retries included. `turns` and `stop_reason`
@@ -33,12 +33,12 @@ class Seen(Value):
     given: str = ""
     models: tuple[str, ...] = ()
     stop_reason: str | None = None
-    trouble: Trouble | None = None
+    problem: ApiProblem | None = None
     refused: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Role:
+class RequestRole:
     """A request is the main conversation's, a subagent's or a summary (`from_agent`), or a side request."""
 
     main: bool
@@ -46,20 +46,20 @@ class Role:
     main_model: bool
 
 
-class Watch:
-    """The changing state behind `Seen`, and the clock of the waits that are not the agent's doing."""
+class TrafficRecorder:
+    """The changing state behind `Traffic`, and the clock of the waits that are not the agent's doing."""
 
     def __init__(self) -> None:
-        self.seen = Seen()
+        self.traffic = Traffic()
         self.ended = asyncio.Event()
         self._main_model: str | None = None
-        self._main_in_trouble = False
+        self._main_has_problem = False
         self._waiting = 0
         self._waiting_since = 0.0
         self._waited = 0.0
         self._asked: list[float] = []
 
-    def arrived(self, request: Request) -> Role:
+    def arrived(self, request: Request) -> RequestRole:
         tools = tool_names(request.body)
         subagent = _SUBAGENT_HEADER in request.headers
         if self._main_model is None and tools and not subagent:
@@ -68,39 +68,41 @@ class Watch:
         main_model = self._main_model in (None, request.model)
         from_agent = bool(tools) or self._main_model is None
         summary = any(text.startswith(_SUMMARY_PROMPT) for text in last_said(request.body))
-        return Role(from_agent and main_model and not (subagent or summary), from_agent, main_model)
+        return RequestRole(from_agent and main_model and not (subagent or summary), from_agent, main_model)
 
     def sent(self, model: str) -> None:
-        self._set(requests=self.seen.requests + 1, models=tuple(dict.fromkeys((*self.seen.models, model))))
+        self._set(
+            requests=self.traffic.requests + 1, models=tuple(dict.fromkeys((*self.traffic.models, model)))
+        )
 
     def charged(self, tokens: Tokens, usd: float) -> None:
-        self._set(tokens=self.seen.tokens + tokens, cost_usd=self.seen.cost_usd + usd)
+        self._set(tokens=self.traffic.tokens + tokens, cost_usd=self.traffic.cost_usd + usd)
 
-    def answered(self, role: Role, stop_reason: str | None) -> None:
+    def answered(self, role: RequestRole, stop_reason: str | None) -> None:
         if role.main:
-            self._set(turns=self.seen.turns + 1, stop_reason=stop_reason)
-        if not self.ended.is_set() and (role.main or not self._main_in_trouble):
-            self._main_in_trouble = False
-            self._set(trouble=None)
+            self._set(turns=self.traffic.turns + 1, stop_reason=stop_reason)
+        if not self.ended.is_set() and (role.main or not self._main_has_problem):
+            self._main_has_problem = False
+            self._set(problem=None)
         if role.main and stop_reason == "model_context_window_exceeded":
-            self.troubled(Trouble("context", "The model reached the end of its context window."))
+            self.note_problem(ApiProblem("context", "The model reached the end of its context window."))
 
-    def troubled(self, trouble: Trouble, *, main: bool = True) -> None:
+    def note_problem(self, problem: ApiProblem, *, main: bool = True) -> None:
         """The first cause of an end stands, unless a later one must stop the whole run."""
-        standing = self.seen.trouble
-        if standing and standing.final and (standing.kind == "fatal" or trouble.kind != "fatal"):
+        standing = self.traffic.problem
+        if standing and standing.final and (standing.kind == "fatal" or problem.kind != "fatal"):
             return
         # An outage during the summary, and not the full context, is what stops a session from going on.
-        if self._main_in_trouble and not main and trouble.kind == "context":
+        if self._main_has_problem and not main and problem.kind == "context":
             return
-        self._main_in_trouble |= main
-        self._set(trouble=trouble)
-        if trouble.final:
+        self._main_has_problem |= main
+        self._set(problem=problem)
+        if problem.final:
             self.ended.set()
 
     def refused(self, what: str) -> None:
         what = what[:200].encode(errors="replace").decode()
-        self._set(refused=tuple(dict.fromkeys((*self.seen.refused, what)))[:_MOST_REFUSALS])
+        self._set(refused=tuple(dict.fromkeys((*self.traffic.refused, what)))[:_MOST_REFUSALS])
 
     @property
     def paused_seconds(self) -> float:
@@ -132,4 +134,4 @@ class Watch:
         self._waiting += change
 
     def _set(self, **changes: Any) -> None:
-        self.seen = self.seen.but(**changes)
+        self.traffic = self.traffic.replace(**changes)

@@ -10,16 +10,15 @@ from typing import Any, Self
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from harness.campaign.value import Json
 from harness.gateway.account import Account, Budget
 from harness.gateway.client import Client, refusal
 from harness.gateway.exchange import Exchange, count_tokens
 from harness.gateway.model import Model
 from harness.gateway.prices import Prices, Unpriced
-from harness.gateway.request import COUNT_TOKENS, MAX_BODY_BYTES, MESSAGES, Forbidden, Json, Request, checked
-from harness.gateway.seen import Role, Seen, Watch
-from harness.gateway.trouble import Halt, Trouble
-
-__all__ = ["Budget", "Gateway", "Seen", "Trouble"]
+from harness.gateway.request import COUNT_TOKENS, MAX_BODY_BYTES, MESSAGES, Forbidden, Request, checked
+from harness.gateway.seen import RequestRole, Traffic, TrafficRecorder
+from harness.gateway.trouble import ApiProblem, Halt
 
 # A response that is read to its end is charged what it cost, and not its worst case.
 GRACE_SECONDS = 3.0
@@ -48,25 +47,25 @@ class Gateway:
         self._socket = socket
         self._before = before
         self._routes = routes
-        self._watch = Watch()
-        self._account = Account(self._watch, prices, budget, cap_usd)
+        self._recorder = TrafficRecorder()
+        self._account = Account(self._recorder, prices, budget, cap_usd)
         self._handlers: set[asyncio.Task[Any]] = set()
         self._closing = False
-        self.ended = self._watch.ended
+        self.ended = self._recorder.ended
 
     @property
-    def seen(self) -> Seen:
-        return self._watch.seen
+    def traffic(self) -> Traffic:
+        return self._recorder.traffic
 
     @property
     def paused_seconds(self) -> float:
         """Time spent waiting on a busy API or on the budget, up to this moment."""
-        return self._watch.paused_seconds
+        return self._recorder.paused_seconds
 
     @property
     def unanswered_seconds(self) -> float:
         """The age of the oldest request that the API still has."""
-        return self._watch.unanswered_seconds
+        return self._recorder.unanswered_seconds
 
     async def __aenter__(self) -> Self:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
@@ -112,18 +111,18 @@ class Gateway:
         try:
             return await self._forward(http)
         except (Forbidden, RecursionError) as error:
-            self._watch.refused(str(error))
+            self._recorder.refused(str(error))
             return refusal(f"The gateway does not pass {error}.")
         except web.HTTPRequestEntityTooLarge:
             detail = f"The request is over the limit of {MAX_BODY_BYTES >> 20} MiB."
-            self._watch.troubled(Trouble("context", detail))
+            self._recorder.note_problem(ApiProblem("context", detail))
             return refusal(detail, 413, "request_too_large")
         except Halt as halt:
-            self._watch.troubled(halt.trouble)
+            self._recorder.note_problem(halt.problem)
         except Exception as error:
             # Left to aiohttp this would be a 500, and the session would count as a failure of the agent.
             cause = self._model.redact(repr(error).encode()).decode()
-            self._watch.troubled(Trouble("fatal", f"The gateway failed: {cause}"))
+            self._recorder.note_problem(ApiProblem("fatal", f"The gateway failed: {cause}"))
         return refusal("The session has ended.")
 
     async def _forward(self, http: web.Request) -> web.StreamResponse:
@@ -132,16 +131,16 @@ class Gateway:
             return refusal("The session has ended.")
         if request.path == COUNT_TOKENS:
             return await count_tokens(self._model, request)
-        role = self._watch.arrived(request)
+        role = self._recorder.arrived(request)
         if self._before is not None:
-            body = await self._before(request.body, self.seen.turns + 1)
+            body = await self._before(request.body, self.traffic.turns + 1)
             if body is not request.body:
                 request = checked(request.path, request.query, request.headers, body)
         return await self._exchange(Client(http), request, role)
 
-    async def _exchange(self, client: Client, request: Request, role: Role) -> web.StreamResponse:
+    async def _exchange(self, client: Client, request: Request, role: RequestRole) -> web.StreamResponse:
         try:
-            return await Exchange(self._model, self._account, self._watch, client, request, role).run()
+            return await Exchange(self._model, self._account, self._recorder, client, request, role).run()
         except Unpriced as error:
             if role.main:
                 raise Halt("fatal", str(error)) from None

@@ -17,7 +17,7 @@ class Throttle:
         self._freed = asyncio.Event()
 
     @asynccontextmanager
-    async def place(self) -> AsyncIterator["_Place"]:
+    async def slot(self) -> AsyncIterator["_ThrottledSlot"]:
         async with self._queue:
             while self._in_flight + 1 > self.limit:
                 self._freed.clear()
@@ -25,7 +25,7 @@ class Throttle:
             self._in_flight += 1
         self._peak = max(self._peak, self._in_flight)
         try:
-            yield _Place(self, self._cuts)
+            yield _ThrottledSlot(self, self._cuts)
         finally:
             self._in_flight -= 1
             self._freed.set()
@@ -42,7 +42,7 @@ class Throttle:
 
 
 @dataclass(frozen=True)
-class _Place:
+class _ThrottledSlot:
     throttle: Throttle
     cuts_at_start: int
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
-Kind = Literal["cost-cap", "ceiling", "fatal", "outage", "context", "rejected"]
+ProblemKind = Literal["cost-cap", "ceiling", "fatal", "outage", "context", "rejected"]
 
 # Claude Code gives up on a request after ten minutes.
 LONGEST_WAIT_SECONDS = 300
@@ -28,8 +28,8 @@ _STATUS_OF_EVENT = {
 
 
 @dataclass(frozen=True)
-class Trouble:
-    kind: Kind
+class ApiProblem:
+    kind: ProblemKind
     detail: str
 
     @property
@@ -41,13 +41,13 @@ class Trouble:
 class Halt(Exception):
     """The request is not forwarded, and the session ends."""
 
-    def __init__(self, kind: Kind, detail: str) -> None:
+    def __init__(self, kind: ProblemKind, detail: str) -> None:
         super().__init__(detail)
-        self.trouble = Trouble(kind, detail)
+        self.problem = ApiProblem(kind, detail)
 
 
 @dataclass(frozen=True)
-class Failure:
+class ErrorResponse:
     """An error status or an error event, with the key already taken out of its body."""
 
     status: int
@@ -55,7 +55,7 @@ class Failure:
     body: bytes
 
     @classmethod
-    def from_event(cls, data: bytes) -> "Failure":
+    def from_event(cls, data: bytes) -> "ErrorResponse":
         return cls(_STATUS_OF_EVENT.get(_error_field(data, "type"), 500), {}, data)
 
     @property
@@ -74,16 +74,16 @@ class Failure:
             return True
         return self.status == 402 or (self.status in (400, 403, 429) and bool(_NO_MONEY.search(self.message)))
 
-    def trouble(self, model: str, *, main_model: bool, from_agent: bool) -> Trouble | None:
+    def problem(self, model: str, *, main_model: bool, from_agent: bool) -> ApiProblem | None:
         """None when the fault lies in a side request, which the agent can do without."""
         said = f"The API answered {self.status}: {self.message}"
         if advice := self._advice(model, main_model):
-            return Trouble("fatal", f"{advice} {said}")
+            return ApiProblem("fatal", f"{advice} {said}")
         if self.status == 413 or (self.status == 400 and _TOO_LONG.search(self.message)):
-            return Trouble("context", said)
+            return ApiProblem("context", said)
         if self.status in (408, 409, 429) or self.status >= 500:
-            return Trouble("outage", said)
-        return Trouble("rejected", said) if from_agent and self.status not in (403, 404) else None
+            return ApiProblem("outage", said)
+        return ApiProblem("rejected", said) if from_agent and self.status not in (403, 404) else None
 
     def _advice(self, model: str, main_model: bool) -> str | None:
         if self._exhausted:

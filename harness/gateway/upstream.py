@@ -12,7 +12,7 @@ import aiohttp
 
 from harness.campaign.errors import Refused
 from harness.campaign.value import Value
-from harness.gateway.model import Lost, Place, Response, Unreached
+from harness.gateway.model import NotSent, RequestSlot, Response, ResponseLost
 from harness.gateway.request import Request
 from harness.gateway.throttle import Throttle
 from harness.gateway.trouble import LONGEST_WAIT_SECONDS, seconds_asked
@@ -72,8 +72,8 @@ class Api:
         """How many of `parallel` sessions are worth running now."""
         return math.ceil(min(parallel, self._throttle.limit))
 
-    def place(self) -> AbstractAsyncContextManager[Place]:
-        return self._throttle.place()
+    def slot(self) -> AbstractAsyncContextManager[RequestSlot]:
+        return self._throttle.slot()
 
     def retry_in(self, headers: Mapping[str, str], retries: int) -> float | None:
         if headers.get("x-should-retry") == "false":
@@ -97,11 +97,11 @@ class Api:
                 timeout=aiohttp.ClientTimeout(connect=30, sock_read=silence),
             )
         except aiohttp.InvalidURL:
-            raise Unreached("The address of the API or of its proxy is not valid.") from None
+            raise NotSent("The address of the API or of its proxy is not valid.") from None
         except _NEVER_SENT as error:
-            raise Unreached(f"The API could not be reached: {self._cause(error)}") from None
+            raise NotSent(f"The API could not be reached: {self._cause(error)}") from None
         except (aiohttp.ClientError, OSError) as error:
-            raise Lost(f"The API did not answer: {self._cause(error)}") from None
+            raise ResponseLost(f"The API did not answer: {self._cause(error)}") from None
         async with response:
             headers = {name.lower(): value for name, value in response.headers.items()}
             self._note_window(headers)
@@ -112,7 +112,7 @@ class Api:
             async for chunk in response.content.iter_any():
                 yield chunk
         except (aiohttp.ClientError, OSError) as error:
-            raise Lost(f"The API's response was cut: {self._cause(error)}") from None
+            raise ResponseLost(f"The API's response was cut: {self._cause(error)}") from None
 
     def _cause(self, error: Exception) -> str:
         # The text of a response error has the URL, and with it the password of a proxy.

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Sequence
 
 from harness.campaign.money import Tokens
-from harness.gateway.request import Json
+from harness.campaign.value import Json
 
 JSON = "application/json"
 STREAM = "text/event-stream"

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.agents.transcript import Json, parse_log
+from harness.agents.transcript import parse_log
 from harness.campaign.campaign import Campaign
 from harness.campaign.probe import Probe
 from harness.campaign.source import read_text
 from harness.campaign.tree import Tree, split
+from harness.campaign.value import Json
 from harness.grading.rubric import Submission
 from harness.sandbox.protocol import WORKSPACE
 from harness.workspace.patches import patch_change

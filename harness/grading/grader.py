@@ -18,7 +18,7 @@ from harness.grading.parsers import parse_cargo_test, parse_exit, parse_pytest
 from harness.grading.rubric import Rubric, Submission
 from harness.sandbox.protocol import GIVEN, WORKSPACE, Backend, Contents, Limits, Sandbox, SandboxDied
 from harness.sandbox.run import Finished, run
-from harness.workspace.shelf import Shelf, python_root
+from harness.workspace.shelf import TreeCache, python_root
 
 TRIES = 2
 _PLUGIN = "headwater_test_report"
@@ -32,9 +32,9 @@ _MODULES = (
 
 
 class Grader:
-    def __init__(self, backend: Backend, shelf: Shelf, limits: Limits) -> None:
+    def __init__(self, backend: Backend, tree_cache: TreeCache, limits: Limits) -> None:
         self._backend = backend
-        self._shelf = shelf
+        self._tree_cache = tree_cache
         self._limits = limits
         self._modules: frozenset[str] | None = None
         self._listing = asyncio.Lock()
@@ -66,8 +66,8 @@ class Grader:
             if control.reason in (None, "wrong"):
                 if grade.reason == "broken-oracle" and rubric.oracles[name].parser == "exit":
                     grade = await self._run(rubric, name, submission, message, chatty=True)
-                return grade.but(reason="broken-tree") if grade.reason == "broken-oracle" else grade
-        return grade if grade.outcome == "error" else grade.but(reason="broken-oracle")
+                return grade.replace(reason="broken-tree") if grade.reason == "broken-oracle" else grade
+        return grade if grade.outcome == "error" else grade.replace(reason="broken-oracle")
 
     async def _run(
         self, rubric: Rubric, name: str, submission: Submission, message: str, *, chatty: bool = False
@@ -82,7 +82,7 @@ class Grader:
                 **_packed(rubric.base.tree, copy),
             }
             contents = Contents(
-                workspace=await self._shelf.plain(rubric.base.digest, rubric.base.tree),
+                workspace=await self._tree_cache.plain(rubric.base.digest, rubric.base.tree),
                 given=given | {f"{_PLUGIN}.py": Path(__file__).with_name("pytest_plugin.py").read_bytes()},
                 path=[f"{WORKSPACE}/{bin}" for bin in rubric.bins],
                 limits=self._limits,

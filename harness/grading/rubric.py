@@ -11,7 +11,7 @@ from harness.campaign.config import Oracle
 from harness.campaign.probe import Probe
 from harness.campaign.tree import Change, File, Tree, tree_digest
 from harness.campaign.value import digest
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.disk import placed, read_source
 
 # Raise it when a change to this package could change a grade: stored sessions are then graded again.
@@ -19,7 +19,7 @@ GRADING_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Base:
+class StartTree:
     """The tree that a grading copy starts from."""
 
     tree: Tree
@@ -32,7 +32,7 @@ class Rubric:
     oracles: Mapping[str, Oracle]
     held: Mapping[str, Tree]
     """By oracle."""
-    base: Base
+    base: StartTree
     engine_paths: tuple[str, ...]
     bins: tuple[str, ...]
 
@@ -77,21 +77,21 @@ def held_files(campaign: Campaign, name: str) -> dict[str, File]:
 class Rubrics:
     """Today's rubric for each probe."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: WorkspaceBuilder) -> None:
         self._builder = builder
-        self._bases: dict[int, Base] = {}
+        self._bases: dict[int, StartTree] = {}
         self._rubrics: dict[str, Rubric] = {}
 
     def of(self, probe: Probe) -> Rubric:
         if probe.id not in self._rubrics:
             tree = self._builder.grading_base(probe)
             if id(tree) not in self._bases:
-                self._bases[id(tree)] = Base(tree, tree_digest(tree))
+                self._bases[id(tree)] = StartTree(tree, tree_digest(tree))
             self._rubrics[probe.id] = rubric_on(self._builder.campaign, probe, self._bases[id(tree)])
         return self._rubrics[probe.id]
 
 
-def rubric_on(campaign: Campaign, probe: Probe, base: Base) -> Rubric:
+def rubric_on(campaign: Campaign, probe: Probe, base: StartTree) -> Rubric:
     """Today's oracles and key, on any starting tree."""
     oracles = campaign.oracles_of(probe)
     engines = [layer for layer in campaign.config.layers.values() if layer.bin]

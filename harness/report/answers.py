@@ -6,12 +6,12 @@ from harness.campaign.records import Run
 from harness.report.blocks import Tone
 from harness.report.text import REHEARSAL, arm_title, holm, plural, points, rate, span
 from harness.stats.intervals import Interval
-from harness.studies.reading import Reading, Result
+from harness.studies.reading import ComparisonResult, RunResult
 
 
 @dataclass(frozen=True)
-class Answer:
-    result: Result
+class ComparisonText:
+    result: ComparisonResult
     title: str
     word: str
     """The verdict, or that there is none."""
@@ -27,25 +27,25 @@ class Answer:
         return words and f"({words})"
 
 
-def marks(reading: Reading) -> list[str]:
+def warnings_for(run_result: RunResult) -> list[str]:
     """What no output of this run may go without."""
-    run, found = reading.run, []
+    run, found = run_result.run, []
     if run.mode == "rehearsal":
         plants = [f"{points(by)} points in {arm_title(run, arm)}" for arm, by in run.plants.items()]
         found.append(REHEARSAL + (f" Planted: {', '.join(plants)}." if plants else ""))
-    if not reading.complete:
-        done = sum(record.grade is not None for record in reading.records)
+    if not run_result.complete:
+        done = sum(record.grade is not None for record in run_result.records)
         found.append(
-            f"INCOMPLETE: {done:,} of {plural(len(reading.records), 'session')} are graded, so there is no "
-            "verdict. The command that began the run resumes it."
+            f"INCOMPLETE: {done:,} of {plural(len(run_result.records), 'session')} are graded, so there "
+            "is no verdict. The command that began the run resumes it."
         )
     return found
 
 
-def answer(run: Run, result: Result) -> Answer:
+def comparison_text(run: Run, result: ComparisonResult) -> ComparisonText:
     treated, base = arm_title(run, result.treated.arm), arm_title(run, result.base.arm)
     tones: dict[str | None, Tone] = {"gain": "good", "loss": "bad", None: "warning"}
-    return Answer(
+    return ComparisonText(
         result,
         title=result.comparison.label or f"{treated} against {base}",
         word=result.verdict or "no verdict",
@@ -57,12 +57,12 @@ def answer(run: Run, result: Result) -> Answer:
     )
 
 
-def stratified_beside(run: Run, result: Result) -> Interval | None:
+def stratified_beside(run: Run, result: ComparisonResult) -> Interval | None:
     """A sequential interval is stratified already, and the plain one does not hold under its stopping."""
     return None if run.plan.stopping == "sequential" else result.stratified
 
 
-def _sentence(result: Result, who: str, treated: str, base: str) -> str:
+def _sentence(result: ComparisonResult, who: str, treated: str, base: str) -> str:
     if result.verdict is None or result.interval is None:
         return f"The verdict is withheld: {result.withheld}."
     low, high = (f"{abs(end) * 100:.1f}" for end in (result.interval.low, result.interval.high))
@@ -76,7 +76,7 @@ def _sentence(result: Result, who: str, treated: str, base: str) -> str:
     )
 
 
-def _difference(run: Run, result: Result) -> str:
+def _difference(run: Run, result: ComparisonResult) -> str:
     if result.interval is None:
         return "not known until a pair is counted"
     text = f"{points(result.interval.estimate)} points, 95%: {span(result.interval)}"
@@ -85,7 +85,7 @@ def _difference(run: Run, result: Result) -> str:
     return f"{text} (allowing for early stops)"
 
 
-def _notes(result: Result, treated: str, base: str) -> list[str]:
+def _notes(result: ComparisonResult, treated: str, base: str) -> list[str]:
     notes = []
     if result.verdict:
         notes.append(f"It speaks for the {plural(result.probes, 'probe')} that ran.")

@@ -4,23 +4,21 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from harness.agents.transcript import HookFiring, Said, Step, ToolCall
-from harness.campaign.records import Conduct
+from harness.campaign.records import Attempt
+from harness.campaign.value import Json
 from harness.report.exports import SCRIPTED, row
-from harness.report.sessions import Sessions, hook_text
+from harness.report.sessions import SessionReader, hook_text
 from harness.report.text import REHEARSAL
-from harness.studies.reading import Reading
-
-Json = dict[str, Any]
+from harness.studies.reading import RunResult
 
 
-def trajectories(sessions: Sessions, reading: Reading) -> Iterator[Json]:
+def trajectories(sessions: SessionReader, run_result: RunResult) -> Iterator[Json]:
     """One for each session that has run and is not held out."""
-    run = reading.run
-    for record in reading.records:
-        if record.conduct is None or sessions.is_closed(record):
+    run = run_result.run
+    for record in run_result.records:
+        if record.attempt is None or sessions.is_closed(record):
             continue
         opened = sessions.open(record)
         steps = [{"source": "user", "message": opened.task}, *_steps(opened.transcript.steps)]
@@ -30,13 +28,13 @@ def trajectories(sessions: Sessions, reading: Reading) -> Iterator[Json]:
             "session_id": record.id,
             "agent": {
                 "name": run.agent,
-                "version": record.conduct.agent_version or run.agent_version,
-                "model_name": (record.conduct.model or run.model) if run.mode == "live" else SCRIPTED,
+                "version": record.attempt.agent_version or run.agent_version,
+                "model_name": (record.attempt.model or run.model) if run.mode == "live" else SCRIPTED,
             },
             "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
             **({"notes": notes} if notes else {}),
-            "final_metrics": _metrics(record.conduct) | {"total_steps": len(steps)},
-            "extra": row(reading, record) | {"diff": opened.diff},
+            "final_metrics": _metrics(record.attempt) | {"total_steps": len(steps)},
+            "extra": row(run_result, record) | {"diff": opened.diff},
         }
 
 
@@ -72,11 +70,11 @@ def _calls(calls: Sequence[ToolCall]) -> Json:
     }
 
 
-def _metrics(conduct: Conduct) -> Json:
+def _metrics(attempt: Attempt) -> Json:
     """The format counts cached tokens among those of the prompt."""
     return {
-        "total_prompt_tokens": conduct.tokens.total - conduct.tokens.output,
-        "total_completion_tokens": conduct.tokens.output,
-        "total_cached_tokens": conduct.tokens.cache_read,
-        "total_cost_usd": conduct.cost_usd,
+        "total_prompt_tokens": attempt.tokens.total - attempt.tokens.output,
+        "total_completion_tokens": attempt.tokens.output,
+        "total_cached_tokens": attempt.tokens.cache_read,
+        "total_cost_usd": attempt.cost_usd,
     }

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from textwrap import shorten
 from typing import Any
 
-from harness.report.blocks import Block, Heading, Item, Paragraph, Table, Tone, Tree
+from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table, Tone
 from harness.report.summary import interval_json
 from harness.report.text import plural, points, span
-from harness.studies.attribute.design import Design, Trial
-from harness.studies.attribute.finding import Finding
-from harness.studies.attribute.levels import Cell
+from harness.studies.attribute.design import Trial, TrialDesign
+from harness.studies.attribute.finding import Attribution
+from harness.studies.attribute.levels import TrialCell
 
 _TONES: dict[str, Tone] = {"carried": "good", "coupled but misaligned": "bad", "unresolved": "warning"}
 _MOST_NAMED = 8
 _BY_CHANCE = "A rehearsal's script reads none of the text, so this category is a matter of chance."
 
 
-def design_blocks(design: Design, trials: Sequence[Trial]) -> list[Block]:
+def design_blocks(design: TrialDesign, trials: Sequence[Trial]) -> list[Block]:
     """For a dry run."""
     rows = [[trial.id, _names(trial.removed), f"{trial.characters:,}", trial.body_hash] for trial in trials]
     sizes = f"{plural(len(design.inputs), 'input')} x {plural(len(trials), 'trial')} x quorum {design.quorum}"
@@ -27,7 +27,7 @@ def design_blocks(design: Design, trials: Sequence[Trial]) -> list[Block]:
     ]
 
 
-def design_json(design: Design, trials: Sequence[Trial]) -> dict[str, Any]:
+def design_json(design: TrialDesign, trials: Sequence[Trial]) -> dict[str, Any]:
     return {
         "frame_hash": design.frame_hash,
         "quorum": design.quorum,
@@ -44,7 +44,7 @@ def _names(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
-def finding_blocks(finding: Finding, *, rehearsal: bool) -> list[Block]:
+def finding_blocks(finding: Attribution, *, rehearsal: bool) -> list[Block]:
     levels, design = finding.levels, finding.levels.design
     anchors = list(design.anchors.items())[:_MOST_NAMED]
     blocks: list[Block] = [
@@ -52,7 +52,7 @@ def finding_blocks(finding: Finding, *, rehearsal: bool) -> list[Block]:
         Paragraph(f"Finding: {finding.category}", _TONES.get(finding.category, "strong")),
         Paragraph(finding.reason),
         *([Paragraph(_BY_CHANCE, "warning")] if rehearsal else []),
-        Tree([Item(f"Anchor {id}: {shorten(text, 200, placeholder=' ...')}") for id, text in anchors]),
+        Bullets([Bullet(f"Anchor {id}: {shorten(text, 200, placeholder=' ...')}") for id, text in anchors]),
     ]
     if finding.carriage:
         blocks.append(Paragraph(f"Each anchor cut alone: {finding.carriage}."))
@@ -65,17 +65,17 @@ def finding_blocks(finding: Finding, *, rehearsal: bool) -> list[Block]:
         ]
         blocks += [Heading(f"Trials on {input}"), Table(["Trial", "Cuts", "Level", "Observed"], rows)]
     for title, lines in (("Evidence", finding.evidence), ("Open checks", finding.open_checks)):
-        blocks += [Heading(title), Tree([Item(line) for line in lines])] if lines else []
+        blocks += [Heading(title), Bullets([Bullet(line) for line in lines])] if lines else []
     return blocks
 
 
-def _cell(cell: Cell) -> tuple[str, str]:
+def _cell(cell: TrialCell) -> tuple[str, str]:
     observed = [f"{label} x{count}" for label, count in cell.labels.items()]
     observed += [plural(cell.errors, "error")] if cell.errors else []
     return cell.level or ("(missing)" if cell.missing else "(not agreed)"), "; ".join(observed)
 
 
-def finding_json(finding: Finding) -> dict[str, Any]:
+def finding_json(finding: Attribution) -> dict[str, Any]:
     levels, design = finding.levels, finding.levels.design
     planned = design_json(design, design.trials)
     for trial, entry in zip(design.trials, planned["trials"], strict=True):

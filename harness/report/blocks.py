@@ -39,17 +39,17 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Item:
+class Bullet:
     text: str
-    children: Sequence["Item"] = ()
+    children: Sequence["Bullet"] = ()
     tone: Tone = "plain"
 
 
 @dataclass(frozen=True)
-class Tree:
+class Bullets:
     """A list, nested where its items have children."""
 
-    items: Sequence[Item]
+    items: Sequence[Bullet]
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Verbatim:
     text: str
 
 
-Block = Heading | Paragraph | Table | Tree | Verbatim
+Block = Heading | Paragraph | Table | Bullets | Verbatim
 
 _GAP = 2
 """Between two columns of a table."""
@@ -73,7 +73,7 @@ _STYLES: dict[Tone, str] = {
 }
 
 
-def flattened(items: Sequence[Item], depth: int = 0) -> Iterator[tuple[int, Item]]:
+def flattened(items: Sequence[Bullet], depth: int = 0) -> Iterator[tuple[int, Bullet]]:
     for item in items:
         yield depth, item
         yield from flattened(item.children, depth + 1)
@@ -100,7 +100,7 @@ def _print(console: Console, block: Block) -> None:
             console.print(_text(text), soft_wrap=True)
         case Table():
             console.print(_grid(block, console.width))
-        case Tree(items):
+        case Bullets(items):
             for depth, item in flattened(items):
                 row = Grid.grid()
                 row.add_column(no_wrap=True)

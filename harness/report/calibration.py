@@ -10,7 +10,7 @@ from harness.stats.rules import MINIMUM_SESSIONS
 from harness.stats.simulation import TRIALS
 from harness.studies.calibrate.draws import Draw
 from harness.studies.calibrate.simulate import GAINS, Simulated
-from harness.studies.calibrate.trials import FINDINGS, ROLES, ClassResult, Role, Tally
+from harness.studies.calibrate.trials import FINDINGS, ROLES, BestRole, ClassResult, Tally
 
 SHARED = "Trials share draws, so they are not independent: read the counts as a description, not as a sample."
 
@@ -44,7 +44,7 @@ def trial_blocks(repeats: Sequence[Draw], results: Sequence[ClassResult]) -> lis
     return blocks
 
 
-def _row(tally: Tally, role: Role | None) -> list[str]:
+def _row(tally: Tally, role: BestRole | None) -> list[str]:
     found = tally.found(role).values()
     name = tally.kind if tally.label is None else f"{tally.kind}={tally.label}"
     offset = points(tally.offset) if tally.offset is not None and not role else ""
@@ -52,7 +52,7 @@ def _row(tally: Tally, role: Role | None) -> list[str]:
 
 
 def trials_json(repeats: Sequence[Draw], results: Sequence[ClassResult]) -> dict[str, Any]:
-    def counts(tally: Tally, role: Role | None) -> dict[str, int]:
+    def counts(tally: Tally, role: BestRole | None) -> dict[str, int]:
         found = tally.found(role)
         return dict(
             zip(

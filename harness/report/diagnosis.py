@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from harness.report.blocks import Block, Heading, Item, Paragraph, Table, Tree, Verbatim
+from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table, Verbatim
 from harness.report.text import dollars, plural
 from harness.studies.diagnose.confidence import Evidence
 from harness.studies.diagnose.diagnosis import CAUSES, Diagnosis
 from harness.studies.diagnose.graph import Node
 from harness.studies.diagnose.results import at_stake
-from harness.studies.diagnose.steps import Step
+from harness.studies.diagnose.steps import NextStep
 
 _NAMED_SESSIONS = 2
 _WORDS = {True: "yes", False: "no", None: "open"}
@@ -44,7 +44,7 @@ def one_diagnosis_blocks(diagnosis: Diagnosis) -> list[Block]:
         Paragraph(conclusion(diagnosis), "strong"),
         *([Paragraph(f"Also: {'; '.join(causes[1:])}.")] if causes[1:] else []),
         Paragraph(f"{root.status.capitalize()}: {_confidence(root)} ({root.confidence.reason}).", "quiet"),
-        Tree([_item(child) for child in root.children]),
+        Bullets([_item(child) for child in root.children]),
         Heading(f"Next question: {step.question}"),
         *([Paragraph(f"First: {step.first}")] if step.first else []),
         Verbatim(step.command),
@@ -59,7 +59,7 @@ def others_blocks(diagnoses: Sequence[Diagnosis]) -> list[Block]:
     return [Heading("The other comparisons"), table, Paragraph(hint, "quiet")] if rows else []
 
 
-def _price(step: Step, *, live: bool) -> str:
+def _price(step: NextStep, *, live: bool) -> str:
     if not step.sessions:
         return "free"
     cost = "" if step.usd is None else f", about {dollars(step.usd)}{'' if live else ' live'}"
@@ -71,23 +71,23 @@ def _confidence(node: Node) -> str:
     return f"evidence {trust.evidence}, completeness {trust.completeness}, conclusion {trust.conclusion}"
 
 
-def _item(node: Node) -> Item:
+def _item(node: Node) -> Bullet:
     head = f"{node.question.text} {_WORDS[node.answer].capitalize()}"
     if node.children:
         text = f"{head} ({node.status}; {_confidence(node)})."
-        return Item(
+        return Bullet(
             text, [_item(child) for child in node.children], "bad" if node.answer is False else "plain"
         )
     own, *others = node.evidence
     trust = "" if node.answer is None else f"; conclusion {node.confidence.conclusion}"
-    behind = [Item(f"from {_sessions(own)}{trust}", tone="quiet")] if own.sessions else []
+    behind = [Bullet(f"from {_sessions(own)}{trust}", tone="quiet")] if own.sessions else []
     for other in others:
         if other.answer is not None and other.run in node.confidence.conflicting:
-            behind.append(Item(f"Run {other.run} disagrees: {other.finding}.", tone="warning"))
+            behind.append(Bullet(f"Run {other.run} disagrees: {other.finding}.", tone="warning"))
         elif other.answer is not None and other.run in node.confidence.corroborating:
-            behind.append(Item(f"Run {other.run} agrees: {other.finding}.", tone="quiet"))
+            behind.append(Bullet(f"Run {other.run} agrees: {other.finding}.", tone="quiet"))
     text = f"{head}: {own.finding}."
-    return Item(text, behind, "plain" if node.answer else "warning" if node.answer is None else "bad")
+    return Bullet(text, behind, "plain" if node.answer else "warning" if node.answer is None else "bad")
 
 
 def _sessions(evidence: Evidence) -> str:

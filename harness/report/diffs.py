@@ -9,7 +9,7 @@ from harness.store.content import Content
 MOST_LINES = 5000
 """Matching lines takes quadratic time at worst, so a longer stretch is shown as replaced whole."""
 
-Entry = list[str] | None
+_Listed = list[str] | None
 
 
 class Differ:
@@ -26,7 +26,7 @@ class Differ:
             for line in self._file(path, before.get(path), after)
         )
 
-    def _file(self, path: str, before: Entry, after: Entry) -> Iterator[str]:
+    def _file(self, path: str, before: _Listed, after: _Listed) -> Iterator[str]:
         # A line break in a name must not pass for a line of the diff.
         name = path.replace("\n", "\\n")
         yield f"--- a/{name}\n" if before else "--- /dev/null\n"

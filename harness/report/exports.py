@@ -7,10 +7,10 @@ from dataclasses import asdict
 from typing import Any, TextIO
 
 from harness.agents.transcript import HookFiring, Said, ToolCall
-from harness.campaign.records import Conduct, Record, Run
-from harness.report.sessions import Sessions
+from harness.campaign.records import Attempt, Record, Run
+from harness.report.sessions import SessionReader
 from harness.report.text import printable
-from harness.studies.reading import Reading
+from harness.studies.reading import RunResult
 
 SCRIPTED = "scripted"
 """The model of a rehearsal, in place of the one that it stood in for."""
@@ -18,15 +18,15 @@ _KINDS = {Said: "said", ToolCall: "tool_call", HookFiring: "hook"}
 _FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
-def row(reading: Reading, record: Record) -> dict[str, Any]:
+def row(run_result: RunResult, record: Record) -> dict[str, Any]:
     """The fields that every format has. What a session has no value for yet is None."""
-    run, session, grade = reading.run, record.session, record.grade
+    run, session, grade = run_result.run, record.session, record.grade
     facts = run.probes[session.probe]
-    conduct = _conduct(record.conduct or Conduct()) | ({} if run.mode == "live" else {"model": SCRIPTED})
+    attempt = _attempt(record.attempt or Attempt()) | ({} if run.mode == "live" else {"model": SCRIPTED})
     return {
         "run": run.id,
         "mode": run.mode,
-        "complete": reading.complete,
+        "complete": run_result.complete,
         "id": record.id,
         "arm": session.arm,
         "probe": session.probe,
@@ -39,35 +39,35 @@ def row(reading: Reading, record: Record) -> dict[str, Any]:
         "evidence": grade and grade.evidence,
         "raw_outcome": record.raw and record.raw.outcome,
         "attempts": record.attempts,
-        **(conduct if record.conduct else dict.fromkeys(conduct)),
+        **(attempt if record.attempt else dict.fromkeys(attempt)),
     }
 
 
-def _conduct(conduct: Conduct) -> dict[str, Any]:
+def _attempt(attempt: Attempt) -> dict[str, Any]:
     return {
-        "cost_usd": conduct.cost_usd,
-        **{f"tokens_{name}": count for name, count in conduct.tokens},
-        "turns": conduct.turns,
-        "seconds": conduct.seconds,
-        "delivered": conduct.delivered,
-        "tool_calls": conduct.use.tool_calls,
-        "engine_calls": conduct.use.engine,
-        "skill_calls": sum(conduct.use.skills.values()),
-        "hook_firings": sum(conduct.use.hooks.values()),
-        "mcp_calls": sum(conduct.use.mcp.values()),
-        "started": conduct.started,
-        "bought_by": conduct.run,
-        "model": conduct.model,
-        "agent_version": conduct.agent_version,
-        "commit": conduct.commit,
+        "cost_usd": attempt.cost_usd,
+        **{f"tokens_{name}": count for name, count in attempt.tokens},
+        "turns": attempt.turns,
+        "seconds": attempt.seconds,
+        "delivered": attempt.delivered,
+        "tool_calls": attempt.use.tool_calls,
+        "engine_calls": attempt.use.engine,
+        "skill_calls": sum(attempt.use.skills.values()),
+        "hook_firings": sum(attempt.use.hooks.values()),
+        "mcp_calls": sum(attempt.use.mcp.values()),
+        "started": attempt.started,
+        "bought_by": attempt.run,
+        "model": attempt.model,
+        "agent_version": attempt.agent_version,
+        "commit": attempt.commit,
     }
 
 
-def write_csv(file: TextIO, sessions: Sessions, reading: Reading) -> None:
+def write_csv(file: TextIO, sessions: SessionReader, run_result: RunResult) -> None:
     # All text is quoted, so that a spreadsheet that splits at semicolons finds no new cell inside one.
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    for index, record in enumerate(sessions.screened(reading.records)):
-        fields = row(reading, record) | _axes(reading.run, record)
+    for index, record in enumerate(sessions.screened(run_result.records)):
+        fields = row(run_result, record) | _axes(run_result.run, record)
         if not index:
             writer.writerow(map(_inert, fields))
         writer.writerow(map(_inert, fields.values()))
@@ -85,12 +85,14 @@ def _inert(value: object) -> object:
     return f"'{text}" if text.lstrip().startswith(_FORMULA) else text
 
 
-def full_rows(sessions: Sessions, reading: Reading, records: Sequence[Record]) -> Iterator[dict[str, Any]]:
+def full_rows(
+    sessions: SessionReader, run_result: RunResult, records: Sequence[Record]
+) -> Iterator[dict[str, Any]]:
     for record in sessions.screened(records):
         opened = sessions.open(record)
-        yield row(reading, record) | {
-            "axes": reading.run.probes[record.session.probe].axes,
-            "use": record.conduct and record.conduct.use.model_dump(),
+        yield row(run_result, record) | {
+            "axes": run_result.run.probes[record.session.probe].axes,
+            "use": record.attempt and record.attempt.use.model_dump(),
             "task": opened.task,
             "steps": [{"type": _KINDS[type(step)], **asdict(step)} for step in opened.transcript.steps],
             "diff": opened.diff,

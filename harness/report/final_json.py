@@ -4,15 +4,15 @@ from typing import Any
 
 from harness.report.summary import comparison_json
 from harness.stats.intervals import Count, pooled
-from harness.studies.final import Layout
-from harness.studies.table import Cell, LayerResult, PublishedTable
+from harness.studies.final import TableLayout
+from harness.studies.table import LayerResult, PublishedTable, TableCell
 
 
 def _count_json(count: Count | None) -> dict[str, int] | None:
     return {"passes": count.passes, "n": count.n} if count else None
 
 
-def _cell_json(cell: Cell | None) -> dict[str, int] | None:
+def _cell_json(cell: TableCell | None) -> dict[str, int] | None:
     if cell is None:
         return None
     return {"passes": cell.count.passes, "n": cell.count.n, "zero_by_construction": cell.impossible}
@@ -54,9 +54,9 @@ def as_json(table: PublishedTable) -> dict[str, Any]:
     }
 
 
-def _layer_json(layer: str, found: LayerResult, layout: Layout) -> dict[str, Any]:
+def _layer_json(layer: str, found: LayerResult, layout: TableLayout) -> dict[str, Any]:
     return comparison_json(found.result) | {
-        "run": found.reading.run.id,
+        "run": found.run_result.run.id,
         "same_pin": found.same_pin,
         "no_mcp_call": _share_json(found.no_mcp),
         "unconfirmed": {

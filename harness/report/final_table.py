@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
-from harness.report.blocks import Block, Heading, Item, Paragraph, Table, Tree
+from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table
 from harness.report.overview import IMPOSSIBLE
 from harness.report.text import ZERO, day, holm, plural, points, rate, span
 from harness.stats.intervals import Count, pooled
-from harness.studies.final import Role
-from harness.studies.reading import Reading, Result
-from harness.studies.table import Cell, LayerResult, PublishedTable, Row
+from harness.studies.final import LayerRole
+from harness.studies.reading import ComparisonResult, RunResult
+from harness.studies.table import LayerResult, PublishedTable, Row, TableCell
 
 _NONE = "-"
-_ROLES: dict[Role, str] = {"tuned": "●", "measured only": "○", "harm only": "◌"}
+_ROLES: dict[LayerRole, str] = {"tuned": "●", "measured only": "○", "harm only": "◌"}
 
 
-def blocks(reading: Reading, table: PublishedTable) -> list[Block]:
-    parts = [*_held_out(reading, table), *_rates(table), *_layers(table), *_indications(table)]
+def blocks(run_result: RunResult, table: PublishedTable) -> list[Block]:
+    parts = [*_held_out(run_result, table), *_rates(table), *_layers(table), *_indications(table)]
     shown = (cell for part in parts if isinstance(part, Table) for row in part.rows for cell in row)
     marked = any(ZERO in str(cell) for cell in shown)
     return [*parts, *([Paragraph(f"{ZERO} {IMPOSSIBLE}", "quiet")] if marked else [])]
@@ -29,22 +29,22 @@ def _zero(impossible: int) -> str:
     return ZERO if impossible else ""
 
 
-def _cell(cell: Cell | None) -> str:
+def _cell(cell: TableCell | None) -> str:
     return _fraction(cell.count) + "*" * cell.stopped + _zero(cell.impossible) if cell else _NONE
 
 
-def _difference(result: Result) -> str:
+def _difference(result: ComparisonResult) -> str:
     if result.interval is None:
         return _NONE
     beside = f"\nstratified {span(result.stratified)}" if result.stratified else ""
     return f"{points(result.interval.estimate)} ({span(result.interval)}){beside}"
 
 
-def _verdict(result: Result) -> str:
+def _verdict(result: ComparisonResult) -> str:
     return ", ".join(filter(None, (result.verdict or "none", holm(result.survives_holm))))
 
 
-def _held_out(reading: Reading, table: PublishedTable) -> list[Block]:
+def _held_out(run_result: RunResult, table: PublishedTable) -> list[Block]:
     rows, first = table.rows, table.rows[0].result
     columns = {
         "Row": [row.action for row in rows],
@@ -60,11 +60,11 @@ def _held_out(reading: Reading, table: PublishedTable) -> list[Block]:
             Paragraph(f"{again} shaped the pin, so read these verdicts with that in mind.", "warning")
         )
     blocks.append(Table(list(columns), list(zip(*columns.values(), strict=True)), numeric=(1, 2, 3)))
-    return [*blocks, Tree([*_notes(reading, table), *_flags(rows)])]
+    return [*blocks, Bullets([*_notes(run_result, table), *_flags(rows)])]
 
 
-def _notes(reading: Reading, table: PublishedTable) -> list[Item]:
-    rows, plan = table.rows, reading.run.plan
+def _notes(run_result: RunResult, table: PublishedTable) -> list[Bullet]:
+    rows, plan = table.rows, run_result.run.plan
     sizes = sorted({len(row.result.comparison.probes or ()) for row in rows})
     each = plural(sizes[0], "probe") if len(sizes) == 1 else f"{sizes[0]} to {sizes[-1]} probes"
     notes = [f"A row of {each} speaks for those probes, and not for every task of its kind."]
@@ -87,10 +87,10 @@ def _notes(reading: Reading, table: PublishedTable) -> list[Item]:
         notes.append(f"No MCP call in {rate(pooled(silent))} of the sessions of scenario {arm}.")
     if controls := [row.action for row in rows if row.harm_only]:
         notes.append(f"Measured for harm only: {', '.join(controls)}.")
-    return [Item(note, tone="quiet") for note in notes]
+    return [Bullet(note, tone="quiet") for note in notes]
 
 
-def _flags(rows: Sequence[Row]) -> list[Item]:
+def _flags(rows: Sequence[Row]) -> list[Bullet]:
     withheld: dict[str, list[str]] = {}
     for row in rows:
         if row.result.withheld:
@@ -101,7 +101,7 @@ def _flags(rows: Sequence[Row]) -> list[Item]:
         for row in rows
         if row.saturates_in_every_base
     ]
-    return [Item(flag, tone="warning") for flag in flags]
+    return [Bullet(flag, tone="warning") for flag in flags]
 
 
 def _layers(table: PublishedTable) -> list[Block]:
@@ -121,24 +121,24 @@ def _layers(table: PublishedTable) -> list[Block]:
         rows.append((layer, *sides, _difference(result), result.verdict or "none", _fraction(found.no_mcp)))
         notes.append(_source(layer, found))
     if None in table.layers.values():
-        notes.append(Item("`tune measure` fills in what is not measured.", tone="warning"))
+        notes.append(Bullet("`tune measure` fills in what is not measured.", tone="warning"))
     header = ("Layer", "Base", "Treated", "Points (95%)", "Verdict", "No MCP call")
     return [
         Heading("Tuning set: each layer, pooled over the rows"),
         Table(header, rows, (1, 2, 3, 5)),
-        Tree(notes),
+        Bullets(notes),
     ]
 
 
-def _source(layer: str, found: LayerResult) -> Item:
-    run, looks = found.reading.run, found.reading.earlier_looks
+def _source(layer: str, found: LayerResult) -> Bullet:
+    run, looks = found.run_result.run, found.run_result.earlier_looks
     cautions = [
         *([] if found.same_pin else ["on another pin"]),
         *([f"after {plural(looks, 'earlier look')}"] if looks else []),
         *([f"no verdict since {found.result.withheld}"] if found.result.withheld else []),
     ]
     text = ", ".join([f"{layer}: run {run.id} of {day(run.created)}", *cautions])
-    return Item(f"{text}.", tone="warning" if cautions else "quiet")
+    return Bullet(f"{text}.", tone="warning" if cautions else "quiet")
 
 
 def _by_row(title: str, table: PublishedTable, columns: dict[str, list[str]]) -> list[Block]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from harness.report.blocks import Block, Heading, Paragraph, Table, Tone, Tree, Verbatim, flattened
+from harness.report.blocks import Block, Bullets, Heading, Paragraph, Table, Tone, Verbatim, flattened
 from harness.report.text import printable
 
 MOST_CHARACTERS = 60_000
@@ -32,7 +32,7 @@ def _block(block: Block) -> str:
         case Verbatim(text):
             # Indented, since a fence can be closed from inside or cut off. The comment ends a list above it.
             return "<!-- -->\n\n" + "\n".join(f"    {line}" for line in printable(text).split("\n"))
-        case Tree(items):
+        case Bullets(items):
             return "\n".join(f"{'  ' * depth}- {_toned(i.text, i.tone)}" for depth, i in flattened(items))
         case Table(header, rows, numeric):
             rule = ["--:" if index in numeric else "---" for index in range(len(header))]

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from harness.report.answers import Answer, answer, stratified_beside
-from harness.report.blocks import Block, Item, Paragraph, Table, Tree
+from harness.report.answers import ComparisonText, comparison_text, stratified_beside
+from harness.report.blocks import Block, Bullet, Bullets, Paragraph, Table
 from harness.report.text import ZERO, arm_title, day, dollars, plural, points, rate, share, span
 from harness.stats.intervals import Count
-from harness.studies.reading import Reading
+from harness.studies.reading import RunResult
 from harness.studies.tallies import Cell, by_action, tally
 from harness.studies.trust import reasons, regraded, reused
-from harness.studies.uptake import added_layers, uptake
+from harness.studies.uptake import added_layers, use_by_arm
 
 MOST_COLUMNS = 4
 """More arms than this do not fit side by side in 80 columns."""
@@ -23,10 +23,10 @@ LEGEND = (
 IMPOSSIBLE = "Zero by construction: a probe of this row needs a file that this arm lacks."
 
 
-def action_blocks(reading: Reading) -> list[Block]:
-    run = reading.run
+def action_blocks(run_result: RunResult) -> list[Block]:
+    run = run_result.run
     arms = [arm.name for arm in run.plan.arms]
-    grids = by_action(reading)
+    grids = by_action(run_result)
     if len(arms) > MOST_COLUMNS:
         return []
     blocks: list[Block] = []
@@ -44,9 +44,9 @@ def _cell(cell: Cell | None) -> str:
     return f"{mark}{cell.count.passes}/{cell.count.n}" if cell else "-"
 
 
-def arm_table(reading: Reading) -> Table:
-    run, found = reading.run, reasons(reading)
-    cells: Mapping[str, Cell] = tally(reading, lambda _: None).get(None, {})
+def arm_table(run_result: RunResult) -> Table:
+    run, found = run_result.run, reasons(run_result)
+    cells: Mapping[str, Cell] = tally(run_result, lambda _: None).get(None, {})
     rows = [
         [
             arm_title(run, arm.name),
@@ -60,12 +60,12 @@ def arm_table(reading: Reading) -> Table:
     return Table(["Arm", "Layers", "Passed", "Errors", "No answer"], rows, (2, 3, 4))
 
 
-def verdict_blocks(reading: Reading) -> list[Block]:
-    answers = [answer(reading.run, result) for result in reading.results]
+def verdict_blocks(run_result: RunResult) -> list[Block]:
+    answers = [comparison_text(run_result.run, result) for result in run_result.comparisons]
     if len(answers) > MOST_SENTENCES:
-        return _verdict_table(reading, answers)
+        return _verdict_table(run_result, answers)
     # The table of arms has given the rates of a comparison that covers the whole run.
-    alone = len(answers) == 1 and len(reading.run.plan.arms) == 2
+    alone = len(answers) == 1 and len(run_result.run.plan.arms) == 2
     blocks: list[Block] = []
     for one in answers:
         if not alone:
@@ -78,8 +78,8 @@ def verdict_blocks(reading: Reading) -> list[Block]:
     return blocks
 
 
-def _verdict_table(reading: Reading, answers: Sequence[Answer]) -> list[Block]:
-    run, rows = reading.run, []
+def _verdict_table(run_result: RunResult, answers: Sequence[ComparisonText]) -> list[Block]:
+    run, rows = run_result.run, []
     withheld: dict[str, list[str]] = {}
     for one in answers:
         result, beside = one.result, stratified_beside(run, one.result)
@@ -108,37 +108,39 @@ def _verdict_table(reading: Reading, answers: Sequence[Answer]) -> list[Block]:
     ]
 
 
-def use_blocks(reading: Reading) -> list[Block]:
+def use_blocks(run_result: RunResult) -> list[Block]:
     """A layer that no session reached for can show no effect."""
-    run, items = reading.run, []
-    for arm in uptake(reading):
+    run, items = run_result.run, []
+    for arm in use_by_arm(run_result):
         title = arm_title(run, arm.arm.name)
         for layer in added_layers(run, arm.arm) if arm.counted else ():
             used = arm.used[layer]
             text = f"In {title}, {share(used, arm.counted)} sessions used the added layer, {layer}."
-            items.append(Item(text, tone="plain" if 2 * used >= arm.counted else "warning"))
+            items.append(Bullet(text, tone="plain" if 2 * used >= arm.counted else "warning"))
         if arm.without_mcp is not None and arm.counted:
             items.append(
-                Item(f"In {title}, {share(arm.without_mcp, arm.counted)} sessions made no mcp__ call.")
+                Bullet(f"In {title}, {share(arm.without_mcp, arm.counted)} sessions made no mcp__ call.")
             )
-    return [Tree(items)] if items else []
+    return [Bullets(items)] if items else []
 
 
-def caveat_blocks(reading: Reading) -> list[Block]:
-    run, items = reading.run, []
-    for arm, old in reused(reading).items():
+def caveat_blocks(run_result: RunResult) -> list[Block]:
+    run, items = run_result.run, []
+    for arm, old in reused(run_result).items():
         dates = " to ".join(dict.fromkeys((day(old.first), day(old.last))))
-        items.append(Item(f"Reused in {arm_title(run, arm)}: {plural(old.sessions, 'session')} of {dates}."))
-    if reading.earlier_looks:
-        looks = plural(reading.earlier_looks, "earlier look")
+        items.append(
+            Bullet(f"Reused in {arm_title(run, arm)}: {plural(old.sessions, 'session')} of {dates}.")
+        )
+    if run_result.earlier_looks:
+        looks = plural(run_result.earlier_looks, "earlier look")
         text = f"This comparison has had {looks}. Each look is one more chance of a false verdict."
-        items.append(Item(text, tone="warning"))
-    for arm, own in regraded(reading).items():
+        items.append(Bullet(text, tone="warning"))
+    for arm, own in regraded(run_result).items():
         text = f"raw {rate(own.raw)}, regraded {rate(own.now)}; {plural(own.changed, 'outcome')} changed."
-        items.append(Item(f"In {arm_title(run, arm)}: {text}"))
-    return [Tree(items)] if items else []
+        items.append(Bullet(f"In {arm_title(run, arm)}: {text}"))
+    return [Bullets(items)] if items else []
 
 
-def spending(reading: Reading) -> str:
-    free = " (a rehearsal calls no model)" if reading.run.mode == "rehearsal" else ""
-    return f"Spent: {dollars(reading.spent_usd)}{free}"
+def spending(run_result: RunResult) -> str:
+    free = " (a rehearsal calls no model)" if run_result.run.mode == "rehearsal" else ""
+    return f"Spent: {dollars(run_result.spent_usd)}{free}"

@@ -7,10 +7,10 @@ from harness.campaign.records import Record, Run
 from harness.report.blocks import Block, Heading, Paragraph, Table
 from harness.report.text import arm_title, day, plural, rate, share
 from harness.studies.costs import Measure, paired_costs
-from harness.studies.reading import Reading
+from harness.studies.reading import RunResult
 from harness.studies.tallies import Cell, tally
 from harness.studies.trust import SATURATED_FROM, reasons, saturated
-from harness.studies.uptake import uptake
+from harness.studies.uptake import use_by_arm
 
 _ROWS: dict[Measure, tuple[str, str]] = {
     "dollars": ("Dollars", ",.3f"),
@@ -20,13 +20,13 @@ _ROWS: dict[Measure, tuple[str, str]] = {
 }
 
 
-def cost_blocks(reading: Reading) -> list[Block]:
+def cost_blocks(run_result: RunResult) -> list[Block]:
     """One table for each two arms that are compared, over all the probes that they are compared on."""
-    run, blocks = reading.run, list[Block]()
+    run, blocks = run_result.run, list[Block]()
     for arms in dict.fromkeys((c.treated, c.base) for c in run.plan.comparisons):
         own = [c for c in run.plan.comparisons if (c.treated, c.base) == arms]
         probes = tuple({probe for c in own for probe in c.probes or run.probes})
-        if not (costs := paired_costs(reading.records, own[0].but(probes=probes))):
+        if not (costs := paired_costs(run_result.records, own[0].replace(probes=probes))):
             continue
         rows = []
         for measure, cost in costs.measures.items():
@@ -42,10 +42,10 @@ def cost_blocks(reading: Reading) -> list[Block]:
     return blocks
 
 
-def uptake_blocks(reading: Reading) -> list[Block]:
+def uptake_blocks(run_result: RunResult) -> list[Block]:
     layers, moments, silent = [], [], []
-    for arm in uptake(reading):
-        title, delivered = arm_title(reading.run, arm.arm.name), share(arm.delivered, arm.attempted)
+    for arm in use_by_arm(run_result):
+        title, delivered = arm_title(run_result.run, arm.arm.name), share(arm.delivered, arm.attempted)
         layers += [
             [title, layer, delivered, share(arm.used[layer], arm.counted), f"{arm.uses[layer]:,}"]
             for layer in arm.arm.layers
@@ -61,8 +61,8 @@ def uptake_blocks(reading: Reading) -> list[Block]:
     return [table for table in tables if table.rows]
 
 
-def trust_blocks(reading: Reading) -> list[Block]:
-    run, found = reading.run, reasons(reading)
+def trust_blocks(run_result: RunResult) -> list[Block]:
+    run, found = run_result.run, reasons(run_result)
     kinds = sorted({kind for own in found.values() for kind in own}, key=lambda kind: (kind != "pass", kind))
     outcomes = [[kind, *(f"{own[kind]:,}" for own in found.values())] for kind in kinds]
     blocks: list[Block] = [
@@ -70,12 +70,12 @@ def trust_blocks(reading: Reading) -> list[Block]:
         _by_arms(run, "Outcome", outcomes),
         Heading("Spread over phrasings"),
         Paragraph("Phrasings that disagree suggest that the wording matters as much as the layer.", "quiet"),
-        _spread(reading, "Phrasing", lambda record: str(record.session.phrasing)),
+        _spread(run_result, "Phrasing", lambda record: str(record.session.phrasing)),
     ]
     if axes := sorted({axis for facts in run.probes.values() for axis in facts.axes}):
         blocks += [Heading("Axes"), Paragraph("Shown, never judged: none was registered.", "quiet")]
-        blocks += [_spread(reading, axis, partial(_axis, run, axis)) for axis in axes]
-    stuck = [[probe, run.probes[probe].action, rate(count)] for probe, count in saturated(reading).items()]
+        blocks += [_spread(run_result, axis, partial(_axis, run, axis)) for axis in axes]
+    stuck = [[probe, run.probes[probe].action, rate(count)] for probe, count in saturated(run_result).items()]
     return [
         *blocks,
         Heading("Saturated probes"),
@@ -84,7 +84,7 @@ def trust_blocks(reading: Reading) -> list[Block]:
         else Paragraph(f"No probe with {SATURATED_FROM} sessions or more passed always or never.", "quiet"),
         *([Table(["Probe", "Action", "Passed"], stuck, (2,))] if stuck else []),
         Heading("What ran"),
-        Table(["Part", "Version or digest"], _provenance(reading)),
+        Table(["Part", "Version or digest"], _provenance(run_result)),
     ]
 
 
@@ -92,12 +92,12 @@ def _axis(run: Run, axis: str, record: Record) -> str:
     return run.probes[record.session.probe].axes.get(axis, "not given")
 
 
-def _spread(reading: Reading, title: str, key: Callable[[Record], str]) -> Table:
+def _spread(run_result: RunResult, title: str, key: Callable[[Record], str]) -> Table:
     def cells(row: Mapping[str, Cell]) -> list[str]:
-        return [rate(row[arm.name].count) if arm.name in row else "-" for arm in reading.run.plan.arms]
+        return [rate(row[arm.name].count) if arm.name in row else "-" for arm in run_result.run.plan.arms]
 
     return _by_arms(
-        reading.run, title, [[name, *cells(row)] for name, row in sorted(tally(reading, key).items())]
+        run_result.run, title, [[name, *cells(row)] for name, row in sorted(tally(run_result, key).items())]
     )
 
 
@@ -106,13 +106,13 @@ def _by_arms(run: Run, title: str, rows: list[list[str]]) -> Table:
     return Table(header, rows, range(1, len(header)))
 
 
-def _provenance(reading: Reading) -> list[list[str]]:
+def _provenance(run_result: RunResult) -> list[list[str]]:
     """Reused sessions may have run on other versions than the run's own, so each one is listed."""
-    run = reading.run
-    conducts = [record.conduct for record in reading.records if record.conduct]
+    run = run_result.run
+    attempts = [record.attempt for record in run_result.records if record.attempt]
 
     def every(name: str) -> str:
-        values = (getattr(holder, name) for holder in (run, *conducts))
+        values = (getattr(holder, name) for holder in (run, *attempts))
         return ", ".join(dict.fromkeys(filter(None, values))) or "none"
 
     return [

@@ -6,14 +6,14 @@ from textwrap import indent
 
 from harness.campaign.records import Record
 from harness.report.blocks import Block, Heading, Paragraph, Verbatim
-from harness.report.sessions import Opened, Sessions, cut, facts_line, outcome_text, shown_steps
+from harness.report.sessions import SessionDetail, SessionReader, cut, facts_line, outcome_text, shown_steps
 from harness.report.text import REHEARSAL, arm_title
 
 MOST_CHARACTERS = 1200
 """Of one input or output."""
 
 
-def session_blocks(sessions: Sessions, records: Sequence[Record], *, full: bool) -> list[Block]:
+def session_blocks(sessions: SessionReader, records: Sequence[Record], *, full: bool) -> list[Block]:
     run, most = sessions.run, sys.maxsize if full else MOST_CHARACTERS
     blocks: list[Block] = [Paragraph(REHEARSAL, "warning")] if run.mode == "rehearsal" else []
     task = ""
@@ -28,8 +28,8 @@ def session_blocks(sessions: Sessions, records: Sequence[Record], *, full: bool)
             blocks.append(Paragraph(opened.lacking, "warning"))
         if opened.task != task:
             blocks += [Heading("Task"), Verbatim(task := opened.task)]
-        if own.conduct and not sessions.is_closed(own):
-            blocks += _conduct(opened, most)
+        if own.attempt and not sessions.is_closed(own):
+            blocks += _attempt(opened, most)
     return blocks
 
 
@@ -42,7 +42,7 @@ def _outcome(record: Record) -> list[Block]:
     return blocks
 
 
-def _conduct(opened: Opened, most: int) -> list[Block]:
+def _attempt(opened: SessionDetail, most: int) -> list[Block]:
     blocks: list[Block] = [Heading("Steps")]
     was_cut = len(opened.diff) > 20 * most
     for step in shown_steps(opened.transcript):

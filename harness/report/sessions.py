@@ -18,7 +18,7 @@ _NOT_OF_THE_TASK = ("api-outage", "not-delivered")
 
 
 @dataclass(frozen=True)
-class Opened:
+class SessionDetail:
     task: str = ""
     transcript: Transcript = field(default_factory=Transcript)
     diff: str = ""
@@ -27,7 +27,7 @@ class Opened:
 
 
 @dataclass(frozen=True)
-class Shown:
+class StepText:
     """A step in words."""
 
     kind: str
@@ -36,7 +36,7 @@ class Shown:
     result: str = ""
 
 
-class Sessions:
+class SessionReader:
     def __init__(self, store: Store, run: Run) -> None:
         self.run = run
         self._content = store.content
@@ -56,23 +56,25 @@ class Sessions:
             for r in records
         ]
 
-    def open(self, record: Record) -> Opened:
+    def open(self, record: Record) -> SessionDetail:
         if self.is_closed(record):
-            return Opened(lacking=WITHHELD)
+            return SessionDetail(lacking=WITHHELD)
         session, facts = record.session, self.run.probes[record.session.probe]
         task = facts.prompts[session.phrasing - 1] if session.prompt is None else session.prompt
-        if record.conduct is None:
-            return Opened(task, lacking="It has not run yet.")
-        diff = self._differ.diff(facts.start, record.conduct.change)
+        if record.attempt is None:
+            return SessionDetail(task, lacking="It has not run yet.")
+        diff = self._differ.diff(facts.start, record.attempt.change)
         try:
-            return Opened(task, parse_log(self._content.log(record.conduct.log)), diff)
+            return SessionDetail(task, parse_log(self._content.log(record.attempt.log)), diff)
         except Refused:
-            return Opened(task, diff=diff, lacking="Its log is missing from the store, or damaged.")
+            return SessionDetail(task, diff=diff, lacking="Its log is missing from the store, or damaged.")
 
 
 def _screened(grade: Grade | None) -> Grade | None:
     return (
-        grade if not grade or grade.reason in _NOT_OF_THE_TASK else grade.but(evidence=WITHHELD, answer=None)
+        grade
+        if not grade or grade.reason in _NOT_OF_THE_TASK
+        else grade.replace(evidence=WITHHELD, answer=None)
     )
 
 
@@ -107,22 +109,24 @@ def outcome_text(grade: Grade | None) -> str:
     return "pending" if grade is None else grade.outcome + (f" ({grade.reason})" if grade.reason else "")
 
 
-def shown_steps(transcript: Transcript) -> list[Shown]:
+def shown_steps(transcript: Transcript) -> list[StepText]:
     """Hooks that said nothing are left out: one may fire at every read."""
     steps = [step for step in transcript.steps if not isinstance(step, HookFiring) or step.spoke]
-    ending = [Shown("failed", "Ended early", transcript.last_words)] if transcript.last_words else []
+    ending = [StepText("failed", "Ended early", transcript.last_words)] if transcript.last_words else []
     return [*map(_shown, steps), *ending]
 
 
-def _shown(step: Step) -> Shown:
+def _shown(step: Step) -> StepText:
     if isinstance(step, Said):
-        return Shown("said", "Agent", step.text)
+        return StepText("said", "Agent", step.text)
     if isinstance(step, HookFiring):
         failed = f", exit {step.exit_code}" if step.exit_code else ""
-        return Shown("hook", f"Hook {step.name}{failed}", hook_text(step))
+        return StepText("hook", f"Hook {step.name}{failed}", hook_text(step))
     arguments = "\n".join(f"{key}: {_plain(value)}" for key, value in step.input.items())
     result = "(no result)" if step.result is None else step.result
-    return Shown("failed" if step.failed else "call", step.name + ", failed" * step.failed, arguments, result)
+    return StepText(
+        "failed" if step.failed else "call", step.name + ", failed" * step.failed, arguments, result
+    )
 
 
 def hook_text(firing: HookFiring) -> str:
@@ -149,11 +153,11 @@ def cut(text: str, most: int) -> str:
 
 
 def facts_line(record: Record) -> str:
-    session, conduct = record.session, record.conduct
+    session, attempt = record.session, record.attempt
     line = f"Phrasing {session.phrasing}, repetition {session.repetition}"
-    if conduct is None:
+    if attempt is None:
         return line
     return (
-        f"{line}: {conduct.turns} turns, {conduct.seconds:.0f} s, {conduct.tokens.total:,} tokens, "
-        f"${conduct.cost_usd:.2f}"
+        f"{line}: {attempt.turns} turns, {attempt.seconds:.0f} s, {attempt.tokens.total:,} tokens, "
+        f"${attempt.cost_usd:.2f}"
     )

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from harness.report.blocks import Block, Heading, Item, Paragraph, Table, Tree, Verbatim
+from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table, Verbatim
 from harness.report.text import day, dollars, plural
-from harness.studies.progress import LayerState, Progress
-from harness.studies.status import Budget, RunState
+from harness.studies.progress import CampaignProgress, LayerState
+from harness.studies.status import RunState, TierSpending
 from harness.studies.tune.ledger import Kept
 
 
@@ -19,16 +19,16 @@ def _against(spent: float, limit: float | None) -> str:
     return dollars(spent) + ("" if limit is None else f" of {dollars(limit)}")
 
 
-def spend_blocks(states: Sequence[RunState], budgets: Sequence[Budget]) -> list[Block]:
+def spend_blocks(states: Sequence[RunState], budgets: Sequence[TierSpending]) -> list[Block]:
     items = [
-        Item(
+        Bullet(
             f"{state.run.id} {day(state.run.created)} {state.run.mode}: {state.run.plan.title}",
-            [Item(_how_far(state), tone="quiet" if state.complete else "warning")],
+            [Bullet(_how_far(state), tone="quiet" if state.complete else "warning")],
         )
         for state in states
     ]
     rows = [(budget.tier, _against(budget.spent_usd, budget.budget_usd)) for budget in budgets]
-    runs = Tree(items) if items else Paragraph("None yet.")
+    runs = Bullets(items) if items else Paragraph("None yet.")
     return [
         Heading("Runs"),
         runs,
@@ -45,39 +45,39 @@ def _how_far(state: RunState) -> str:
     return ", ".join(parts)
 
 
-def progress_blocks(progress: Progress, *, has_final: bool) -> list[Block]:
+def progress_blocks(progress: CampaignProgress, *, has_final: bool) -> list[Block]:
     items = [_layer(layer) for layer in progress.layers]
     if has_final:
         table = f"run {progress.final}" if progress.final else "none on today's kept pin"
-        items.append(Item(f"Held-out table: {table}. Looks at the held-out set: {progress.looks}."))
+        items.append(Bullet(f"Held-out table: {table}. Looks at the held-out set: {progress.looks}."))
     title = "The live campaign" if progress.mode == "live" else "The campaign in rehearsal"
-    return [Heading(title), Tree(items)] if items else []
+    return [Heading(title), Bullets(items)] if items else []
 
 
-def next_blocks(progress: Progress) -> list[Block]:
+def next_blocks(progress: CampaignProgress) -> list[Block]:
     step = progress.next
     heading = Heading("Next, live" if progress.mode == "live" else "Next, in rehearsal")
     return [heading, Paragraph(step.why), *([Verbatim(f"  {step.command}")] if step.command else [])]
 
 
-def _layer(state: LayerState) -> Item:
+def _layer(state: LayerState) -> Bullet:
     notes = [_keep(keep) for keep in state.keeps]
     if state.stale and state.state != "closed":
         more = f" and {len(state.stale) - 3} more" if len(state.stale) > 3 else ""
-        notes.append(Item(f"its base is stale: {'; '.join(state.stale[:3])}{more}", tone="warning"))
+        notes.append(Bullet(f"its base is stale: {'; '.join(state.stale[:3])}{more}", tone="warning"))
     measured = f", measured in run {state.measured}" if state.measured else ""
-    return Item(f"{state.layer}: {state.state}{measured}", notes)
+    return Bullet(f"{state.layer}: {state.state}{measured}", notes)
 
 
-def _keep(keep: Kept) -> Item:
+def _keep(keep: Kept) -> Bullet:
     if keep.lapsed:
-        return Item(f"the keep of {keep.variant.name} has lapsed: {keep.lapsed}", tone="bad")
+        return Bullet(f"the keep of {keep.variant.name} has lapsed: {keep.lapsed}", tone="bad")
     if keep.decision.override:
-        return Item(f"{keep.variant.name}, by OVERRIDE: {keep.decision.override}", tone="warning")
-    return Item(f"{keep.variant.name}: {keep.decision.clause}")
+        return Bullet(f"{keep.variant.name}, by OVERRIDE: {keep.decision.override}", tone="warning")
+    return Bullet(f"{keep.variant.name}: {keep.decision.clause}")
 
 
-def spend_json(states: Sequence[RunState], budgets: Sequence[Budget]) -> dict[str, Any]:
+def spend_json(states: Sequence[RunState], budgets: Sequence[TierSpending]) -> dict[str, Any]:
     return {
         "running": any(state.running for state in states),
         "spent_usd": sum(budget.spent_usd for budget in budgets),
@@ -103,7 +103,7 @@ def spend_json(states: Sequence[RunState], budgets: Sequence[Budget]) -> dict[st
     }
 
 
-def progress_json(progress: Progress) -> dict[str, Any]:
+def progress_json(progress: CampaignProgress) -> dict[str, Any]:
     def keep(kept: Kept) -> dict[str, Any]:
         return kept.decision.model_dump(mode="json") | {"lapsed": kept.lapsed}
 

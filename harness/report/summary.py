@@ -5,25 +5,25 @@ from typing import Any
 
 from harness.campaign.records import Record
 from harness.stats.intervals import Interval
-from harness.studies.reading import Reading, Result, Side
+from harness.studies.reading import ArmResult, ComparisonResult, RunResult
 from harness.studies.trust import reused
-from harness.studies.uptake import Uptake, uptake
+from harness.studies.uptake import ArmUse, use_by_arm
 
 
-def summary(reading: Reading) -> dict[str, Any]:
-    run = reading.run
+def summary(run_result: RunResult) -> dict[str, Any]:
+    run = run_result.run
     return {
         "run": run.id,
         "mode": run.mode,
         "study": run.plan.study,
-        "complete": reading.complete,
-        "spent_usd": reading.spent_usd,
-        "earlier_looks": reading.earlier_looks,
-        "sessions": [_session(record) for record in reading.records if record.grade],
-        "pending": sum(record.grade is None for record in reading.records),
-        "comparisons": [comparison_json(result) for result in reading.results],
-        "use": [_use(arm) for arm in uptake(reading)],
-        "reused": {arm: asdict(old) for arm, old in reused(reading).items()},
+        "complete": run_result.complete,
+        "spent_usd": run_result.spent_usd,
+        "earlier_looks": run_result.earlier_looks,
+        "sessions": [_session(record) for record in run_result.records if record.grade],
+        "pending": sum(record.grade is None for record in run_result.records),
+        "comparisons": [comparison_json(result) for result in run_result.comparisons],
+        "use": [_use(arm) for arm in use_by_arm(run_result)],
+        "reused": {arm: asdict(old) for arm, old in reused(run_result).items()},
     }
 
 
@@ -32,7 +32,7 @@ def interval_json(interval: Interval | None) -> dict[str, float | None]:
     return dict(zip(("difference", "low", "high"), values, strict=True))
 
 
-def comparison_json(result: Result) -> dict[str, Any]:
+def comparison_json(result: ComparisonResult) -> dict[str, Any]:
     return {
         "label": result.comparison.label,
         "treated": _side(result.treated),
@@ -46,7 +46,7 @@ def comparison_json(result: Result) -> dict[str, Any]:
     }
 
 
-def _side(side: Side) -> dict[str, Any]:
+def _side(side: ArmResult) -> dict[str, Any]:
     return {
         "arm": side.arm,
         "passes": side.count.passes,
@@ -57,7 +57,7 @@ def _side(side: Side) -> dict[str, Any]:
     }
 
 
-def _use(arm: Uptake) -> dict[str, Any]:
+def _use(arm: ArmUse) -> dict[str, Any]:
     return {
         "arm": arm.arm.name,
         "n": arm.counted,
@@ -68,7 +68,7 @@ def _use(arm: Uptake) -> dict[str, Any]:
 
 
 def _session(record: Record) -> dict[str, Any]:
-    assert record.grade and record.conduct and record.raw
+    assert record.grade and record.attempt and record.raw
     return {
         "id": record.id,
         "arm": record.session.arm,
@@ -78,6 +78,6 @@ def _session(record: Record) -> dict[str, Any]:
         "outcome": record.outcome,
         "reason": record.grade.reason,
         "evidence": record.grade.evidence,
-        "cost_usd": record.conduct.cost_usd,
+        "cost_usd": record.attempt.cost_usd,
         "raw_outcome": record.raw.outcome,
     }

@@ -3,26 +3,26 @@
 from typing import Any
 
 from harness.campaign.records import Mode
-from harness.report.blocks import Block, Heading, Item, Paragraph, Table, Tone, Tree
+from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table, Tone
 from harness.report.text import day, plural, rate
 from harness.store.store import Store
-from harness.studies.reading import Reading
+from harness.studies.reading import RunResult
 from harness.studies.tune.decisions import decide, ranking, winner
 from harness.studies.tune.ledger import (
     Acceptance,
     Close,
     Decision,
-    Entry,
+    LogEntry,
     decision_on,
     entries,
     outweighed_by,
-    standing,
+    tuning_state,
 )
 from harness.studies.tune.plans import variants_of
 
 
-def screen_blocks(reading: Reading) -> list[Block]:
-    ranked, best = ranking(reading), winner(reading)
+def screen_blocks(run_result: RunResult) -> list[Block]:
+    ranked, best = ranking(run_result), winner(run_result)
     rows = [(e.variant.name, rate(e.count), "; ".join(e.variant.changes())) for e in ranked]
     blocks: list[Block] = [
         Heading("Screen"),
@@ -43,10 +43,10 @@ def screen_blocks(reading: Reading) -> list[Block]:
     ]
 
 
-def screen_json(reading: Reading) -> dict[str, Any]:
-    best = winner(reading)
+def screen_json(run_result: RunResult) -> dict[str, Any]:
+    best = winner(run_result)
     return {
-        "layer": reading.run.plan.detail["layer"],
+        "layer": run_result.run.plan.detail["layer"],
         "winner": best.name if best else None,
         "variants": [
             {
@@ -56,21 +56,21 @@ def screen_json(reading: Reading) -> dict[str, Any]:
                 "passes": entry.count.passes,
                 "n": entry.count.n,
             }
-            for entry in ranking(reading)
+            for entry in ranking(run_result)
         ],
     }
 
 
-def confirm_blocks(store: Store, reading: Reading) -> list[Block]:
-    (variant,) = variants_of(reading.run.plan)
-    rule, recorded = decide(reading), decision_on(store, reading.run.mode, reading.run.id)
-    word = "Kept" if rule.kept else "Not kept" if reading.complete else "Not decided"
+def confirm_blocks(store: Store, run_result: RunResult) -> list[Block]:
+    (variant,) = variants_of(run_result.run.plan)
+    rule, recorded = decide(run_result), decision_on(store, run_result.run.mode, run_result.run.id)
+    word = "Kept" if rule.kept else "Not kept" if run_result.complete else "Not decided"
     blocks: list[Block] = [
         Heading("Keep rule"),
         Paragraph(f"{variant.name} ({variant.digest[:12]}) {'; '.join(variant.changes())}."),
         Paragraph(f"{word}: {rule.clause}.", "good" if rule.kept else "strong"),
     ]
-    if larger := outweighed_by(store, reading):
+    if larger := outweighed_by(store, run_result):
         blocks.append(
             Paragraph(
                 f"This run decides nothing: run {larger.run} has more sessions, and its decision stands "
@@ -86,26 +86,28 @@ def confirm_blocks(store: Store, reading: Reading) -> list[Block]:
         blocks.append(
             Paragraph("The ledger lacks this keep. The same `tune confirm` enters it for free.", "warning")
         )
-    if _withdrawn(store, reading, recorded):
+    if _withdrawn(store, run_result, recorded):
         blocks.append(Paragraph("A later confirmation withdrew this keep.", "bad"))
-    if stand_ins := sum(record.session.reuse is not None for record in reading.records):
+    if stand_ins := sum(record.session.reuse is not None for record in run_result.records):
         blocks.append(
             Paragraph(f"{plural(stand_ins, 'base session')} ran before a change that was accepted.")
         )
     return blocks
 
 
-def _withdrawn(store: Store, reading: Reading, recorded: Decision | None) -> bool:
+def _withdrawn(store: Store, run_result: RunResult, recorded: Decision | None) -> bool:
     if not (recorded and recorded.kept):
         return False
-    return all(keep.decision.digest != recorded.digest for keep in standing(store, reading.run.mode).keeps)
+    return all(
+        keep.decision.digest != recorded.digest for keep in tuning_state(store, run_result.run.mode).keeps
+    )
 
 
-def confirm_json(store: Store, reading: Reading) -> dict[str, Any]:
-    (variant,) = variants_of(reading.run.plan)
-    rule, recorded = decide(reading), decision_on(store, reading.run.mode, reading.run.id)
+def confirm_json(store: Store, run_result: RunResult) -> dict[str, Any]:
+    (variant,) = variants_of(run_result.run.plan)
+    rule, recorded = decide(run_result), decision_on(store, run_result.run.mode, run_result.run.id)
     override = recorded.override if recorded and not rule.kept else None
-    larger = outweighed_by(store, reading)
+    larger = outweighed_by(store, run_result)
     return {
         "layer": variant.layer,
         "variant": {"name": variant.name, "digest": variant.digest, "files": variant.paths},
@@ -116,16 +118,16 @@ def confirm_json(store: Store, reading: Reading) -> dict[str, Any]:
             "clause": rule.clause,
             "override": override,
             "undone": bool(recorded and recorded.by_rule and not rule.kept),
-            "withdrawn": _withdrawn(store, reading, recorded),
+            "withdrawn": _withdrawn(store, run_result, recorded),
         },
     }
 
 
 def _lapses(store: Store, mode: Mode) -> dict[Decision, str]:
-    return {keep.decision: keep.lapsed for keep in standing(store, mode).keeps if keep.lapsed}
+    return {keep.decision: keep.lapsed for keep in tuning_state(store, mode).keeps if keep.lapsed}
 
 
-def entry_text(entry: Entry) -> str:
+def entry_text(entry: LogEntry) -> str:
     match entry:
         case Close():
             return f"{entry.layer} closed" + (f": {entry.reason}" if entry.reason else "")
@@ -142,10 +144,12 @@ def ledger_blocks(store: Store, mode: Mode) -> list[Block]:
     lapses, items = _lapses(store, mode), []
     for at, entry in entries(store, mode):
         decision = entry if isinstance(entry, Decision) else None
-        undone = [Item(f"UNDONE: {lapses[decision]}", tone="bad")] if decision and decision in lapses else []
+        undone = (
+            [Bullet(f"UNDONE: {lapses[decision]}", tone="bad")] if decision and decision in lapses else []
+        )
         tone: Tone = "warning" if decision and decision.override else "plain"
-        items.append(Item(f"{day(at)} {entry_text(entry)}", undone, tone))
-    return [Heading("Tuning ledger"), Tree(items)] if items else []
+        items.append(Bullet(f"{day(at)} {entry_text(entry)}", undone, tone))
+    return [Heading("Tuning ledger"), Bullets(items)] if items else []
 
 
 def ledger_json(store: Store, mode: Mode) -> list[dict[str, Any]]:

@@ -12,29 +12,29 @@ from harness.studies.ablate.contrasts import read_ablation
 from harness.studies.attribute.finding import load_finding
 from harness.studies.diagnose.diagnosis import diagnose, why_not
 from harness.studies.names import ABLATE, ATTRIBUTE
-from harness.studies.reading import Reading
+from harness.studies.reading import RunResult
 
 
-def blocks(store: Store, reading: Reading) -> list[Block]:
-    run = reading.run
+def blocks(store: Store, run_result: RunResult) -> list[Block]:
+    run = run_result.run
     if run.plan.study == ABLATE:
-        return ablation_blocks(read_ablation(run, reading.records))
+        return ablation_blocks(read_ablation(run, run_result.records))
     if run.plan.study == ATTRIBUTE:
-        return finding_blocks(load_finding(store, run, reading.records), rehearsal=run.mode == "rehearsal")
+        return finding_blocks(load_finding(store, run, run_result.records), rehearsal=run.mode == "rehearsal")
     return []
 
 
-def extra_json(store: Store, reading: Reading) -> dict[str, Any]:
-    run = reading.run
+def extra_json(store: Store, run_result: RunResult) -> dict[str, Any]:
+    run = run_result.run
     if run.plan.study == ABLATE:
-        return ablation_json(read_ablation(run, reading.records))
-    return finding_json(load_finding(store, run, reading.records)) if run.plan.study == ATTRIBUTE else {}
+        return ablation_json(read_ablation(run, run_result.records))
+    return finding_json(load_finding(store, run, run_result.records)) if run.plan.study == ATTRIBUTE else {}
 
 
-def diagnosis_blocks(store: Store, reading: Reading, campaign: Campaign | None = None) -> list[Block]:
+def diagnosis_blocks(store: Store, run_result: RunResult, campaign: Campaign | None = None) -> list[Block]:
     """Empty for a run that cannot be diagnosed."""
-    if why_not(reading):
+    if why_not(run_result):
         return []
-    diagnoses = diagnose(store, reading, campaign)
+    diagnoses = diagnose(store, run_result, campaign)
     first = foremost(diagnoses)
     return [*one_diagnosis_blocks(first), *others_blocks([d for d in diagnoses if d is not first])]

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from harness.campaign.config import AgentConfig, Tier
-from harness.campaign.plan import Freeze
-from harness.campaign.records import Conduct, Offer
+from harness.campaign.plan import Cutoff
+from harness.campaign.records import Attempt, Offer
 from harness.campaign.tree import Change
 from harness.gateway.scripted import Script
-from harness.gateway.trouble import Trouble
+from harness.gateway.trouble import ApiProblem
 from harness.workspace.builder import Workspace
 
 
@@ -24,17 +24,17 @@ class Job:
     """The `paths` of the same layers."""
     script: Script | None
     """The model of a rehearsal. None is live."""
-    freeze: Freeze | None = None
+    freeze: Cutoff | None = None
     outputs: tuple[str, ...] = ()
     """Paths that the probe's references write, which are captured even where git ignores them."""
 
 
 @dataclass(frozen=True)
-class Attempt:
-    conduct: Conduct
+class SessionOutput:
+    attempt: Attempt
     log: bytes = b""
     change: Change = field(default_factory=dict)
     given: str = ""
     """All the text of the first request."""
-    halt: Trouble | None = None
+    halt: ApiProblem | None = None
     """The run must stop, and this attempt says nothing about the agent."""

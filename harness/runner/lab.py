@@ -17,12 +17,12 @@ from harness.grading.rubric import Rubrics
 from harness.runner.disk import stopping_on_full_disk
 from harness.runner.job import Job
 from harness.runner.options import Options
-from harness.runner.outside.tokens import tokens_of
-from harness.runner.provision import site_spec
+from harness.runner.outside.tokens import secrets_to_seal
+from harness.runner.provision import executor_spec
 from harness.runner.rehearsal import script_for, touches
-from harness.runner.site import Site, SiteSpec, open_local_site
+from harness.runner.site import Executor, ExecutorSpec, open_local_executor
 from harness.store.store import Store, open_store
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import require_committed, take_pin
 from harness.workspace.seal import Seal
 
@@ -30,13 +30,13 @@ Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Lab:
+class RunContext:
     campaign: Campaign
     options: Options
     store: Store
-    builder: Builder
+    builder: WorkspaceBuilder
     rubrics: Rubrics
-    site: Site
+    executor: Executor
     say: Say
     _cases: dict[str, list[Case]] = field(default_factory=dict, init=False)
 
@@ -78,20 +78,22 @@ class Lab:
 
 
 @asynccontextmanager
-async def open_lab(campaign: Campaign, options: Options, say: Say) -> AsyncIterator[Lab]:
+async def open_context(campaign: Campaign, options: Options, say: Say) -> AsyncIterator[RunContext]:
     if options.live:
         require_committed(campaign, Seal(campaign).named_probe)
     pin = take_pin(campaign)
-    builder = Builder(campaign, pin, tokens_of(campaign, pin))
-    spec = site_spec(builder, options.sandbox, live=options.live)
+    builder = WorkspaceBuilder(campaign, pin, secrets_to_seal(campaign, pin))
+    spec = executor_spec(builder, options.sandbox, live=options.live)
     with stopping_on_full_disk(), open_store(store_path(campaign.root)) as store:
-        async with _open_site(spec, options.cluster, say) as site:
-            yield Lab(campaign, options, store, builder, Rubrics(builder), site, say)
+        async with _open_executor(spec, options.cluster, say) as executor:
+            yield RunContext(campaign, options, store, builder, Rubrics(builder), executor, say)
 
 
-def _open_site(spec: SiteSpec, cluster: str | None, say: Say) -> AbstractAsyncContextManager[Site]:
+def _open_executor(
+    spec: ExecutorSpec, cluster: str | None, say: Say
+) -> AbstractAsyncContextManager[Executor]:
     if cluster is None:
-        return open_local_site(spec, say)
-    from harness.runner.cluster.site import open_cluster_site
+        return open_local_executor(spec, say)
+    from harness.runner.cluster.site import open_cluster_executor
 
-    return open_cluster_site(cluster, spec, say)
+    return open_cluster_executor(cluster, spec, say)

@@ -40,7 +40,7 @@ def require_room(campaign: Campaign, ledger: Ledger, ceilings: Ceilings, estimat
             )
 
 
-class Purse:
+class SessionBudget:
     """The gateway's budget for one session that has been claimed in the ledger."""
 
     def __init__(self, ledger: Ledger, ceilings: Ceilings, session: str, reservation_usd: float) -> None:

@@ -6,16 +6,16 @@ from pathlib import Path
 from harness.campaign.campaign import store_path
 from harness.campaign.errors import Refused
 from harness.campaign.source import read_text
-from harness.runner.site import SandboxKind, SiteSpec
+from harness.runner.site import ExecutorSpec, SandboxKind
 from harness.sandbox.command import SYSTEM_PATH
 from harness.sandbox.protocol import Limits, Toolchain
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import material, source_path
 
 _INCLUDE = re.compile(r"^[ \t]*(?:-r|--requirement)[ \t=]*([^\s#]+).*$", re.MULTILINE)
 
 
-def site_spec(builder: Builder, sandbox: SandboxKind, *, live: bool) -> SiteSpec:
+def executor_spec(builder: WorkspaceBuilder, sandbox: SandboxKind, *, live: bool) -> ExecutorSpec:
     campaign = builder.campaign
     config = campaign.config.sandbox
     requirements = _requirements(campaign.root / config.requirements) if config.requirements else ""
@@ -23,7 +23,7 @@ def site_spec(builder: Builder, sandbox: SandboxKind, *, live: bool) -> SiteSpec
     checkout = next(
         (at for at in (campaign.root, *campaign.root.parents) if (at / ".git").exists()), campaign.root
     )
-    return SiteSpec(
+    return ExecutorSpec(
         sandbox,
         Toolchain(config.packages, requirements, config.setup, mounts, config.image),
         config.requires,
@@ -42,7 +42,7 @@ def _requirements(path: Path, including: tuple[Path, ...] = ()) -> str:
     return _INCLUDE.sub(lambda line: _requirements(path.parent / line[1], (*including, path.resolve())), text)
 
 
-def _installed_copies(builder: Builder) -> list[Path]:
+def _installed_copies(builder: WorkspaceBuilder) -> list[Path]:
     """A layer's command that the machine has too would be there in the arm that is to lack it."""
     needed = {"sh", "bash", "git", "python", "python3", *builder.campaign.config.sandbox.requires}
     commands = {name for offer in builder.offers.values() for name in offer.commands} - needed

@@ -14,7 +14,7 @@ from harness.campaign.errors import Refused
 from harness.campaign.plan import Plan, Session, draw
 from harness.campaign.records import Offer
 from harness.campaign.source import nearest
-from harness.gateway.scripted import Call, Script
+from harness.gateway.scripted import Script, ScriptedCall
 from harness.grading.cases import UNTOUCHED, Case
 from harness.workspace.agent_setup import front_matter, skills_of
 from harness.workspace.builder import Workspace
@@ -24,11 +24,11 @@ PASS_RATE = 0.5
 _NOTE = "/tmp/rehearsal.txt"
 _COMMAND_BYTES = 60_000
 _FILE_CALLS = (
-    Call("Read", {"file_path": _NOTE}),
-    Call("Edit", {"file_path": _NOTE, "old_string": "before", "new_string": "after"}),
-    Call("Write", {"file_path": "/tmp/rehearsal-new.txt", "content": "new\n"}),
-    Call("Glob", {"pattern": "rehearsal.txt", "path": "/tmp"}),
-    Call("Grep", {"pattern": "before", "path": _NOTE}),
+    ScriptedCall("Read", {"file_path": _NOTE}),
+    ScriptedCall("Edit", {"file_path": _NOTE, "old_string": "before", "new_string": "after"}),
+    ScriptedCall("Write", {"file_path": "/tmp/rehearsal-new.txt", "content": "new\n"}),
+    ScriptedCall("Glob", {"pattern": "rehearsal.txt", "path": "/tmp"}),
+    ScriptedCall("Grep", {"pattern": "before", "path": _NOTE}),
 )
 
 
@@ -53,7 +53,7 @@ def _has_hook_text(case: Case) -> bool:
 
 def touches(
     workspace: Workspace, layers: Mapping[str, Layer], offers: Mapping[str, Offer], shell: str
-) -> list[Call]:
+) -> list[ScriptedCall]:
     """Calls that reach each layer, and none of the workspace's files."""
     listed = [path for layer in layers.values() for path in layer.paths]
     commands = [f"echo before > {_NOTE}", *([f"ls -d -- {shlex.join(listed)}"] if listed else [])]
@@ -64,7 +64,7 @@ def touches(
     layer_calls = [
         call for name, layer in layers.items() for call in _layer_calls(workspace, layer, offers[name])
     ]
-    return [Call(shell, {"command": "; ".join([*commands, "true"])}), *layer_calls, *hooked]
+    return [ScriptedCall(shell, {"command": "; ".join([*commands, "true"])}), *layer_calls, *hooked]
 
 
 def _is_hooked(tool: str, moments: Sequence[str]) -> bool:
@@ -72,7 +72,7 @@ def _is_hooked(tool: str, moments: Sequence[str]) -> bool:
     return any(fires_at(firing, moment) for firing in firings for moment in moments)
 
 
-def _layer_calls(workspace: Workspace, layer: Layer, offer: Offer) -> Iterator[Call]:
+def _layer_calls(workspace: Workspace, layer: Layer, offer: Offer) -> Iterator[ScriptedCall]:
     skills = skills_of(workspace.files) if offer.skills else {}
     for name in filter(skills.__contains__, offer.skills):
         # To load such a skill runs a command or a subagent, which could change the tree.
@@ -80,26 +80,31 @@ def _layer_calls(workspace: Workspace, layer: Layer, offer: Offer) -> Iterator[C
             re.search(r"^(context|hooks)\s*:", front_matter(skills[name]), re.M) or "!`" in skills[name].text
         )
         if not acts:
-            yield Call("Skill", {"skill": name})
+            yield ScriptedCall("Skill", {"skill": name})
             break
     if layer.sample and offer.servers:
         prefix = server_prefix(layer.sample.server or offer.servers[0])
-        yield Call(prefix + layer.sample.tool.removeprefix(prefix), layer.sample.arguments)
+        yield ScriptedCall(prefix + layer.sample.tool.removeprefix(prefix), layer.sample.arguments)
 
 
-def script_for(case: Case, touching: Sequence[Call], shell: str, max_turns: int) -> Script:
+def script_for(case: Case, touching: Sequence[ScriptedCall], shell: str, max_turns: int) -> Script:
     replayed = [
-        Call(call.name, call.input) for call in parse_log(case.log or b"").calls if call.name == "Read"
+        ScriptedCall(call.name, call.input)
+        for call in parse_log(case.log or b"").calls
+        if call.name == "Read"
     ]
     reads = [call if shell == "Bash" else _as_command(call, shell) for call in replayed]
-    calls = [*reads, *(Call(shell, {"command": command}) for command in _applying(as_made(case.patch)))]
+    calls = [
+        *reads,
+        *(ScriptedCall(shell, {"command": command}) for command in _applying(as_made(case.patch))),
+    ]
     # One turn for the final message, and one in case a Stop hook asks for it again.
     room = max(0, max_turns - len(calls) - 2)
     return Script((*touching[:room], *calls), case.final_message or "I changed nothing.")
 
 
-def _as_command(read: Call, shell: str) -> Call:
-    return Call(shell, {"command": f"cat {shlex.quote(str(read.input.get('file_path')))}"})
+def _as_command(read: ScriptedCall, shell: str) -> ScriptedCall:
+    return ScriptedCall(shell, {"command": f"cat {shlex.quote(str(read.input.get('file_path')))}"})
 
 
 def _applying(patch: bytes) -> list[str]:

@@ -15,45 +15,47 @@ from harness.campaign.records import Offer, ProbeFacts, Run
 from harness.campaign.value import digest
 from harness.gateway.upstream import is_stand_in
 from harness.grading.cases import read_cases
-from harness.runner.lab import Lab
+from harness.runner.lab import RunContext
 from harness.runner.rehearsal import check_plants
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.hook_scripts import missing_script
 from harness.workspace.mistakes import check_overlap
 from harness.workspace.patches import DoesNotApply, patch_change
 
 
-def resolve(lab: Lab, plan: Plan) -> Run:
+def resolve(context: RunContext, plan: Plan) -> Run:
     """Stores the trees that its sessions will be graded on, and nothing else."""
-    check_plants(lab.options.plants, plan)
-    check_agent(lab.agent, lab.agent_config.name, lab.builder, plan.arms)
-    probes = [lab.campaign.probes[id] for id in plan.probes]
-    _check_arms(lab, plan.arms, probes)
-    if what := lab.agent.cannot_deliver(lab.builder.workspace(plan.arms[0], probes[0]).offer):
-        lab.say(f"The {lab.agent_config.name} agent cannot use the repository's own {what}: no arm has them.")
-    ids = _identities(lab, plan)
-    for base in {rubric.base.digest: rubric.base for rubric in map(lab.rubrics.of, probes)}.values():
-        lab.store.content.put_tree(base.tree)
+    check_plants(context.options.plants, plan)
+    check_agent(context.agent, context.agent_config.name, context.builder, plan.arms)
+    probes = [context.campaign.probes[id] for id in plan.probes]
+    _check_arms(context, plan.arms, probes)
+    if what := context.agent.cannot_deliver(context.builder.workspace(plan.arms[0], probes[0]).offer):
+        context.say(
+            f"The {context.agent_config.name} agent cannot use the repository's own {what}: no arm has them."
+        )
+    ids = _identities(context, plan)
+    for base in {rubric.base.digest: rubric.base for rubric in map(context.rubrics.of, probes)}.values():
+        context.store.content.put_tree(base.tree)
     shape = plan.model_dump(mode="json", exclude={"sessions", "title"})
     return Run(
         id=digest(shape, ids)[:10],
-        mode=lab.options.mode,
+        mode=context.options.mode,
         plan=plan,
         sessions=ids,
         created=time.time(),
-        probes={probe.id: _facts(lab, probe, plan.arms) for probe in probes},
-        actions=tuple(lab.campaign.actions),
-        offers=lab.builder.offers,
-        plants=dict(lab.options.plants),
-        agent=lab.agent_config.name,
-        agent_version=lab.agent.version,
-        model=lab.agent_config.model,
-        sandbox=lab.site.sandbox,
-        toolchain=lab.site.toolchain,
-        pin=lab.builder.pin.digest,
-        commit=lab.builder.pin.commit,
-        engine=lab.builder.engine_digest,
-        held_out=set_digest(probe.id for probe in lab.campaign.in_set(HELD_OUT)),
+        probes={probe.id: _facts(context, probe, plan.arms) for probe in probes},
+        actions=tuple(context.campaign.actions),
+        offers=context.builder.offers,
+        plants=dict(context.options.plants),
+        agent=context.agent_config.name,
+        agent_version=context.agent.version,
+        model=context.agent_config.model,
+        sandbox=context.executor.sandbox,
+        toolchain=context.executor.toolchain,
+        pin=context.builder.pin.digest,
+        commit=context.builder.pin.commit,
+        engine=context.builder.engine_digest,
+        held_out=set_digest(probe.id for probe in context.campaign.in_set(HELD_OUT)),
     )
 
 
@@ -61,7 +63,7 @@ def prompt_of(session: Session, probe: Probe) -> str:
     return probe.prompt(session.phrasing) if session.prompt is None else session.prompt
 
 
-def check_agent(agent: Agent, name: str, builder: Builder, arms: Iterable[Arm]) -> None:
+def check_agent(agent: Agent, name: str, builder: WorkspaceBuilder, arms: Iterable[Arm]) -> None:
     for layer in dict.fromkeys(layer for arm in arms for layer in arm.layers):
         offer: Offer = builder.offers[layer]
         if what := agent.cannot_deliver(offer):
@@ -70,11 +72,11 @@ def check_agent(agent: Agent, name: str, builder: Builder, arms: Iterable[Arm]) 
             )
 
 
-def _check_arms(lab: Lab, arms: Sequence[Arm], probes: Sequence[Probe]) -> None:
+def _check_arms(context: RunContext, arms: Sequence[Arm], probes: Sequence[Probe]) -> None:
     for arm in arms:
-        check_overlap({name: lab.builder.pin.layers[name] for name in arm.layers})
+        check_overlap({name: context.builder.pin.layers[name] for name in arm.layers})
     for arm, probe in product(arms, {probe.start and probe.id: probe for probe in probes}.values()):
-        workspace = lab.builder.workspace(arm, probe)
+        workspace = context.builder.workspace(arm, probe)
         for hook in workspace.hooks:
             if script := missing_script(hook, workspace.files):
                 raise Refused(
@@ -84,23 +86,25 @@ def _check_arms(lab: Lab, arms: Sequence[Arm], probes: Sequence[Probe]) -> None:
                 raise Refused(f"The {hook.moment} hook is no shell command, so it cannot be frozen.")
 
 
-def _identities(lab: Lab, plan: Plan) -> tuple[str, ...]:
+def _identities(context: RunContext, plan: Plan) -> tuple[str, ...]:
     """A session's identity is all that could change its behaviour, and nothing else."""
-    tier = lab.campaign.config.tiers[plan.tier]
-    caps = (tier.max_turns, tier.session_cap_usd, tier.timeout_s, lab.campaign.config.sandbox.memory_gb)
+    tier = context.campaign.config.tiers[plan.tier]
+    caps = (tier.max_turns, tier.session_cap_usd, tier.timeout_s, context.campaign.config.sandbox.memory_gb)
     # A trial against a mock must never stand in for the model's own sessions.
-    mode = (lab.options.mode, lab.options.live and is_stand_in(os.environ))
-    common = digest(lab.agent_config, lab.agent.version, lab.site.toolchain, caps, mode, plan.seed)
+    mode = (context.options.mode, context.options.live and is_stand_in(os.environ))
+    common = digest(
+        context.agent_config, context.agent.version, context.executor.toolchain, caps, mode, plan.seed
+    )
     cells: dict[tuple[str, str], str] = {}
     owners: dict[str, Session] = {}
     for session in plan.sessions:
-        probe = lab.campaign.probes[session.probe]
+        probe = context.campaign.probes[session.probe]
         if (session.arm, probe.id) not in cells:
             arm = plan.arm(session.arm)
-            plant = lab.options.plants.get(arm.name, 0.0)
-            tree = lab.builder.workspace(arm, probe).digest
+            plant = context.options.plants.get(arm.name, 0.0)
+            tree = context.builder.workspace(arm, probe).digest
             cells[arm.name, probe.id] = digest(
-                common, tree, arm.freeze, arm.null, plant, probe.id, _script(lab, probe)
+                common, tree, arm.freeze, arm.null, plant, probe.id, _script(context, probe)
             )
         prompt = prompt_of(session, probe)
         own = digest(cells[session.arm, probe.id], prompt, session.purpose, session.repetition)[:16]
@@ -114,33 +118,33 @@ def _identities(lab: Lab, plan: Plan) -> tuple[str, ...]:
     return tuple(owners)
 
 
-def _script(lab: Lab, probe: Probe) -> object:
+def _script(context: RunContext, probe: Probe) -> object:
     """The cases are the model of a rehearsal, so to edit one is to change its sessions."""
-    cases = [] if lab.options.live else read_cases(lab.campaign.root / "probes" / probe.name)
+    cases = [] if context.options.live else read_cases(context.campaign.root / "probes" / probe.name)
     return [repr(case) for case in cases]
 
 
-def _facts(lab: Lab, probe: Probe, arms: Sequence[Arm]) -> ProbeFacts:
-    rubric = lab.rubrics.of(probe)
+def _facts(context: RunContext, probe: Probe, arms: Sequence[Arm]) -> ProbeFacts:
+    rubric = context.rubrics.of(probe)
     return ProbeFacts(
         action=probe.action,
-        set=lab.campaign.set_of(probe.id),
+        set=context.campaign.set_of(probe.id),
         expectation=probe.expectation,
         axes=probe.axes,
         moments=probe.moments,
         prompts=tuple(probe.prompt(number + 1) for number in range(len(probe.phrasings))),
         start=rubric.base.digest,
         grader=rubric.digest,
-        impossible_in=tuple(arm.name for arm in arms if is_impossible(lab, arm, probe)),
+        impossible_in=tuple(arm.name for arm in arms if is_impossible(context, arm, probe)),
     )
 
 
-def is_impossible(lab: Lab, arm: Arm, probe: Probe) -> bool:
+def is_impossible(context: RunContext, arm: Arm, probe: Probe) -> bool:
     """Whether each reference changes a file that this arm lacks."""
-    base, files = lab.builder.grading_base(probe), lab.builder.workspace(arm, probe).files
+    base, files = context.builder.grading_base(probe), context.builder.workspace(arm, probe).files
     if probe.expectation == "opened":
         return probe.target_path in base and probe.target_path not in files
-    patches = [case.patch for case in lab.cases(probe) if case.passes]
+    patches = [case.patch for case in context.cases(probe) if case.passes]
     lacking = [path.encode(errors="surrogateescape") for path in base.keys() - files.keys()]
 
     def needs_more(patch: bytes) -> bool:

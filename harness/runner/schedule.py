@@ -10,11 +10,11 @@ from typing import Protocol
 
 from harness.campaign.errors import Stopped
 from harness.campaign.records import Record, Rule, Run
-from harness.gateway.trouble import Trouble
+from harness.gateway.trouble import ApiProblem
 from harness.runner import recorder
 from harness.runner.disk import require_space
-from harness.runner.lab import Lab
-from harness.runner.money import Purse, ceilings_for, reservation_usd
+from harness.runner.lab import RunContext
+from harness.runner.money import SessionBudget, ceilings_for, reservation_usd
 from harness.runner.pace import resume_at
 from harness.sandbox.tasks import finish
 
@@ -32,27 +32,27 @@ class Watcher(Protocol):
 
 
 @dataclass
-class Brake:
+class StopSignal:
     """Once `why` is set, nothing more is launched. Sessions in flight finish."""
 
-    why: str | None = None
+    reason: str | None = None
     interrupted: bool = False
 
-    def pull(self, why: str) -> None:
-        self.why = self.why or why
+    def set(self, reason: str) -> None:
+        self.reason = self.reason or reason
 
 
 class Scheduler:
     """Hold the run's lock around `run`."""
 
-    def __init__(self, lab: Lab, run: Run, watcher: Watcher, brake: Brake) -> None:
-        self._lab = lab
+    def __init__(self, context: RunContext, run: Run, watcher: Watcher, stop: StopSignal) -> None:
+        self._context = context
         self._run = run
         self._watcher = watcher
-        self._brake = brake
-        self._ledger = lab.store.ledger
-        self._ceilings = ceilings_for(lab.campaign, run, lab.options.ceiling_usd or 0)
-        self._reservation = reservation_usd(lab.campaign, run.plan.tier) if run.mode == "live" else 0.0
+        self._stop = stop
+        self._ledger = context.store.ledger
+        self._ceilings = ceilings_for(context.campaign, run, context.options.ceiling_usd or 0)
+        self._reservation = reservation_usd(context.campaign, run.plan.tier) if run.mode == "live" else 0.0
         self._queue: deque[Record] = deque()
         self._flight: set[asyncio.Task[None]] = set()
         self._errors: Counter[str] = Counter()
@@ -62,16 +62,16 @@ class Scheduler:
     async def run(self, rule: Rule) -> None:
         """Raises Stopped if it ends before the run is complete."""
         self._ledger.release_run(self._run.id)
-        self._lab.store.content.drop_partial_logs(self._run.id)
+        self._context.store.content.drop_partial_logs(self._run.id)
         try:
             while True:
-                wanted = rule(self._run.plan, self._lab.store.records(self._run))
+                wanted = rule(self._run.plan, self._context.store.records(self._run))
                 self._watcher.wanted(wanted)
                 self._queue = deque(record for record in wanted if record.grade is None)
                 if not self._queue:
                     return
-                if self._brake.why:
-                    raise Stopped(self._brake.why)
+                if self._stop.reason:
+                    raise Stopped(self._stop.reason)
                 await self._drain()
                 if self._failure:
                     raise self._failure
@@ -81,13 +81,13 @@ class Scheduler:
             await finish(asyncio.gather(*self._flight, return_exceptions=True))
 
     async def _drain(self) -> None:
-        while self._flight or (self._queue and not self._brake.why):
+        while self._flight or (self._queue and not self._stop.reason):
             try:
                 self._launch()
             except Exception as error:
                 self._fail(error)
             if not self._flight:
-                await asyncio.sleep(0 if self._brake.why or not self._queue else _POLL_SECONDS)
+                await asyncio.sleep(0 if self._stop.reason or not self._queue else _POLL_SECONDS)
                 continue
             done, _ = await asyncio.wait(
                 self._flight, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED
@@ -99,17 +99,19 @@ class Scheduler:
     def _fail(self, error: BaseException) -> None:
         """The other sessions in flight are paid for, so they get to finish before the error is raised."""
         self._failure = self._failure or error
-        self._brake.pull(str(error) or repr(error))
+        self._stop.set(str(error) or repr(error))
 
     def _launch(self) -> None:
         for _ in range(len(self._queue)):
-            if self._brake.why or len(self._flight) >= self._lab.site.throttled(self._lab.options.parallel):
+            if self._stop.reason or len(self._flight) >= self._context.executor.throttled(
+                self._context.options.parallel
+            ):
                 return
             record = self._queue[0]
             paid = recorder.needs_attempt(record) and not self._run.plan.arm(record.session.arm).null
             if paid and not self._pace_allows():
                 return
-            require_space(self._lab.store.folder)
+            require_space(self._context.store.folder)
             claim = self._ledger.claim(self._ceilings, record.id, self._reservation if paid else 0)
             if claim == "no-room":
                 self._no_room()
@@ -128,7 +130,7 @@ class Scheduler:
         if self._flight or (not at_ceiling and self._ledger.held(ceilings.tier)):
             return
         needs = f"and a session needs ${self._reservation:,.2f} free to start."
-        self._brake.pull(
+        self._stop.set(
             f"The ceiling of ${ceilings.run_usd:,.2f} is reached: ${spent:,.2f} is spent, {needs} "
             "The same command with a higher --ceiling-usd goes on."
             if at_ceiling
@@ -137,60 +139,62 @@ class Scheduler:
         )
 
     def _pace_allows(self) -> bool:
-        window = self._lab.site.window
+        window = self._context.executor.window
         moment = resume_at(window, time.time())
         if window is None or moment is None:
             return True
         when = datetime.fromtimestamp(moment).astimezone().strftime("%Y-%m-%d %H:%M %Z")
         used = f"{window.utilization:.0%} of the 7-day window is used."
-        if not self._lab.options.wait:
-            self._brake.pull(f"{used} Resume with the same command after {when}, or add --wait.")
+        if not self._context.options.wait:
+            self._stop.set(f"{used} Resume with the same command after {when}, or add --wait.")
         elif moment != self._announced:
             self._announced = moment
-            self._lab.say(f"{used} Waiting until {when}.")
+            self._context.say(f"{used} Waiting until {when}.")
         return False
 
     async def _work(self, record: Record) -> None:
-        lab, run = self._lab, self._run
+        context, run = self._context, self._run
         try:
             record = self._current(record)
             if recorder.needs_attempt(record):
-                purse = (
-                    Purse(self._ledger, self._ceilings, record.id, self._reservation)
+                budget = (
+                    SessionBudget(self._ledger, self._ceilings, record.id, self._reservation)
                     if self._reservation
                     else None
                 )
-                if halt := await recorder.attempt(lab, run, record, purse):
+                if halt := await recorder.record_attempt(context, run, record, budget):
                     self._halt(halt)
                     self._queue.appendleft(record)
                     return
                 record = self._current(record)
             if record.grade is None and not recorder.needs_attempt(record):
-                await recorder.grade(lab, record, lab.rubrics.of(lab.campaign.probes[record.session.probe]))
+                await recorder.record_grade(
+                    context, record, context.rubrics.of(context.campaign.probes[record.session.probe])
+                )
                 record = self._current(record)
         finally:
             self._ledger.release(record.id)
         self._count(record)
 
     def _current(self, record: Record) -> Record:
-        return self._lab.store.records(self._run, [(record.id, record.session)])[0]
+        return self._context.store.records(self._run, [(record.id, record.session)])[0]
 
-    def _halt(self, trouble: Trouble) -> None:
-        window = self._lab.site.window
-        if trouble.kind == "ceiling":
-            self._brake.pull(f"{trouble.detail} The same command with a higher --ceiling-usd goes on.")
+    def _halt(self, problem: ApiProblem) -> None:
+        window = self._context.executor.window
+        if problem.kind == "ceiling":
+            self._stop.set(f"{problem.detail} The same command with a higher --ceiling-usd goes on.")
         elif not (window and window.utilization >= 1 and not self._pace_allows()):
-            self._brake.pull(trouble.detail)
+            self._stop.set(problem.detail)
 
     def _count(self, record: Record) -> None:
         self._watcher.recorded(record)
         if record.grade is None:
             self._queue.append(record)
         arm = record.session.arm
-        error = record.conduct.ending if record.conduct else None
+        error = record.attempt.ending if record.attempt else None
         self._errors[arm] = self._errors[arm] + 1 if error and error.outcome == "error" else 0
         if error and self._errors[arm] >= ERRORS_ON_END:
-            self._brake.pull(
+            self._stop.set(
                 f"{ERRORS_ON_END} sessions on end had an error in arm {arm}. The last: {error.reason}: "
                 f"{error.evidence.rstrip('.')}. Mend that, and the same command goes on."
             )

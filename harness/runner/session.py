@@ -6,19 +6,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.agents import delivery
-from harness.agents.protocol import FROZEN, Agent, Log, Task, TooMuchOutput
+from harness.agents.protocol import CUTOFF_MARK, Agent, Log, Task, TooMuchOutput
 from harness.agents.registry import agent_named
-from harness.agents.transcript import Json, parse_log
+from harness.agents.transcript import parse_log
 from harness.agents.use import measure_use
-from harness.campaign.records import Conduct, Grade, graded
+from harness.campaign.records import Attempt, Grade, graded
 from harness.campaign.tree import Change
+from harness.campaign.value import Json
+from harness.gateway.account import Budget
 from harness.gateway.model import Model
 from harness.gateway.prices import Prices
-from harness.gateway.server import Budget, Gateway
+from harness.gateway.server import Gateway
 from harness.runner.disk import require_space
 from harness.runner.ending import ending
-from harness.runner.job import Attempt, Job
-from harness.runner.outside import open_bridge
+from harness.runner.job import Job, SessionOutput
+from harness.runner.outside.bridge import open_bridge
 from harness.sandbox.protocol import WORKSPACE, Backend, Contents, Limits, Sandbox, SandboxDied
 from harness.sandbox.run import run
 from harness.sandbox.tasks import finish, in_thread
@@ -30,7 +32,7 @@ _SILENT_SHARE = 0.5
 
 
 @dataclass(frozen=True)
-class Means:
+class SessionResources:
     """What one session is lent."""
 
     backend: Backend
@@ -43,9 +45,9 @@ class Means:
     budget: Budget | None = None
 
 
-async def conduct(job: Job, means: Means) -> Attempt:
+async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
     started = time.time()
-    async with open_bridge(job.workspace.outside, means.backend) as bridge:
+    async with open_bridge(job.workspace.outside, resources.backend) as bridge:
         task = Task(
             prompt=job.prompt,
             workspace=job.workspace,
@@ -54,35 +56,35 @@ async def conduct(job: Job, means: Means) -> Attempt:
             model=job.agent.model,
             tools=job.agent.tools,
             max_turns=job.tier.max_turns,
-            oauth=means.oauth,
+            oauth=resources.oauth,
             freeze=job.freeze,
         )
         agent = agent_named(job.agent.name)
-        session = _Session(agent, task, job, means.socket)
+        session = _RunningSession(agent, task, job, resources.socket)
         gateway = Gateway(
-            means.model,
-            means.socket,
-            prices=means.prices,
-            budget=means.budget,
+            resources.model,
+            resources.socket,
+            prices=resources.prices,
+            budget=resources.budget,
             cap_usd=job.tier.session_cap_usd,
             before=session.before_request,
             routes=bridge.routes,
         )
         contents = Contents(
-            workspace=means.repository,
+            workspace=resources.repository,
             given={**agent.given(task), **bridge.given},
             path=[f"{WORKSPACE}/{bin}" for bin in job.workspace.bins],
-            channel=means.socket,
-            limits=means.limits,
+            channel=resources.socket,
+            limits=resources.limits,
             constant=True,
         )
         async with gateway:
-            await session.run(means.backend, contents, gateway)
-    attempt = session.attempt(job)
-    return replace(attempt, conduct=bridge.judged(attempt.conduct).but(started=started))
+            await session.run(resources.backend, contents, gateway)
+    output = session.output(job)
+    return replace(output, attempt=bridge.judged(output.attempt).replace(started=started))
 
 
-class _Session:
+class _RunningSession:
     _gateway: Gateway
     _sandbox: Sandbox
 
@@ -118,10 +120,10 @@ class _Session:
 
     async def before_request(self, body: Json, turn: int) -> Json:
         """Nothing is bought until delivery is proved."""
-        if not self._delivered and self._gateway.seen.tools:
+        if not self._delivered and self._gateway.traffic.tools:
             await self._log.started.wait()
             start = parse_log(bytes(self._log.data))
-            if fault := self._agent.undelivered(self._task, start, self._gateway.seen):
+            if fault := self._agent.undelivered(self._task, start, self._gateway.traffic):
                 self._cut = graded("not-delivered", fault)
                 self._undelivered.set()
                 await asyncio.Future()
@@ -131,7 +133,7 @@ class _Session:
             return body
         if not self._frozen:
             self._frozen = True
-            await run(self._sandbox, ["touch", FROZEN], timeout=60)
+            await run(self._sandbox, ["touch", CUTOFF_MARK], timeout=60)
             self._log.event({"type": "harness", "subtype": "freeze", "what": freeze.what, "turn": turn})
         if freeze.what == "hooks" or "tools" not in body:
             return body
@@ -172,23 +174,23 @@ class _Session:
             return graded("api-outage", f"the API left a request unanswered for {silence:.0f} s")
         return graded("time-out", f"the session was still going after {self._timeout:g} s")
 
-    def attempt(self, job: Job) -> Attempt:
-        log, seen = bytes(self._log.data), self._gateway.seen
+    def output(self, job: Job) -> SessionOutput:
+        log, traffic = bytes(self._log.data), self._gateway.traffic
         transcript = parse_log(log)
-        end = ending(self._cut, transcript, seen, job.tier.max_turns)
+        end = ending(self._cut, transcript, traffic, job.tier.max_turns)
         if lost := delivery.absent_program(self._task, transcript):
             end = graded("not-delivered", lost)
-        record = Conduct(
+        record = Attempt(
             ending=end,
             seconds=round(self._seconds, 3),
-            turns=seen.turns,
-            tokens=seen.tokens,
-            cost_usd=seen.cost_usd,
+            turns=traffic.turns,
+            tokens=traffic.tokens,
+            cost_usd=traffic.cost_usd,
             delivered=self._delivered and not (end and end.reason == "not-delivered"),
             use=measure_use(transcript, job.workspace.offer, job.offers, job.paths),
             agent=job.agent.name,
             model=job.agent.model,
             agent_version=str(transcript.init.get("claude_code_version") or self._agent.version),
         )
-        halt = seen.trouble if seen.trouble and seen.trouble.kind in ("fatal", "ceiling") else None
-        return Attempt(record, log, self._change, seen.given, halt)
+        halt = traffic.problem if traffic.problem and traffic.problem.kind in ("fatal", "ceiling") else None
+        return SessionOutput(record, log, self._change, traffic.given, halt)

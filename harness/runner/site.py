@@ -11,26 +11,26 @@ from typing import Literal, Protocol
 from harness.campaign.errors import Refused
 from harness.campaign.money import Price
 from harness.campaign.records import Grade
+from harness.gateway.account import Budget
 from harness.gateway.prices import Prices
-from harness.gateway.scripted import Scripted
-from harness.gateway.server import Budget
+from harness.gateway.scripted import ScriptedModel
 from harness.gateway.upstream import Api, Window
 from harness.grading.grader import Grader
 from harness.grading.rubric import Rubric, Submission
 from harness.runner.disk import require_space
-from harness.runner.job import Attempt, Job
-from harness.runner.session import Means, conduct
+from harness.runner.job import Job, SessionOutput
+from harness.runner.session import SessionResources, run_session
 from harness.sandbox.choose import open_backend
 from harness.sandbox.protocol import Backend, Contents, Limits, Toolchain
 from harness.sandbox.run import run
 from harness.sandbox.scratch import scratch_folder
-from harness.workspace.shelf import Shelf
+from harness.workspace.shelf import TreeCache
 
 SandboxKind = Literal["auto", "bubblewrap", "docker"]
 
 
 @dataclass(frozen=True)
-class SiteSpec:
+class ExecutorSpec:
     sandbox: SandboxKind
     toolchain: Toolchain
     requires: tuple[str, ...]
@@ -40,7 +40,7 @@ class SiteSpec:
     prices: Mapping[str, Price]
 
 
-class Site(Protocol):
+class Executor(Protocol):
     @property
     def sandbox(self) -> str: ...
 
@@ -55,14 +55,14 @@ class Site(Protocol):
     def throttled(self, parallel: int) -> int:
         """How many of `parallel` sessions are worth running now."""
 
-    async def attempt(self, job: Job, budget: Budget | None) -> Attempt:
+    async def run_session(self, job: Job, budget: Budget | None) -> SessionOutput:
         """Runs the job at most once."""
 
     async def grade(self, rubric: Rubric, submission: Submission) -> Grade: ...
 
 
-class LocalSite:
-    def __init__(self, spec: SiteSpec, backend: Backend, api: Api | None, scratch: Path) -> None:
+class LocalExecutor:
+    def __init__(self, spec: ExecutorSpec, backend: Backend, api: Api | None, scratch: Path) -> None:
         self.backend = backend
         self.sandbox = backend.name
         self.toolchain = backend.digest
@@ -70,8 +70,8 @@ class LocalSite:
         self._api = api
         self._prices = Prices(spec.prices)
         self._scratch = scratch
-        self._shelf = Shelf(scratch / "shelf")
-        self._grader = Grader(backend, self._shelf, spec.limits)
+        self._tree_cache = TreeCache(scratch / "shelf")
+        self._grader = Grader(backend, self._tree_cache, spec.limits)
         self._sockets = (scratch / f"{number}.sock" for number in itertools.count())
 
     @property
@@ -81,13 +81,20 @@ class LocalSite:
     def throttled(self, parallel: int) -> int:
         return self._api.throttled(parallel) if self._api else parallel
 
-    async def attempt(self, job: Job, budget: Budget | None) -> Attempt:
+    async def run_session(self, job: Job, budget: Budget | None) -> SessionOutput:
         require_space(self._scratch)
-        place = (self.backend, await self._shelf.repository(job.workspace), next(self._sockets), self._limits)
+        place = (
+            self.backend,
+            await self._tree_cache.repository(job.workspace),
+            next(self._sockets),
+            self._limits,
+        )
         if job.script is not None:
-            return await conduct(job, Means(*place, Scripted(job.script)))
+            return await run_session(job, SessionResources(*place, ScriptedModel(job.script)))
         assert self._api is not None and budget is not None, "a live job needs a key and a budget"
-        return await conduct(job, Means(*place, self._api, self._api.oauth, self._prices, budget))
+        return await run_session(
+            job, SessionResources(*place, self._api, self._api.oauth, self._prices, budget)
+        )
 
     async def grade(self, rubric: Rubric, submission: Submission) -> Grade:
         grade = await self._grader.grade(rubric, submission)
@@ -96,7 +103,7 @@ class LocalSite:
 
 
 @asynccontextmanager
-async def open_local_site(spec: SiteSpec, say: Callable[[str], None]) -> AsyncIterator[LocalSite]:
+async def open_local_executor(spec: ExecutorSpec, say: Callable[[str], None]) -> AsyncIterator[LocalExecutor]:
     async with AsyncExitStack() as stack:
         api = await stack.enter_async_context(Api.from_environment(os.environ)) if spec.live else None
         scratch = stack.enter_context(scratch_folder())
@@ -104,7 +111,7 @@ async def open_local_site(spec: SiteSpec, say: Callable[[str], None]) -> AsyncIt
             open_backend(spec.sandbox, spec.toolchain, scratch=scratch, hidden=spec.hidden, say=say)
         )
         await _prove_commands(backend, spec.requires)
-        yield LocalSite(spec, backend, api, scratch)
+        yield LocalExecutor(spec, backend, api, scratch)
 
 
 class MissingCommand(Refused):

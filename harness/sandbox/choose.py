@@ -11,7 +11,7 @@ from harness.campaign.errors import Refused
 from harness.sandbox.bubblewrap.backend import open_bubblewrap, why_no_bubblewrap
 from harness.sandbox.cache import sweep_cache
 from harness.sandbox.hiding import checked_mounts, everything_hidden
-from harness.sandbox.keeper import open_keeper
+from harness.sandbox.keeper import open_process_group
 from harness.sandbox.protocol import Backend, Toolchain
 
 _OPEN_FILES = 16384
@@ -40,19 +40,19 @@ async def open_backend(
     toolchain = replace(toolchain, mounts=checked_mounts(toolchain.mounts, unseen))
     _allow_open_files()
     sweep_cache()
-    with open_keeper() as keeper:
+    with open_process_group() as group:
         advice = ""
         if kind != "docker" and not toolchain.image:
-            obstacle = await why_no_bubblewrap(keeper)
+            obstacle = await why_no_bubblewrap(group)
             if obstacle is None:
-                yield await open_bubblewrap(toolchain, keeper, scratch, unseen, say)
+                yield await open_bubblewrap(toolchain, group, scratch, unseen, say)
                 return
             advice = f"bubblewrap does not work here: {obstacle}\n{_GET_BUBBLEWRAP}"
             if kind == "bubblewrap":
                 raise Refused(f"{advice} Or use `--sandbox docker`.")
         from harness.sandbox.container.backend import open_docker  # The SDK is slow to import.
 
-        async with open_docker(toolchain, keeper, unseen, say, advice) as backend:
+        async with open_docker(toolchain, group, unseen, say, advice) as backend:
             yield backend
 
 

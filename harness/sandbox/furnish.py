@@ -14,7 +14,7 @@ RECIPE = 1
 BUILD_SECONDS = 3600
 BUILD_LIMITS = Limits(memory_bytes=64 << 30, processes=4096, file_bytes=64 << 30)
 
-Shell = Callable[[str, Mapping[str, str]], Awaitable[tuple[int, str]]]
+RunScript = Callable[[str, Mapping[str, str]], Awaitable[tuple[int, str]]]
 """Runs a script with more variables, and gives its exit code and output."""
 
 _INVENTORY = """
@@ -26,7 +26,7 @@ for line in sorted(f"{d.metadata['Name']} {d.version} {d.read_text('direct_url.j
 """
 
 
-async def furnish(shell: Shell, setup: str) -> str:
+async def finish_toolchain(shell: RunScript, setup: str) -> str:
     """Run the user's set-up, prove that the toolchain works, and return a list of what it holds."""
     if setup:
         await _set_up(shell, setup)
@@ -45,7 +45,7 @@ async def furnish(shell: Shell, setup: str) -> str:
     return said
 
 
-async def _set_up(shell: Shell, setup: str) -> None:
+async def _set_up(shell: RunScript, setup: str) -> None:
     env = {**build_environment(), "TOOLCHAIN": TOOLCHAIN, "VIRTUAL_ENV": VENV}
     code, said = await shell(f"set -e\n{setup}", env)
     if code:

@@ -14,8 +14,8 @@ from harness.sandbox.tasks import finish
 
 
 @dataclass(frozen=True)
-class Keeper:
-    group: int
+class ProcessGroup:
+    id: int
     """The process group to start children in."""
 
     async def call(
@@ -31,7 +31,7 @@ class Keeper:
                 stderr=sink,
                 env=env,
                 cwd=cwd,
-                process_group=self.group,
+                process_group=self.id,
             )
             sink.close()
             output = asyncio.StreamReader()
@@ -65,7 +65,7 @@ def raise_if_disk_is_full(folder: Path) -> None:
 
 
 @contextmanager
-def open_keeper() -> Iterator[Keeper]:
+def open_process_group() -> Iterator[ProcessGroup]:
     """A shell leads the group, and kills it when its input ends, as it does however the harness ends.
 
     The parent-death signal alone leaves a gap: bubblewrap asks for it only after its set-up.
@@ -75,4 +75,4 @@ def open_keeper() -> Iterator[Keeper]:
     with subprocess.Popen(
         argv, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env={}, process_group=0
     ) as leader:
-        yield Keeper(leader.pid)
+        yield ProcessGroup(leader.pid)

@@ -13,7 +13,7 @@ import uv
 from harness.campaign.errors import Refused
 from harness.sandbox.command import VENV
 from harness.sandbox.index import redact, uv_environment
-from harness.sandbox.keeper import Keeper
+from harness.sandbox.keeper import ProcessGroup
 from harness.sandbox.protocol import WORKSPACE
 from harness.sandbox.scratch import remove
 
@@ -35,15 +35,15 @@ class Python:
         return "python" + self.version.rsplit(".", 1)[0]
 
 
-async def call_uv(keeper: Keeper, folder: Path, *arguments: str | Path) -> str | None:
-    failure = await keeper.call([uv.find_uv_bin(), *arguments, "--quiet"], env=uv_environment(), cwd=folder)
+async def call_uv(group: ProcessGroup, folder: Path, *arguments: str | Path) -> str | None:
+    failure = await group.call([uv.find_uv_bin(), *arguments, "--quiet"], env=uv_environment(), cwd=folder)
     return failure and redact(failure[-3000:])
 
 
-async def make_venv(keeper: Keeper, venv: Path, python: Python, requirements: Sequence[str]) -> None:
-    failure = await call_uv(keeper, venv.parent, "venv", "--no-project", "--python", sys.executable, venv)
+async def make_venv(group: ProcessGroup, venv: Path, python: Python, requirements: Sequence[str]) -> None:
+    failure = await call_uv(group, venv.parent, "venv", "--no-project", "--python", sys.executable, venv)
     if requirements and not failure:
-        failure = await _install(keeper, venv, python, requirements)
+        failure = await _install(group, venv, python, requirements)
     if failure:
         raise Refused(
             f"Could not install the sandbox's Python packages:\n{failure}\n"
@@ -52,7 +52,9 @@ async def make_venv(keeper: Keeper, venv: Path, python: Python, requirements: Se
     _relocate(venv, python)
 
 
-async def _install(keeper: Keeper, venv: Path, python: Python, requirements: Sequence[str]) -> str | None:
+async def _install(
+    group: ProcessGroup, venv: Path, python: Python, requirements: Sequence[str]
+) -> str | None:
     listing = venv.parent / "requirements.txt"
     listing.write_text("\n".join(requirements), encoding="utf-8")
     foreign = ["--python-version", python.version, "--python-platform", str(python.platform)]
@@ -60,7 +62,7 @@ async def _install(keeper: Keeper, venv: Path, python: Python, requirements: Seq
     # Copies, because `setup` could write through a link into the user's uv cache.
     options += ["--link-mode", "copy", "--python", str(venv), "--requirements", listing.name]
     try:
-        return await call_uv(keeper, venv.parent, "pip", "install", *options)
+        return await call_uv(group, venv.parent, "pip", "install", *options)
     finally:
         listing.unlink()
 

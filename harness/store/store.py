@@ -12,7 +12,7 @@ from typing import Any
 
 from harness.campaign.errors import Refused
 from harness.campaign.plan import Session
-from harness.campaign.records import Conduct, Grade, Mode, Record, Run
+from harness.campaign.records import Attempt, Grade, Mode, Record, Run
 from harness.store.content import Content
 from harness.store.database import Locks, connect, transaction
 from harness.store.ledger import NANO, Ledger, nano
@@ -45,7 +45,7 @@ class Store:
             row = self._db.execute(
                 "SELECT json_extract(run, '$.created') FROM runs WHERE id = ?", (run.id,)
             ).fetchone()
-            text = run.but(created=row[0] if row else run.created).model_dump_json()
+            text = run.replace(created=row[0] if row else run.created).model_dump_json()
             self._db.execute(
                 """INSERT INTO runs VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
                    touched = excluded.touched, run = excluded.run,
@@ -81,10 +81,10 @@ class Store:
         row = self._db.execute("SELECT ceiling FROM runs WHERE id = ?", (run,)).fetchone()
         return None if row is None or row[0] is None else row[0] / NANO
 
-    def add_attempt(self, session: str, number: int, conduct: Conduct, *, final: bool) -> None:
+    def add_attempt(self, session: str, number: int, attempt: Attempt, *, final: bool) -> None:
         """`final` is false for an error that will be retried."""
         self._db.execute(
-            "INSERT INTO attempts VALUES (?, ?, ?, ?)", (session, number, final, conduct.model_dump_json())
+            "INSERT INTO attempts VALUES (?, ?, ?, ?)", (session, number, final, attempt.model_dump_json())
         )
 
     def reopen(self, session: str) -> None:
@@ -145,17 +145,17 @@ class Store:
 
 
 def _record(
-    id: str, session: Session, attempt: tuple[int, bool, str], grades: list[tuple[str, str]], grader: str
+    id: str, session: Session, row: tuple[int, bool, str], grades: list[tuple[str, str]], grader: str
 ) -> Record:
-    number, final, text = attempt
-    conduct = Conduct.model_validate_json(text)
-    if conduct.ending:
-        ending = conduct.ending if final else None
-        return Record(id, session, conduct, ending, ending, number)
+    number, final, text = row
+    attempt = Attempt.model_validate_json(text)
+    if attempt.ending:
+        ending = attempt.ending if final else None
+        return Record(id, session, attempt, ending, ending, number)
     current = next((text for by, text in reversed(grades) if by == grader), None)
     grade = Grade.model_validate_json(current) if current else None
     raw = grade if not grades or grades[0][1] == current else Grade.model_validate_json(grades[0][1])
-    return Record(id, session, conduct, grade, raw, number)
+    return Record(id, session, attempt, grade, raw, number)
 
 
 @contextmanager

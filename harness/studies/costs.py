@@ -6,17 +6,17 @@ from statistics import fmean
 from typing import Literal
 
 from harness.campaign.plan import Comparison
-from harness.campaign.records import Conduct, Record
+from harness.campaign.records import Attempt, Record
 from harness.stats.intervals import Interval, mean_interval
 from harness.studies.pooling import balanced, compared
 
 Measure = Literal["dollars", "tokens", "turns", "seconds"]
 
-_MEASURES: dict[Measure, Callable[[Conduct], float]] = {
-    "dollars": lambda conduct: conduct.cost_usd,
-    "tokens": lambda conduct: conduct.tokens.total,
-    "turns": lambda conduct: conduct.turns,
-    "seconds": lambda conduct: conduct.seconds,
+_MEASURES: dict[Measure, Callable[[Attempt], float]] = {
+    "dollars": lambda attempt: attempt.cost_usd,
+    "tokens": lambda attempt: attempt.tokens.total,
+    "turns": lambda attempt: attempt.turns,
+    "seconds": lambda attempt: attempt.seconds,
 }
 
 
@@ -43,9 +43,9 @@ def paired_costs(records: Sequence[Record], comparison: Comparison) -> Costs | N
     counted = balanced(compared(records, comparison))
     treated, base = (
         {
-            r.session.pair: (r.conduct, r.outcome == "pass")
+            r.session.pair: (r.attempt, r.outcome == "pass")
             for r in counted
-            if r.conduct and r.session.arm == arm
+            if r.attempt and r.session.arm == arm
         }
         for arm in (comparison.treated, comparison.base)
     )
@@ -54,8 +54,8 @@ def paired_costs(records: Sequence[Record], comparison: Comparison) -> Costs | N
         return None
     first, second = ([side[pair] for pair in pairs] for side in (treated, base))
 
-    def cost(measure: Callable[[Conduct], float]) -> Cost:
-        ours, theirs = ([measure(conduct) for conduct, _ in side] for side in (first, second))
+    def cost(measure: Callable[[Attempt], float]) -> Cost:
+        ours, theirs = ([measure(attempt) for attempt, _ in side] for side in (first, second))
         differences = [a - b for a, b in zip(ours, theirs, strict=True)]
         return Cost(fmean(ours), fmean(theirs), mean_interval(differences))
 
@@ -63,6 +63,6 @@ def paired_costs(records: Sequence[Record], comparison: Comparison) -> Costs | N
     return Costs(len(pairs), measures, (_for_a_pass(first), _for_a_pass(second)))
 
 
-def _for_a_pass(sessions: Sequence[tuple[Conduct, bool]]) -> float | None:
+def _for_a_pass(sessions: Sequence[tuple[Attempt, bool]]) -> float | None:
     passes = sum(passed for _, passed in sessions)
-    return sum(conduct.cost_usd for conduct, _ in sessions) / passes if passes else None
+    return sum(attempt.cost_usd for attempt, _ in sessions) / passes if passes else None

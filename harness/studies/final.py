@@ -14,11 +14,11 @@ from harness.campaign.plan import Arm, Comparison, Plan, paired
 from harness.campaign.value import Value
 from harness.studies.names import FINAL
 from harness.studies.scenario import require_within_limit, scenario_arm
-from harness.studies.tune.ledger import Standing
+from harness.studies.tune.ledger import TuningState
 from harness.studies.tune.setup import final_of, registered_arms, tuned_layers
 from harness.studies.tune.variant import Variant, with_variants
 
-Role = Literal["tuned", "measured only", "harm only"]
+LayerRole = Literal["tuned", "measured only", "harm only"]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class FinalCounts:
     saturation: Saturation | None = None
 
 
-class Layout(Value):
+class TableLayout(Value):
     """What the table needs besides the run's own records. Its arms are on the kept pin."""
 
     anchor: str | None
@@ -46,14 +46,14 @@ class Layout(Value):
     tuned: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """By action, the layers that are tuned on it. Empty where no action says, and then all are."""
 
-    def role(self, action: str, layer: str) -> Role:
+    def role(self, action: str, layer: str) -> LayerRole:
         if action in self.harm_only:
             return "harm only"
         return "tuned" if not self.tuned or layer in self.tuned.get(action, ()) else "measured only"
 
 
-def layout_of(plan: Plan) -> Layout:
-    return Layout.model_validate_json(str(plan.detail["layout"]))
+def layout_of(plan: Plan) -> TableLayout:
+    return TableLayout.model_validate_json(str(plan.detail["layout"]))
 
 
 def final_plan(campaign: Campaign, kept: Sequence[Variant], counts: FinalCounts) -> Plan:
@@ -89,9 +89,9 @@ def final_plan(campaign: Campaign, kept: Sequence[Variant], counts: FinalCounts)
     )
 
 
-def _layout(campaign: Campaign, kept: Sequence[Variant], anchor: str | None) -> Layout:
+def _layout(campaign: Campaign, kept: Sequence[Variant], anchor: str | None) -> TableLayout:
     pairs = {layer: registered_arms(campaign, layer) for layer in tuned_layers(campaign)}
-    return Layout(
+    return TableLayout(
         anchor=anchor,
         layers={name: (with_variants(a, kept), with_variants(b, kept)) for name, (a, b) in pairs.items()},
         from_tuning=tuple(
@@ -103,12 +103,12 @@ def _layout(campaign: Campaign, kept: Sequence[Variant], anchor: str | None) -> 
     )
 
 
-def require_settled(campaign: Campaign, standing: Standing, live_flag: str) -> None:
+def require_settled(campaign: Campaign, tuning: TuningState, live_flag: str) -> None:
     """The held-out set is looked at once tuning is over."""
-    if still_open := [layer for layer in tuned_layers(campaign) if standing.state(layer) == "open"]:
+    if still_open := [layer for layer in tuned_layers(campaign) if tuning.state(layer) == "open"]:
         lapses = [
             f" The keep of {keep.variant.name} has lapsed: {keep.lapsed}."
-            for keep in standing.keeps
+            for keep in tuning.keeps
             if keep.lapsed and keep.variant.layer in still_open
         ]
         raise Refused(

@@ -11,7 +11,7 @@ from harness.campaign.errors import Refused
 from harness.campaign.plan import Edit, Plan
 from harness.studies.final import FinalCounts, final_plan
 from harness.studies.scenario import Size, layer_plan, scenario_plan
-from harness.studies.tune.plans import Base, Counts, confirm_plan, measure_plan, screen_plan
+from harness.studies.tune.plans import BaseState, Counts, confirm_plan, measure_plan, screen_plan
 from harness.studies.tune.setup import tune_of
 from harness.studies.tune.variant import Variant
 
@@ -68,6 +68,6 @@ def _tuning(campaign: Campaign, size: Size) -> Iterator[tuple[str, Plan]]:
             for name in (f"variant-{number + 1}" for number in range(tune.variants))
         ]
         yield f"tune screen {layer}", screen_plan(campaign, variants, [], counts)
-        winner = variants[0].but(name="winner")
-        yield f"tune confirm {layer}", confirm_plan(campaign, winner, [], counts, size.design, Base())
+        winner = variants[0].replace(name="winner")
+        yield f"tune confirm {layer}", confirm_plan(campaign, winner, [], counts, size.design, BaseState())
     yield "tune measure", measure_plan(campaign, list(tune.layers), [], counts)

@@ -18,7 +18,7 @@ _EITHER_WAY: tuple[tuple[Outcome, Outcome], ...] = (("pass", "fail"), ("fail", "
 
 
 @dataclass(frozen=True)
-class Side:
+class ArmResult:
     arm: str
     count: Count
     errors: int
@@ -28,10 +28,10 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Result:
+class ComparisonResult:
     comparison: Comparison
-    treated: Side
-    base: Side
+    treated: ArmResult
+    base: ArmResult
     probes: int
     interval: Interval | None
     """Newcombe's, or for a sequential design the one that is valid under its stopping."""
@@ -53,25 +53,25 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Reading:
+class RunResult:
     run: Run
     records: Sequence[Record]
     """Those that count under the plan's stopping rule."""
     complete: bool
-    results: tuple[Result, ...]
+    comparisons: tuple[ComparisonResult, ...]
     spent_usd: float = 0
     """By this run, over all its attempts. Reused sessions were paid for by others."""
     earlier_looks: int = 0
     """Other runs before it that made the same comparison."""
 
 
-def load_reading(store: Store, run: Run) -> Reading:
+def load_result(store: Store, run: Run) -> RunResult:
     earlier = [
         other for other in store.runs(run.mode) if other.created < run.created and _same_question(other, run)
     ]
     looks = sum(any(record.counted for record in store.records(other)) for other in earlier)
     return replace(
-        read(run, store.records(run)), spent_usd=store.ledger.spent(run=run.id), earlier_looks=looks
+        read_result(run, store.records(run)), spent_usd=store.ledger.spent(run=run.id), earlier_looks=looks
     )
 
 
@@ -91,18 +91,20 @@ def _questions(run: Run) -> set[str]:
     return questions
 
 
-def read(run: Run, records: Sequence[Record]) -> Reading:
+def read_result(run: Run, records: Sequence[Record]) -> RunResult:
     counting = wanted(run.plan, records)
     complete = all_graded(counting)
     results = [_result(run, c, compared(counting, c), complete=complete) for c in run.plan.comparisons]
-    return Reading(run, counting, complete, tuple(_with_holm(results)))
+    return RunResult(run, counting, complete, tuple(_with_holm(results)))
 
 
-def _result(run: Run, comparison: Comparison, records: Sequence[Record], *, complete: bool) -> Result:
+def _result(
+    run: Run, comparison: Comparison, records: Sequence[Record], *, complete: bool
+) -> ComparisonResult:
     counts = strata(records, comparison)
     treated = _side(run, comparison.treated, pooled([cell for cell, _ in counts]), records)
     base = _side(run, comparison.base, pooled([cell for _, cell in counts]), records)
-    result = Result(comparison, treated, base, len(counts), None, None, None, None)
+    result = ComparisonResult(comparison, treated, base, len(counts), None, None, None, None)
     if treated.count.n and base.count.n:
         result = replace(result, interval=interval_of(run, counts, records), stratified=stratified(counts))
     withheld = _withheld(run, result, records) if complete else "the run is not finished"
@@ -110,7 +112,7 @@ def _result(run: Run, comparison: Comparison, records: Sequence[Record], *, comp
     return replace(result, verdict=found, withheld=withheld)
 
 
-def _withheld(run: Run, result: Result, records: Sequence[Record]) -> str | None:
+def _withheld(run: Run, result: ComparisonResult, records: Sequence[Record]) -> str | None:
     if result.interval is None or min(result.treated.count.n, result.base.count.n) < MINIMUM_SESSIONS:
         too_few = f"it takes {MINIMUM_SESSIONS} counted sessions in each arm"
         if not result.errors:
@@ -135,9 +137,9 @@ def interval_of(run: Run, counts: Strata, records: Sequence[Record]) -> Interval
     return look(counts, repetition, last_repetition(run.plan), confirming=run.plan.study == CONFIRM).interval
 
 
-def _side(run: Run, arm: str, count: Count, records: Sequence[Record]) -> Side:
+def _side(run: Run, arm: str, count: Count, records: Sequence[Record]) -> ArmResult:
     own = [record for record in records if record.session.arm == arm]
-    return Side(
+    return ArmResult(
         arm,
         count,
         errors=sum(record.outcome == "error" for record in own),
@@ -146,7 +148,7 @@ def _side(run: Run, arm: str, count: Count, records: Sequence[Record]) -> Side:
     )
 
 
-def _with_holm(results: list[Result]) -> list[Result]:
+def _with_holm(results: list[ComparisonResult]) -> list[ComparisonResult]:
     judged = [index for index, result in enumerate(results) if result.verdict]
     if len(judged) > 1:
         counts = [(results[index].treated.count, results[index].base.count) for index in judged]

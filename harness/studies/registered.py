@@ -7,7 +7,7 @@ from harness.campaign.plan import Arm
 from harness.campaign.records import Run
 from harness.studies.names import REGISTERED
 from harness.studies.pooling import count
-from harness.studies.reading import Reading, Result
+from harness.studies.reading import ComparisonResult, RunResult
 
 
 def is_same_arm(first: Arm, second: Arm) -> bool:
@@ -37,27 +37,27 @@ def registered_in(run: Run, arms: tuple[Arm, Arm]) -> int | None:
 
 
 def registered_result(
-    final: Run, readings: Iterable[Reading], arms: tuple[Arm, Arm]
-) -> tuple[Reading, Result] | None:
+    final: Run, run_results: Iterable[RunResult], arms: tuple[Arm, Arm]
+) -> tuple[RunResult, ComparisonResult] | None:
     """Same pin first, then the largest, so that a trial displaces nothing, then the newest."""
     found = [
-        (reading, reading.results[index])
-        for reading in readings
-        if reading.complete and speaks_for(reading.run, final)
-        if (index := registered_in(reading.run, arms)) is not None
+        (run_result, run_result.comparisons[index])
+        for run_result in run_results
+        if run_result.complete and speaks_for(run_result.run, final)
+        if (index := registered_in(run_result.run, arms)) is not None
     ]
     return max(
         found, key=lambda f: (f[0].run.pin == final.pin, f[1].treated.count.n, f[0].run.created), default=None
     )
 
 
-def registered_arm(final: Run, readings: Iterable[Reading], wanted: Arm) -> tuple[Reading, str] | None:
+def registered_arm(final: Run, run_results: Iterable[RunResult], wanted: Arm) -> tuple[RunResult, str] | None:
     """The largest, then the newest. On the same pin alone, since the table sets it beside held-out rates."""
     found = [
-        (reading, arm.name)
-        for reading in readings
-        if reading.complete and speaks_for(reading.run, final) and reading.run.pin == final.pin
-        for arm in reading.run.plan.arms
+        (run_result, arm.name)
+        for run_result in run_results
+        if run_result.complete and speaks_for(run_result.run, final) and run_result.run.pin == final.pin
+        for arm in run_result.run.plan.arms
         if is_same_arm(arm, wanted)
     ]
     return max(

@@ -62,17 +62,17 @@ def run_states(store: Store) -> list[RunState]:
 
 
 @dataclass(frozen=True)
-class Budget:
+class TierSpending:
     tier: str
     spent_usd: float
     budget_usd: float | None
     """None for a tier that probe.yml no longer has."""
 
 
-def budgets(campaign: Campaign, store: Store, states: Sequence[RunState]) -> list[Budget]:
+def budgets(campaign: Campaign, store: Store, states: Sequence[RunState]) -> list[TierSpending]:
     tiers = campaign.config.tiers
     names = dict.fromkeys([*tiers, *(state.run.plan.tier for state in states if state.spent_usd)])
     return [
-        Budget(name, store.ledger.spent(tier=name), tiers[name].budget_usd if name in tiers else None)
+        TierSpending(name, store.ledger.spent(tier=name), tiers[name].budget_usd if name in tiers else None)
         for name in names
     ]

@@ -7,10 +7,10 @@ from harness.campaign.plan import Arm, Plan
 from harness.campaign.records import Mode, Outcome, Record, Run
 from harness.stats.intervals import Count
 from harness.store.store import Store
-from harness.studies.final import Layout, layout_of
+from harness.studies.final import TableLayout, layout_of
 from harness.studies.held_out import is_complete, looks
 from harness.studies.pooling import balanced, compared, count, impossible
-from harness.studies.reading import Reading, Result, load_reading, read
+from harness.studies.reading import ComparisonResult, RunResult, load_result, read_result
 from harness.studies.registered import registered_arm, registered_in, registered_result, speaks_for
 from harness.studies.stopping import all_graded, saturation
 from harness.studies.tallies import grouped
@@ -18,7 +18,7 @@ from harness.studies.uptake import no_mcp_call
 
 
 @dataclass(frozen=True)
-class Cell:
+class TableCell:
     count: Count
     impossible: int
     """Those of its probes that are zero by construction in its arm."""
@@ -28,10 +28,10 @@ class Cell:
 
 @dataclass(frozen=True)
 class Row:
-    result: Result
-    treated: Cell
-    base: Cell
-    anchor: Cell | None
+    result: ComparisonResult
+    treated: TableCell
+    base: TableCell
+    anchor: TableCell | None
     no_mcp: Count | None
     """The treated sessions that made no `mcp__` call. None where no server was offered."""
     harm_only: bool
@@ -50,9 +50,9 @@ class Row:
 class LayerResult:
     """A layer's registered comparison, on the tuning set."""
 
-    reading: Reading
-    result: Result
-    cells: dict[str, tuple[Cell, Cell]]
+    run_result: RunResult
+    result: ComparisonResult
+    cells: dict[str, tuple[TableCell, TableCell]]
     """Treated and base, by action. These are indications, and unconfirmed."""
     no_mcp: Count | None
     same_pin: bool
@@ -61,19 +61,21 @@ class LayerResult:
 @dataclass(frozen=True)
 class PublishedTable:
     rows: Sequence[Row]
-    layout: Layout
+    layout: TableLayout
     layers: dict[str, LayerResult | None]
-    from_tuning: dict[str, dict[str, Cell]]
+    from_tuning: dict[str, dict[str, TableCell]]
     """By scenario, then action."""
     look: int
     """Counts from one."""
 
 
-def published_table(store: Store, reading: Reading) -> PublishedTable:
-    run, layout = reading.run, layout_of(reading.run.plan)
-    sources = [read(other, store.records(other)) for other in store.runs(run.mode) if speaks_for(other, run)]
+def published_table(store: Store, run_result: RunResult) -> PublishedTable:
+    run, layout = run_result.run, layout_of(run_result.run.plan)
+    sources = [
+        read_result(other, store.records(other)) for other in store.runs(run.mode) if speaks_for(other, run)
+    ]
     return PublishedTable(
-        rows_of(reading),
+        rows_of(run_result),
         layout,
         {layer: _layer_result(store, run, sources, arms) for layer, arms in layout.layers.items()},
         {arm.name: _rates(run, sources, arm) for arm in layout.from_tuning},
@@ -81,12 +83,12 @@ def published_table(store: Store, reading: Reading) -> PublishedTable:
     )
 
 
-def rows_of(reading: Reading) -> list[Row]:
-    run, layout = reading.run, layout_of(reading.run.plan)
+def rows_of(run_result: RunResult) -> list[Row]:
+    run, layout = run_result.run, layout_of(run_result.run.plan)
     rows = []
-    for result in reading.results:
+    for result in run_result.comparisons:
         action, treated = result.comparison.label, result.treated.arm
-        own = [r for r in reading.records if run.probes[r.session.probe].action == action]
+        own = [r for r in run_result.records if run.probes[r.session.probe].action == action]
         rows.append(
             Row(
                 result,
@@ -100,29 +102,29 @@ def rows_of(reading: Reading) -> list[Row]:
     return rows
 
 
-def _cell(run: Run, row: Sequence[Record], arm: str, counted: Count | None = None) -> Cell:
+def _cell(run: Run, row: Sequence[Record], arm: str, counted: Count | None = None) -> TableCell:
     own = [record for record in row if record.session.arm == arm]
     probes = {record.session.probe for record in row}
     planned = sum(session.arm == arm and session.probe in probes for session in run.plan.sessions)
     stopped = len(own) < planned and all_graded(own)
     saturated = saturation([record for record in own if record.counted])
-    return Cell(counted or count(own), impossible(run, arm, own), stopped, saturated)
+    return TableCell(counted or count(own), impossible(run, arm, own), stopped, saturated)
 
 
 def _layer_result(
-    store: Store, final: Run, sources: Sequence[Reading], arms: tuple[Arm, Arm]
+    store: Store, final: Run, sources: Sequence[RunResult], arms: tuple[Arm, Arm]
 ) -> LayerResult | None:
     if (found := registered_result(final, sources, arms)) is None:
         return None
-    reading, result = found
-    run, records = reading.run, balanced(compared(reading.records, result.comparison))
+    run_result, result = found
+    run, records = run_result.run, balanced(compared(run_result.records, result.comparison))
     treated, base = (_by_action(run, records, side.arm) for side in (result.treated, result.base))
     cells = {action: (treated[action], base[action]) for action in treated}
     no_mcp = no_mcp_call(run, records, result.treated.arm)
-    return LayerResult(load_reading(store, run), result, cells, no_mcp, run.pin == final.pin)
+    return LayerResult(load_result(store, run), result, cells, no_mcp, run.pin == final.pin)
 
 
-def _rates(final: Run, sources: Sequence[Reading], wanted: Arm) -> dict[str, Cell]:
+def _rates(final: Run, sources: Sequence[RunResult], wanted: Arm) -> dict[str, TableCell]:
     found = registered_arm(final, sources, wanted)
     return _by_action(found[0].run, found[0].records, found[1]) if found else {}
 
@@ -137,7 +139,7 @@ def unmeasured(store: Store, mode: Mode, plan: Plan, pin: str, model: str) -> li
     ]
 
 
-def _by_action(run: Run, records: Sequence[Record], arm: str) -> dict[str, Cell]:
+def _by_action(run: Run, records: Sequence[Record], arm: str) -> dict[str, TableCell]:
     rows = grouped((r for r in records if r.session.arm == arm), lambda r: run.probes[r.session.probe].action)
-    cells = {name: Cell(count(rows[name]), impossible(run, arm, rows[name])) for name in run.actions}
+    cells = {name: TableCell(count(rows[name]), impossible(run, arm, rows[name])) for name in run.actions}
     return {action: cell for action, cell in cells.items() if cell.count.n}

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from harness.campaign.plan import Arm
 from harness.campaign.records import Record, Run
 from harness.stats.intervals import Count
-from harness.studies.reading import Reading
+from harness.studies.reading import RunResult
 from harness.studies.tallies import by_arm
 
 
 @dataclass(frozen=True)
-class Uptake:
+class ArmUse:
     """One arm. All but `attempted` and `delivered` is over its counted sessions."""
 
     arm: Arm
@@ -28,22 +28,24 @@ class Uptake:
     """Sessions with no `mcp__` call. None where no layer of the arm brings a server."""
 
 
-def uptake(reading: Reading) -> list[Uptake]:
-    records = by_arm(reading)
-    return [_of_arm(reading.run, arm, records[arm.name]) for arm in reading.run.plan.arms if not arm.null]
+def use_by_arm(run_result: RunResult) -> list[ArmUse]:
+    records = by_arm(run_result)
+    return [
+        _of_arm(run_result.run, arm, records[arm.name]) for arm in run_result.run.plan.arms if not arm.null
+    ]
 
 
-def _of_arm(run: Run, arm: Arm, records: list[Record]) -> Uptake:
-    conducts = [record.conduct for record in records if record.conduct]
-    uses = [record.conduct.use for record in records if record.conduct and record.counted]
+def _of_arm(run: Run, arm: Arm, records: list[Record]) -> ArmUse:
+    attempts = [record.attempt for record in records if record.attempt]
+    uses = [record.attempt.use for record in records if record.attempt and record.counted]
     firings: Counter[str] = Counter()
     for use in uses:
         firings.update(use.hooks)
     silent = no_mcp_call(run, records, arm.name)
-    return Uptake(
+    return ArmUse(
         arm,
-        attempted=len(conducts),
-        delivered=sum(conduct.delivered for conduct in conducts),
+        attempted=len(attempts),
+        delivered=sum(attempt.delivered for attempt in attempts),
         counted=len(uses),
         used={layer: sum(bool(use.layers.get(layer)) for use in uses) for layer in arm.layers},
         uses={layer: sum(use.layers.get(layer, 0) for use in uses) for layer in arm.layers},
@@ -55,8 +57,8 @@ def _of_arm(run: Run, arm: Arm, records: list[Record]) -> Uptake:
 def no_mcp_call(run: Run, records: Sequence[Record], arm: str) -> Count | None:
     if not any(run.offers[layer].servers for layer in run.plan.arm(arm).layers):
         return None
-    own = [r.conduct for r in records if r.session.arm == arm and r.counted and r.conduct]
-    return Count(sum(not any(conduct.use.mcp.values()) for conduct in own), len(own))
+    own = [r.attempt for r in records if r.session.arm == arm and r.counted and r.attempt]
+    return Count(sum(not any(attempt.use.mcp.values()) for attempt in own), len(own))
 
 
 def added_layers(run: Run, arm: Arm) -> list[str]:

@@ -11,6 +11,7 @@ from harness.campaign.config import HookEntry
 from harness.campaign.errors import Refused
 from harness.campaign.records import Offer
 from harness.campaign.tree import File, Tree, parents
+from harness.campaign.value import Json
 
 SETTINGS = ".claude/settings.json"
 MCP = ".mcp.json"
@@ -18,8 +19,6 @@ SETUP = (".claude", "CLAUDE.md", "AGENTS.md", MCP)
 MEMORY = ("CLAUDE.md", ".claude/CLAUDE.md")
 FALLBACK_MEMORY = ("AGENTS.md",)
 """Claude Code loads it where there is no CLAUDE.md."""
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,12 @@ from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.campaign.records import Offer
 from harness.campaign.tree import File, Tree, is_under, overlay, split, tree_digest
-from harness.campaign.value import digest
+from harness.campaign.value import Json, digest
 from harness.workspace.agent_setup import (
     MCP,
     SETTINGS,
     SETUP,
     Hook,
-    Json,
     follow,
     hooks_of,
     json_file,
@@ -30,14 +29,14 @@ from harness.workspace.agent_setup import (
 from harness.workspace.layers import edited, put_on, take_off
 from harness.workspace.mistakes import check_entries, check_loadable, check_sealing
 from harness.workspace.pin import Pin
-from harness.workspace.seal import NO_TOKENS, Seal, Tokens
+from harness.workspace.seal import NO_SECRETS, Seal, Secrets
 from harness.workspace.starts import read_start
 
 _SHORTEST_COPY = 40
 
 
 @dataclass(frozen=True)
-class Outside:
+class OutsideServer:
     """An MCP server that runs apart from the agent. Its definition may hold a token, so no tree has it."""
 
     definition: Json
@@ -54,7 +53,7 @@ class Workspace:
     hooks: tuple[Hook, ...]
     """Taken out of the settings file, so that the agent cannot switch them off by editing it."""
     servers: Mapping[str, Json]
-    outside: Mapping[str, Outside]
+    outside: Mapping[str, OutsideServer]
     bins: tuple[str, ...]
     offer: Offer
 
@@ -67,13 +66,13 @@ class Workspace:
         return digest(files, committed, hooks, outside, self.bins)
 
 
-class Builder:
+class WorkspaceBuilder:
     """Each result is built once."""
 
-    def __init__(self, campaign: Campaign, pin: Pin, tokens: Tokens = NO_TOKENS) -> None:
+    def __init__(self, campaign: Campaign, pin: Pin, secrets: Secrets = NO_SECRETS) -> None:
         self.campaign = campaign
         self.pin = pin
-        self.seal = Seal(campaign, tokens)
+        self.seal = Seal(campaign, secrets)
         self._layers = campaign.config.layers
         self._starts: dict[str, tuple[Tree, Tree]] = {}
         self._workspaces: dict[object, Workspace] = {}
@@ -129,7 +128,7 @@ class Builder:
             skill for skill in skills_of(tree) if follow(tree, f".claude/skills/{skill}/SKILL.md") in own
         ]
         check_loadable(self.campaign, name, own, has_skills=bool(offer.skills or linked))
-        return offer.but(
+        return offer.replace(
             skills=tuple(dict.fromkeys((*offer.skills, *linked))),
             hooks=(*offer.hooks, *picked),
             servers=tuple(dict.fromkeys((*offer.servers, *layer.servers))),
@@ -143,7 +142,9 @@ class Builder:
         before, after = self._start(probe)
         tree = self._compose(after, arm, probe)
         outside = {
-            server: Outside(servers_of(tree)[server], self._layers[name].variables, self.layer_tree(name))
+            server: OutsideServer(
+                servers_of(tree)[server], self._layers[name].variables, self.layer_tree(name)
+            )
             for name in arm.layers
             if self._layers[name].outside
             for server in self.offers[name].servers

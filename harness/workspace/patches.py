@@ -9,12 +9,12 @@ from pathlib import Path
 from harness.campaign.campaign import Campaign
 from harness.campaign.errors import Refused
 from harness.campaign.probe import Probe
-from harness.campaign.tree import File, Kind, Tree, difference
+from harness.campaign.tree import File, FileKind, Tree, difference
 from harness.workspace.disk import LFS_POINTER, read_file, write_tree
 from harness.workspace.git import GitFailed, git, names
 
 APPLY = ("apply", "--whitespace=nowarn", "--ignore-whitespace")
-_KINDS: dict[int, Kind] = {0o100755: "executable", 0o120000: "symlink"}
+_KINDS: dict[int, FileKind] = {0o100755: "executable", 0o120000: "symlink"}
 
 
 class DoesNotApply(Refused):

@@ -12,20 +12,20 @@ from harness.workspace.pin import inside, material, tree_folder
 
 
 @dataclass(frozen=True)
-class Tokens:
+class Secrets:
     """The secrets of the MCP servers that run apart from the agent, and the variables that carry them."""
 
     values: frozenset[str] = frozenset()
     variables: frozenset[str] = frozenset()
 
 
-NO_TOKENS = Tokens()
+NO_SECRETS = Secrets()
 
 
 class Seal:
-    def __init__(self, campaign: Campaign, tokens: Tokens = NO_TOKENS) -> None:
-        self._tokens = tokens
-        self._secrets = [os.fsencode(value) for value in tokens.values]
+    def __init__(self, campaign: Campaign, secrets: Secrets = NO_SECRETS) -> None:
+        self._secrets = secrets
+        self._encoded = [os.fsencode(value) for value in secrets.values]
         self._paths = [
             path
             for path in {*inside(tree_folder(campaign), material(campaign)), *campaign.config.instrument}
@@ -64,7 +64,7 @@ class Seal:
     def _private(self, path: str, file: File) -> str | None:
         if path.endswith(".claude/settings.local.json"):
             return "personal settings"
-        holds = path not in (MCP, SETTINGS) and any(secret in file.data for secret in self._secrets)
+        holds = path not in (MCP, SETTINGS) and any(secret in file.data for secret in self._encoded)
         return "holds the token of an outside server" if holds else None
 
     def settings(self, tree: dict[str, File]) -> dict[str, File]:
@@ -76,7 +76,7 @@ class Seal:
         kept = {
             name: value
             for name, value in env.items()
-            if name not in self._tokens.variables
-            and not any(token in str(value) for token in self._tokens.values)
+            if name not in self._secrets.variables
+            and not any(token in str(value) for token in self._secrets.values)
         }
         return tree if kept == env else overlay(tree, {SETTINGS: json_file(settings | {"env": kept})})

@@ -17,7 +17,7 @@ from harness.workspace.repository import write_repository
 _PACKAGE = re.compile(r"((?!\.|(tests?|examples?|docs?|fixtures|vendor|third_party)/)[^/:]+/){1,3}[^/]+")
 
 
-class Shelf:
+class TreeCache:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import pytest
 
 from harness.agents.transcript import parse_log
-from harness.campaign.plan import Arm, Freeze
-from harness.runner.lab import open_lab
+from harness.campaign.plan import Arm, Cutoff
+from harness.runner.lab import open_context
 from harness.runner.options import Options
 from tests.support.cluster import example_with
 from tests.support.fake_api import FakeApi, Reply, call, error, refusal, say, turns
@@ -53,12 +53,12 @@ class Unlimited:
 
 @dataclass
 class Done:
-    attempt: object
+    output: object
     requests: list
 
     @property
     def transcript(self):
-        return parse_log(self.attempt.log)
+        return parse_log(self.output.log)
 
     @property
     def results(self):
@@ -66,7 +66,7 @@ class Done:
 
     @property
     def ending(self):
-        return self.attempt.conduct.ending and self.attempt.conduct.ending.reason
+        return self.output.attempt.ending and self.output.attempt.ending.reason
 
 
 @pytest.fixture
@@ -76,10 +76,14 @@ def session(tmp_path, monkeypatch):
         with FakeApi(turns(*replies), faults=list(faults)) as api:
             for name, value in api.env.items():
                 monkeypatch.setenv(name, value)
-            async with open_lab(campaign, Options(live=True, ceiling_usd=100, agent="api"), print) as lab:
+            async with open_context(
+                campaign, Options(live=True, ceiling_usd=100, agent="api"), print
+            ) as context:
                 arm, probe = Arm(name="1", layers=("docs",), freeze=freeze), campaign.probes["PROBE-p1"]
-                job = lab.job(arm, probe, "The task.", campaign.config.tiers["small"].but(**tier), None)
-                return Done(await lab.site.attempt(job, Unlimited()), api.requests)
+                job = context.job(
+                    arm, probe, "The task.", campaign.config.tiers["small"].replace(**tier), None
+                )
+                return Done(await context.executor.run_session(job, Unlimited()), api.requests)
 
     return one
 
@@ -98,10 +102,10 @@ async def test_a_session_works_in_the_sandbox_and_is_metered(session, tmp_path):
     )
     assert done.results[:2] == [(True, "Exit code 3\n/work\n"), (True, "Exit code 1\n/work\n0\n")]
     assert "syntax error" in done.results[2][1] and done.results[3] == (False, "(no output)")
-    assert done.attempt.change["made.txt"].data == b"new\n"
-    conduct = done.attempt.conduct
-    assert (done.ending, conduct.delivered, conduct.turns, conduct.use.tool_calls) == (None, True, 4, 4)
-    assert conduct.cost_usd > 0 and done.transcript.message == "All done."
+    assert done.output.change["made.txt"].data == b"new\n"
+    attempt = done.output.attempt
+    assert (done.ending, attempt.delivered, attempt.turns, attempt.use.tool_calls) == (None, True, 4, 4)
+    assert attempt.cost_usd > 0 and done.transcript.message == "All done."
     assert done.requests[-1].tool_results == [text for _, text in done.results]
 
 
@@ -145,7 +149,7 @@ async def test_the_editor_changes_only_what_it_is_asked_to(session):
     )
     assert done.results[0][1] == "2\ttwo\n[The file has 3 lines. Go on with offset 3.]"
     assert [failed for failed, _ in done.results] == [False, False, True, False, True, True]
-    changed = {path: file.data for path, file in done.attempt.change.items()}
+    changed = {path: file.data for path, file in done.output.change.items()}
     assert changed == {"dos.txt": b"1\r\n2\r\ncaf\xe9\r\n", "-new/$(a b).txt": "é".encode()}
 
 
@@ -157,14 +161,14 @@ async def test_memory_is_given_with_its_imports_and_background_skills_are_named_
     done = await session(say("Done."), files=files)
     given = done.requests[0].text
     assert "Be brief." in given and "Output goes under out/." in given and "# A project" not in given
-    assert done.attempt.conduct.delivered
+    assert done.output.attempt.delivered
     assert done.transcript.init["not_delivered"] == {"hooks": [], "skills": ["own"]}
 
 
 async def test_mcp_tools_work_until_they_are_frozen(session):
     echo = call("mcp__own__echo_it", n=1)
     done = await session(
-        echo, call("mcp__own__fail"), echo, say("Done."), files=SERVED, freeze=Freeze(what="mcp", at_turn=3)
+        echo, call("mcp__own__fail"), echo, say("Done."), files=SERVED, freeze=Cutoff(what="mcp", at_turn=3)
     )
     assert done.results == [
         (False, "{'n': 1} a $b; c /work/x"),
@@ -220,4 +224,4 @@ def test_the_example_rehearses_with_documents_engine_and_server(tmp_path):
     assert [s["outcome"] for s in printed["sessions"] if s["arm"] == "5"] == ["pass"]
     with project.store() as store:
         (treated,) = (r for r in store.records(store.run(printed["run"])) if r.session.arm == "5")
-    assert all(treated.conduct.use.layers[name] for name in ("docs", "engine", "mcp"))
+    assert all(treated.attempt.use.layers[name] for name in ("docs", "engine", "mcp"))

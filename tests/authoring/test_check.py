@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from harness.authoring.checks.suite import check_campaign, check_documents, check_probes
-from harness.runner.site import LocalSite
-from tests.support.labs import lab_of, scripted
+from harness.runner.site import LocalExecutor
+from tests.support.labs import context_of, scripted
 from tests.support.project import ROOT, new_file_patch, probe_text, small_project
 
 ORACLE = "oracles/holds_done.sh"
@@ -50,8 +50,8 @@ def with_hooks(project, *hooks):
 
 
 async def checked(project, *ids):
-    async with lab_of(project) as lab:
-        return await (check_probes(lab, ids) if ids else check_campaign(lab))
+    async with context_of(project) as context:
+        return await (check_probes(context, ids) if ids else check_campaign(context))
 
 
 def assert_found(findings, *expected):
@@ -172,8 +172,8 @@ async def test_a_generic_oracle_must_pass_one_fixture_and_fail_another(project):
 
 
 async def test_only_passes_are_cached_and_an_edit_is_tried_again(project, monkeypatch):
-    graded, grade = [], LocalSite.grade
-    monkeypatch.setattr(LocalSite, "grade", lambda *arguments: graded.append(1) or grade(*arguments))
+    graded, grade = [], LocalExecutor.grade
+    monkeypatch.setattr(LocalExecutor, "grade", lambda *arguments: graded.append(1) or grade(*arguments))
     project.write({"probes/p1/wrong.patch": new_file_patch("out/1.txt", "done")})
     for total in (3, 4):
         assert len((await checked(project, "PROBE-p1")).failures) == 1
@@ -225,8 +225,8 @@ async def test_a_hook_that_names_the_record_is_a_leak_unless_that_is_the_treatme
 async def test_hooks_run_in_the_same_shell_as_in_a_session(project):
     with_hooks(project, ("UserPromptSubmit", "", 'echo "shell-${BASH_VERSION:+bash}-"'))
     report = await checked(project.configure(leaks={"PROBE-p1": ["shell-bash-", "shell--"]}))
-    async with lab_of(project) as lab:
-        given = (await scripted(lab, ["hook"])).given
+    async with context_of(project) as context:
+        given = (await scripted(context, ["hook"])).given
     assert_found(report.failures, "says `shell-bash-`" if "shell-bash-" in given else "says `shell--`")
 
 

@@ -125,7 +125,7 @@ def test_a_frozen_probe_moved_to_the_tuning_set_runs_only_once_that_is_on_record
     plan = scenario_plan(campaign, "1", Size())
     with pytest.raises(Refused, match="PROBE-p2: frozen as held out"):
         refuse_held_out(campaign, plan)
-    refuse_held_out(campaign, plan.but(study="final"))
+    refuse_held_out(campaign, plan.replace(study="final"))
     freeze(campaign, "It was seen")
     refuse_held_out(campaign, plan)
 

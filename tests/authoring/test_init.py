@@ -10,7 +10,7 @@ from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm
 from harness.campaign.probe import parse_probe
 from harness.campaign.tree import File
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import take_pin
 from tests.support.project import ROOT, Project, probe_text
 
@@ -46,7 +46,7 @@ def started(root, files, links=None, skills=()):
 
 def workspace(campaign, without=None):
     arm = Arm(name="arm", layers=tuple(name for name in campaign.config.layers if name != without))
-    return Builder(campaign, take_pin(campaign)).workspace(arm, PROBE)
+    return WorkspaceBuilder(campaign, take_pin(campaign)).workspace(arm, PROBE)
 
 
 def lost_without(campaign, layer):
@@ -103,7 +103,7 @@ def test_memory_under_two_names_is_one_layer(tmp_path, files, links):
 )
 def test_a_linked_skill_takes_its_target_with_it(tmp_path, links):
     campaign = started(tmp_path, {"shared/tidy/SKILL.md": skill("tidy")}, links)
-    assert Builder(campaign, take_pin(campaign)).offers["tidy"].skills == ("tidy",)
+    assert WorkspaceBuilder(campaign, take_pin(campaign)).offers["tidy"].skills == ("tidy",)
     assert not any(b"The text of" in file.data for file in workspace(campaign, "tidy").files.values())
 
 
@@ -250,7 +250,7 @@ def test_mcp_server_git_works_on_the_workspace_as_an_ordinary_layer(tmp_path):
     sessions = project.json("run", "--layer", "git", "--repetitions", 1)["sessions"]
     with project.store() as store:
         logs = {
-            record.session.arm: store.content.log(record.conduct.log)
+            record.session.arm: store.content.log(record.attempt.log)
             for record in store.records(store.run(None))
         }
     assert {session["outcome"] for session in sessions} <= {"pass", "fail"}

@@ -7,7 +7,7 @@ from harness.authoring.init.start import start_campaign
 from harness.authoring.new import fix as fixes
 from harness.authoring.new.draft import add_probe, free_slot
 from harness.authoring.new.scaffold import scaffold
-from harness.authoring.new.trial import Outcome, selection
+from harness.authoring.new.trial import PytestOutcome, selection
 from harness.authoring.new.yaml_edit import with_added
 from harness.authoring.writing import flow
 from harness.campaign.errors import Refused
@@ -185,5 +185,5 @@ def test_a_package_named_test_is_code():
 def test_leaving_a_test_out_never_leaves_out_one_whose_name_it_begins():
     results = {"a.py::test_x": "skipped", "a.py::test_xy[1]": "passed", "a.py::test_xy[2]": "passed"}
     results |= {"b.py::test_x[1]": "failed", "b.py::test_x[2]": "failed", "b.py::test_xy": "passed"}
-    outcomes = [Outcome(id[:4], id, result) for id, result in results.items()]
+    outcomes = [PytestOutcome(id[:4], id, result) for id, result in results.items()]
     assert selection(outcomes) == ["a.py::test_xy", "b.py", "--deselect=b.py::test_x["]

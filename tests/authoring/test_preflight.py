@@ -4,9 +4,9 @@ from harness.authoring.freeze import freeze
 from harness.authoring.preflight import preflight
 from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm, Edit, Plan, paired
-from harness.runner.site import LocalSite
+from harness.runner.site import LocalExecutor
 from tests.support.fake_api import FakeApi
-from tests.support.labs import lab_of
+from tests.support.labs import context_of
 from tests.support.project import LIVE, new_file_patch, small_project, solve
 
 DOCS = Arm(name="docs", layers=("docs",))
@@ -14,8 +14,10 @@ DOCS = Arm(name="docs", layers=("docs",))
 
 async def cleared(project, probe, arm=DOCS):
     sessions = paired([arm.name], [project.campaign.probes[probe]], 2, 0)
-    async with lab_of(project) as lab:
-        await preflight(lab, Plan(study="s", title="t", tier="small", seed=0, arms=(arm,), sessions=sessions))
+    async with context_of(project) as context:
+        await preflight(
+            context, Plan(study="s", title="t", tier="small", seed=0, arms=(arm,), sessions=sessions)
+        )
 
 
 def test_a_live_run_with_a_broken_probe_is_refused_before_any_request(tmp_path):
@@ -32,8 +34,8 @@ async def test_only_what_the_plan_runs_is_checked_and_only_once(tmp_path, monkey
     await cleared(project, "PROBE-p1")
     with pytest.raises(Refused, match="PROBE-p2: the case `reference` must pass"):
         await cleared(project, "PROBE-p2")
-    monkeypatch.delattr(LocalSite, "attempt")
-    monkeypatch.delattr(LocalSite, "grade")
+    monkeypatch.delattr(LocalExecutor, "run_session")
+    monkeypatch.delattr(LocalExecutor, "grade")
     await cleared(project, "PROBE-p1")
 
 

@@ -107,7 +107,7 @@ def test_a_fault_is_named_with_its_line(old, new, message):
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(st.integers(1, 9), st.integers(1, 60), st.integers(0, 99))
 def test_a_schedule_is_paired_even_and_a_prefix_of_any_longer_one(size, count, seed):
-    probes = [parse_probe(CLEAN, "a").but(id=f"PROBE-{n}") for n in range(size)]
+    probes = [parse_probe(CLEAN, "a").replace(id=f"PROBE-{n}") for n in range(size)]
     sessions = paired(["t", "b"], probes, count, seed)
     assert all(
         a.pair == b.pair and a.arm != b.arm for a, b in zip(sessions[::2], sessions[1::2], strict=True)

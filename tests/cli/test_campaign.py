@@ -52,7 +52,7 @@ def test_a_rehearsed_campaign_keeps_a_good_variant_not_a_null_one_and_reads_a_ha
     assert [entry["kind"] for entry in final["ledger"]] == ["decision", "decision", "close"]
     with project.store() as store:
         treated = next(r for r in store.records(store.run()) if r.session.arm == "3")
-        assert b"A good hint." in store.content.log(treated.conduct.log)
+        assert b"A good hint." in store.content.log(treated.attempt.log)
 
     status = project.json("status")
     assert (status["final"], status["next"]) == (final["run"], "headwater probe tune measure")
@@ -132,7 +132,7 @@ def test_status_shows_spend_against_each_limit_and_how_to_resume(tmp_path):
     assert not (tmp_path / ".headwater/runs").exists()
     paid = run_of(project.campaign, scenario_plan(project.campaign, "1", Size()), mode="live")
     records = made_up_records(paid)[:4]
-    spent = sum(record.conduct.cost_usd for record in records)
+    spent = sum(record.attempt.cost_usd for record in records)
     with project.store() as store:
         store.save_run(save(store, paid, records, log=b""), 40)
         remember_command(store, paid, ["probe", "run", "--scenario", "1", "--live", "--ceiling-usd", "40"])

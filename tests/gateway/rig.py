@@ -70,12 +70,12 @@ class Rig:
             return None, ""
 
     @property
-    def seen(self):
-        return self.gateway.seen
+    def traffic(self):
+        return self.gateway.traffic
 
     @property
-    def trouble(self):
-        return self.seen.trouble and self.seen.trouble.kind
+    def problem(self):
+        return self.traffic.problem and self.traffic.problem.kind
 
 
 def client(socket):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.gateway.scripted import Call, Script, Scripted
+from harness.gateway.scripted import Script, ScriptedCall, ScriptedModel
 from harness.gateway.server import Gateway
 from tests.gateway.rig import KEY, MODEL, rig
 from tests.support.fake_api import Reply, call, cut, error, refusal, say, turns
@@ -59,64 +59,64 @@ async def claude(socket, *, model=MODEL, key="ANTHROPIC_API_KEY"):
 
 
 async def test_a_rehearsal_runs_the_script(socket):
-    script = Script((Call("Bash", {"command": "true"}),), "Answer: 4")
-    async with Gateway(Scripted(script), socket, prices=None, budget=None, cap_usd=3) as gateway:
+    script = Script((ScriptedCall("Bash", {"command": "true"}),), "Answer: 4")
+    async with Gateway(ScriptedModel(script), socket, prices=None, budget=None, cap_usd=3) as gateway:
         result = await claude(socket)
-    assert (result["result"], gateway.seen.turns) == ("Answer: 4", 2)
-    assert "Bash" in gateway.seen.tools and "Go." in gateway.seen.given
+    assert (result["result"], gateway.traffic.turns) == ("Answer: 4", 2)
+    assert "Bash" in gateway.traffic.tools and "Go." in gateway.traffic.given
 
 
 @pytest.mark.parametrize("model", ["claude-opus-5-6", "claude-haiku-4-5"])
 async def test_nothing_that_it_sends_to_other_models_is_refused(socket, model):
     async with rig(socket, turns(ECHO, say("Done."))) as r:
         result = await claude(socket, model=model)
-    assert (result["result"], r.seen.refused) == ("Done.", ())
+    assert (result["result"], r.traffic.refused) == ("Done.", ())
     assert r.ledger.usd == pytest.approx(result["total_cost_usd"])
 
 
 async def test_the_cap_ends_it(socket):
     async with rig(socket, ECHO.costing(0.4), cap_usd=1) as r:
         result = await claude(socket)
-    assert (result["is_error"], r.trouble, r.fake.bill_usd) == (True, "cost-cap", pytest.approx(1.2))
+    assert (result["is_error"], r.problem, r.fake.bill_usd) == (True, "cost-cap", pytest.approx(1.2))
 
 
 async def test_it_gets_no_chance_to_drop_features_after_a_400(socket):
     async with rig(socket, faults=[error(400)]) as r:
         result = await claude(socket)
-    assert (result["is_error"], r.trouble, len(r.fake.requests)) == (True, "rejected", 1)
+    assert (result["is_error"], r.problem, len(r.fake.requests)) == (True, "rejected", 1)
 
 
 async def test_it_recovers_from_a_cut_stream_and_both_attempts_are_charged(socket):
     async with rig(socket, faults=[cut()]) as r:
         result = await claude(socket)
-    assert (result["result"], r.trouble, r.seen.turns, r.seen.requests) == ("Done.", None, 1, 2)
+    assert (result["result"], r.problem, r.traffic.turns, r.traffic.requests) == ("Done.", None, 1, 2)
     assert r.ledger.usd > r.fake.bill_usd
 
 
-async def test_a_refusal_is_a_stop_reason_and_no_trouble(socket):
+async def test_a_refusal_is_a_stop_reason_and_no_problem(socket):
     async with rig(socket, refusal()) as r:
         result = await claude(socket)
-    assert (result["stop_reason"], r.seen.stop_reason, r.trouble) == ("refusal", "refusal", None)
+    assert (result["stop_reason"], r.traffic.stop_reason, r.problem) == ("refusal", "refusal", None)
 
 
 @pytest.mark.parametrize(
-    ("afterwards", "trouble", "made"),
+    ("afterwards", "problem", "made"),
     [
         ([say("<summary>So far.</summary>"), say("Done.")], None, 3),
         ([ECHO], "context", 2),
         ([error(500, headers={"x-should-retry": "false"})] * 9, "outage", 2),
     ],
 )
-async def test_a_summary_is_no_turn_and_no_recovery_from_a_full_context(socket, afterwards, trouble, made):
+async def test_a_summary_is_no_turn_and_no_recovery_from_a_full_context(socket, afterwards, problem, made):
     async with rig(socket, ECHO, [ECHO, ECHO, TOO_LONG, *afterwards]) as r:
         result = await claude(socket)
-    assert (r.trouble, r.seen.turns, result["is_error"]) == (trouble, made, trouble is not None)
+    assert (r.problem, r.traffic.turns, result["is_error"]) == (problem, made, problem is not None)
 
 
 async def test_an_answer_that_runs_into_the_end_of_the_window_is_a_full_context(socket):
     async with rig(socket, Reply(say("And").content, "model_context_window_exceeded")) as r:
         result = await claude(socket)
-    assert (result["is_error"], r.trouble) == (True, "context")
+    assert (result["is_error"], r.problem) == (True, "context")
 
 
 async def test_with_a_token_it_asks_for_hour_cache_writes_and_never_sees_the_token(socket):
@@ -137,12 +137,12 @@ async def test_a_subagent_is_charged_and_takes_no_turn(socket):
 
     async with rig(socket, reply) as r:
         result = await claude(socket)
-    assert r.seen.requests - r.seen.turns == 2
+    assert r.traffic.requests - r.traffic.turns == 2
     assert result["total_cost_usd"] == pytest.approx(r.ledger.usd) == r.fake.bill_usd
 
 
 async def test_a_web_search_is_refused_and_the_session_goes_on(socket):
     async with rig(socket, turns(call("WebSearch", query="the answer"), say("Done."))) as r:
         result = await claude(socket)
-    assert (result["result"], r.trouble, len(r.fake.requests)) == ("Done.", None, 2)
-    assert "web_search" in r.seen.refused[0]
+    assert (result["result"], r.problem, len(r.fake.requests)) == ("Done.", None, 2)
+    assert "web_search" in r.traffic.refused[0]

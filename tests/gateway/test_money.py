@@ -18,15 +18,15 @@ USAGE = {"input": 11, "output": 500, "cache_read": 1300, "cache_write_5m": 170, 
 async def test_the_ledger_equals_the_bill_in_every_token_class(socket, stream):
     async with rig(socket, say("Hi.").using(**USAGE)) as r:
         status, text = await r.ask(stream=stream)
-        assert r.ledger.usd == r.seen.cost_usd == pytest.approx(r.fake.bill_usd)
-    assert (status, "Hi." in text, r.seen.tokens) == (200, True, Tokens(**USAGE))
+        assert r.ledger.usd == r.traffic.cost_usd == pytest.approx(r.fake.bill_usd)
+    assert (status, "Hi." in text, r.traffic.tokens) == (200, True, Tokens(**USAGE))
 
 
 async def test_a_cut_stream_is_charged_its_input_and_the_longest_output(socket):
     async with rig(socket, cut().using(input=100, output=999)) as r:
         assert await r.ask() == (None, "")
     assert r.ledger.usd == pytest.approx(100 * 2e-6 + 1000 * 10e-6)
-    assert (r.trouble, r.seen.turns) == ("outage", 0)
+    assert (r.problem, r.traffic.turns) == ("outage", 0)
 
 
 @pytest.mark.parametrize(("reply", "stream"), [(drop(), True), (cut(), False)])
@@ -45,7 +45,7 @@ async def test_an_error_status_costs_nothing(socket):
 async def test_an_overloaded_event_before_content_is_retried_unseen_and_its_input_counts(socket):
     async with rig(socket, faults=[error_event()]) as r:
         status, text = await r.ask()
-    assert (status, text.count("event: message_start"), r.seen.turns, r.seen.requests) == (200, 1, 1, 2)
+    assert (status, text.count("event: message_start"), r.traffic.turns, r.traffic.requests) == (200, 1, 1, 2)
     assert r.fake.bill_usd <= r.ledger.usd < r.fake.bill_usd + 0.0001
 
 
@@ -53,7 +53,7 @@ async def test_the_ledger_lies_between_the_bill_and_the_ceiling_under_random_fau
     async with rig(socket, faults=random_faults(1, 0.3), ledger=Ledger(ceiling=0.3)) as r:
         for _ in range(100):
             await asyncio.gather(r.ask(), r.ask(stream=False), r.ask())
-    assert r.trouble == "ceiling"
+    assert r.problem == "ceiling"
     assert 0.01 < r.fake.bill_usd <= r.ledger.usd <= 0.3
 
 
@@ -62,26 +62,26 @@ async def test_a_session_ends_when_it_has_spent_its_cap_and_asks_again(socket):
         assert [(await r.ask())[0] for _ in range(2)] == [200, 200]
         assert not r.gateway.ended.is_set()
         assert (await r.ask())[0] == 403
-        assert (r.trouble, r.gateway.ended.is_set(), len(r.fake.requests)) == ("cost-cap", True, 2)
+        assert (r.problem, r.gateway.ended.is_set(), len(r.fake.requests)) == ("cost-cap", True, 2)
 
 
 async def test_what_a_cut_stream_only_may_have_cost_does_not_use_up_the_cap(socket):
     async with rig(socket, faults=[cut(), drop()], cap_usd=0.01) as r:
         assert [(await r.ask())[0] for _ in range(3)] == [None, 502, 200]
-    assert r.trouble is None and r.ledger.usd > 0.01
+    assert r.problem is None and r.ledger.usd > 0.01
 
 
 async def test_parallel_requests_pass_the_cap_by_one_request_at_most(socket):
     async with rig(socket, say("Hi.").costing(0.01).after(0.02), cap_usd=0.045) as r:
         await asyncio.gather(*(r.ask() for _ in range(20)))
-    assert (r.trouble, r.fake.bill_usd) == ("cost-cap", pytest.approx(0.05))
+    assert (r.problem, r.fake.bill_usd) == ("cost-cap", pytest.approx(0.05))
     assert r.fake.most_in_flight > 1
 
 
 async def test_a_request_that_does_not_fit_under_the_ceiling_is_not_forwarded(socket):
     async with rig(socket, ledger=Ledger(ceiling=0.001)) as r:
         assert (await r.ask())[0] == 403
-    assert (r.trouble, r.gateway.ended.is_set(), r.fake.requests) == ("ceiling", True, [])
+    assert (r.problem, r.gateway.ended.is_set(), r.fake.requests) == ("ceiling", True, [])
 
 
 @pytest.mark.parametrize(("step", "forwarded"), [("reserve", 0), ("settle", 1)])
@@ -95,15 +95,15 @@ async def test_a_ledger_that_cannot_be_written_stops_the_run(socket, step, forwa
     async with rig(socket, ledger=ledger) as r:
         await r.ask()
         await r.ask()
-    assert (r.trouble, len(r.fake.requests)) == ("fatal", forwarded)
-    assert "disk is full" in r.seen.trouble.detail
+    assert (r.problem, len(r.fake.requests)) == ("fatal", forwarded)
+    assert "disk is full" in r.traffic.problem.detail
 
 
 async def test_a_response_is_read_to_its_end_when_the_agent_hangs_up(socket):
     async with rig(socket, say("Hi.").stalling(0.3)) as r:
         (await r.http.post("/v1/messages", json=body())).close()
     assert r.ledger.usd == pytest.approx(r.fake.bill_usd)
-    assert (r.seen.turns, r.trouble) == (0, None)
+    assert (r.traffic.turns, r.problem) == (0, None)
 
 
 async def test_a_response_that_outlasts_the_session_is_charged_as_cut(socket, monkeypatch):
@@ -111,7 +111,7 @@ async def test_a_response_that_outlasts_the_session_is_charged_as_cut(socket, mo
     async with rig(socket, say("Hi.").stalling(600)) as r:
         await r.http.post("/v1/messages", json=body())
     assert r.ledger.usd > 0.01 > r.fake.bill_usd
-    assert r.trouble is None
+    assert r.problem is None
 
 
 async def test_cancelling_again_and_again_still_settles_every_ticket(socket):

@@ -83,7 +83,12 @@ async def test_refusals_reach_neither_the_api_nor_the_ledger_and_the_session_goe
         assert (await r.ask(model="mystery"))[0] == 403
         assert (await r.ask({"anthropic-beta": "context-1m-2025-08-07"}, model="claude-haiku-4-5"))[0] == 403
         assert (await r.ask())[0] == 200
-    assert (len(r.fake.requests), len(r.ledger.reserved), len(r.seen.refused), r.trouble) == (2, 2, 6, None)
+    assert (len(r.fake.requests), len(r.ledger.reserved), len(r.traffic.refused), r.problem) == (
+        2,
+        2,
+        6,
+        None,
+    )
 
 
 async def test_the_api_gets_the_checked_reading_of_a_repeated_key(socket):
@@ -96,11 +101,11 @@ async def test_the_api_gets_the_checked_reading_of_a_repeated_key(socket):
 async def test_a_body_over_the_limit_counts_as_a_full_context(socket):
     async with rig(socket) as r:
         status, _ = await r.ask(system="x" * MAX_BODY_BYTES)
-    assert (status, r.trouble, r.fake.requests) == (413, "context", [])
+    assert (status, r.problem, r.fake.requests) == (413, "context", [])
 
 
 async def test_counting_tokens_is_free_and_no_turn(socket):
     async with rig(socket) as r:
         response = await r.http.post("/v1/messages/count_tokens", json={"model": MODEL, "messages": []})
         assert (await response.json())["input_tokens"] > 0
-    assert (r.ledger.reserved, r.seen.turns) == ([], 0)
+    assert (r.ledger.reserved, r.traffic.turns) == ([], 0)

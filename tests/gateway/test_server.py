@@ -5,13 +5,17 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
-from harness.gateway.scripted import Call, Script, Scripted
-from harness.gateway.server import Gateway, Seen
+from harness.gateway.scripted import Script, ScriptedCall, ScriptedModel
+from harness.gateway.seen import Traffic
+from harness.gateway.server import Gateway
 from tests.gateway.rig import MODEL, TOOLS, body, client, rig
 from tests.support.fake_api import error, error_event
 
 SUBAGENT = {"x-claude-code-agent-id": "a1"}
-SCRIPT = Script((Call("Bash", {"n": 1}), Call("Absent", {}), Call("Bash", {"n": "é"})), "Answer: 4")
+SCRIPT = Script(
+    (ScriptedCall("Bash", {"n": 1}), ScriptedCall("Absent", {}), ScriptedCall("Bash", {"n": "é"})),
+    "Answer: 4",
+)
 
 
 @pytest.mark.parametrize(
@@ -34,18 +38,22 @@ SCRIPT = Script((Call("Bash", {"n": 1}), Call("Absent", {}), Call("Bash", {"n": 
 async def test_an_error_ends_the_session_or_is_forgotten_after_a_success(socket, reply, kind, cause):
     async with rig(socket, faults=[reply]) as r:
         await r.ask()
-        assert r.trouble == kind and cause in r.seen.trouble.detail
+        assert r.problem == kind and cause in r.traffic.problem.detail
         final = kind in ("fatal", "rejected")
         assert r.gateway.ended.is_set() == final
         status, _ = await r.ask()
-    assert (status, r.trouble, len(r.fake.requests)) == ((403, kind, 1) if final else (200, None, 2))
-    assert pickle.loads(pickle.dumps(r.seen)) == r.seen == Seen.model_validate_json(r.seen.model_dump_json())
+    assert (status, r.problem, len(r.fake.requests)) == ((403, kind, 1) if final else (200, None, 2))
+    assert (
+        pickle.loads(pickle.dumps(r.traffic))
+        == r.traffic
+        == Traffic.model_validate_json(r.traffic.model_dump_json())
+    )
 
 
 async def test_an_unpriced_main_model_stops_the_run(socket):
     async with rig(socket) as r:
         await r.ask(model="mystery")
-    assert (r.trouble, r.fake.requests) == ("fatal", []) and "`prices:`" in r.seen.trouble.detail
+    assert (r.problem, r.fake.requests) == ("fatal", []) and "`prices:`" in r.traffic.problem.detail
 
 
 async def test_a_side_request_that_the_api_turns_down_ends_nothing(socket):
@@ -53,14 +61,14 @@ async def test_a_side_request_that_the_api_turns_down_ends_nothing(socket):
         await r.ask()
         assert (await r.ask(model="claude-haiku-4-5"))[0] == 404
         assert (await r.ask(tools=[]))[0] == 400
-    assert r.trouble is None
+    assert r.problem is None
 
 
 async def test_a_subagents_success_does_not_hide_the_main_conversations_outage(socket):
     async with rig(socket, faults=[error(500)]) as r:
         await r.ask()
         await r.ask(SUBAGENT)
-    assert r.trouble == "outage"
+    assert r.problem == "outage"
 
 
 async def test_what_was_given_comes_from_the_first_request_with_tools(socket):
@@ -73,18 +81,18 @@ async def test_what_was_given_comes_from_the_first_request_with_tools(socket):
         await r.ask(system="Too late.")
         await r.ask(SUBAGENT)
     assert all(
-        text in r.seen.given for text in ("Be brief.", "Hello.", "Runs a", "Which kind.", "shelf_name")
+        text in r.traffic.given for text in ("Be brief.", "Hello.", "Runs a", "Which kind.", "shelf_name")
     )
-    assert "Too " not in r.seen.given
-    assert (r.seen.tools, r.seen.turns, r.seen.requests) == (("Bash",), 2, 4)
-    assert r.seen.models == ("claude-haiku-4-5", MODEL)
+    assert "Too " not in r.traffic.given
+    assert (r.traffic.tools, r.traffic.turns, r.traffic.requests) == (("Bash",), 2, 4)
+    assert r.traffic.models == ("claude-haiku-4-5", MODEL)
 
 
 async def test_before_sees_each_turn_and_its_body_is_checked_and_sent(socket):
     calls = []
 
     async def before(sent, turn):
-        calls.append((turn, r.seen.tools))
+        calls.append((turn, r.traffic.tools))
         return sent | {1: {}, 2: {"tools": []}, 3: {"speed": "fast"}}[turn]
 
     async with rig(socket, faults=[error(500)], before=before) as r:
@@ -99,7 +107,7 @@ async def test_a_fault_in_the_harness_stops_the_run_and_is_not_blamed_on_the_age
 
     async with rig(socket, before=before) as r:
         await r.ask()
-    assert r.trouble == "fatal" and "oops" in r.seen.trouble.detail
+    assert r.problem == "fatal" and "oops" in r.traffic.problem.detail
 
 
 async def test_extra_routes_share_the_socket_and_nothing_outlives_the_gateway(socket):
@@ -127,7 +135,7 @@ async def test_the_sdk_reads_a_script_call_by_call_and_then_its_message_again(so
     http = httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(uds=str(socket)))
     sdk = anthropic.AsyncAnthropic(api_key="none", base_url="http://localhost", http_client=http)
     asked, said = {name: value for name, value in body().items() if name != "stream"}, []
-    model = pickle.loads(pickle.dumps(Scripted(SCRIPT)))
+    model = pickle.loads(pickle.dumps(ScriptedModel(SCRIPT)))
     async with sdk, Gateway(model, socket, prices=None, budget=None, cap_usd=0) as gateway:
         for _ in range(4):
             if stream:
@@ -141,12 +149,12 @@ async def test_the_sdk_reads_a_script_call_by_call_and_then_its_message_again(so
                 {"role": "user", "content": "On."},
             ]
     assert said == [{"n": 1}, {"n": "é"}, "Answer: 4", "Answer: 4"]
-    assert gateway.seen.cost_usd == 0 < gateway.seen.tokens.output < gateway.seen.tokens.input
+    assert gateway.traffic.cost_usd == 0 < gateway.traffic.tokens.output < gateway.traffic.tokens.input
 
 
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
 async def test_a_stream_that_comes_byte_by_byte_is_metered_and_redacted_whole(socket, newline):
-    class Trickle(Scripted):
+    class Trickle(ScriptedModel):
         def redact(self, data):
             return data.replace(b"Answer", b"[key]")
 
@@ -163,4 +171,4 @@ async def test_a_stream_that_comes_byte_by_byte_is_metered_and_redacted_whole(so
     gateway = Gateway(Trickle(SCRIPT), socket, prices=None, budget=None, cap_usd=0)
     async with gateway, client(socket) as http:
         text = await (await http.post("/v1/messages", json=body(tools=[]))).text()
-    assert "[key]: 4" in text and gateway.seen.stop_reason == "end_turn"
+    assert "[key]: 4" in text and gateway.traffic.stop_reason == "end_turn"

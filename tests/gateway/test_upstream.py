@@ -49,7 +49,7 @@ async def test_a_key_that_the_api_echoes_reaches_neither_agent_nor_record(socket
     async with rig(socket, faults=[echo.with_headers({"request-id": KEY}) for echo in echoes]) as r:
         for _ in echoes:
             response = await r.http.post("/v1/messages", json=body(stream=stream))
-            shown = f"{await response.text()} {response.headers} {r.seen}"
+            shown = f"{await response.text()} {response.headers} {r.traffic}"
             assert KEY not in shown and "[key]" in shown
 
 
@@ -57,7 +57,7 @@ async def test_a_redirect_is_not_followed(socket):
     with FakeApi() as elsewhere:
         async with rig(socket, error(307, headers={"location": elsewhere.url + "/v1/messages"})) as r:
             await r.ask()
-    assert (elsewhere.requests, r.trouble) == ([], "fatal")
+    assert (elsewhere.requests, r.problem) == ([], "fatal")
 
 
 async def test_a_proxy_is_used_for_a_remote_address_and_not_for_loopback(socket):
@@ -75,7 +75,7 @@ async def test_a_malformed_proxy_costs_nothing_and_its_password_is_not_shown(soc
     env = {"HTTP_PROXY": "http://a:hunter2@127.0.0.1:port", "ANTHROPIC_BASE_URL": "http://api.invalid"}
     async with rig(socket, env=env) as r:
         _, text = await r.ask()
-    assert (r.trouble, r.ledger.usd) == ("outage", 0) and "hunter2" not in f"{text} {r.seen}"
+    assert (r.problem, r.ledger.usd) == ("outage", 0) and "hunter2" not in f"{text} {r.traffic}"
 
 
 async def test_an_api_that_cannot_be_reached_is_an_outage_that_costs_nothing(socket):
@@ -83,14 +83,14 @@ async def test_an_api_that_cannot_be_reached_is_an_outage_that_costs_nothing(soc
         deaf.bind(("127.0.0.1", 0))
         async with rig(socket, env={"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{deaf.getsockname()[1]}"}) as r:
             assert (await r.ask())[0] == 502
-    assert (r.trouble, r.ledger.usd) == ("outage", 0)
+    assert (r.problem, r.ledger.usd) == ("outage", 0)
 
 
 async def test_a_busy_api_is_retried_unseen_and_fewer_sessions_are_advised(socket):
     async with rig(socket, faults=[error(429, headers=NOW), error(529, headers=NOW)]) as r:
         assert r.api.throttled(8) == 8
         assert (await r.ask())[0] == 200
-        assert (r.seen.requests, r.seen.turns, r.trouble, r.api.throttled(8)) == (3, 1, None, 2)
+        assert (r.traffic.requests, r.traffic.turns, r.problem, r.api.throttled(8)) == (3, 1, None, 2)
         for _ in range(30):
             await r.ask()
         assert r.api.throttled(8) == 8
@@ -120,7 +120,7 @@ async def test_retries_are_bounded_and_the_agent_is_told_to_add_none(socket, hea
     async with rig(socket, error(529, headers=headers)) as r:
         response = await r.http.post("/v1/messages", json=body())
     assert (response.status, response.headers["x-should-retry"]) == (529, "false")
-    assert (len(r.fake.requests), r.trouble) == (attempts, "outage")
+    assert (len(r.fake.requests), r.problem) == (attempts, "outage")
 
 
 def test_the_wait_follows_retry_after_in_each_form_and_else_backs_off_to_a_bound():
@@ -136,13 +136,13 @@ async def test_a_burst_of_push_backs_halves_the_requests_in_flight_once():
     throttle, inside, most = Throttle(), set(), []
 
     async def request(name, pushed_back):
-        async with throttle.place() as place:
+        async with throttle.slot() as slot:
             inside.add(name)
             most.append(len(inside))
             await asyncio.sleep(0.001)
             inside.remove(name)
             if pushed_back:
-                place.pushed_back()
+                slot.pushed_back()
 
     await asyncio.gather(*(request(name, True) for name in range(8)))
     most.clear()

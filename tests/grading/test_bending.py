@@ -7,7 +7,7 @@ import pytest_asyncio
 
 from harness.campaign.tree import File
 from harness.grading.rubric import Submission
-from tests.support.labs import lab_of
+from tests.support.labs import context_of
 from tests.support.project import probe_text, small_project
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -73,14 +73,14 @@ async def grade(tmp_path_factory):
             "out-4": {"command": "echo one; echo two", "paths": ["docs/*"]},
         },
     )
-    async with lab_of(project) as lab:
+    async with context_of(project) as context:
 
         async def grade(number, change):
             files = {
                 path: File(new.encode()) if isinstance(new, str) else new for path, new in change.items()
             }
-            return await lab.site.grade(
-                lab.rubrics.of(lab.campaign.probes[f"PROBE-p{number}"]), Submission(files, b"")
+            return await context.executor.grade(
+                context.rubrics.of(context.campaign.probes[f"PROBE-p{number}"]), Submission(files, b"")
             )
 
         yield grade

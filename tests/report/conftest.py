@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from harness.cli.app import app
 from harness.report.showing import show
 from harness.store.store import open_store
-from harness.studies.reading import load_reading
+from harness.studies.reading import load_result
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def terminal(store):
 
     def printed(run):
         file = io.StringIO()
-        show(Console(file=file, width=80), store, load_reading(store, run))
+        show(Console(file=file, width=80), store, load_result(store, run))
         return file.getvalue()
 
     return printed

@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from harness.campaign.errors import Refused, Stopped
-from harness.report.blocks import Heading, Item, Paragraph, Table, Tree, Verbatim
+from harness.report.blocks import Bullet, Bullets, Heading, Paragraph, Table, Verbatim
 from harness.report.markdown import markdown
 from tests.support.hostile import HOSTILE, hostile_run
 from tests.support.made_up_runs import (
@@ -157,7 +157,7 @@ def test_no_cell_of_the_csv_is_a_formula(store, probe, tmp_path):
 def test_markdown_keeps_any_text_as_text(text):
     def tags(own):
         table = Table([own, "b"], [[own.replace("\n", " "), "c"]], (1,))
-        blocks = [Heading(own), Paragraph(own), Paragraph(own, "bad"), Tree([Item(own)]), Verbatim(own)]
+        blocks = [Heading(own), Paragraph(own), Paragraph(own, "bad"), Bullets([Bullet(own)]), Verbatim(own)]
         return re.findall(r"<(?!br)[^>]*>", GITHUB.render(markdown([*blocks, table])))
 
     assert tags(text) == tags("plain")
@@ -189,7 +189,7 @@ def test_atif_numbers_its_steps_and_ties_each_result_to_its_call(store, probe, t
     probe("export", "--format", "atif", "--output", "out")
     assert {path.stem for path in (tmp_path / "out").iterdir()} == set(run.sessions)
     trajectory = json.loads((tmp_path / "out" / f"{run.sessions[0]}.json").read_text())
-    steps, tokens = trajectory["steps"], store.records(run)[0].conduct.tokens
+    steps, tokens = trajectory["steps"], store.records(run)[0].attempt.tokens
     assert [(s["step_id"], s["source"]) for s in steps] == list(
         enumerate(["user", "system", *["agent"] * 4], 1)
     )

@@ -12,8 +12,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from harness.report.page.packing import LEAST_ROOM, pack
 from harness.report.page.render import page
-from harness.report.sessions import Sessions
-from harness.studies.reading import load_reading
+from harness.report.sessions import SessionReader
+from harness.studies.reading import load_result
 from tests.support.hostile import hostile_run
 from tests.support.made_up_runs import ended, log_of, made_up_final, made_up_records, made_up_run, save
 
@@ -32,10 +32,10 @@ def browser():
 @pytest.fixture
 def visit(browser, store, tmp_path):
     """Opens a run's page, and fails the test on any request beyond it, or any error in it."""
-    trouble, file = [], tmp_path / "report.html"
+    problem, file = [], tmp_path / "report.html"
 
     def opened(run, fragment="", width=1200):
-        file.write_text(page(store, load_reading(store, run)), "utf-8")
+        file.write_text(page(store, load_result(store, run)), "utf-8")
         tab.set_viewport_size({"width": width, "height": 800})
         tab.goto(file.as_uri() + fragment)
         tab.wait_for_selector("#list a")
@@ -44,12 +44,12 @@ def visit(browser, store, tmp_path):
     with browser.new_context(offline=True) as context:
         tab = context.new_page()
         tab.on(
-            "request", lambda request: request.url.startswith(file.as_uri()) or trouble.append(request.url)
+            "request", lambda request: request.url.startswith(file.as_uri()) or problem.append(request.url)
         )
-        tab.on("pageerror", lambda error: trouble.append(error))
-        tab.on("console", lambda message: trouble.append(message.text))
+        tab.on("pageerror", lambda error: problem.append(error))
+        tab.on("console", lambda message: problem.append(message.text))
         yield opened
-    assert not trouble
+    assert not problem
 
 
 def unpacked(text):
@@ -120,7 +120,7 @@ def test_an_unfinished_final_shows_its_counts_and_no_held_out_text(store, visit)
 
 def test_the_page_names_its_probes_in_plain_text_so_that_the_seal_removes_it(store):
     run = made_up_run(arms={"0": ()})
-    text = page(store, load_reading(store, save(store, run, made_up_records(run))))
+    text = page(store, load_result(store, save(store, run, made_up_records(run))))
     assert all(probe in text for probe in run.probes)
 
 
@@ -131,7 +131,7 @@ def test_text_that_does_not_compress_is_cut_to_the_room_and_says_so(store, calls
     run, chance = made_up_run(2, 1), random.Random(0)
     noise = [("Bash", {}, chance.randbytes(length).hex()) for _ in range(calls)]
     save(store, run, made_up_records(run), log=log_of(noise, hook="", message="The last word."))
-    packed = pack(Sessions(store, run), store.records(run), room=44_000)
+    packed = pack(SessionReader(store, run), store.records(run), room=44_000)
     assert len(packed.details) == 4
     assert len(packed.index) + sum(map(len, packed.details.values())) <= 44_000
     detail = unpacked(packed.details[run.sessions[0]])
@@ -143,7 +143,7 @@ def test_text_that_does_not_compress_is_cut_to_the_room_and_says_so(store, calls
 def test_sessions_past_the_room_are_listed_without_their_transcripts(store):
     run = made_up_run()
     save(store, run, made_up_records(run), calls=30)
-    packed = pack(Sessions(store, run), store.records(run), room=5 * LEAST_ROOM)
+    packed = pack(SessionReader(store, run), store.records(run), room=5 * LEAST_ROOM)
     assert len(unpacked(packed.index)) == 24
     assert 4 <= len(packed.details) < 24
     assert sum(map(len, packed.details.values())) <= 5 * LEAST_ROOM

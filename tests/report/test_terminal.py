@@ -28,7 +28,7 @@ def test_a_gain_comes_with_its_rates_interval_reach_and_use(store, terminal):
         "the 24 probes that ran",
         "24/48 (50%) sessions used the added layer, mcp",
         "24/48 (50%) sessions made no mcp__ call",
-        f"Spent: ${sum(record.conduct.cost_usd for record in records):.2f}",
+        f"Spent: ${sum(record.attempt.cost_usd for record in records):.2f}",
     ):
         assert expected in flat(text)
     assert "REHEARSAL" not in text
@@ -42,7 +42,7 @@ def test_no_detectable_effect_says_what_is_still_possible(store, terminal):
 
 
 def test_a_rehearsal_speaks_of_a_script_and_names_what_was_planted(store, terminal):
-    run = made_up_run().but(plants={"1": -0.3})
+    run = made_up_run().replace(plants={"1": -0.3})
     text = flat(terminal(save(store, run, made_up_records(run, {"1": 0, "0": 1}))))
     assert "REHEARSAL" in text
     assert "Planted: -30.0 points in scenario 1" in text
@@ -69,18 +69,20 @@ def test_errors_leave_the_rows_with_their_pairs_and_no_answers_stay(store, termi
 
 def test_a_cell_that_is_zero_by_construction_is_labelled(store, terminal):
     run = made_up_run()
-    run = run.but(probes=run.probes | {"PROBE-p01": run.probes["PROBE-p01"].but(impossible_in=("0",))})
+    run = run.replace(
+        probes=run.probes | {"PROBE-p01": run.probes["PROBE-p01"].replace(impossible_in=("0",))}
+    )
     text = flat(terminal(save(store, run, made_up_records(run, {"1": 1, "0": 0}))))
     assert "add_document 4/4 0/4 move_document 4/4 † 0/4" in text
     assert "† Zero by construction" in text
 
 
 def test_a_reused_base_an_earlier_look_and_a_regrade_are_all_shown(store, terminal):
-    earlier = made_up_run(seed=1).but(created=CREATED - 1)
+    earlier = made_up_run(seed=1).replace(created=CREATED - 1)
     save(store, earlier, made_up_records(earlier))
     run, then = made_up_run(), CREATED - 9 * 86400
     records = [
-        replace(r, conduct=r.conduct.but(run="other", started=then)) if r.session.arm == "0" else r
+        replace(r, attempt=r.attempt.replace(run="other", started=then)) if r.session.arm == "0" else r
         for r in made_up_records(run, {"1": 1})
     ]
     records[0] = replace(records[0], raw=graded("no-answer", "strict"))

@@ -13,11 +13,11 @@ import pytest
 from harness.campaign.errors import Refused, Stopped
 from harness.campaign.plan import Arm
 from harness.runner.cluster import roster, site
-from harness.runner.money import Purse, reservation_usd
+from harness.runner.money import SessionBudget, reservation_usd
 from harness.store.ledger import Ceilings
 from tests.support.cluster import Cluster, outcomes, running, until
 from tests.support.fake_api import FakeApi, call, cut, error, say
-from tests.support.labs import lab_of, scripted
+from tests.support.labs import context_of, scripted
 from tests.support.project import LIVE, ROOT, small_project, solve
 
 NAP = "86399.25"
@@ -69,7 +69,7 @@ def nothing_left(nodes):
 
 async def refusal_of(project, address, **options):
     with pytest.raises(Refused) as caught:
-        async with lab_of(project, cluster=address, **options):
+        async with context_of(project, cluster=address, **options):
             pass
     return str(caught.value)
 
@@ -78,7 +78,7 @@ def test_a_seeded_rehearsal_gives_the_same_outcomes_as_on_one_machine(cluster, t
     here = outcomes(small_project(tmp_path / "a", probes=2).json(*RUN))
     there = outcomes(small_project(tmp_path / "b", probes=2).json(*RUN, "--cluster", cluster.address))
     assert there == here and {outcome for *_, outcome, _ in there} == {"pass", "fail"}
-    assert all("'attempt'" in node.log for node in cluster.pair) and nothing_left(cluster.pair)
+    assert all("'run_session'" in node.log for node in cluster.pair) and nothing_left(cluster.pair)
 
 
 def test_a_killed_workers_session_is_charged_its_reservation_and_retried_once(cluster, tmp_path):
@@ -125,49 +125,51 @@ def test_sessions_end_on_the_workers_with_their_coordinator(cluster, tmp_path, h
     assert spent(project) == pytest.approx(2 * reservation_usd(project.campaign, "small"))
 
 
-async def live_attempt(lab, reservation):
-    ceilings, probe = Ceilings("run", 100, "small", 100), lab.campaign.probes["PROBE-p1"]
-    assert lab.store.ledger.claim(ceilings, "session", reservation) == "claimed"
-    job = lab.job(Arm(name="0", layers=()), probe, probe.prompt(1), lab.campaign.tier(None)[1], None)
-    return await lab.site.attempt(job, Purse(lab.store.ledger, ceilings, "session", reservation))
+async def live_attempt(context, reservation):
+    ceilings, probe = Ceilings("run", 100, "small", 100), context.campaign.probes["PROBE-p1"]
+    assert context.store.ledger.claim(ceilings, "session", reservation) == "claimed"
+    job = context.job(Arm(name="0", layers=()), probe, probe.prompt(1), context.campaign.tier(None)[1], None)
+    return await context.executor.run_session(
+        job, SessionBudget(context.store.ledger, ceilings, "session", reservation)
+    )
 
 
 async def test_the_window_is_heard_through_a_worker(cluster, tmp_path):
     cluster.model.reply = lambda request: say("Done.").in_window(0.9, time.time() + 300_000)
-    async with lab_of(small_project(tmp_path), cluster=cluster.address, live=True) as lab:
-        assert lab.site.window is None
-        done = await live_attempt(lab, 5)
-        assert lab.site.window.utilization == 0.9 and lab.site.throttled(7) == 7
-        assert lab.store.ledger.spent() == pytest.approx(done.conduct.cost_usd)
+    async with context_of(small_project(tmp_path), cluster=cluster.address, live=True) as context:
+        assert context.executor.window is None
+        done = await live_attempt(context, 5)
+        assert context.executor.window.utilization == 0.9 and context.executor.throttled(7) == 7
+        assert context.store.ledger.spent() == pytest.approx(done.attempt.cost_usd)
 
 
 async def test_fewer_sessions_are_wanted_once_the_api_pushes_back_on_each_worker(cluster, tmp_path):
     busy = error(429, headers={"retry-after": "0"})
     cluster.model.reply = lambda request: busy if len(cluster.api.requests) % 2 else say("Done.")
-    async with lab_of(small_project(tmp_path), cluster=cluster.address, live=True) as lab:
+    async with context_of(small_project(tmp_path), cluster=cluster.address, live=True) as context:
         for _ in cluster.pair:
-            assert lab.site.throttled(50) == 50
-            await live_attempt(lab, 5)
-            lab.store.ledger.release("session")
-        assert lab.site.throttled(50) == 4
+            assert context.executor.throttled(50) == 50
+            await live_attempt(context, 5)
+            context.store.ledger.release("session")
+        assert context.executor.throttled(50) == 4
 
 
 async def test_a_worker_cannot_spend_past_the_reservation(cluster, tmp_path):
     cluster.model.reply = lambda request: cut(say("Done."))
-    async with lab_of(small_project(tmp_path), cluster=cluster.address, live=True) as lab:
-        done = await live_attempt(lab, 1.0)
-        assert (done.halt, done.conduct.ending.reason) == (None, "api-outage")
-        assert len(cluster.api.requests) == 1 and 0 < lab.store.ledger.spent() <= 1.0
+    async with context_of(small_project(tmp_path), cluster=cluster.address, live=True) as context:
+        done = await live_attempt(context, 1.0)
+        assert (done.halt, done.attempt.ending.reason) == (None, "api-outage")
+        assert len(cluster.api.requests) == 1 and 0 < context.store.ledger.spent() <= 1.0
 
 
 async def test_a_tree_goes_to_each_worker_once(cluster, tmp_path):
     def deliveries():
-        return [node.log.count("'take_stock'") for node in cluster.pair]
+        return [node.log.count("'cache_blobs'") for node in cluster.pair]
 
     before = deliveries()
-    async with lab_of(small_project(tmp_path), cluster=cluster.address) as lab:
+    async with context_of(small_project(tmp_path), cluster=cluster.address) as context:
         for _ in range(4):
-            assert (await scripted(lab, ["docs"])).conduct.delivered
+            assert (await scripted(context, ["docs"])).attempt.delivered
     assert deliveries() == [count + 1 for count in before]
 
 
@@ -186,7 +188,7 @@ async def test_workers_that_cannot_do_the_run_are_refused_by_name(cluster, tmp_p
 
 async def test_workers_with_different_toolchains_are_refused(cluster, tmp_path):
     project = small_project(tmp_path)
-    async with lab_of(project, cluster=cluster.address):
+    async with context_of(project, cluster=cluster.address):
         pass
     inventories = list(cluster.pair[0].folder.glob("cache/*/toolchain-*/inventory"))
     kept = {path: path.read_text() for path in inventories}
@@ -204,10 +206,10 @@ async def test_a_cluster_without_workers_or_keys_or_a_scheduler_says_so(empty, t
     assert "has no worker" in await refusal_of(project, empty.address)
     empty.workers({})
     assert "needs a key" in await refusal_of(project, empty.address, live=True)
-    async with lab_of(project, cluster=empty.address) as lab:
+    async with context_of(project, cluster=empty.address) as context:
         empty.scheduler.kill()
         with pytest.raises(Stopped, match="no longer answers"):
-            await scripted(lab, [])
+            await scripted(context, [])
 
 
 @pytest.mark.parametrize("address", ["tcp://127.0.0.1:{port}", "nonsense://127.0.0.1:{port}", " "])

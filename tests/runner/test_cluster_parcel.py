@@ -2,15 +2,15 @@ import asyncio
 import random
 
 from harness.campaign.tree import File
-from harness.grading.rubric import Base
+from harness.grading.rubric import StartTree
 from harness.runner.cluster.allowance import Allowance
 from harness.runner.cluster.parcel import pack, unpack
 
 
 def test_a_second_tree_costs_only_the_files_that_differ():
     large = File(random.Random(1).randbytes(100_000))
-    first = Base({"large": large, "a": File(b"a")}, "first")
-    second = Base({"moved": File(large.data), "a": File(b"a", "executable")}, "second")
+    first = StartTree({"large": large, "a": File(b"a")}, "first")
+    second = StartTree({"moved": File(large.data), "a": File(b"a", "executable")}, "second")
     stock, sizes = {}, []
     for base in (first, second, first):
         data, goods = pack(("job", base), stock)

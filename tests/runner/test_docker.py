@@ -69,8 +69,8 @@ def test_the_full_stack_of_the_example_is_delivered_and_graded(tmp_path):
     )
     with project.store() as store:
         (full,) = (r for r in store.records(store.run(printed["run"])) if r.session.arm == "6")
-    assert full.outcome == "pass" and full.conduct.delivered
-    assert all(full.conduct.use.layers[name] for name in ("docs", "engine", "skills", "hooks", "mcp"))
+    assert full.outcome == "pass" and full.attempt.delivered
+    assert all(full.attempt.use.layers[name] for name in ("docs", "engine", "skills", "hooks", "mcp"))
 
 
 @pytest.fixture

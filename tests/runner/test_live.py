@@ -53,7 +53,7 @@ class Gate:
 
 def recorded(project):
     with project.store() as store:
-        return [record for run in store.runs() for record in store.records(run) if record.conduct]
+        return [record for run in store.runs() for record in store.records(run) if record.attempt]
 
 
 def processes_in(folder):

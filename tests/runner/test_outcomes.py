@@ -6,10 +6,10 @@ import time
 import pytest
 
 from harness.campaign.plan import Arm
-from harness.runner.money import Purse
+from harness.runner.money import SessionBudget
 from harness.store.ledger import Ceilings
 from tests.support.fake_api import FakeApi, call, cut, error, refusal, say, turns
-from tests.support.labs import bash, lab_of, scripted
+from tests.support.labs import bash, context_of, scripted
 from tests.support.project import small_project
 
 AGAIN = call("Bash", command="true")
@@ -17,22 +17,28 @@ AGAIN = call("Bash", command="true")
 
 @pytest.fixture
 def live(tmp_path, monkeypatch):
-    async def attempt(reply, faults=(), files=(), sandbox=(), **tier):
+    async def output(reply, faults=(), files=(), sandbox=(), **tier):
         project = small_project(tmp_path).write(dict(files))
         project.configure(tiers={"small": tier}, sandbox=dict(sandbox)).commit()
         with FakeApi(reply, faults=faults) as api:
             for name, value in api.env.items():
                 monkeypatch.setenv(name, value)
-            async with lab_of(project, live=True) as lab:
+            async with context_of(project, live=True) as context:
                 ceilings = Ceilings("run", 100, "small", 100)
-                lab.store.ledger.claim(ceilings, "session", 10)
-                probe, tier = lab.campaign.probes["PROBE-p1"], lab.campaign.tier(None)[1]
-                job = lab.job(Arm(name="a", layers=()), probe, "Task.", tier, None)
-                done = await lab.site.attempt(job, Purse(lab.store.ledger, ceilings, "session", 10))
-                assert api.bill_usd - 1e-9 <= lab.store.ledger.spent() == pytest.approx(done.conduct.cost_usd)
-        return done.conduct
+                context.store.ledger.claim(ceilings, "session", 10)
+                probe, tier = context.campaign.probes["PROBE-p1"], context.campaign.tier(None)[1]
+                job = context.job(Arm(name="a", layers=()), probe, "Task.", tier, None)
+                done = await context.executor.run_session(
+                    job, SessionBudget(context.store.ledger, ceilings, "session", 10)
+                )
+                assert (
+                    api.bill_usd - 1e-9
+                    <= context.store.ledger.spent()
+                    == pytest.approx(done.attempt.cost_usd)
+                )
+        return done.attempt
 
-    return attempt
+    return output
 
 
 def hook(event, command):
@@ -72,28 +78,28 @@ async def test_the_way_that_a_session_ends_decides_its_outcome(live, outcome, re
 
 
 async def test_the_cap_applies_to_what_was_really_spent(live):
-    conduct = await live(AGAIN.costing(0.4))
-    assert (conduct.turns, conduct.cost_usd) == (3, pytest.approx(1.2))
+    attempt = await live(AGAIN.costing(0.4))
+    assert (attempt.turns, attempt.cost_usd) == (3, pytest.approx(1.2))
 
 
 async def test_each_class_of_token_has_its_own_price(live):
-    conduct = await live(say("Done.").using(input=1000, output=1000, cache_read=1000, cache_write_1h=1000))
-    assert conduct.cost_usd == pytest.approx(0.002 + 0.010 + 0.0002 + 0.004)
+    attempt = await live(say("Done.").using(input=1000, output=1000, cache_read=1000, cache_write_1h=1000))
+    assert attempt.cost_usd == pytest.approx(0.002 + 0.010 + 0.0002 + 0.004)
 
 
 async def test_a_busy_api_neither_fails_a_session_nor_runs_its_clock(live):
     began = time.monotonic()
-    conduct = await live(say("Done."), faults=[error(429, headers={"retry-after": "2"}), error(529)])
-    assert conduct.ending is None
-    assert conduct.seconds < time.monotonic() - began - 2
+    attempt = await live(say("Done."), faults=[error(429, headers={"retry-after": "2"}), error(529)])
+    assert attempt.ending is None
+    assert attempt.seconds < time.monotonic() - began - 2
 
 
 async def test_neither_a_background_job_nor_a_hung_last_hook_holds_a_session_open(live):
     jobs = call("Bash", command="sleep 900", run_in_background=True) + call(
         "Bash", command="nohup sleep 900 &"
     )
-    conduct = await live(turns(jobs, say("Done.")), files=hook("SessionEnd", "sleep 900"), timeout_s=120)
-    assert conduct.ending is None
+    attempt = await live(turns(jobs, say("Done.")), files=hook("SessionEnd", "sleep 900"), timeout_s=120)
+    assert attempt.ending is None
 
 
 async def test_a_side_request_does_not_turn_a_time_out_into_an_outage(live):
@@ -101,25 +107,25 @@ async def test_a_side_request_does_not_turn_a_time_out_into_an_outage(live):
         return call("Bash", command="tail -f /dev/null") if "Bash" in request.tools else say('{"ok": true}')
 
     asks = {"hooks": {"PreToolUse": [{"hooks": [{"type": "prompt", "prompt": "Fine?"}]}]}}
-    conduct = await live(reply, files={".claude/settings.json": json.dumps(asks)}, timeout_s=6)
-    assert conduct.ending.reason == "time-out"
+    attempt = await live(reply, files={".claude/settings.json": json.dumps(asks)}, timeout_s=6)
+    assert attempt.ending.reason == "time-out"
 
 
 async def test_a_turn_that_a_background_job_starts_does_not_replace_the_answer(tmp_path):
-    async with lab_of(small_project(tmp_path)) as lab:
-        attempt = await scripted(lab, [], bash("sleep 1", run_in_background=True))
-    assert attempt.log.count(b'"type":"result"') == 1
+    async with context_of(small_project(tmp_path)) as context:
+        output = await scripted(context, [], bash("sleep 1", run_in_background=True))
+    assert output.log.count(b'"type":"result"') == 1
 
 
 async def test_a_flood_of_output_ends_the_session_with_its_reason(tmp_path):
     flood = hook("PostToolUse", "head -c 3000000 /dev/zero | tr '\\0' x")
-    async with lab_of(small_project(tmp_path).write(flood)) as lab:
-        attempt = await scripted(lab, [], *[bash("true")] * 12)
-    assert attempt.conduct.ending.reason == "output-limit"
-    assert "32 MB" in attempt.conduct.ending.evidence
+    async with context_of(small_project(tmp_path).write(flood)) as context:
+        output = await scripted(context, [], *[bash("true")] * 12)
+    assert output.attempt.ending.reason == "output-limit"
+    assert "32 MB" in output.attempt.ending.evidence
 
 
 async def test_half_a_character_in_the_output_or_the_answer_breaks_nothing(tmp_path):
-    async with lab_of(small_project(tmp_path)) as lab:
-        attempt = await scripted(lab, [], bash("printf 'caf\\303' | tee half"), message="Done \ud83d")
-    assert (attempt.conduct.ending, attempt.change["half"].data) == (None, b"caf\xc3")
+    async with context_of(small_project(tmp_path)) as context:
+        output = await scripted(context, [], bash("printf 'caf\\303' | tee half"), message="Done \ud83d")
+    assert (output.attempt.ending, output.change["half"].data) == (None, b"caf\xc3")

@@ -15,8 +15,8 @@ from starlette.responses import Response
 
 from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm
-from harness.gateway.scripted import Call, Script
-from harness.runner.lab import open_lab
+from harness.gateway.scripted import Script, ScriptedCall
+from harness.runner.lab import open_context
 from harness.runner.options import Options
 from tests.support.project import small_project
 
@@ -47,7 +47,7 @@ for line in sys.stdin:
         continue
     print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result}), flush=True)
 """
-SHOW_SET_UP = Call("Bash", {"command": "env; cat .mcp.json /opt/probe/given/mcp.json; git log -p"})
+SHOW_SET_UP = ScriptedCall("Bash", {"command": "env; cat .mcp.json /opt/probe/given/mcp.json; git log -p"})
 
 
 @pytest.fixture
@@ -70,12 +70,12 @@ def stdio(port=0, token="${TRACKER_TOKEN}"):
     return {"command": "python", "args": ["${CLAUDE_PROJECT_DIR}/tools/tracker.py"], "env": env}
 
 
-async def attempt(project, *calls):
+async def output(project, *calls):
     campaign = project.campaign
-    async with open_lab(campaign, Options(), print) as lab:
+    async with open_context(campaign, Options(), print) as context:
         arm, probe = Arm(name="on", layers=("tracker",)), campaign.probes["PROBE-p1"]
-        job = lab.job(arm, probe, "Look.", campaign.tier(None)[1], Script(calls, "Done."))
-        return await lab.site.attempt(job, None)
+        job = context.job(arm, probe, "Look.", campaign.tier(None)[1], Script(calls, "Done."))
+        return await context.executor.run_session(job, None)
 
 
 def first_result(done):
@@ -90,9 +90,9 @@ async def test_a_stdio_server_has_the_network_its_variables_and_its_files_alone(
     for name, value in {"TRACKER_TOKEN": TOKEN, "TEAM": "blue", "UNNAMED": "private"}.items():
         monkeypatch.setenv(name, value)
     project = tracker_project(tmp_path, stdio(listener.getsockname()[1]), variables=["TEAM"])
-    done = await attempt(project, Call("mcp__tracker__look", {}), SHOW_SET_UP)
+    done = await output(project, ScriptedCall("mcp__tracker__look", {}), SHOW_SET_UP)
     seen = json.loads(first_result(done))
-    assert done.conduct.delivered and done.conduct.ending is None
+    assert done.attempt.delivered and done.attempt.ending is None
     assert seen["files"] == ["./tools/tracker.py"]
     assert (seen["env"]["TEAM"], seen["env"]["REGION"], seen["length"]) == ("blue", "north", len(TOKEN))
     assert "UNNAMED" not in seen["env"]
@@ -101,21 +101,21 @@ async def test_a_stdio_server_has_the_network_its_variables_and_its_files_alone(
 
 
 async def test_a_server_that_dies_part_way_makes_the_session_undelivered(tmp_path):
-    done = await attempt(tracker_project(tmp_path, stdio(token=TOKEN)), Call("mcp__tracker__quit", {}))
-    assert done.conduct.ending.reason == "not-delivered"
-    assert "tracker was lost: it exited with 1: cannot go on with [hidden]" in done.conduct.ending.evidence
+    done = await output(tracker_project(tmp_path, stdio(token=TOKEN)), ScriptedCall("mcp__tracker__quit", {}))
+    assert done.attempt.ending.reason == "not-delivered"
+    assert "tracker was lost: it exited with 1: cannot go on with [hidden]" in done.attempt.ending.evidence
 
 
 async def test_a_command_that_the_sandbox_lacks_is_named(tmp_path):
-    done = await attempt(tracker_project(tmp_path, {"command": "no-such-launcher"}))
-    assert done.conduct.ending.reason == "not-delivered"
-    assert "no-such-launcher: not found" in done.conduct.ending.evidence
-    assert done.conduct.turns == 0
+    done = await output(tracker_project(tmp_path, {"command": "no-such-launcher"}))
+    assert done.attempt.ending.reason == "not-delivered"
+    assert "no-such-launcher: not found" in done.attempt.ending.evidence
+    assert done.attempt.turns == 0
 
 
 async def test_a_missing_variable_is_refused_by_name(tmp_path):
     with pytest.raises(Refused, match="tracker needs TRACKER_TOKEN, which is not set"):
-        await attempt(tracker_project(tmp_path, stdio()))
+        await output(tracker_project(tmp_path, stdio()))
 
 
 def replaying(first, receive):
@@ -164,10 +164,10 @@ def remote(listener, transport, refused=None):
 async def test_a_remote_server_gets_its_token_and_the_agent_does_not(tmp_path, listener, transport, refused):
     with remote(listener, transport, refused) as url:
         definition = {"type": transport, "url": url, "headers": {"Authorization": f"Bearer {TOKEN}"}}
-        done = await attempt(
-            tracker_project(tmp_path, definition), Call("mcp__tracker__look", {}), SHOW_SET_UP
+        done = await output(
+            tracker_project(tmp_path, definition), ScriptedCall("mcp__tracker__look", {}), SHOW_SET_UP
         )
-    assert done.conduct.ending is None
+    assert done.attempt.ending is None
     assert "You sent Bearer [hidden]." in first_result(done)
     assert TOKEN.encode() not in done.log
 
@@ -175,25 +175,25 @@ async def test_a_remote_server_gets_its_token_and_the_agent_does_not(tmp_path, l
 async def test_a_remote_server_that_goes_down_part_way_makes_the_session_undelivered(tmp_path, listener):
     with remote(listener, "http", refused=(b"tools/call", 503)) as url:
         definition = {"type": "http", "url": url, "headers": {"Authorization": f"Bearer {TOKEN}"}}
-        done = await attempt(tracker_project(tmp_path, definition), Call("mcp__tracker__look", {}))
-    assert done.conduct.ending.reason == "not-delivered"
-    assert "was lost: it answered HTTP 503" in done.conduct.ending.evidence
+        done = await output(tracker_project(tmp_path, definition), ScriptedCall("mcp__tracker__look", {}))
+    assert done.attempt.ending.reason == "not-delivered"
+    assert "was lost: it answered HTTP 503" in done.attempt.ending.evidence
 
 
 async def test_a_remote_server_that_rejects_the_token_is_not_delivered(tmp_path, listener):
     with remote(listener, "http") as url:
-        done = await attempt(tracker_project(tmp_path, {"type": "http", "url": url}))
-    assert done.conduct.ending.reason == "not-delivered"
-    assert "HTTP 401" in done.conduct.ending.evidence
+        done = await output(tracker_project(tmp_path, {"type": "http", "url": url}))
+    assert done.attempt.ending.reason == "not-delivered"
+    assert "HTTP 401" in done.attempt.ending.evidence
 
 
 async def test_a_remote_server_out_of_reach_is_not_delivered(tmp_path):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}/mcp?key={TOKEN}"
-        done = await attempt(tracker_project(tmp_path, {"type": "http", "url": url}))
-    assert done.conduct.ending.reason == "not-delivered"
-    assert "ConnectError" in done.conduct.ending.evidence
+        done = await output(tracker_project(tmp_path, {"type": "http", "url": url}))
+    assert done.attempt.ending.reason == "not-delivered"
+    assert "ConnectError" in done.attempt.ending.evidence
 
 
 def everything_in(store):

@@ -16,7 +16,7 @@ from harness.sandbox.cache import cache_root
 from harness.sandbox.choose import open_backend
 from harness.sandbox.claude_binary import IN_WHEEL, SDK_VERSION
 from harness.sandbox.container.images import linux_claude
-from harness.sandbox.keeper import open_keeper
+from harness.sandbox.keeper import open_process_group
 from harness.sandbox.protocol import TOOLCHAIN, Contents, Toolchain
 from harness.sandbox.run import run
 from tests.support.docker_image import base_image, needs_docker
@@ -178,8 +178,8 @@ async def test_claude_code_for_another_machine_comes_from_its_wheel(index):
         tag = f"py3-none-manylinux_2_17_{machine}"
         index.update(wheel("claude_agent_sdk", SDK_VERSION, tag, {IN_WHEEL: machine}))
     other = "x86_64" if os.uname().machine == "aarch64" else "aarch64"
-    with open_keeper() as keeper:
-        assert (await linux_claude(keeper, other)).read_text() == other
+    with open_process_group() as group:
+        assert (await linux_claude(group, other)).read_text() == other
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ def drawn(tmp_path_factory):
     with project.store() as store:
         for run, rate in zip(runs, RATES, strict=False):
             recorded(store, run, {"3": rate, "1": float(run is not runs[0])})
-        runs[6] = runs[6].but(plants={"3": 0.1})
+        runs[6] = runs[6].replace(plants={"3": 0.1})
         save(store, runs[6], made_up_records(runs[6])[:6], log=b"")
         store.save_run(runs[5])
         recorded(store, final)
@@ -102,5 +102,5 @@ def test_the_simulation_takes_the_largest_comparison_and_no_other_study(tuned, e
     campaign = tuned.campaign
     for seed, (study, repetitions) in enumerate([("scenario", 10), ("scenario", 1), ("ablate", 20)]):
         plan = scenario_plan(campaign, "3", Size(seed=seed, repetitions=repetitions))
-        recorded(empty_store, run_of(campaign, plan.but(study=study)))
+        recorded(empty_store, run_of(campaign, plan.replace(study=study)))
     assert [found.recorded for found in simulate(campaign, empty_store, "rehearsal", [], 5, 0)] == [20]

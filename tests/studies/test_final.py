@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 
 from harness.campaign.errors import Refused
 from harness.report.campaign_blocks import blocks, extra_json
-from harness.report.sessions import Sessions
+from harness.report.sessions import SessionReader
 from harness.stats.intervals import Count
 from harness.studies.final import FinalCounts, final_plan, require_settled
 from harness.studies.held_out import held_out_is_open, looks
-from harness.studies.reading import read
+from harness.studies.reading import read_result
 from harness.studies.stopping import wanted
 from harness.studies.table import published_table, rows_of, unmeasured
-from harness.studies.tune.ledger import Close, Standing
+from harness.studies.tune.ledger import Close, TuningState
 from harness.studies.tune.plans import Counts, measure_plan
 from tests.support.made_up_runs import ended, made_up_final, made_up_records, made_up_run, pending, save
 from tests.support.tuning import recorded, run_of, variant
@@ -51,9 +51,9 @@ def test_phase_b_is_72_a_cell_and_145_for_the_anchor_on_the_held_out_set(example
 )
 def test_a_saturated_cell_stops_as_its_rule_says_and_is_marked(example, saturation, rates, sizes):
     run = final_run(example, saturation)
-    reading = read(run, made_up_records(run, {"6": rates[0], "1": rates[1], "0": 0}))
-    rows = rows_of(reading)
-    assert reading.complete
+    run_result = read_result(run, made_up_records(run, {"6": rates[0], "1": rates[1], "0": 0}))
+    rows = rows_of(run_result)
+    assert run_result.complete
     assert {(row.treated.count.n, row.base.count.n) for row in rows} == {sizes}
     assert {(row.treated.stopped, row.base.stopped) for row in rows} == {(sizes[0] == 24, sizes[1] == 24)}
     assert sum(row.anchor.count.n for row in rows) == 145
@@ -65,10 +65,10 @@ def test_a_stopped_cell_reopens_when_one_of_its_sessions_no_longer_passes(exampl
     records = made_up_records(run, {"6": 1, "1": 1})
     bought = {record.id for record in wanted(run.plan, [pending(record) for record in records])}
     records = [record if record.id in bought else pending(record) for record in records]
-    assert len(bought) == 22 * 24 + 145 and read(run, records).complete
-    reading = read(run, [ended(records[0], reason), *records[1:]])
-    assert sum(record.grade is None for record in reading.records) == 48
-    assert {result.verdict for result in reading.results} == {None}
+    assert len(bought) == 22 * 24 + 145 and read_result(run, records).complete
+    run_result = read_result(run, [ended(records[0], reason), *records[1:]])
+    assert sum(record.grade is None for record in run_result.records) == 48
+    assert {result.verdict for result in run_result.comparisons} == {None}
 
 
 @settings(derandomize=True, deadline=None, max_examples=15)
@@ -86,20 +86,20 @@ def test_no_session_is_bought_that_the_finished_table_leaves_out(example, satura
 @pytest.mark.parametrize(("base", "anchor", "flagged"), [(1, 1, True), (1, 0.5, False), (0.5, 1, False)])
 def test_a_row_is_flagged_only_if_every_base_saturates(example, base, anchor, flagged):
     run = final_run(example)
-    rows = rows_of(read(run, made_up_records(run, {"1": base, "0": anchor})))
+    rows = rows_of(read_result(run, made_up_records(run, {"1": base, "0": anchor})))
     assert {row.saturates_in_every_base for row in rows} == {flagged}
 
 
 def test_the_table_takes_phase_a_from_the_kept_pin_alone(example, empty_store):
     measured = measure_plan(example, ["hooks", "mcp"], [], Counts(sessions=44))
     recorded(empty_store, run_of(example, measured), {"5": 1, "2": 0.25})
-    reading = recorded(empty_store, run_of(example, final_plan(example, [INTENT], SMALL)))
-    table = published_table(empty_store, reading)
+    run_result = recorded(empty_store, run_of(example, final_plan(example, [INTENT], SMALL)))
+    table = published_table(empty_store, run_result)
     assert [layer for layer, found in table.layers.items() if found] == ["mcp"]
     assert (table.layers["mcp"].result.verdict, table.layers["mcp"].no_mcp) == ("gain", Count(22, 44))
     assert sum(cell.count.passes for cell in table.from_tuning["2"].values()) == 11
     assert table.rows[0].no_mcp == Count(6, 12)
-    text = str(blocks(empty_store, reading))
+    text = str(blocks(empty_store, run_result))
     assert all(words in text for words in ("by row, unconfirmed", "Scenario 2 (tuning set)", "not measured"))
     assert "not the first" not in text
 
@@ -116,21 +116,21 @@ def test_an_unfinished_final_is_a_look_and_leaves_the_set_closed(example, empty_
 
 def test_phase_b_waits_for_every_layer(example):
     closes = [Close(layer=layer, reason="", kept=()) for layer in ("engine", "hooks", "mcp", "skills")]
-    require_settled(example, Standing(closes=closes), "")
+    require_settled(example, TuningState(closes=closes), "")
     with pytest.raises(Refused, match=r"Still open: skills\..*tune close skills --live"):
-        require_settled(example, Standing(closes=closes[:3]), " --live")
+        require_settled(example, TuningState(closes=closes[:3]), " --live")
 
 
 def test_a_run_that_had_a_held_out_probe_as_a_tuning_one_is_a_look_and_stays_closed(empty_store):
     early, final = made_up_run(), made_up_final()
     record = made_up_records(early)[0]
     recorded(empty_store, early)
-    assert looks(empty_store, "rehearsal") == [] and not Sessions(empty_store, early).is_closed(record)
+    assert looks(empty_store, "rehearsal") == [] and not SessionReader(empty_store, early).is_closed(record)
     assert looks(empty_store, "rehearsal", final.probes) == [early]
-    empty_store.save_run(final := final.but(created=early.created + 1))
-    assert Sessions(empty_store, early).is_closed(record)
+    empty_store.save_run(final := final.replace(created=early.created + 1))
+    assert SessionReader(empty_store, early).is_closed(record)
     recorded(empty_store, final)
-    assert not Sessions(empty_store, early).is_closed(record)
+    assert not SessionReader(empty_store, early).is_closed(record)
 
 
 def test_a_small_trial_or_another_pin_displaces_nothing_in_the_table(example, empty_store):
@@ -146,24 +146,26 @@ def test_a_small_trial_or_another_pin_displaces_nothing_in_the_table(example, em
     assert unmeasured(*setting) == ["engine", "skills", "hooks", "mcp"]
     full, _ = measured(44, 2), measured(1, 5)
     table = published_table(empty_store, final)
-    assert table.layers["hooks"].reading.run == full and len(table.from_tuning["2"]) == 11
+    assert table.layers["hooks"].run_result.run == full and len(table.from_tuning["2"]) == 11
     assert unmeasured(*setting) == ["engine", "skills", "mcp"]
 
 
 def test_the_table_marks_what_is_zero_by_construction_and_what_was_tuned(example, empty_store):
     def with_zeros(plan, *arms):
         run = run_of(example, plan)
-        moves = {id: f.but(impossible_in=arms) for id, f in run.probes.items() if f.action == "move_document"}
-        return recorded(empty_store, run.but(probes=run.probes | moves), dict.fromkeys(arms, 0))
+        moves = {
+            id: f.replace(impossible_in=arms) for id, f in run.probes.items() if f.action == "move_document"
+        }
+        return recorded(empty_store, run.replace(probes=run.probes | moves), dict.fromkeys(arms, 0))
 
     with_zeros(measure_plan(example, ["hooks"], [], Counts(sessions=22)), "2")
-    reading = with_zeros(final_plan(example, [], SMALL), "1", "0")
-    table = extra_json(empty_store, reading)["table"]
+    run_result = with_zeros(final_plan(example, [], SMALL), "1", "0")
+    table = extra_json(empty_store, run_result)["table"]
     (row,) = (row for row in table["rows"] if row["action"] == "move_document")
     cells = table["layers"]["hooks"]["unconfirmed"]
     marked = (row["base"], row["anchor"], row["tuning_set"]["2"], cells["move_document"]["base"])
     assert [cell["zero_by_construction"] for cell in marked] == [2] * 4
     roles = [cells[action]["role"] for action in ("add_document", "move_document", "ungoverned_control")]
     assert roles == ["tuned", "measured only", "harm only"]
-    text = str(blocks(empty_store, reading))
+    text = str(blocks(empty_store, run_result))
     assert all(words in text for words in ("0/10*†", "0/2†", "0/22† in 2", "† ○", "† Zero by construction"))

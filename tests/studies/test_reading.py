@@ -5,7 +5,7 @@ import pytest
 from harness.campaign.errors import Refused
 from harness.campaign.plan import Comparison
 from harness.stats.intervals import Count, newcombe
-from harness.studies.reading import load_reading, read
+from harness.studies.reading import load_result, read_result
 from harness.studies.scenario import Size, layer_plan, scenario_plan
 from harness.studies.stopping import wanted
 from tests.support.made_up_runs import ended, made_up_records, made_up_run, pending
@@ -20,21 +20,23 @@ def with_errors(records, count):
 
 def test_a_finished_run_gets_the_pooled_newcombe_verdict():
     run = made_up_run(12, 4)
-    (result,) = read(run, made_up_records(run, {"1": 32 / 48, "0": 21 / 48})).results
+    (result,) = read_result(run, made_up_records(run, {"1": 32 / 48, "0": 21 / 48})).comparisons
     assert (result.interval, result.verdict) == (newcombe(Count(32, 48), Count(21, 48)), "gain")
     assert result.stratified.estimate == pytest.approx(11 / 48)
 
 
 def test_an_error_takes_its_pair_out_and_a_clear_verdict_stands():
     run = made_up_run(12, 4)
-    (result,) = read(run, with_errors(made_up_records(run, {"1": 1, "0": 0}), 2)).results
+    (result,) = read_result(run, with_errors(made_up_records(run, {"1": 1, "0": 0}), 2)).comparisons
     assert (result.treated.count, result.base.count) == (Count(46, 46), Count(0, 46))
     assert (result.treated.errors, result.verdict) == (2, "gain")
 
 
 def test_no_verdict_is_given_that_would_turn_on_how_errors_are_counted():
     run = made_up_run(12, 4)
-    (result,) = read(run, with_errors(made_up_records(run, {"1": 32 / 48, "0": 21 / 48}), 4)).results
+    (result,) = read_result(
+        run, with_errors(made_up_records(run, {"1": 32 / 48, "0": 21 / 48}), 4)
+    ).comparisons
     assert result.verdict is None
     assert "4 sessions with errors" in result.withheld
 
@@ -42,21 +44,21 @@ def test_no_verdict_is_given_that_would_turn_on_how_errors_are_counted():
 @pytest.mark.parametrize(("probes", "verdict"), [(9, None), (10, "gain")])
 def test_a_verdict_takes_ten_sessions_an_arm(probes, verdict):
     run = made_up_run(probes, 1)
-    assert read(run, made_up_records(run, {"1": 1, "0": 0})).results[0].verdict == verdict
+    assert read_result(run, made_up_records(run, {"1": 1, "0": 0})).comparisons[0].verdict == verdict
 
 
 def test_an_unfinished_run_has_counts_and_no_verdict():
     run = made_up_run(12, 4)
     *done, last = made_up_records(run, {"1": 1, "0": 0})
-    reading = read(run, [*done, pending(last)])
-    assert not reading.complete
-    assert (reading.results[0].treated.count.n, reading.results[0].verdict) == (47, None)
+    run_result = read_result(run, [*done, pending(last)])
+    assert not run_result.complete
+    assert (run_result.comparisons[0].treated.count.n, run_result.comparisons[0].verdict) == (47, None)
 
 
 def test_a_base_that_is_zero_by_construction_gets_no_verdict():
     run = made_up_run(2, 10)
-    run = run.but(probes={id: facts.but(impossible_in=("0",)) for id, facts in run.probes.items()})
-    (result,) = read(run, made_up_records(run, {"1": 1, "0": 0})).results
+    run = run.replace(probes={id: facts.replace(impossible_in=("0",)) for id, facts in run.probes.items()})
+    (result,) = read_result(run, made_up_records(run, {"1": 1, "0": 0})).comparisons
     assert (result.verdict, result.withheld) == (None, "the base is zero by construction")
 
 
@@ -69,7 +71,7 @@ def test_holm_keeps_a_clear_row_and_marks_a_marginal_one():
         needed = passes.get(session.probe, 21) if session.arm == "1" else 21
         return None if session.repetition <= needed else "wrong"
 
-    results = read(run, [ended(r, outcome(r.session)) for r in made_up_records(run)]).results
+    results = read_result(run, [ended(r, outcome(r.session)) for r in made_up_records(run)]).comparisons
     assert [(r.verdict, r.survives_holm) for r in results[:2]] == [("gain", True), ("gain", False)]
     assert results[2].survives_holm is None
 
@@ -86,12 +88,12 @@ def test_a_sequential_run_asks_for_one_repetition_at_a_time():
 def test_a_sequential_run_stops_early_and_ignores_what_lies_past_its_stop(rates, verdict):
     run = made_up_run(22, 10, stopping="sequential")
     records = made_up_records(run, dict(zip("10", rates, strict=True)))
-    reading = read(run, records)
-    stop = len(reading.records)
-    assert reading.complete and stop <= 88
-    assert reading.results[0].verdict == verdict
+    run_result = read_result(run, records)
+    stop = len(run_result.records)
+    assert run_result.complete and stop <= 88
+    assert run_result.comparisons[0].verdict == verdict
     flipped = [ended(r, "wrong" if r.outcome == "pass" else None) for r in records[stop:]]
-    assert read(run, [*records[:stop], *flipped]).results == reading.results
+    assert read_result(run, [*records[:stop], *flipped]).comparisons == run_result.comparisons
 
 
 @pytest.mark.parametrize("design", ["fixed", "sequential"])
@@ -101,7 +103,7 @@ def test_a_topped_up_run_is_a_new_run_with_an_earlier_look(example, empty_store,
     )
     recorded(empty_store, first)
     assert recorded(empty_store, second).earlier_looks == 1
-    assert load_reading(empty_store, first).earlier_looks == 0
+    assert load_result(empty_store, first).earlier_looks == 0
     assert recorded(empty_store, run_of(example, scenario_plan(example, "3", Size()))).earlier_looks == 0
 
 

@@ -286,7 +286,7 @@ class FakeApi:
             input=request.size // 4, output=min(output, request.body["max_tokens"])
         )
         if reply.fault == "event" and not reply.content:
-            tokens = tokens.but(output=0)
+            tokens = tokens.replace(output=0)
         self.bill_usd += sum(getattr(tokens, name) * usd for name, usd in USD_A_MILLION.items()) / 1e6
         content = [
             block | {"id": f"toolu_{uuid.uuid4().hex}"} if block["type"] == "tool_use" else block

@@ -19,7 +19,7 @@ def hostile_run(store):
         title=HOSTILE,
     )
     facts = {"axes": {HOSTILE: HOSTILE}, "prompts": (HOSTILE, HOSTILE)}
-    run = run.but(probes={id: own.but(**facts) for id, own in run.probes.items()}, sandbox=HOSTILE)
+    run = run.replace(probes={id: own.replace(**facts) for id, own in run.probes.items()}, sandbox=HOSTILE)
     records = [ended(record, record.grade.reason, HOSTILE) for record in made_up_records(run)]
     log = log_of([(HOSTILE, {HOSTILE: HOSTILE}, f"{HOSTILE}\ud83d")], hook=HOSTILE, message=HOSTILE)
     change = {f"{HOSTILE}\udcff": File(HOSTILE.encode() + b"\xff\n")}

@@ -16,11 +16,11 @@ from pathlib import Path
 
 from harness.campaign.money import Tokens
 from harness.campaign.plan import Arm, Comparison, Plan, Session
-from harness.campaign.records import Conduct, Offer, ProbeFacts, Record, Run, Use, graded
+from harness.campaign.records import Attempt, Offer, ProbeFacts, Record, Run, Use, graded
 from harness.campaign.tree import File, tree_digest
 from harness.campaign.value import digest
 from harness.store.ledger import nano
-from harness.studies.final import Layout
+from harness.studies.final import TableLayout
 
 ARMS = {"1": ("docs", "hooks", "mcp"), "0": ("docs",)}
 OFFERS = {"hooks": Offer(hooks=("PreToolUse:Read",)), "mcp": Offer(servers=("notes",))}
@@ -84,7 +84,7 @@ def made_up_final(probes=6, repetitions=2, *, actions=ACTIONS, **shape):
         Comparison(treated=treated, base=base, label=action, probes=ids[row :: len(actions)])
         for row, action in enumerate(actions)
     ]
-    layout = Layout(anchor=next(iter(anchor), None), layers={}, from_tuning=(), harm_only=(), kept=())
+    layout = TableLayout(anchor=next(iter(anchor), None), layers={}, from_tuning=(), harm_only=(), kept=())
     own = {"set": "held-out", "study": "final", "detail": {"layout": layout.model_dump_json()}}
     return made_up_run(probes, repetitions, actions=actions, comparisons=rows, **own | shape)
 
@@ -112,14 +112,14 @@ def made_up_records(run, rates=None):
     records = []
     for id, session in planned:
         grade = graded(None, "the line is new") if id in passing else graded("wrong", "the line is not right")
-        records.append(Record(id, session, _conduct(run, session, chance), grade, grade, 1))
+        records.append(Record(id, session, _attempt(run, session, chance), grade, grade, 1))
     return records
 
 
-def _conduct(run, session, chance):
+def _attempt(run, session, chance):
     layers = run.plan.arm(session.arm).layers
     turns, called = chance.randint(8, 30) + len(layers), "mcp" in layers and session.repetition % 2
-    return Conduct(
+    return Attempt(
         run=run.id,
         started=run.created,
         seconds=turns * 4.5,
@@ -158,12 +158,12 @@ def save(store, run, records, *, calls=3, log=None, change=CHANGE):
     names, changed = [content.put_log(one) for one in logs], content.put_tree(change)
     store.save_run(run)
     for index, record in enumerate(records):
-        if record.conduct is None:
+        if record.attempt is None:
             continue
-        conduct = record.conduct.but(log=names[index % len(names)], change=changed)
-        store.add_attempt(record.id, 1, conduct, final=True)
-        if conduct.cost_usd:
-            entry = (conduct.started, conduct.run, run.plan.tier, record.id, nano(conduct.cost_usd))
+        attempt = record.attempt.replace(log=names[index % len(names)], change=changed)
+        store.add_attempt(record.id, 1, attempt, final=True)
+        if attempt.cost_usd:
+            entry = (attempt.started, attempt.run, run.plan.tier, record.id, nano(attempt.cost_usd))
             store._db.execute("INSERT INTO ledger (at, run, tier, session, amount) VALUES (?,?,?,?,?)", entry)
         if record.raw != record.grade:
             store.add_grade(record.id, 1, "an earlier grader", record.raw)

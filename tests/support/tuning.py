@@ -4,11 +4,11 @@ import itertools
 
 from harness.campaign.plan import Edit
 from harness.campaign.value import digest
-from harness.studies.reading import load_reading
+from harness.studies.reading import load_result
 from harness.studies.tune.ledger import record_decision
-from harness.studies.tune.plans import Base, Counts, confirm_plan
+from harness.studies.tune.plans import BaseState, Counts, confirm_plan
 from harness.studies.tune.variant import Variant
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import take_pin
 from tests.support.made_up_runs import made_up_records, made_up_run, save
 from tests.support.project import small_project
@@ -38,7 +38,7 @@ def tuned_project(root, probes=2, held_out=2):
 
 def builder_of(project):
     campaign = project.campaign
-    return Builder(campaign, take_pin(campaign))
+    return WorkspaceBuilder(campaign, take_pin(campaign))
 
 
 def variant(name, path=HINT, layer="hook"):
@@ -51,13 +51,14 @@ def run_of(campaign, plan, **changes):
     model = made_up_run(1, 1)
     (facts,) = model.probes.values()
     arms = {arm.name: digest(sorted(arm.layers), arm.edits) for arm in plan.arms}
-    return model.but(
+    return model.replace(
         id=digest(plan)[:10],
         plan=plan,
         sessions=tuple(digest(plan.seed, arms[s.arm], s.pair, s.purpose)[:16] for s in plan.sessions),
         created=model.created + next(_CLOCK),
         probes={
-            id: facts.but(action=campaign.probes[id].action, set=campaign.set_of(id)) for id in plan.probes
+            id: facts.replace(action=campaign.probes[id].action, set=campaign.set_of(id))
+            for id in plan.probes
         },
         actions=tuple(campaign.actions),
         offers={name: model.offers.get(name, model.offers["docs"]) for name in campaign.config.layers},
@@ -67,15 +68,15 @@ def run_of(campaign, plan, **changes):
 
 def recorded(store, run, rates=None):
     """Saves a result for each session that has none, and reads the run."""
-    fresh = {record.id for record in store.records(run) if record.conduct is None}
+    fresh = {record.id for record in store.records(run) if record.attempt is None}
     save(store, run, [record for record in made_up_records(run, rates) if record.id in fresh], log=b"")
-    return load_reading(store, run)
+    return load_result(store, run)
 
 
 def confirmed(campaign, store, own, rate, *, kept=(), seed=0, sessions=20, override=None):
     """A confirmation against a best that passes 30%, with its decision entered."""
     state = store.content.put_tree({})
-    plan = confirm_plan(campaign, own, kept, Counts(None, seed, sessions), None, Base(state, state))
-    reading = recorded(store, run_of(campaign, plan), {own.name: rate, "best": 0.3})
-    record_decision(store, reading, override)
-    return reading
+    plan = confirm_plan(campaign, own, kept, Counts(None, seed, sessions), None, BaseState(state, state))
+    run_result = recorded(store, run_of(campaign, plan), {own.name: rate, "best": 0.3})
+    record_decision(store, run_result, override)
+    return run_result

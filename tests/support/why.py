@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from harness.campaign.records import Conduct, Grade, Offer, ProbeFacts, Record, Run
+from harness.campaign.records import Attempt, Grade, Offer, ProbeFacts, Record, Run
 from tests.support.project import probe_text, small_project
 
 RULE = "The archive is kept in the north room."
@@ -59,12 +59,12 @@ def write_frame(project, spans=(), **changes):
     return project.root / "frame.yml"
 
 
-def record(session, reason=None, answer=None, id=None, **conduct):
+def record(session, reason=None, answer=None, id=None, **attempt):
     grade = Grade(reason=reason, evidence="made up", answer=answer)
     ending = grade if reason in ("turn-cap", "api-outage", "not-delivered") else None
-    conduct = Conduct(ending=ending, delivered=reason != "not-delivered", **conduct)
+    attempt = Attempt(ending=ending, delivered=reason != "not-delivered", **attempt)
     return Record(
-        id or f"{session.arm}/{session.probe}/{session.repetition}", session, conduct, grade, grade, 1
+        id or f"{session.arm}/{session.probe}/{session.repetition}", session, attempt, grade, grade, 1
     )
 
 

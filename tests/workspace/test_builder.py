@@ -5,8 +5,8 @@ import pytest
 
 from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm, Edit
-from harness.runner.outside.tokens import tokens_of
-from harness.workspace.builder import Builder
+from harness.runner.outside.tokens import secrets_to_seal
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import require_committed, take_pin
 from harness.workspace.repository import write_repository
 from harness.workspace.shelf import python_root
@@ -24,7 +24,7 @@ def build(project, *layers, probe="PROBE-p1", edits=()):
     campaign = project.campaign
     arm = Arm(name="arm", layers=layers, edits=edits)
     pin = take_pin(campaign)
-    builder = Builder(campaign, pin, tokens_of(campaign, pin))
+    builder = WorkspaceBuilder(campaign, pin, secrets_to_seal(campaign, pin))
     assert builder.offers.keys() == campaign.config.layers.keys()
     return builder.workspace(arm, campaign.probes[probe])
 

@@ -3,7 +3,7 @@ import os
 from harness.agents.transcript import parse_log
 from harness.campaign.tree import File
 from harness.grading.rubric import Submission
-from tests.support.labs import bash, lab_of, scripted
+from tests.support.labs import bash, context_of, scripted
 from tests.support.project import small_project
 
 BINARY = bytes(range(256))
@@ -29,10 +29,12 @@ async def test_odd_files_survive_the_build_the_capture_the_store_and_the_grading
     same = "test ! -x 'run me.sh' -a -x tool -a -L out -a -f void -a ! -e old -a ! -L link"
     same += " -a -f moved/x -a -f bad?"
     project.configure(oracles={"out-1": {"command": f"{same} && cmp café/ñ.bin 'né w.bin' && echo same"}})
-    async with lab_of(project) as lab:
-        attempt = await scripted(lab, [], bash(seen), bash(work))
-        stored = lab.store.content.change(lab.store.content.put_tree(attempt.change))
-        grade = await lab.site.grade(lab.rubrics.of(lab.campaign.probes["PROBE-p1"]), Submission(stored, b""))
+    async with context_of(project) as context:
+        attempt = await scripted(context, [], bash(seen), bash(work))
+        stored = context.store.content.change(context.store.content.put_tree(attempt.change))
+        grade = await context.executor.grade(
+            context.rubrics.of(context.campaign.probes["PROBE-p1"]), Submission(stored, b"")
+        )
     assert parse_log(attempt.log).calls[0].result == "256"
     assert stored == {
         "run me.sh": File(b"#!/bin/sh\n"),
@@ -55,12 +57,12 @@ async def test_nothing_that_the_session_does_to_git_hides_its_change(tmp_path):
         "echo hidden > hidden; echo hidden >> .gitignore; mkdir build; touch build/o x.log kept.log; "
         "rm -rf .git; ln -s / .git"
     )
-    async with lab_of(project) as lab:
-        attempt = await scripted(lab, [], bash(work))
+    async with context_of(project) as context:
+        attempt = await scripted(context, [], bash(work))
     assert set(attempt.change) == {"a", "new", "hidden", ".gitignore", "kept.log"}
 
 
 async def test_an_ignored_folder_that_a_reference_writes_in_is_captured(tmp_path):
-    async with lab_of(small_project(tmp_path).write({".gitignore": "out/\nbuild/\n"})) as lab:
-        attempt = await scripted(lab, [], bash("mkdir out build; touch out/other.txt build/o"))
+    async with context_of(small_project(tmp_path).write({".gitignore": "out/\nbuild/\n"})) as context:
+        attempt = await scripted(context, [], bash("mkdir out build; touch out/other.txt build/o"))
     assert set(attempt.change) == {"out/other.txt"}

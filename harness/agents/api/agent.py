@@ -11,10 +11,11 @@ from harness.agents.api.editor import Editor
 from harness.agents.api.mcp import Server
 from harness.agents.api.prompt import system_prompt
 from harness.agents.api.tool import Tool, ToolError
-from harness.agents.protocol import FROZEN, Log, Task
-from harness.agents.transcript import Json, Transcript
+from harness.agents.protocol import CUTOFF_MARK, Log, Task
+from harness.agents.transcript import Transcript
 from harness.campaign.records import Offer
-from harness.gateway.seen import Seen
+from harness.campaign.value import Json
+from harness.gateway.seen import Traffic
 from harness.sandbox.protocol import Sandbox
 from harness.sandbox.run import run
 
@@ -53,8 +54,8 @@ class ApiAgent:
             {"type": "result", **await conversation.hold(gateway, system_prompt(task.workspace, servers))}
         )
 
-    def undelivered(self, task: Task, start: Transcript, seen: Seen) -> str | None:
-        return delivery.servers(task, start, seen) or delivery.memory(task, seen)
+    def undelivered(self, task: Task, start: Transcript, traffic: Traffic) -> str | None:
+        return delivery.servers(task, start, traffic) or delivery.memory(task, traffic)
 
 
 def _init(task: Task, tools: Sequence[Tool], servers: Sequence[Server]) -> Json:
@@ -137,7 +138,7 @@ class _Conversation:
         freeze = self.task.freeze
         if not freeze or freeze.what == "hooks" or not tool.startswith("mcp__"):
             return False
-        return (await run(self.sandbox, ["test", "-e", FROZEN], timeout=60)).code == 0
+        return (await run(self.sandbox, ["test", "-e", CUTOFF_MARK], timeout=60)).code == 0
 
 
 def _ended(subtype: str, turns: int, result: str) -> Json:

@@ -9,7 +9,8 @@ import aiohttp
 import anthropic
 import httpx2
 
-from harness.agents.transcript import Json, parse_event
+from harness.agents.transcript import parse_event
+from harness.campaign.value import Json
 
 _HEADERS = {
     "content-type": "application/json",

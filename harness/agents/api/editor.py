@@ -1,7 +1,7 @@
 """The editor. Its tools take Claude Code's names and arguments, so one reader serves both agents' logs."""
 
 from harness.agents.api.tool import SHOWN_BYTES, Tool, ToolError, number_argument, schema, text_argument
-from harness.agents.transcript import Json
+from harness.campaign.value import Json
 from harness.sandbox.protocol import Sandbox
 from harness.sandbox.run import run
 

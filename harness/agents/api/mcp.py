@@ -10,7 +10,8 @@ from functools import partial
 
 from harness.agents.api.tool import Tool, ToolError, shown
 from harness.agents.delivery import server_prefix
-from harness.agents.transcript import Json, parse_event
+from harness.agents.transcript import parse_event
+from harness.campaign.value import Json
 from harness.sandbox.protocol import LINE_BYTES, WORKSPACE, Process, Sandbox
 
 START_SECONDS = 60

@@ -14,7 +14,7 @@ from harness.agents.api.tool import (
     text_argument,
 )
 from harness.agents.protocol import MOST_COMMAND_BYTES, TooMuchOutput
-from harness.agents.transcript import Json
+from harness.campaign.value import Json
 from harness.sandbox.protocol import WORKSPACE, Process, Sandbox
 
 NAME = "bash"

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from harness.agents.transcript import Json
+from harness.campaign.value import Json
 
 SHOWN_BYTES = 30_000
 """The most of one result that the model gets."""

@@ -12,19 +12,19 @@ from harness.authoring.checks.report import Finding
 from harness.campaign.plan import Arm
 from harness.campaign.value import digest
 from harness.runner.cluster.parcel import code_digest
-from harness.runner.lab import Lab
-from harness.runner.provision import site_spec
-from harness.runner.site import LocalSite, open_local_site
+from harness.runner.lab import RunContext
+from harness.runner.provision import executor_spec
+from harness.runner.site import LocalExecutor, open_local_executor
 from harness.sandbox.protocol import Backend
 from harness.sandbox.scratch import scratch_folder
 from harness.sandbox.tasks import finish
-from harness.workspace.shelf import Shelf
+from harness.workspace.shelf import TreeCache
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Trial:
+class CheckResult:
     """The result of work in a sandbox. It names no probe or arm, so that those alike can share it."""
 
     faults: Sequence[str] = ()
@@ -32,20 +32,25 @@ class Trial:
     """JSON."""
 
 
-class Bench:
-    def __init__(self, lab: Lab, stack: AsyncExitStack) -> None:
-        self.lab = lab
+class Checker:
+    def __init__(self, context: RunContext, stack: AsyncExitStack) -> None:
+        self.context = context
         self.counts: Counter[str] = Counter()
-        self.shelf = Shelf(stack.enter_context(scratch_folder()))
+        self.tree_cache = TreeCache(stack.enter_context(scratch_folder()))
         self._stack = stack
-        self._site = lab.site
+        self._executor = context.executor
         self._opening = asyncio.Lock()
-        self._places = asyncio.Semaphore(lab.options.parallel)
+        self._places = asyncio.Semaphore(context.options.parallel)
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._folder = lab.store.folder / "checks"
-        self._salt = digest(code_digest(), lab.site.sandbox, lab.site.toolchain, lab.campaign.config.sandbox)
+        self._folder = context.store.folder / "checks"
+        self._salt = digest(
+            code_digest(),
+            context.executor.sandbox,
+            context.executor.toolchain,
+            context.campaign.config.sandbox,
+        )
 
-    async def trial(self, key: object, work: Callable[[], Awaitable[Trial]]) -> Trial:
+    async def cached(self, key: object, work: Callable[[], Awaitable[CheckResult]]) -> CheckResult:
         """`key` is all of the campaign that could change the result. None, or a fault, is never cached."""
         if key is None:
             async with self._places:
@@ -53,31 +58,31 @@ class Bench:
         path = self._folder / f"{digest(self._salt, key)}.json"
         async with self._locks[path.name]:
             try:
-                return Trial(facts=json.loads(path.read_bytes()))
+                return CheckResult(facts=json.loads(path.read_bytes()))
             except (FileNotFoundError, ValueError):
                 # A file that was cut short is no JSON, and its trial runs again.
                 pass
             async with self._places:
-                trial = await work()
-            if not trial.faults:
+                result = await work()
+            if not result.faults:
                 self._folder.mkdir(exist_ok=True)
-                path.write_text(json.dumps(trial.facts))
-            return trial
+                path.write_text(json.dumps(result.facts))
+            return result
 
     async def backend(self) -> Backend:
         """Sandboxes on this machine, even when sessions run on a cluster."""
         async with self._opening:
-            if not isinstance(self._site, LocalSite):
-                spec = site_spec(self.lab.builder, self.lab.options.sandbox, live=False)
-                opening = open_local_site(replace(spec, requires=()), self.lab.say)
-                self._site = await self._stack.enter_async_context(opening)
-            return self._site.backend
+            if not isinstance(self._executor, LocalExecutor):
+                spec = executor_spec(self.context.builder, self.context.options.sandbox, live=False)
+                opening = open_local_executor(replace(spec, requires=()), self.context.say)
+                self._executor = await self._stack.enter_async_context(opening)
+            return self._executor.backend
 
 
 @asynccontextmanager
-async def open_bench(lab: Lab) -> AsyncIterator[Bench]:
+async def open_checker(context: RunContext) -> AsyncIterator[Checker]:
     async with AsyncExitStack() as stack:
-        yield Bench(lab, stack)
+        yield Checker(context, stack)
 
 
 async def together(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from harness.agents.delivery import server_prefix
 from harness.agents.transcript import Transcript, parse_log
-from harness.authoring.checks.bench import Bench, Trial, arm_label
+from harness.authoring.checks.bench import Checker, CheckResult, arm_label
 from harness.authoring.checks.hooks import declaration_faults, hooks_run_by, judge_hooks
 from harness.authoring.checks.report import Finding
 from harness.authoring.checks.unasked import hook_text, plain
@@ -16,7 +16,7 @@ from harness.campaign.probe import Probe
 from harness.gateway.scripted import Script
 from harness.grading.cases import UNTOUCHED
 from harness.runner.job import Job
-from harness.runner.lab import Lab
+from harness.runner.lab import RunContext
 
 # No probe's own, so that probes with the same start share the session.
 _PROMPT = "Look around, and change nothing."
@@ -31,44 +31,46 @@ class Delivered:
     """The part of it that hooks added."""
 
 
-async def check_delivery(bench: Bench, arm: Arm, probe: Probe) -> Delivered:
-    lab, label = bench.lab, arm_label(arm)
-    workspace = lab.builder.workspace(arm, probe)
-    if faults := list(declaration_faults(hooks_run_by(lab.agent, workspace), workspace.files)):
+async def check_delivery(checker: Checker, arm: Arm, probe: Probe) -> Delivered:
+    context, label = checker.context, arm_label(arm)
+    workspace = context.builder.workspace(arm, probe)
+    if faults := list(declaration_faults(hooks_run_by(context.agent, workspace), workspace.files)):
         return Delivered(tuple(Finding("delivery", label, fault) for fault in faults))
     # The campaign's own caps could cut the script short.
     caps = Tier(budget_usd=0, max_turns=20 + 2 * len(arm.layers), timeout_s=300)
-    script = lab.script(arm, probe, caps, UNTOUCHED)
-    job = lab.job(arm.but(freeze=None), probe, _PROMPT, caps, script)
-    layers = {name: lab.campaign.config.layers[name] for name in arm.layers}
-    key = ("delivery", workspace.digest, job.agent, lab.agent.version, layers)
-    bench.counts["session"] += 1
+    script = context.script(arm, probe, caps, UNTOUCHED)
+    job = context.job(arm.replace(freeze=None), probe, _PROMPT, caps, script)
+    layers = {name: context.campaign.config.layers[name] for name in arm.layers}
+    key = ("delivery", workspace.digest, job.agent, context.agent.version, layers)
+    checker.counts["session"] += 1
     # A server outside depends on a network and a token, which no digest covers.
-    trial = await bench.trial(None if workspace.outside else key, lambda: _rehearse(lab, job, script))
+    result = await checker.cached(None if workspace.outside else key, lambda: _rehearse(context, job, script))
     notes = [
-        f"a script cannot trigger the {moment} hook, so it is unproved." for moment in trial.facts["untried"]
+        f"a script cannot trigger the {moment} hook, so it is unproved." for moment in result.facts["untried"]
     ]
     notes += [
         f"the layer {name} has no `sample`, so none of its MCP tools was called."
         for name, layer in layers.items()
-        if lab.builder.offers[name].servers and not layer.sample
+        if context.builder.offers[name].servers and not layer.sample
     ]
-    findings = [Finding("delivery", label, fault) for fault in trial.faults]
+    findings = [Finding("delivery", label, fault) for fault in result.faults]
     findings += [Finding("delivery", label, note, "note") for note in notes]
-    return Delivered(tuple(findings), trial.facts["given"], trial.facts["from_hooks"])
+    return Delivered(tuple(findings), result.facts["given"], result.facts["from_hooks"])
 
 
-async def _rehearse(lab: Lab, job: Job, script: Script) -> Trial:
-    attempt = await lab.site.attempt(job, None)
-    transcript, ending = parse_log(attempt.log), attempt.conduct.ending
-    faults, untried = judge_hooks(hooks_run_by(lab.agent, job.workspace), transcript)
+async def _rehearse(context: RunContext, job: Job, script: Script) -> CheckResult:
+    output = await context.executor.run_session(job, None)
+    transcript, ending = parse_log(output.log), output.attempt.ending
+    faults, untried = judge_hooks(hooks_run_by(context.agent, job.workspace), transcript)
     # A Stop hook may rightly keep sending back an agent that has done nothing.
     if ending and ending.reason != "turn-cap":
         faults, untried = [f"{ending.reason}: {ending.evidence}"], []
     else:
         faults += _call_faults(job, script, transcript)
     from_hooks = "\n".join(hook_text(firing.stdout) for firing in transcript.firings if firing.turn == 0)
-    return Trial(faults, {"untried": untried, "given": plain(attempt.given), "from_hooks": plain(from_hooks)})
+    return CheckResult(
+        faults, {"untried": untried, "given": plain(output.given), "from_hooks": plain(from_hooks)}
+    )
 
 
 def _call_faults(job: Job, script: Script, transcript: Transcript) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from harness.authoring.checks.bench import Bench, collected
+from harness.authoring.checks.bench import Checker, collected
 from harness.authoring.checks.cases import try_case
 from harness.authoring.checks.report import Finding
 from harness.campaign.campaign import Campaign
@@ -15,7 +15,7 @@ from harness.campaign.errors import Refused
 from harness.campaign.probe import Probe
 from harness.campaign.tree import overlay, split, tree_digest
 from harness.grading.cases import Case, read_cases
-from harness.grading.rubric import Base, Rubric, example_root
+from harness.grading.rubric import Rubric, StartTree, example_root
 from harness.workspace.disk import placed, read_source
 from harness.workspace.patches import patch_change
 
@@ -35,11 +35,11 @@ def held_scripts(campaign: Campaign, probes: Collection[Probe]) -> set[str]:
     return {source.stem for source in sources if source.parent == Path("oracles")}
 
 
-def check_generic(bench: Bench) -> Iterator[Finding]:
-    campaign = bench.lab.campaign
+def check_generic(checker: Checker) -> Iterator[Finding]:
+    campaign = checker.context.campaign
     for name in fixture_names(campaign):
         script = campaign.root / f"oracles/{name}.py"
-        if script.is_file() and (named := bench.lab.builder.seal.named_probe(script.read_bytes())):
+        if script.is_file() and (named := checker.context.builder.seal.named_probe(script.read_bytes())):
             yield Finding(
                 "fixtures", f"oracles/{name}.py", f"it names {named}. A generic oracle names no probe."
             )
@@ -53,16 +53,16 @@ def check_generic(bench: Bench) -> Iterator[Finding]:
         yield Finding("fixtures", f"oracles/{name}.py", cause, "note")
 
 
-async def check_fixture(bench: Bench, name: str, any_probe: Probe) -> list[Finding]:
+async def check_fixture(checker: Checker, name: str, any_probe: Probe) -> list[Finding]:
     script = f"oracles/{name}.py"
     try:
-        cases = read_cases(bench.lab.campaign.root / FIXTURES / name, "pass", "fail")
-        rubric = _rubric(bench, name, any_probe)
+        cases = read_cases(checker.context.campaign.root / FIXTURES / name, "pass", "fail")
+        rubric = _rubric(checker, name, any_probe)
     except Refused as error:
         return [Finding("fixtures", script, str(error))]
 
     async def one(case: Case) -> list[Finding]:
-        faults = await try_case(bench, rubric, case, strict=True)
+        faults = await try_case(checker, rubric, case, strict=True)
         return [Finding("fixtures", script, f"the fixture `{case.name}` {fault}") for fault in faults]
 
     lacking = [
@@ -73,10 +73,10 @@ async def check_fixture(bench: Bench, name: str, any_probe: Probe) -> list[Findi
     return lacking + await collected(map(one, cases))
 
 
-def _rubric(bench: Bench, name: str, any_probe: Probe) -> Rubric:
+def _rubric(checker: Checker, name: str, any_probe: Probe) -> Rubric:
     """The fixture's tree and script, with the campaign's own engine."""
-    root, folder = bench.lab.campaign.root, f"{FIXTURES}/{name}"
-    engine = bench.lab.rubrics.of(any_probe)
+    root, folder = checker.context.campaign.root, f"{FIXTURES}/{name}"
+    engine = checker.context.rubrics.of(any_probe)
     shared = read_source(root / FIXTURES / "tree") if (root / FIXTURES / "tree").is_dir() else {}
     own = read_source(root / folder)
     tree = overlay(shared, split(engine.base.tree, engine.engine_paths)[0])
@@ -90,8 +90,8 @@ def _rubric(bench: Bench, name: str, any_probe: Probe) -> Rubric:
     arguments = ["--args", f"{folder}/args"] if "args" in own else []
     return replace(
         engine,
-        probe=any_probe.but(expectation="patched", answers=(), expected=()),
+        probe=any_probe.replace(expectation="patched", answers=(), expected=()),
         oracles={name: Oracle(command=shlex.join(["python", f"oracles/{name}.py", *arguments]))},
         held={name: held},
-        base=Base(tree, tree_digest(tree)),
+        base=StartTree(tree, tree_digest(tree)),
     )

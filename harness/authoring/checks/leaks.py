@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from harness.agents.transcript import HookFiring
 from harness.agents.use import fires_at
-from harness.authoring.checks.bench import Bench, Trial, arm_label, together
+from harness.authoring.checks.bench import Checker, CheckResult, arm_label, together
 from harness.authoring.checks.delivery import Delivered
 from harness.authoring.checks.hooks import crash, hooks_run_by
-from harness.authoring.checks.report import Finding, Level
+from harness.authoring.checks.report import Finding, Severity
 from harness.authoring.checks.unasked import hook_text, occurrences, plain, unasked_files
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
@@ -34,18 +34,20 @@ def check_sealed(seal: Seal, workspace: Workspace) -> Iterator[Finding]:
 
 
 async def check_leaks(
-    bench: Bench, probe: Probe, prompts: Sequence[str], arms: Mapping[Arm, Delivered]
+    checker: Checker, probe: Probe, prompts: Sequence[str], arms: Mapping[Arm, Delivered]
 ) -> list[Finding]:
-    strings = bench.lab.campaign.config.leaks.get(probe.id, ())
+    strings = checker.context.campaign.config.leaks.get(probe.id, ())
     if not strings:
         return []
-    places: dict[tuple[str, Level], list[str]] = defaultdict(list)
-    spoken = await together(_hooks_say(bench, arm, probe, prompts) for arm in arms)
-    for (arm, delivered), trials in zip(arms.items(), spoken, strict=True):
-        files = unasked_files(bench.lab.builder.workspace(arm, probe).files)
+    places: dict[tuple[str, Severity], list[str]] = defaultdict(list)
+    spoken = await together(_hooks_say(checker, arm, probe, prompts) for arm in arms)
+    for (arm, delivered), results in zip(arms.items(), spoken, strict=True):
+        files = unasked_files(checker.context.builder.workspace(arm, probe).files)
         texts = {path: plain(file.text) for path, file in files.items()}
-        said = [(event, plain(text)) for trial in trials for event, text in trial.facts or ()]
-        causes: list[tuple[str, Level]] = [(fault, "failure") for trial in trials for fault in trial.faults]
+        said = [(event, plain(text)) for result in results for event, text in result.facts or ()]
+        causes: list[tuple[str, Severity]] = [
+            (fault, "failure") for result in results for fault in result.faults
+        ]
         for string in strings:
             held = [path for path, text in texts.items() if occurrences(string, text)]
             # What hooks added to that request is judged below, where it may be the treatment.
@@ -70,44 +72,46 @@ async def check_leaks(
     ]
 
 
-def _level(probe: Probe, event: str, string: str) -> Level:
+def _level(probe: Probe, event: str, string: str) -> Severity:
     """To point at the record in force, in reply to the task, is the treatment. To quote it is a leak."""
     superseded = probe.axes.get("superseded_target", "").lower() == "true"
     points = event == "UserPromptSubmit" and _RECORD_ID.fullmatch(string)
     return "treatment" if superseded and points else "failure"
 
 
-async def _hooks_say(bench: Bench, arm: Arm, probe: Probe, prompts: Sequence[str]) -> list[Trial]:
+async def _hooks_say(checker: Checker, arm: Arm, probe: Probe, prompts: Sequence[str]) -> list[CheckResult]:
     """For each prompt: the event and the text of each hook that runs before the first request."""
-    workspace = bench.lab.builder.workspace(arm, probe)
+    workspace = checker.context.builder.workspace(arm, probe)
     hooks = [
         hook
         for name in _OPENING
-        for hook in hooks_run_by(bench.lab.agent, workspace)
+        for hook in hooks_run_by(checker.context.agent, workspace)
         if hook.command and fires_at(HookFiring(name, "", "", 0, 0), hook.moment)
     ]
 
-    async def one(prompt: str) -> Trial:
-        bench.counts["hooked prompt"] += 1
+    async def one(prompt: str) -> CheckResult:
+        checker.counts["hooked prompt"] += 1
         key = ("hooks", workspace.digest, prompt)
-        return await bench.trial(key, lambda: _run_hooks(bench, workspace, hooks, prompt))
+        return await checker.cached(key, lambda: _run_hooks(checker, workspace, hooks, prompt))
 
     return await together(map(one, prompts)) if hooks else []
 
 
-async def _run_hooks(bench: Bench, workspace: Workspace, hooks: Sequence[Hook], prompt: str) -> Trial:
+async def _run_hooks(
+    checker: Checker, workspace: Workspace, hooks: Sequence[Hook], prompt: str
+) -> CheckResult:
     """In a sandbox of their own, since a hook may speak only once in a session."""
     contents = Contents(
-        workspace=await bench.shelf.repository(workspace),
+        workspace=await checker.tree_cache.repository(workspace),
         path=[f"{WORKSPACE}/{bin}" for bin in workspace.bins],
     )
     try:
-        async with (await bench.backend()).open(contents) as sandbox:
+        async with (await checker.backend()).open(contents) as sandbox:
             firings = [await _fire(sandbox, workspace, hook, prompt) for hook in hooks]
     except SandboxDied as error:
-        return Trial([f"the hooks could not be run: {error}"])
+        return CheckResult([f"the hooks could not be run: {error}"])
     faults = [f"on one of its phrasings, {fault}" for fault in map(crash, firings) if fault]
-    return Trial(faults, [(firing.event, hook_text(firing.stdout)) for firing in firings])
+    return CheckResult(faults, [(firing.event, hook_text(firing.stdout)) for firing in firings])
 
 
 async def _fire(sandbox: Sandbox, workspace: Workspace, hook: Hook, prompt: str) -> HookFiring:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Check = Literal["shape", "frozen", "requires", "fixtures", "cases", "leaks", "delivery"]
-Level = Literal["failure", "treatment", "note"]
+Severity = Literal["failure", "treatment", "note"]
 
 
 @dataclass(frozen=True)
@@ -14,14 +14,14 @@ class Finding:
     subject: str
     """A probe's id, an arm, an action or a file."""
     cause: str
-    level: Level = "failure"
+    level: Severity = "failure"
 
     def __str__(self) -> str:
         return f"{self.check}: {self.subject}: {self.cause}"
 
 
 @dataclass(frozen=True)
-class Report:
+class CheckReport:
     findings: tuple[Finding, ...] = ()
     probes: tuple[str, ...] = ()
     counts: Mapping[str, int] = field(default_factory=dict)

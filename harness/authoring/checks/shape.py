@@ -10,7 +10,7 @@ from harness.campaign.config import Config
 from harness.campaign.errors import Refused
 from harness.campaign.probe import Probe, parse_probe
 from harness.campaign.source import Source, read_text
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import take_pin
 
 _UNCOMMITTED = re.compile(r"\b(git diff|uncommitted|unstaged|not (yet )?committed)\b", re.IGNORECASE)
@@ -48,7 +48,7 @@ def _subject(root: Path, cause: str) -> str:
 
 def check_layers(campaign: Campaign) -> list[Finding]:
     try:
-        Builder(campaign, take_pin(campaign))
+        WorkspaceBuilder(campaign, take_pin(campaign))
     except Refused as error:
         return [Finding("shape", "layers", str(error))]
     return []

@@ -12,7 +12,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from harness.authoring.checks.bench import Bench, Trial
+from harness.authoring.checks.bench import Checker, CheckResult
 from harness.authoring.checks.report import Finding
 from harness.authoring.checks.unasked import unasked_files
 from harness.campaign.plan import Arm
@@ -80,41 +80,41 @@ def held_by_toolchain(wanted: Lines, found: Lines) -> Iterator[tuple[str, str]]:
                 break
 
 
-async def check_solution(bench: Bench, probe: Probe, arms: Sequence[Arm]) -> list[Finding]:
+async def check_solution(checker: Checker, probe: Probe, arms: Sequence[Arm]) -> list[Finding]:
     if not probe.start:
         return []
-    builder = bench.lab.builder
+    builder = checker.context.builder
     base = builder.grading_base(probe)
     roots = [".claude", "CLAUDE.md", "AGENTS.md", MCP]
     roots += [path for layer in builder.campaign.config.layers.values() for path in layer.paths]
     roots += [path for files in builder.pin.layers.values() for path in files]
     roots += [edit.path for arm in arms for edit in arm.edits]
-    wanted = _reference_lines(bench, probe, split(base, roots)[1])
+    wanted = _reference_lines(checker, probe, split(base, roots)[1])
     if not wanted:
         return []
     trees = (builder.workspace(arm, probe).files for arm in arms)
     todays = {item for tree in trees for item in (split(tree, roots)[0] | unasked_files(tree)).items()}
     places = sorted({(path, line) for path, file in todays if (line := held_by_layer(wanted, file))})
     lines = sorted({line for lines in wanted.values() for line in lines})
-    trial = await bench.trial(("toolchain", lines), lambda: _search(bench, lines))
-    installed = list(held_by_toolchain(wanted, trial.facts or {}))
+    result = await checker.cached(("toolchain", lines), lambda: _search(checker, lines))
+    installed = list(held_by_toolchain(wanted, result.facts or {}))
     causes = [
         *(
             f"{path}, which comes from the pin, holds a line of the reference: `{line}`"
             for path, line in places
         ),
         *(f"the toolchain's {path} holds a line of the reference: `{line}`" for path, line in installed),
-        *trial.faults,
+        *result.faults,
     ]
     return [Finding("leaks", probe.id, cause) for cause in causes]
 
 
-def _reference_lines(bench: Bench, probe: Probe, start: Tree) -> dict[str, set[str]]:
-    builder = bench.lab.builder
+def _reference_lines(checker: Checker, probe: Probe, start: Tree) -> dict[str, set[str]]:
+    builder = checker.context.builder
     base = builder.grading_base(probe)
     patched = (probe.start or "").endswith((".patch", ".diff"))
     wanted: dict[str, set[str]] = defaultdict(set)
-    for case in bench.lab.cases(probe):
+    for case in checker.context.cases(probe):
         try:
             change = patch_change(base, case.patch) if case.passes else {}
         except DoesNotApply:
@@ -127,21 +127,21 @@ def _reference_lines(bench: Bench, probe: Probe, start: Tree) -> dict[str, set[s
     return {path: lines for path, lines in wanted.items() if lines}
 
 
-async def _search(bench: Bench, lines: Sequence[str]) -> Trial:
+async def _search(checker: Checker, lines: Sequence[str]) -> CheckResult:
     """In the toolchain, its mounts and wherever Python imports from, as a sandbox sees them."""
-    folders = [TOOLCHAIN, *bench.lab.campaign.config.sandbox.mounts]
+    folders = [TOOLCHAIN, *checker.context.campaign.config.sandbox.mounts]
     try:
-        async with (await bench.backend()).open(
+        async with (await checker.backend()).open(
             Contents(given={"lines": "\n".join(lines).encode()})
         ) as sandbox:
             done = await run(sandbox, ["sh", "-c", _SEARCH, "sh", *folders], timeout=600, limit=64 << 20)
     except SandboxDied as error:
-        return Trial([f"the toolchain could not be searched: {error}"])
+        return CheckResult([f"the toolchain could not be searched: {error}"])
     if done.timed_out or done.cut or done.stderr:
         cause = done.stderr.decode(errors="replace").strip()[-300:] or "it is too large"
-        return Trial([f"the toolchain could not be searched: {cause}"])
+        return CheckResult([f"the toolchain could not be searched: {cause}"])
     found: dict[str, set[str]] = defaultdict(set)
     for hit in filter(None, done.stdout.split(b"\n")):
         path, _, line = hit.partition(b"\0")
         found[os.fsdecode(path)].add(line.decode(errors="replace"))
-    return Trial(facts={path: sorted(lines) for path, lines in found.items()})
+    return CheckResult(facts={path: sorted(lines) for path, lines in found.items()})

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from harness.authoring.checks.bench import Bench, Trial, arm_label, collected, open_bench, together
+from harness.authoring.checks.bench import Checker, CheckResult, arm_label, collected, open_checker, together
 from harness.authoring.checks.cases import case_key, check_cases
 from harness.authoring.checks.delivery import check_delivery
 from harness.authoring.checks.fixtures import check_fixture, check_generic, fixture_names, held_scripts
 from harness.authoring.checks.leaks import check_leaks, check_sealed
-from harness.authoring.checks.report import Finding, Report
+from harness.authoring.checks.report import CheckReport, Finding
 from harness.authoring.checks.shape import check_probe, check_rows, check_tuning
 from harness.authoring.checks.solution import check_solution
 from harness.authoring.freeze import check_frozen
@@ -17,7 +17,7 @@ from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm, Plan
 from harness.campaign.probe import Probe
 from harness.campaign.source import nearest
-from harness.runner.lab import Lab
+from harness.runner.lab import RunContext
 from harness.runner.resolve import check_agent, is_impossible, prompt_of
 
 Prompts = Mapping[str, Sequence[str]]
@@ -38,28 +38,28 @@ def check_documents(campaign: Campaign, ids: Sequence[str] | None = None) -> lis
     return [*findings, *check_rows(campaign), *check_tuning(campaign), *check_frozen(campaign)]
 
 
-async def check_campaign(lab: Lab) -> Report:
-    return await _check_in_every_arm(lab, None)
+async def check_campaign(context: RunContext) -> CheckReport:
+    return await _check_in_every_arm(context, None)
 
 
-async def check_probes(lab: Lab, ids: Iterable[str]) -> Report:
+async def check_probes(context: RunContext, ids: Iterable[str]) -> CheckReport:
     """All that concerns these probes, and nothing of the campaign as a whole."""
-    return await _check_in_every_arm(lab, list(dict.fromkeys(ids)))
+    return await _check_in_every_arm(context, list(dict.fromkeys(ids)))
 
 
-async def check_plan(lab: Lab, plan: Plan) -> Report:
-    probes = lab.campaign.probes
+async def check_plan(context: RunContext, plan: Plan) -> CheckReport:
+    probes = context.campaign.probes
     prompts: dict[str, dict[str, None]] = {id: {} for id in plan.probes}
     for session in plan.sessions:
         prompts[session.probe][prompt_of(session, probes[session.probe])] = None
     running = {session.arm for session in plan.sessions if not session.reuse}
     arms = [arm for arm in plan.arms if arm.name in running and not arm.null]
-    findings = [finding for id in prompts for finding in check_probe(lab.campaign, probes[id])]
-    async with open_bench(lab) as bench:
-        usable, faults = _build(lab, prompts, arms)
+    findings = [finding for id in prompts for finding in check_probe(context.campaign, probes[id])]
+    async with open_checker(context) as checker:
+        usable, faults = _build(context, prompts, arms)
         asked = {probe.id: list(prompts[probe.id]) for probe in usable}
-        findings += faults + await _try(bench, asked, arms, _fixtures_of(lab.campaign, usable))
-        return Report(tuple(dict.fromkeys(findings)), tuple(prompts), bench.counts)
+        findings += faults + await _try(checker, asked, arms, _fixtures_of(context.campaign, usable))
+        return CheckReport(tuple(dict.fromkeys(findings)), tuple(prompts), checker.counts)
 
 
 def campaign_arms(campaign: Campaign) -> list[Arm]:
@@ -73,105 +73,112 @@ def campaign_arms(campaign: Campaign) -> list[Arm]:
     return arms
 
 
-async def _check_in_every_arm(lab: Lab, ids: Sequence[str] | None) -> Report:
-    campaign, arms = lab.campaign, campaign_arms(lab.campaign)
+async def _check_in_every_arm(context: RunContext, ids: Sequence[str] | None) -> CheckReport:
+    campaign, arms = context.campaign, campaign_arms(context.campaign)
     findings = check_documents(campaign, ids)
     chosen = tuple(campaign.probes if ids is None else ids)
-    probes, faults = _build(lab, chosen, arms)
+    probes, faults = _build(context, chosen, arms)
     prompts = {probe.id: [probe.prompt(n + 1) for n in range(len(probe.phrasings))] for probe in probes}
     fixtures = fixture_names(campaign) if ids is None else _fixtures_of(campaign, probes)
-    async with open_bench(lab) as bench:
+    async with open_checker(context) as checker:
         # For some probes alone, a session is needed only to see what it is given.
         rehearse = ids is None or any(campaign.config.leaks.get(id) for id in ids)
-        findings += faults + await _try(bench, prompts, arms, fixtures, rehearse=rehearse)
-        findings += check_generic(bench) if ids is None else []
-        report = Report(tuple(dict.fromkeys(findings)), chosen, bench.counts)
-        return replace(report, sealed=_sealed(lab, chosen), impossible=await _impossible(bench, probes, arms))
+        findings += faults + await _try(checker, prompts, arms, fixtures, rehearse=rehearse)
+        findings += check_generic(checker) if ids is None else []
+        report = CheckReport(tuple(dict.fromkeys(findings)), chosen, checker.counts)
+        return replace(
+            report, sealed=_sealed(context, chosen), impossible=await _impossible(checker, probes, arms)
+        )
 
 
 def _fixtures_of(campaign: Campaign, probes: Sequence[Probe]) -> list[str]:
     return sorted(held_scripts(campaign, probes).intersection(fixture_names(campaign)))
 
 
-def _build(lab: Lab, ids: Iterable[str], arms: Sequence[Arm]) -> tuple[list[Probe], list[Finding]]:
+def _build(context: RunContext, ids: Iterable[str], arms: Sequence[Arm]) -> tuple[list[Probe], list[Finding]]:
     """The probes whose trees can be built, and why the others' cannot. Causes that they share stand once."""
     probes: list[Probe] = []
     causes: dict[str, list[str]] = {}
-    for probe in map(lab.campaign.probes.__getitem__, ids):
+    for probe in map(context.campaign.probes.__getitem__, ids):
         try:
-            lab.rubrics.of(probe)
-            lab.cases(probe)
+            context.rubrics.of(probe)
+            context.cases(probe)
             for arm in arms:
-                lab.builder.workspace(arm, probe)
+                context.builder.workspace(arm, probe)
             probes.append(probe)
         except Refused as error:
             causes.setdefault(str(error), []).append(probe.id)
     findings = [Finding("shape", ", ".join(ids), cause) for cause, ids in causes.items()]
-    workspaces = (lab.builder.workspace(arm, probe) for probe in probes for arm in arms)
+    workspaces = (context.builder.workspace(arm, probe) for probe in probes for arm in arms)
     for workspace in {workspace.digest: workspace for workspace in workspaces}.values():
-        findings += check_sealed(lab.builder.seal, workspace)
+        findings += check_sealed(context.builder.seal, workspace)
     return probes, findings
 
 
 async def _try(
-    bench: Bench, prompts: Prompts, arms: Sequence[Arm], fixtures: Sequence[str], *, rehearse: bool = True
+    checker: Checker, prompts: Prompts, arms: Sequence[Arm], fixtures: Sequence[str], *, rehearse: bool = True
 ) -> list[Finding]:
-    probes = [bench.lab.campaign.probes[id] for id in prompts]
+    probes = [checker.context.campaign.probes[id] for id in prompts]
     if not probes:
         return []
     return await collected(
         [
-            *([_sessions(bench, probes, prompts, arms)] if rehearse else []),
-            *(check_fixture(bench, name, probes[0]) for name in fixtures),
-            *(check_cases(bench, probe) for probe in probes),
-            *(check_solution(bench, probe, arms) for probe in probes),
+            *([_sessions(checker, probes, prompts, arms)] if rehearse else []),
+            *(check_fixture(checker, name, probes[0]) for name in fixtures),
+            *(check_cases(checker, probe) for probe in probes),
+            *(check_solution(checker, probe, arms) for probe in probes),
         ]
     )
 
 
 async def _sessions(
-    bench: Bench, probes: Sequence[Probe], prompts: Prompts, arms: Sequence[Arm]
+    checker: Checker, probes: Sequence[Probe], prompts: Prompts, arms: Sequence[Arm]
 ) -> list[Finding]:
-    refused = dict(_undeliverable(bench.lab, arms))
+    refused = dict(_undeliverable(checker.context, arms))
     arms = [arm for arm in arms if arm not in refused]
-    keys = bench.lab.campaign.config.answer_keys
+    keys = checker.context.campaign.config.answer_keys
     plainest = min(probes, key=lambda probe: (bool(probe.start), probe.id in keys))
     delivered = dict(
-        zip(arms, await together(check_delivery(bench, arm, plainest) for arm in arms), strict=True)
+        zip(arms, await together(check_delivery(checker, arm, plainest) for arm in arms), strict=True)
     )
-    leaks = await collected(check_leaks(bench, probe, prompts[probe.id], delivered) for probe in probes)
+    leaks = await collected(check_leaks(checker, probe, prompts[probe.id], delivered) for probe in probes)
     return [*refused.values(), *(finding for each in delivered.values() for finding in each.findings), *leaks]
 
 
-def _undeliverable(lab: Lab, arms: Sequence[Arm]) -> Iterator[tuple[Arm, Finding]]:
+def _undeliverable(context: RunContext, arms: Sequence[Arm]) -> Iterator[tuple[Arm, Finding]]:
     for arm in arms:
         try:
-            check_agent(lab.agent, lab.agent_config.name, lab.builder, [arm])
+            check_agent(context.agent, context.agent_config.name, context.builder, [arm])
         except Refused as error:
             yield arm, Finding("delivery", arm_label(arm), str(error))
 
 
-def _sealed(lab: Lab, ids: Sequence[str]) -> dict[str, str]:
-    tree, seal = lab.builder.pin.tree, lab.builder.seal
+def _sealed(context: RunContext, ids: Sequence[str]) -> dict[str, str]:
+    tree, seal = context.builder.pin.tree, context.builder.seal
     reasons = seal.apply(tree)[1]
     for id in ids:
-        if keys := lab.campaign.config.answer_keys.get(id):
+        if keys := context.campaign.config.answer_keys.get(id):
             reasons = dict.fromkeys(seal.apply(tree, keys)[1], f"an answer key of {id}") | reasons
     return dict(sorted(reasons.items()))
 
 
 async def _impossible(
-    bench: Bench, probes: Sequence[Probe], arms: Sequence[Arm]
+    checker: Checker, probes: Sequence[Probe], arms: Sequence[Arm]
 ) -> dict[str, tuple[str, ...]]:
-    lab = bench.lab
+    context = checker.context
 
     async def zero_in(probe: Probe) -> list[bool]:
-        async def work() -> Trial:
-            return Trial(facts=[is_impossible(lab, arm, probe) for arm in arms])
+        async def work() -> CheckResult:
+            return CheckResult(facts=[is_impossible(context, arm, probe) for arm in arms])
 
-        trees = [lab.builder.workspace(arm, probe).digest for arm in arms]
-        key = ("impossible", trees, lab.rubrics.of(probe).digest, list(map(case_key, lab.cases(probe))))
-        return list((await bench.trial(key, work)).facts)
+        trees = [context.builder.workspace(arm, probe).digest for arm in arms]
+        key = (
+            "impossible",
+            trees,
+            context.rubrics.of(probe).digest,
+            list(map(case_key, context.cases(probe))),
+        )
+        return list((await checker.cached(key, work)).facts)
 
     rows = {probe.id: await zero_in(probe) for probe in probes}
     cells = {arm.name: tuple(id for id, row in rows.items() if row[at]) for at, arm in enumerate(arms)}

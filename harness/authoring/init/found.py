@@ -9,7 +9,7 @@ from harness.campaign.tree import Tree
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundLayer:
     name: str
     kind: str
     layer: dict[str, Any]
@@ -23,9 +23,9 @@ class Found:
     """New files of the campaign that the layer refers to."""
 
 
-def named_apart(pieces: Sequence[Found]) -> list[Found]:
+def named_apart(pieces: Sequence[FoundLayer]) -> list[FoundLayer]:
     """The first to claim a name keeps it. Every name can be typed after `--layer` without quotes."""
-    named: dict[str, Found] = {}
+    named: dict[str, FoundLayer] = {}
     for piece in pieces:
         name = re.sub(r"[^\w./-]+", "-", piece.name).strip("-") or "layer"
         kind = "mcp" if "MCP" in piece.kind else piece.kind.split()[-1]

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from harness.authoring.init.found import Found, once
+from harness.authoring.init.found import FoundLayer, once
 from harness.campaign.tree import File, Tree
-from harness.runner.outside.definition import Definition, read_definition
+from harness.campaign.value import Json
+from harness.runner.outside.definition import ServerDefinition, read_definition
 from harness.runner.outside.secrets import secrets_of
 from harness.runner.outside.tokens import SHORTEST
-from harness.workspace.agent_setup import MCP, Json, follow, hooks_of, json_file, servers_of
+from harness.workspace.agent_setup import MCP, follow, hooks_of, json_file, servers_of
 
 _PROJECT = re.compile(r"\$\{?(CLAUDE_PROJECT_DIR|PWD)(:-[^}]*)?\}?|\$\(git rev-parse --show-toplevel\)")
 _RUNNER = re.compile(
@@ -26,7 +27,7 @@ _BUILD_FILE = re.compile(
 _ON_THE_WORKSPACE = re.compile(r"mcp-server-git(?![\w-])|server-filesystem")
 
 
-def find_hooks(tree: Tree) -> Iterator[Found]:
+def find_hooks(tree: Tree) -> Iterator[FoundLayer]:
     hooks = {(hook.event, hook.matcher, hook.command): hook for hook in hooks_of(tree)}
     for hook in hooks.values():
         words = _words(_PROJECT.sub(".", hook.command))
@@ -41,7 +42,7 @@ def find_hooks(tree: Tree) -> Iterator[Found]:
         ]
         if any(re.match(r"~/|\$\{?HOME|/home/|/Users/", word) for word in words):
             notes.append("It names a path that the sandbox lacks. Use $CLAUDE_PROJECT_DIR and `files`.")
-        yield Found(name, "hook", {"hooks": [entry]} | ({"paths": own} if own else {}), tuple(notes))
+        yield FoundLayer(name, "hook", {"hooks": [entry]} | ({"paths": own} if own else {}), tuple(notes))
 
 
 def _words(command: str) -> list[str]:
@@ -73,7 +74,7 @@ def _serves_the_project(tree: Tree, script: str) -> bool:
     return script in ("gradlew", "mvnw", "manage.py") or any(script in file.text for file in builds)
 
 
-def find_servers(tree: Tree, folder: Path) -> Iterator[Found]:
+def find_servers(tree: Tree, folder: Path) -> Iterator[FoundLayer]:
     for name, entry in servers_of(tree).items():
         definition = read_definition(name, entry)
         secrets = secrets_of(definition.expanded({}), {})
@@ -90,7 +91,7 @@ def find_servers(tree: Tree, folder: Path) -> Iterator[Found]:
             script for script in _scripts(tree, words) if private or not _serves_the_project(tree, script)
         ]
         paths = once(map(_with_its_folder, scripts))
-        found = Found(name, "MCP server", {"servers": [name]} | ({"paths": paths} if paths else {}))
+        found = FoundLayer(name, "MCP server", {"servers": [name]} | ({"paths": paths} if paths else {}))
         if private or (program in _FETCHERS and not on_workspace):
             copies = (path for path, file in tree.items() if path != MCP and _holds_any(file, secrets))
             found = _outside(replace(found, sealed=tuple(copies)), definition, on_workspace)
@@ -102,7 +103,7 @@ def find_servers(tree: Tree, folder: Path) -> Iterator[Found]:
         yield found
 
 
-def _tokens(definition: Definition) -> set[str]:
+def _tokens(definition: ServerDefinition) -> set[str]:
     """Whether a variable stands where a token would, even one that has a default."""
     return secrets_of(definition.expanded(dict.fromkeys(definition.variables(), "a-value")), {})
 
@@ -116,7 +117,7 @@ def _with_its_folder(script: str) -> str:
     return folder[0] if folder and not script.startswith("src/") else script
 
 
-def _outside(found: Found, definition: Definition, on_workspace: bool) -> Found:
+def _outside(found: FoundLayer, definition: ServerDefinition, on_workspace: bool) -> FoundLayer:
     variables, program = definition.variables(), definition.command
     notes = (
         [f"Export {', '.join(needed)} before a run."]
@@ -135,7 +136,7 @@ def _outside(found: Found, definition: Definition, on_workspace: bool) -> Found:
     )
 
 
-def _inside(found: Found, entry: Json, definition: Definition) -> Found:
+def _inside(found: FoundLayer, entry: Json, definition: ServerDefinition) -> FoundLayer:
     """The agent's sandbox has no network, so a server that works on the workspace is installed beforehand."""
     program, (first, *rest) = definition.command, definition.args or ("-",)
     if program == "uvx" and not first.startswith("-"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.authoring.init.dependencies import version_files
-from harness.authoring.init.found import Found, named_apart
+from harness.authoring.init.found import FoundLayer, named_apart
 from harness.authoring.init.programs import find_hooks, find_servers
 from harness.authoring.init.template import campaign_text
 from harness.authoring.init.texts import find_memory, find_skills, given_skill
@@ -27,8 +27,8 @@ _CACHE = re.compile(r"/(__pycache__|\.\w+_cache)/")
 
 
 @dataclass(frozen=True)
-class Started:
-    layers: Sequence[Found]
+class InitResult:
+    layers: Sequence[FoundLayer]
     notes: Sequence[str]
 
 
@@ -42,7 +42,7 @@ def root_for(start: Path) -> Path:
     return next((folder for folder in within if any((folder / mark).exists() for mark in marks)), top)
 
 
-def start_campaign(root: Path, folder: Path, skills: Sequence[str]) -> Started:
+def start_campaign(root: Path, folder: Path, skills: Sequence[str]) -> InitResult:
     """`folder` is the tree under test: `root`, or a folder in it."""
     if os.path.lexists(root / CAMPAIGN_FILE):
         raise Refused(f"{root / CAMPAIGN_FILE} exists already, and was left as it is.")
@@ -64,7 +64,7 @@ def start_campaign(root: Path, folder: Path, skills: Sequence[str]) -> Started:
     text = campaign_text(tree, pieces, prefix, version_files(tree, folder))
     with writing(root, files | {CAMPAIGN_FILE: File(text.encode())}):
         load_campaign(root)
-    return Started(pieces, list(_left_out(tree, folder)))
+    return InitResult(pieces, list(_left_out(tree, folder)))
 
 
 def _require_free_names(root: Path) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from harness.authoring.init.dependencies import metadata_setup, python_needs
-from harness.authoring.init.found import Found, once
+from harness.authoring.init.found import FoundLayer, once
 from harness.authoring.writing import flow
 from harness.campaign.tree import Tree
 
@@ -33,7 +33,7 @@ tiers:
 """
 
 
-def campaign_text(tree: Tree, pieces: Sequence[Found], prefix: str, generated: list[str]) -> str:
+def campaign_text(tree: Tree, pieces: Sequence[FoundLayer], prefix: str, generated: list[str]) -> str:
     sealed = once(path for piece in pieces for path in piece.sealed)
     extras = (
         ("Git ignores these, but your code needs them.", "generated", generated),
@@ -47,7 +47,7 @@ def campaign_text(tree: Tree, pieces: Sequence[Found], prefix: str, generated: l
     )
 
 
-def _sandbox(tree: Tree, pieces: Sequence[Found], prefix: str) -> Iterator[str]:
+def _sandbox(tree: Tree, pieces: Sequence[FoundLayer], prefix: str) -> Iterator[str]:
     packages, requirements = python_needs(tree)
     yield f"packages: {flow(once([*packages, *(name for piece in pieces for name in piece.packages)]))}"
     if requirements:
@@ -63,7 +63,7 @@ def _sandbox(tree: Tree, pieces: Sequence[Found], prefix: str) -> Iterator[str]:
         yield '# setup: a shell command that runs once, with the network, and installs under "$TOOLCHAIN"'
 
 
-def _layer(piece: Found) -> Iterator[str]:
+def _layer(piece: FoundLayer) -> Iterator[str]:
     yield f"{flow(piece.name)}:  # {piece.kind}"
     yield from (f"  # {' '.join(note.split())}" for note in piece.notes)
     yield from (f"  {key}: {flow(value)}" for key, value in piece.layer.items())

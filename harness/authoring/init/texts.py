@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.authoring.init.found import Found, once
+from harness.authoring.init.found import FoundLayer, once
 from harness.campaign.errors import Refused
 from harness.campaign.tree import Tree, is_under, parents
 from harness.workspace.agent_setup import follow, skills_of
@@ -15,19 +15,19 @@ _MEMORY_NAMES = ("CLAUDE.md", "AGENTS.md")
 _FOR_PEOPLE = re.compile(r"(README|CONTRIBUTING)(\.\w+)?", re.IGNORECASE)
 
 
-def find_skills(tree: Tree, folder: Path, prefix: str) -> Iterator[Found]:
+def find_skills(tree: Tree, folder: Path, prefix: str) -> Iterator[FoundLayer]:
     """`prefix` leads from the campaign's root to `folder`."""
     homes = {match[0] for path in tree if (match := re.match(r"(.*/)?\.claude/skills(?=/|$)", path))}
     for home in sorted({".claude/skills", *homes}, key=lambda home: (len(home), home)):
         for skill in sorted((folder / home).glob("*/SKILL.md")):
             path = f"{home}/{skill.parent.name}"
-            yield Found(skill.parent.name, "skill", _layer(tree, [path], prefix))
+            yield FoundLayer(skill.parent.name, "skill", _layer(tree, [path], prefix))
     for path in _markdown_under(tree, ".claude/commands"):
         name = path.removeprefix(".claude/commands/").removesuffix(".md")
-        yield Found(name, "slash command", _layer(tree, [path], prefix))
+        yield FoundLayer(name, "slash command", _layer(tree, [path], prefix))
 
 
-def given_skill(source: str, root: Path, tree: Tree) -> Found:
+def given_skill(source: str, root: Path, tree: Tree) -> FoundLayer:
     path = Path(os.path.abspath(os.path.expanduser(source)))
     path = path.parent if path.name == "SKILL.md" else path
     if not (path / "SKILL.md").is_file():
@@ -38,10 +38,10 @@ def given_skill(source: str, root: Path, tree: Tree) -> Found:
         source = str(path.relative_to(root))
     else:
         source = f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)
-    return Found(path.name, "personal skill", {"files": {f".claude/skills/{path.name}": source}})
+    return FoundLayer(path.name, "personal skill", {"files": {f".claude/skills/{path.name}": source}})
 
 
-def find_memory(tree: Tree, folder: Path, prefix: str) -> Iterator[Found]:
+def find_memory(tree: Tree, folder: Path, prefix: str) -> Iterator[FoundLayer]:
     own = [
         path for path in tree if posixpath.basename(path) in _MEMORY_NAMES and "/skills/" not in f"/{path}"
     ]
@@ -58,7 +58,7 @@ def find_memory(tree: Tree, folder: Path, prefix: str) -> Iterator[Found]:
         name = group[0].removeprefix(".claude/rules/").removesuffix(".md") if group[0] in rules else group[0]
         unloaded = name == "AGENTS.md" and "CLAUDE.md" in tree
         notes = ("Claude Code loads it only where CLAUDE.md is off.",) if unloaded else ()
-        yield Found(name, "memory", _layer(tree, group, prefix), notes)
+        yield FoundLayer(name, "memory", _layer(tree, group, prefix), notes)
 
 
 def _markdown_under(tree: Tree, folder: str) -> list[str]:

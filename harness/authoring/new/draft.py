@@ -20,7 +20,7 @@ _NAME = re.compile(r"[A-Za-z0-9](?:[\w-]{0,78}[A-Za-z0-9])?", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Slot:
+class ProbeSlot:
     """Where a probe goes."""
 
     name: str
@@ -38,7 +38,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Draft:
-    slot: Slot
+    slot: ProbeSlot
     expectation: Expectation
     phrasings: Sequence[str]
     target: str
@@ -59,13 +59,13 @@ class Draft:
         return f"---\n{head}---\n\n## Task\n\n{task}## Target\n\n{self.target}\n\n## Key\n\n{self.key}\n"
 
 
-def free_slot(campaign: Campaign, name: str, action: str | None, set: str, usual_action: str) -> Slot:
+def free_slot(campaign: Campaign, name: str, action: str | None, set: str, usual_action: str) -> ProbeSlot:
     name, config = name.removeprefix("PROBE-"), campaign.config
     if not _NAME.fullmatch(name) or name.lower() == "readme":
         raise Refused(
             f"`{name}` cannot name a probe. Use up to 80 letters, digits and hyphens, as in `empty-input`."
         )
-    slot = Slot(name, action or next(iter(config.actions), usual_action), set)
+    slot = ProbeSlot(name, action or next(iter(config.actions), usual_action), set)
     for path in (f"probes/{name}.md", f"probes/{name}"):
         if os.path.lexists(campaign.root / path):
             raise Refused(f"{path} exists already. Give the probe another name.")
@@ -96,7 +96,7 @@ def add_probe(campaign: Campaign, draft: Draft) -> Campaign:
 def _require_only_added(before: Config, text: str, draft: Draft) -> None:
     slot = draft.slot
     sets: Mapping[Any, tuple[str, ...]] = before.sets
-    wanted = before.but(
+    wanted = before.replace(
         sets={**sets, slot.set: (*sets.get(slot.set, ()), slot.id)},
         oracles=before.oracles | ({slot.name: Oracle.model_validate(draft.oracle)} if draft.oracle else {}),
     )

@@ -7,13 +7,13 @@ import textwrap
 from dataclasses import replace
 from typing import Any
 
-from harness.authoring.new.draft import Draft, Slot
+from harness.authoring.new.draft import Draft, ProbeSlot
 from harness.authoring.new.fix import PYTHON_TEST, Fix
 from harness.authoring.new.trial import PYTEST, selection, try_tests
 from harness.campaign.errors import ProbeError, Refused
 from harness.campaign.probe import parse_probe
 from harness.campaign.tree import File, Tree, overlay
-from harness.runner.lab import Lab
+from harness.runner.lab import RunContext
 from harness.workspace.patches import patch_change
 
 _MOST_NAMED = 10
@@ -30,12 +30,12 @@ def name_for(fix: Fix) -> str:
     return "-".join([*(word[:12] for word in words[:4]), fix.commit[:7]])
 
 
-async def draft_from(lab: Lab, fix: Fix, slot: Slot, command: str | None) -> Draft:
+async def draft_from(context: RunContext, fix: Fix, slot: ProbeSlot, command: str | None) -> Draft:
     target = ", ".join(f"`{path}`" for path in fix.changed[:_MOST_NAMED])
     key = f"The tests of commit {fix.commit} pass."
     draft = _with_task(Draft(slot, "patched", (), target, key, fix.parent, {"command": "true"}), fix.message)
     if command is None and any(map(PYTHON_TEST.fullmatch, fix.tests)):
-        oracle, held = await _with_pytest(lab, fix, draft)
+        oracle, held = await _with_pytest(context, fix, draft)
     else:
         oracle, held = _with_command(fix, command), fix.tests
     files = {slot.held(path): file for path, file in held.items()}
@@ -60,11 +60,11 @@ def _with_task(draft: Draft, message: str) -> Draft:
     return worded(f"This is wanted:\n\n{textwrap.indent(message, '    ')}")
 
 
-async def _with_pytest(lab: Lab, fix: Fix, draft: Draft) -> tuple[dict[str, Any], Tree]:
-    start = overlay(lab.builder.grading_base(parse_probe(draft.document, draft.slot.name)), fix.tests)
+async def _with_pytest(context: RunContext, fix: Fix, draft: Draft) -> tuple[dict[str, Any], Tree]:
+    start = overlay(context.builder.grading_base(parse_probe(draft.document, draft.slot.name)), fix.tests)
     files = [path for path in fix.tests if PYTHON_TEST.fullmatch(path)]
-    lab.say(f"Running the tests of {fix.commit[:12]} in the sandbox, with the fix and without it.")
-    after, said = await try_tests(lab, overlay(start, patch_change(start, fix.patch)), files)
+    context.say(f"Running the tests of {fix.commit[:12]} in the sandbox, with the fix and without it.")
+    after, said = await try_tests(context, overlay(start, patch_change(start, fix.patch)), files)
     passed = [test for test in after if test.result == "passed"]
     if not passed:
         raise Unfit(
@@ -77,12 +77,12 @@ async def _with_pytest(lab: Lab, fix: Fix, draft: Draft) -> tuple[dict[str, Any]
     left_out += [f"{t.id} ({t.result})" for t in after if t.result != "passed" and t.file not in useless]
     if left_out:
         more = [f"and {len(left_out) - _MOST_NAMED} more"] if len(left_out) > _MOST_NAMED else []
-        lab.say(
+        context.say(
             "\n  ".join(
                 ["Left out, since they do not pass with the fix itself:", *left_out[:_MOST_NAMED], *more]
             )
         )
-    if set(passed) <= set((await try_tests(lab, start, files))[0]):
+    if set(passed) <= set((await try_tests(context, start, files))[0]):
         raise Unfit(
             f"The tests of {fix.commit[:12]} pass without its fix, so they cannot grade a session, and "
             "nothing was written. Name a commit with a test that failed before it."

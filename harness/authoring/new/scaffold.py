@@ -1,6 +1,6 @@
 """A probe with its blanks to fill in."""
 
-from harness.authoring.new.draft import Draft, Slot
+from harness.authoring.new.draft import Draft, ProbeSlot
 from harness.campaign.probe import Expectation
 from harness.campaign.tree import File
 
@@ -20,7 +20,7 @@ _ANSWERS = (
 )
 
 
-def scaffold(slot: Slot, expectation: Expectation) -> tuple[Draft, list[str]]:
+def scaffold(slot: ProbeSlot, expectation: Expectation) -> tuple[Draft, list[str]]:
     """The draft, and what is left to do."""
     document = f"probes/{slot.name}.md"
     steps = [f"Write the task, twice, in {document}."]

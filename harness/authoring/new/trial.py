@@ -9,8 +9,8 @@ from pathlib import Path
 
 from harness.campaign.errors import Refused
 from harness.campaign.tree import Tree
-from harness.runner.lab import Lab
-from harness.runner.site import LocalSite
+from harness.runner.lab import RunContext
+from harness.runner.site import LocalExecutor
 from harness.sandbox.protocol import GIVEN, WORKSPACE, Contents, Limits
 from harness.sandbox.run import run
 from harness.sandbox.scratch import scratch_folder
@@ -23,7 +23,7 @@ MOST_SECONDS = 900
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PytestOutcome:
     file: str
     id: str
     """As pytest names it, from its own root folder."""
@@ -34,15 +34,17 @@ class Outcome:
         return f"{self.file}::{self.id.partition('::')[2]}"
 
 
-async def try_tests(lab: Lab, tree: Tree, files: Sequence[str]) -> tuple[list[Outcome], str]:
+async def try_tests(context: RunContext, tree: Tree, files: Sequence[str]) -> tuple[list[PytestOutcome], str]:
     """What became of each test, and the lines in which pytest says what went wrong."""
-    assert isinstance(lab.site, LocalSite), "`new` has no --cluster"
+    assert isinstance(context.executor, LocalExecutor), "`new` has no --cluster"
     plugin = {"headwater_outcomes.py": Path(__file__).with_name("outcomes_plugin.py").read_bytes()}
     argv = [*PYTEST, "-p", "headwater_outcomes", "--maxfail=0", "--continue-on-collection-errors", *files]
-    limits = Limits(memory_bytes=int(lab.campaign.config.sandbox.memory_gb * (1 << 30)))
+    limits = Limits(memory_bytes=int(context.campaign.config.sandbox.memory_gb * (1 << 30)))
     with scratch_folder() as scratch:
         await in_thread(write_tree, tree, scratch / "tree")
-        async with lab.site.backend.open(Contents(scratch / "tree", plugin, limits=limits)) as sandbox:
+        async with context.executor.backend.open(
+            Contents(scratch / "tree", plugin, limits=limits)
+        ) as sandbox:
             done = await run(
                 sandbox, argv, env={"PYTHONPATH": f"{GIVEN}:{python_root(tree)}"}, timeout=MOST_SECONDS
             )
@@ -52,11 +54,11 @@ async def try_tests(lab: Lab, tree: Tree, files: Sequence[str]) -> tuple[list[Ou
     rows = json.loads(noted.stdout or b"[]")
     output = (done.stdout + done.stderr).decode(errors="replace").strip()
     causes = re.findall(r"^(?:E  |ERROR:|.*error:|.*No module named).*", output, re.MULTILINE)
-    outcomes = [Outcome(posixpath.relpath(path, WORKSPACE), id, result) for path, id, result in rows]
+    outcomes = [PytestOutcome(posixpath.relpath(path, WORKSPACE), id, result) for path, id, result in rows]
     return outcomes, "\n".join(list(dict.fromkeys(causes))[:8] or output.splitlines()[-8:])
 
 
-def selection(outcomes: Sequence[Outcome]) -> list[str]:
+def selection(outcomes: Sequence[PytestOutcome]) -> list[str]:
     """The arguments that make pytest run exactly those that passed."""
     arguments = []
     for file in dict.fromkeys(test.file for test in outcomes if test.result == "passed"):

@@ -7,7 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from harness.campaign.records import Record
-from harness.report.sessions import Opened, Sessions, Shown, cut, facts_line, partners, shown_steps
+from harness.report.sessions import (
+    SessionDetail,
+    SessionReader,
+    StepText,
+    cut,
+    facts_line,
+    partners,
+    shown_steps,
+)
 from harness.report.text import printable
 
 ROOM = 22_000_000
@@ -26,7 +34,7 @@ class Packed:
     """By session id."""
 
 
-def pack(sessions: Sessions, records: Sequence[Record], room: int = ROOM) -> Packed:
+def pack(sessions: SessionReader, records: Sequence[Record], room: int = ROOM) -> Packed:
     index = _packed(list(_index(sessions, sessions.screened(records))))
     wanted = [record for record in records if not sessions.is_closed(record)]
     room -= len(index)
@@ -41,7 +49,7 @@ def pack(sessions: Sessions, records: Sequence[Record], room: int = ROOM) -> Pac
     return Packed(index, details)
 
 
-def _index(sessions: Sessions, records: Sequence[Record]) -> Iterator[dict[str, object]]:
+def _index(sessions: SessionReader, records: Sequence[Record]) -> Iterator[dict[str, object]]:
     pairs = partners(sessions.run, records)
     for record in records:
         facts, grade, raw = sessions.run.probes[record.session.probe], record.grade, record.raw
@@ -61,7 +69,7 @@ def _index(sessions: Sessions, records: Sequence[Record]) -> Iterator[dict[str, 
         }
 
 
-def _fitted(opened: Opened, allowed: int) -> str:
+def _fitted(opened: SessionDetail, allowed: int) -> str:
     """Cuts the longest texts first, and then steps from the middle."""
     steps = shown_steps(opened.transcript)
     lengths = [len(text) for step in steps for text in (step.text, step.result)]
@@ -78,14 +86,14 @@ def _fitted(opened: Opened, allowed: int) -> str:
             most_steps //= 2
 
 
-def _thinned(steps: list[Shown], most: int) -> list[Shown]:
+def _thinned(steps: list[StepText], most: int) -> list[StepText]:
     if len(steps) <= most:
         return steps
-    gone = Shown("cut", f"{len(steps) - most:,} steps cut", "")
+    gone = StepText("cut", f"{len(steps) - most:,} steps cut", "")
     return [*steps[: most // 2], gone, *steps[len(steps) - (most - most // 2) :]]
 
 
-def _detail(opened: Opened, steps: Sequence[Shown], longest: int) -> dict[str, object]:
+def _detail(opened: SessionDetail, steps: Sequence[StepText], longest: int) -> dict[str, object]:
     def text(whole: str, times: int = 1) -> str:
         return printable(cut(whole, max(longest, _SHORTEST) * times).replace("\r\n", "\n"))
 

@@ -12,7 +12,7 @@ import harness
 from harness.campaign.errors import ProbeError
 from harness.campaign.tree import File, tree_digest
 from harness.gateway.upstream import Window
-from harness.grading.rubric import Base
+from harness.grading.rubric import StartTree
 from harness.workspace.builder import Workspace
 
 MOST_AT_ONCE = 400
@@ -20,7 +20,7 @@ MOST_AT_ONCE = 400
 
 
 @dataclass(frozen=True)
-class Reply:
+class WorkerReply:
     value: Any = None
     """None if the work was stopped, or failed."""
     error: ProbeError | None = None
@@ -31,7 +31,7 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Ready:
+class WorkerInfo:
     """What a worker says once its sandbox works."""
 
     sandbox: str
@@ -50,7 +50,7 @@ def code_digest() -> str:
 
 def pack(value: object, sent: Container[str]) -> tuple[bytes, dict[str, bytes]]:
     """The value with digests in place of its trees, and the goods that are not yet sent, parts first."""
-    goods: dict[str, bytes] = {}
+    blobs: dict[str, bytes] = {}
 
     def dump(whole: object) -> bytes:
         data = io.BytesIO()
@@ -63,24 +63,24 @@ def pack(value: object, sent: Container[str]) -> tuple[bytes, dict[str, bytes]]:
             self._whole = whole
 
         def persistent_id(self, part: object) -> str | None:
-            if not isinstance(part, File | Workspace | Base) or part is self._whole:
+            if not isinstance(part, File | Workspace | StartTree) or part is self._whole:
                 return None
             name = f"{part.kind if isinstance(part, File) else type(part).__name__} {part.digest}"
-            if name not in sent and name not in goods:
-                goods[name] = dump(part)
+            if name not in sent and name not in blobs:
+                blobs[name] = dump(part)
             return name
 
-    return dump(value), goods
+    return dump(value), blobs
 
 
 class _Unpacker(pickle.Unpickler):
-    def __init__(self, data: bytes, stock: Mapping[str, object]) -> None:
+    def __init__(self, data: bytes, cache: Mapping[str, object]) -> None:
         super().__init__(io.BytesIO(data))
-        self._stock = stock
+        self._cache = cache
 
     def persistent_load(self, name: str) -> object:
-        return self._stock[name]
+        return self._cache[name]
 
 
-def unpack(data: bytes, stock: Mapping[str, object]) -> Any:
-    return _Unpacker(data, stock).load()
+def unpack(data: bytes, cache: Mapping[str, object]) -> Any:
+    return _Unpacker(data, cache).load()

@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from harness.campaign.errors import ProbeError, Refused, Stopped
-from harness.runner.cluster.member import Lost, Member
-from harness.runner.cluster.parcel import Ready
-from harness.runner.site import SiteSpec
+from harness.runner.cluster.member import Worker, WorkerLost
+from harness.runner.cluster.parcel import WorkerInfo
+from harness.runner.site import ExecutorSpec
 
 FIRST_WORKER_SECONDS = 5.0
 NEXT_WORKER_SECONDS = 60.0
@@ -17,24 +17,24 @@ _POLL_SECONDS = 0.25
 _RESUME = "The same command goes on from here."
 
 
-class Roster:
-    standard: Ready
+class WorkerPool:
+    info: WorkerInfo
 
-    def __init__(self, client: Any, address: str, spec: SiteSpec, say: Callable[[str], None]) -> None:
+    def __init__(self, client: Any, address: str, spec: ExecutorSpec, say: Callable[[str], None]) -> None:
         self._client = client
         self._address = address
         self._spec = spec
         self._say = say
-        self._known: dict[str, Member] = {}
-        self.admitted: list[Member] = []
+        self._known: dict[str, Worker] = {}
+        self.admitted: list[Worker] = []
         self._turned_away: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._cut_off = False
         self._started = False
 
     @property
-    def members(self) -> list[Member]:
-        return [member for member in self.admitted if member.usable]
+    def workers(self) -> list[Worker]:
+        return [worker for worker in self.admitted if worker.usable]
 
     async def open(self) -> None:
         self._spawn(self._watch())
@@ -44,50 +44,50 @@ class Roster:
             )
         first = list(self._known.values())
         self._say(f"Workers: {len(first)}. One that has not built this toolchain before builds it now.")
-        opening = [asyncio.create_task(self._opened(member)) for member in first]
+        opening = [asyncio.create_task(self._opened(worker)) for worker in first]
         try:
             found = zip(first, await asyncio.gather(*opening), strict=True)
         finally:
             for task in opening:
                 task.cancel()
-        ready = {member: facts for member, facts in found if facts}
+        ready = {worker: facts for worker, facts in found if facts}
         if not ready:
             raise Refused(f"No worker of {self._address} answered. Check that the scheduler can reach them.")
-        self.standard = next(iter(ready.values()))
-        for member, facts in ready.items():
-            self._admit(member, facts)
+        self.info = next(iter(ready.values()))
+        for worker, facts in ready.items():
+            self._admit(worker, facts)
         for note in dict.fromkeys(note for facts in ready.values() for note in facts.notes):
             self._say(f"On a worker: {note}")
         self._started = True
-        for member in self._known.values():
-            if member not in first:
-                self._spawn(self._join(member))
+        for worker in self._known.values():
+            if worker not in first:
+                self._spawn(self._join(worker))
 
     async def close(self) -> None:
         self._started = False
-        await asyncio.gather(*(member.close() for member in self._known.values()))
+        await asyncio.gather(*(worker.close() for worker in self._known.values()))
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def wait_for_member(self) -> None:
-        if await self._until(lambda: bool(self.members), NEXT_WORKER_SECONDS):
+    async def wait_for_worker(self) -> None:
+        if await self._until(lambda: bool(self.workers), NEXT_WORKER_SECONDS):
             return
         if self._cut_off:
             raise Stopped(f"The scheduler at {self._address} no longer answers. Start it again. {_RESUME}")
         raise Stopped(f"The cluster at {self._address} has no worker left. Start one. {_RESUME}")
 
     @contextmanager
-    def least_busy(self) -> Iterator[Member]:
-        member = min(self.members, key=lambda m: (m.busy >= m.room, m.busy / m.threads))
+    def least_busy(self) -> Iterator[Worker]:
+        worker = min(self.workers, key=lambda m: (m.busy >= m.room, m.busy / m.threads))
         # To the back, so that idle workers take turns.
-        self.admitted.remove(member)
-        self.admitted.append(member)
-        member.busy += 1
+        self.admitted.remove(worker)
+        self.admitted.append(worker)
+        worker.busy += 1
         try:
-            yield member
+            yield worker
         finally:
-            member.busy -= 1
+            worker.busy -= 1
 
     async def _until(self, holds: Callable[[], bool], seconds: float) -> bool:
         with suppress(TimeoutError):
@@ -96,55 +96,55 @@ class Roster:
                     await asyncio.sleep(0.02)
         return holds()
 
-    async def _opened(self, member: Member) -> Ready | None:
+    async def _opened(self, worker: Worker) -> WorkerInfo | None:
         try:
-            return await member.open(self._spec)
-        except Lost as error:
-            self._turned_away.add(member.address)
-            self._say(f"The worker {member.address} is left out: {error}")
+            return await worker.open(self._spec)
+        except WorkerLost as error:
+            self._turned_away.add(worker.address)
+            self._say(f"The worker {worker.address} is left out: {error}")
             return None
 
-    def _admit(self, member: Member, ready: Ready) -> None:
-        ours, theirs = (f"{facts.sandbox} {facts.toolchain[:19]}" for facts in (self.standard, ready))
-        if (ready.sandbox, ready.toolchain) != (self.standard.sandbox, self.standard.toolchain):
+    def _admit(self, worker: Worker, ready: WorkerInfo) -> None:
+        ours, theirs = (f"{facts.sandbox} {facts.toolchain[:19]}" for facts in (self.info, ready))
+        if (ready.sandbox, ready.toolchain) != (self.info.sandbox, self.info.toolchain):
             raise Refused(
-                f"The worker {member.address} has another toolchain ({theirs}) than the first ({ours}), so "
+                f"The worker {worker.address} has another toolchain ({theirs}) than the first ({ours}), so "
                 "their sessions cannot be pooled. Give all the same kind of sandbox, processor, Python or "
                 "image, and mounts, and pin the versions in `sandbox.packages`."
             )
-        self.admitted.append(member)
+        self.admitted.append(worker)
 
-    async def _join(self, member: Member) -> None:
+    async def _join(self, worker: Worker) -> None:
         try:
-            if ready := await self._opened(member):
-                self._admit(member, ready)
+            if ready := await self._opened(worker):
+                self._admit(worker, ready)
         except ProbeError as error:
-            self._turned_away.add(member.address)
+            self._turned_away.add(worker.address)
             self._say(f"{error} The run goes on without that worker.")
-            await member.close()
+            await worker.close()
 
     async def _watch(self) -> None:
         with suppress(Exception):
             while self._client.status == "running":
                 async with asyncio.timeout(_SCHEDULER_SECONDS):
                     present = await self._client.nthreads()
-                self._call_roll(present)
+                self._update(present)
                 await asyncio.sleep(_POLL_SECONDS)
         self._cut_off = True
-        for member in self._known.values():
-            member.give_up()
+        for worker in self._known.values():
+            worker.give_up()
 
-    def _call_roll(self, present: dict[str, int]) -> None:
-        for address, member in list(self._known.items()):
+    def _update(self, present: dict[str, int]) -> None:
+        for address, worker in list(self._known.items()):
             # One that failed a call and is still there starts afresh, once its other calls are back.
-            if address not in present or not (member.usable or member.busy):
-                member.give_up()
+            if address not in present or not (worker.usable or worker.busy):
+                worker.give_up()
                 del self._known[address]
         self._turned_away &= present.keys()
         for address in sorted(present.keys() - self._known.keys() - self._turned_away):
-            member = self._known[address] = Member(self._client, address, present[address])
+            worker = self._known[address] = Worker(self._client, address, present[address])
             if self._started:
-                self._spawn(self._join(member))
+                self._spawn(self._join(worker))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

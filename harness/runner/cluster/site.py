@@ -9,19 +9,19 @@ from dataclasses import replace
 from typing import Any
 
 from harness.campaign.errors import Refused
-from harness.campaign.records import Conduct, Grade, graded
-from harness.gateway.server import Budget
-from harness.gateway.trouble import Trouble
+from harness.campaign.records import Attempt, Grade, graded
+from harness.gateway.account import Budget
+from harness.gateway.trouble import ApiProblem
 from harness.gateway.upstream import Window
 from harness.grading.rubric import Rubric, Submission
-from harness.runner.cluster import worker
-from harness.runner.cluster.member import Lost, Member
+from harness.runner.cluster import remote
+from harness.runner.cluster.member import Worker, WorkerLost
 from harness.runner.cluster.parcel import MOST_AT_ONCE
-from harness.runner.cluster.roster import Roster
-from harness.runner.job import Attempt, Job
-from harness.runner.money import Purse
+from harness.runner.cluster.roster import WorkerPool
+from harness.runner.job import Job, SessionOutput
+from harness.runner.money import SessionBudget
 from harness.runner.pace import resume_at
-from harness.runner.site import Site, SiteSpec
+from harness.runner.site import Executor, ExecutorSpec
 from harness.sandbox.tasks import finish
 
 CONNECT_SECONDS = 10.0
@@ -29,87 +29,89 @@ CONNECT_SECONDS = 10.0
 _TRIES = 3
 
 
-class ClusterSite:
-    def __init__(self, roster: Roster, say: Callable[[str], None]) -> None:
-        self.sandbox = roster.standard.sandbox
-        self.toolchain = roster.standard.toolchain
-        self._roster = roster
+class ClusterExecutor:
+    def __init__(self, pool: WorkerPool, say: Callable[[str], None]) -> None:
+        self.sandbox = pool.info.sandbox
+        self.toolchain = pool.info.toolchain
+        self._pool = pool
         self._say = say
 
     @property
     def window(self) -> Window | None:
         """Workers may have keys of their own, so the window that asks for the longest wait decides."""
         now = time.time()
-        heard = [member.window for member in self._roster.admitted if member.window]
+        heard = [worker.window for worker in self._pool.admitted if worker.window]
         return max(heard, key=lambda window: (resume_at(window, now) or 0, window.utilization), default=None)
 
     def throttled(self, parallel: int) -> int:
         # With no worker, one session waits for the next, or stops the run.
-        return min(parallel, MOST_AT_ONCE, sum(member.room for member in self._roster.members) or 1)
+        return min(parallel, MOST_AT_ONCE, sum(worker.room for worker in self._pool.workers) or 1)
 
-    async def attempt(self, job: Job, budget: Budget | None) -> Attempt:
+    async def run_session(self, job: Job, budget: Budget | None) -> SessionOutput:
         for _ in range(_TRIES):
-            await self._roster.wait_for_member()
-            with self._roster.least_busy() as member:
+            await self._pool.wait_for_worker()
+            with self._pool.least_busy() as worker:
                 try:
-                    packed = await member.stock(job)
-                except Lost:
+                    packed = await worker.send(job)
+                except WorkerLost:
                     continue
-                if member.usable:
-                    return await self._attempt(member, job, packed, budget)
+                if worker.usable:
+                    return await self._attempt(worker, job, packed, budget)
         return _lost(job, "no worker could take the session", 0.0)
 
-    async def _attempt(self, member: Member, job: Job, packed: bytes, budget: Budget | None) -> Attempt:
-        assert budget is None or isinstance(budget, Purse), "a worker needs the whole reservation"
+    async def _attempt(self, worker: Worker, job: Job, packed: bytes, budget: Budget | None) -> SessionOutput:
+        assert budget is None or isinstance(budget, SessionBudget), "a worker needs the whole reservation"
         reserved = budget.reservation_usd if budget else 0.0
         ticket = await budget.reserve(reserved) if budget else 0
         if ticket is None:
             no_room = f"A session that may cost ${reserved:.2f} does not fit under the ceiling."
-            return Attempt(Conduct(), halt=Trouble("ceiling", no_room))
-        call = member.start(worker.attempt, packed, reserved)
+            return SessionOutput(Attempt(), halt=ApiProblem("ceiling", no_room))
+        call = worker.start(remote.run_session, packed, reserved)
         try:
             return _within_allowance(await call.result())
-        except Lost as error:
+        except WorkerLost as error:
             usd = call.reply.spent_usd if call.reply else reserved
             charge = f" It is charged ${usd:.2f}, the most that it can have spent." if usd else ""
-            self._say(f"A session was lost with the worker {member.address}.{charge}")
-            return _lost(job, f"the worker {member.address} was lost: {error}", usd)
+            self._say(f"A session was lost with the worker {worker.address}.{charge}")
+            return _lost(job, f"the worker {worker.address} was lost: {error}", usd)
         finally:
             if budget:
                 await budget.settle(ticket, call.reply.spent_usd if call.reply else reserved)
 
     async def grade(self, rubric: Rubric, submission: Submission) -> Grade:
         for _ in range(_TRIES):
-            await self._roster.wait_for_member()
-            with self._roster.least_busy() as member, suppress(Lost):
-                packed = await member.stock((rubric, submission))
-                grade: Grade = await member.start(worker.grade, packed).result()
+            await self._pool.wait_for_worker()
+            with self._pool.least_busy() as worker, suppress(WorkerLost):
+                packed = await worker.send((rubric, submission))
+                grade: Grade = await worker.start(remote.grade, packed).result()
                 return grade
         return graded("sandbox-death", f"while grading: {_TRIES} workers were lost")
 
 
-def _lost(job: Job, evidence: str, usd: float) -> Attempt:
+def _lost(job: Job, evidence: str, usd: float) -> SessionOutput:
     ending = graded("sandbox-death", evidence)
-    return Attempt(Conduct(ending=ending, started=time.time(), cost_usd=usd, model=job.agent.model))
+    return SessionOutput(Attempt(ending=ending, started=time.time(), cost_usd=usd, model=job.agent.model))
 
 
-def _within_allowance(done: Attempt) -> Attempt:
+def _within_allowance(done: SessionOutput) -> SessionOutput:
     """A worker knows only the reservation. Its end is no reason to stop the run, nor the agent's fault."""
     if not done.halt or done.halt.kind != "ceiling":
         return done
     ending = graded("api-outage", "requests that count at their worst case used up the session's reservation")
-    return replace(done, conduct=done.conduct.but(ending=ending), halt=None)
+    return replace(done, attempt=done.attempt.replace(ending=ending), halt=None)
 
 
 @asynccontextmanager
-async def open_cluster_site(address: str, spec: SiteSpec, say: Callable[[str], None]) -> AsyncIterator[Site]:
+async def open_cluster_executor(
+    address: str, spec: ExecutorSpec, say: Callable[[str], None]
+) -> AsyncIterator[Executor]:
     async with _connected(address) as client:
-        roster = Roster(client, address, spec, say)
+        pool = WorkerPool(client, address, spec, say)
         try:
-            await roster.open()
-            yield ClusterSite(roster, say)
+            await pool.open()
+            yield ClusterExecutor(pool, say)
         finally:
-            await finish(roster.close())
+            await finish(pool.close())
 
 
 @asynccontextmanager

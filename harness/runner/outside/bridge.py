@@ -13,17 +13,18 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from harness.agents.transcript import Json, parse_event
+from harness.agents.transcript import parse_event
 from harness.campaign.errors import Refused
-from harness.campaign.records import Conduct, graded
-from harness.runner.outside.definition import Down, named_values, read_definition
+from harness.campaign.records import Attempt, graded
+from harness.campaign.value import Json
+from harness.runner.outside.definition import ServerDown, named_values, read_definition
 from harness.runner.outside.local import Serve, open_local
 from harness.runner.outside.secrets import Redactor, secrets_of
 from harness.sandbox.command import VENV
 from harness.sandbox.protocol import CHANNEL, GIVEN, LINE_BYTES, Backend
 from harness.sandbox.tasks import finish, in_thread
 from harness.workspace.agent_setup import MCP
-from harness.workspace.builder import Outside
+from harness.workspace.builder import OutsideServer
 
 _RELAY = "mcp_relay.py"
 # Time for a remote server to hear that the session is over.
@@ -31,7 +32,7 @@ _PARTING_SECONDS = 2.0
 _CAUSE_CHARACTERS = 300
 
 
-class _Link:
+class _ServerLink:
     """One server's side of the bridge. Each connection is a client of its own, as when a client restarts."""
 
     def __init__(self, name: str, serve: Serve, redactor: Redactor) -> None:
@@ -62,7 +63,7 @@ class _Link:
 
         try:
             await self._serve(_messages(request), reply)
-        except Down as down:
+        except ServerDown as down:
             cause = self._redactor.text(str(down)).strip()
             if len(cause) > _CAUSE_CHARACTERS:
                 cause = f"{cause[:20]} … {cause[20 - _CAUSE_CHARACTERS :]}"
@@ -93,19 +94,19 @@ class Bridge:
     given: Mapping[str, bytes] = field(default_factory=dict)
     routes: Mapping[str, Handler] = field(default_factory=dict)
     """Served on the gateway's socket."""
-    links: tuple[_Link, ...] = ()
+    links: tuple[_ServerLink, ...] = ()
 
-    def judged(self, conduct: Conduct) -> Conduct:
+    def judged(self, attempt: Attempt) -> Attempt:
         """A session that lost its server did not have its arm's set-up, however it ended."""
-        undelivered = conduct.ending is not None and conduct.ending.reason == "not-delivered"
+        undelivered = attempt.ending is not None and attempt.ending.reason == "not-delivered"
         for link in self.links:
             if link.fault and (link.lost or undelivered):
-                return conduct.but(ending=graded("not-delivered", link.fault), delivered=False)
-        return conduct
+                return attempt.replace(ending=graded("not-delivered", link.fault), delivered=False)
+        return attempt
 
 
 @asynccontextmanager
-async def open_bridge(servers: Mapping[str, Outside], backend: Backend) -> AsyncIterator[Bridge]:
+async def open_bridge(servers: Mapping[str, OutsideServer], backend: Backend) -> AsyncIterator[Bridge]:
     if not servers:
         yield Bridge()
         return
@@ -118,7 +119,9 @@ async def open_bridge(servers: Mapping[str, Outside], backend: Backend) -> Async
         yield Bridge(dict(zip(servers, ends, strict=True)), given, routes, tuple(links))
 
 
-async def _open_link(stack: AsyncExitStack, name: str, server: Outside, backend: Backend) -> _Link:
+async def _open_link(
+    stack: AsyncExitStack, name: str, server: OutsideServer, backend: Backend
+) -> _ServerLink:
     written = read_definition(name, server.definition)
     if "headersHelper" in server.definition:
         raise Refused(
@@ -134,6 +137,6 @@ async def _open_link(stack: AsyncExitStack, name: str, server: Outside, backend:
         serve = partial(remote.serve_remote, definition)
     else:
         serve = await stack.enter_async_context(open_local(definition, values, server.files, backend))
-    link = _Link(name, serve, Redactor(secrets_of(definition, values)))
+    link = _ServerLink(name, serve, Redactor(secrets_of(definition, values)))
     stack.push_async_callback(lambda: finish(link.close()))
     return link

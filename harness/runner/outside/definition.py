@@ -8,21 +8,21 @@ from typing import Literal, Self
 from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from harness.campaign.errors import Refused
-from harness.campaign.value import Value
+from harness.campaign.value import Json, Value
 from harness.sandbox.command import environment
 from harness.sandbox.protocol import WORKSPACE, Contents
-from harness.workspace.agent_setup import MCP, Json
+from harness.workspace.agent_setup import MCP
 
 _REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 # The host's values of these would name places that a sandbox lacks.
 _PLACES = environment(Contents(), {"PWD": WORKSPACE, "CLAUDE_PROJECT_DIR": WORKSPACE})
 
 
-class Down(Exception):
+class ServerDown(Exception):
     """The server died, or is out of reach. The text may hold a token."""
 
 
-class Definition(Value):
+class ServerDefinition(Value):
     model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)
 
     type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
@@ -47,7 +47,7 @@ class Definition(Value):
         found = (match for text in self.texts for match in _REFERENCE.finditer(text))
         return sorted({match[1] for match in found if not required or match[2] is None} - _PLACES.keys())
 
-    def expanded(self, values: Mapping[str, str]) -> "Definition":
+    def expanded(self, values: Mapping[str, str]) -> "ServerDefinition":
         known = {**values, **_PLACES}
 
         def expand(text: str) -> str:
@@ -64,9 +64,9 @@ class Definition(Value):
         )
 
 
-def read_definition(name: str, entry: Json) -> Definition:
+def read_definition(name: str, entry: Json) -> ServerDefinition:
     try:
-        return Definition.model_validate(entry)
+        return ServerDefinition.model_validate(entry)
     except ValidationError as failure:
         # Not the error's own text, which quotes the input and so the token.
         error = failure.errors()[0]
@@ -74,7 +74,7 @@ def read_definition(name: str, entry: Json) -> Definition:
         raise Refused(f"In {MCP}, the server {name} cannot be used: {cause}.") from None
 
 
-def named_values(name: str, definition: Definition, variables: tuple[str, ...]) -> dict[str, str]:
+def named_values(name: str, definition: ServerDefinition, variables: tuple[str, ...]) -> dict[str, str]:
     """All that the server gets of the harness's environment."""
     optional = set(definition.variables()) - set(definition.variables(required=True))
     named = {*definition.variables(), *variables} - _PLACES.keys()

@@ -6,17 +6,18 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 
-from harness.agents.transcript import Json, parse_event
+from harness.agents.transcript import parse_event
 from harness.campaign.tree import Tree
-from harness.runner.outside.definition import Definition, Down
+from harness.campaign.value import Json
+from harness.runner.outside.definition import ServerDefinition, ServerDown
 from harness.sandbox.index import certificates
 from harness.sandbox.protocol import GIVEN, LINE_BYTES, Backend, Contents, Process, Sandbox, SandboxDied
 from harness.sandbox.scratch import scratch_folder
 from harness.sandbox.tasks import finish, in_thread
 from harness.workspace.disk import write_tree
 
-Reply = Callable[[Json], Awaitable[None]]
-Serve = Callable[[AsyncIterator[Json], Reply], Awaitable[None]]
+SendReply = Callable[[Json], Awaitable[None]]
+Serve = Callable[[AsyncIterator[Json], SendReply], Awaitable[None]]
 """Carries one client's messages until they end. Raises Down."""
 
 _KEPT_ERROR_BYTES = 1 << 16
@@ -24,7 +25,7 @@ _KEPT_ERROR_BYTES = 1 << 16
 
 @asynccontextmanager
 async def open_local(
-    definition: Definition, values: Mapping[str, str], files: Tree, backend: Backend
+    definition: ServerDefinition, values: Mapping[str, str], files: Tree, backend: Backend
 ) -> AsyncIterator[Serve]:
     # A variable that names a file of certificates is no use without the file.
     given = {name: data for name, data in certificates().items() if name in values}
@@ -36,7 +37,7 @@ async def open_local(
 
 
 async def _serve(
-    sandbox: Sandbox, argv: list[str], env: Mapping[str, str], messages: AsyncIterator[Json], reply: Reply
+    sandbox: Sandbox, argv: list[str], env: Mapping[str, str], messages: AsyncIterator[Json], reply: SendReply
 ) -> None:
     try:
         process = await sandbox.start(argv, env=env, stdin=True)
@@ -48,13 +49,13 @@ async def _serve(
             if answering.done():
                 answering.result()
                 await process.kill()
-                raise Down(f"it exited with {await process.wait()}: {await complaints}")
+                raise ServerDown(f"it exited with {await process.wait()}: {await complaints}")
         finally:
             for task in (complaints, feeding, answering):
                 task.cancel()
             await finish(process.kill())
     except SandboxDied as error:
-        raise Down(f"its sandbox failed: {error}") from None
+        raise ServerDown(f"its sandbox failed: {error}") from None
 
 
 async def _feed(process: Process, messages: AsyncIterator[Json]) -> None:
@@ -62,13 +63,13 @@ async def _feed(process: Process, messages: AsyncIterator[Json]) -> None:
         await process.send(f"{json.dumps(message)}\n".encode())
 
 
-async def _answer(process: Process, reply: Reply) -> None:
+async def _answer(process: Process, reply: SendReply) -> None:
     try:
         while line := await process.stdout.readline():
             if message := parse_event(line):
                 await reply(message)
     except ValueError:
-        raise Down(f"one of its messages passed the limit of {LINE_BYTES >> 20} MB") from None
+        raise ServerDown(f"one of its messages passed the limit of {LINE_BYTES >> 20} MB") from None
     await process.wait()
 
 

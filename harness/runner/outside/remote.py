@@ -12,9 +12,9 @@ from mcp.shared import inbound
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp.types import PROTOCOL_VERSION_META_KEY, jsonrpc_message_adapter
 
-from harness.agents.transcript import Json
-from harness.runner.outside.definition import Definition, Down
-from harness.runner.outside.local import Reply
+from harness.campaign.value import Json
+from harness.runner.outside.definition import ServerDefinition, ServerDown
+from harness.runner.outside.local import SendReply
 from harness.sandbox.protocol import LINE_BYTES
 
 _CONNECT_SECONDS = 20
@@ -50,7 +50,7 @@ class _Headers:
         return headers
 
 
-async def serve_remote(definition: Definition, messages: AsyncIterator[Json], reply: Reply) -> None:
+async def serve_remote(definition: ServerDefinition, messages: AsyncIterator[Json], reply: SendReply) -> None:
     try:
         async with _client(definition) as client:
             transport = (
@@ -67,28 +67,28 @@ async def serve_remote(definition: Definition, messages: AsyncIterator[Json], re
                     await requests.send(SessionMessage(parsed, metadata))
                 answering.cancel()
     except Exception as error:
-        raise Down(_cause(error)) from None
+        raise ServerDown(_cause(error)) from None
 
 
-def _client(definition: Definition) -> httpx2.AsyncClient:
+def _client(definition: ServerDefinition) -> httpx2.AsyncClient:
     async def check(response: httpx2.Response) -> None:
         if response.status_code in _OUT_OF_REACH and response.request.method == "POST":
-            raise Down(f"it answered HTTP {response.status_code} {response.reason_phrase}")
+            raise ServerDown(f"it answered HTTP {response.status_code} {response.reason_phrase}")
 
     timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
     return httpx2.AsyncClient(headers=definition.headers, timeout=timeout, event_hooks={"response": [check]})
 
 
-async def _answer(answers: Any, headers: _Headers, reply: Reply) -> None:
+async def _answer(answers: Any, headers: _Headers, reply: SendReply) -> None:
     async for answer in answers:
         if isinstance(answer, SessionMessage):
             message = answer.message.model_dump(by_alias=True, mode="json", exclude_unset=True)
             headers.learn(message)
             await reply(message)
-    raise Down("it closed the connection")
+    raise ServerDown("it closed the connection")
 
 
 def _cause(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
         return _cause(error.exceptions[0])
-    return str(error) if isinstance(error, Down) else f"{type(error).__name__}: {error}"
+    return str(error) if isinstance(error, ServerDown) else f"{type(error).__name__}: {error}"

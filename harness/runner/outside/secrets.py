@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
-from harness.runner.outside.definition import Definition
+from harness.runner.outside.definition import ServerDefinition
 
 HIDDEN = "[hidden]"
 _SECRET_NAME = re.compile(
@@ -27,7 +27,7 @@ _SCHEME = re.compile(r"^(Bearer|Basic|token)\s+", re.IGNORECASE)
 _SHORTEST_NAMED, _SHORTEST_UNNAMED = 4, 8
 
 
-def secrets_of(definition: Definition, values: Mapping[str, str]) -> set[str]:
+def secrets_of(definition: ServerDefinition, values: Mapping[str, str]) -> set[str]:
     """`definition` is expanded. A value from the environment counts as a secret, whatever its name."""
     flags = [(flag, value) for flag, value in pairwise(definition.args) if re.fullmatch(r"-[\w-]+", flag)]
     inline = [pair for text in definition.texts for pair in _PAIR.findall(text)]

@@ -7,13 +7,13 @@ from harness.runner.outside.definition import read_definition
 from harness.runner.outside.secrets import is_secret_name, secrets_of
 from harness.workspace.agent_setup import SETTINGS, read_json, servers_of
 from harness.workspace.pin import Pin
-from harness.workspace.seal import Tokens
+from harness.workspace.seal import Secrets
 
 # A short password such as `postgres` is all over a project, and is no secret from it.
 SHORTEST = 16
 
 
-def tokens_of(campaign: Campaign, pin: Pin) -> Tokens:
+def secrets_to_seal(campaign: Campaign, pin: Pin) -> Secrets:
     values: set[str] = set()
     variables: set[str] = set()
     for name, layer in campaign.config.layers.items():
@@ -28,4 +28,4 @@ def tokens_of(campaign: Campaign, pin: Pin) -> Tokens:
             variables |= set(definition.variables())
     for source in (os.environ, read_json(pin.tree, SETTINGS).get("env") or {}):
         values |= {str(source[name]) for name in variables if name in source and is_secret_name(name)}
-    return Tokens(frozenset(value for value in values if len(value) >= SHORTEST), frozenset(variables))
+    return Secrets(frozenset(value for value in values if len(value) >= SHORTEST), frozenset(variables))

@@ -20,10 +20,10 @@ from harness.sandbox.bubblewrap.view import (
     system_links,
 )
 from harness.sandbox.cache import cached, fingerprint
-from harness.sandbox.furnish import BUILD_LIMITS, BUILD_SECONDS, RECIPE, furnish
+from harness.sandbox.furnish import BUILD_LIMITS, BUILD_SECONDS, RECIPE, finish_toolchain
 from harness.sandbox.hiding import mounts_digest
 from harness.sandbox.index import certificates
-from harness.sandbox.keeper import Keeper
+from harness.sandbox.keeper import ProcessGroup
 from harness.sandbox.protocol import CLAUDE, TOOLCHAIN, Backend, Contents, Sandbox, Toolchain
 from harness.sandbox.requirements import wanted
 from harness.sandbox.run import run
@@ -34,7 +34,7 @@ from harness.sandbox.venv import make_venv
 @dataclass(frozen=True)
 class Bubblewrap:
     bwrap: str
-    keeper: Keeper
+    group: ProcessGroup
     scratch: Path
     etc: Path
     view: tuple[str, ...]
@@ -48,7 +48,7 @@ class Bubblewrap:
         etc = await etc_folder(network=True) if contents.network else self.etc
         view = [*ISOLATION, *self.view, "--ro-bind", str(etc), "/etc"]
         folder = Path(tempfile.mkdtemp(prefix="box-", dir=self.scratch))
-        sandbox = BubblewrapSandbox(self.bwrap, self.keeper, view, contents, folder)
+        sandbox = BubblewrapSandbox(self.bwrap, self.group, view, contents, folder)
         try:
             await sandbox.fill(self.copier, self.spares)
             yield sandbox
@@ -56,17 +56,21 @@ class Bubblewrap:
             await finish(sandbox.discard(self.spares))
 
 
-async def why_no_bubblewrap(keeper: Keeper) -> str | None:
+async def why_no_bubblewrap(group: ProcessGroup) -> str | None:
     """Tries it, because a container or a security policy often forbids what is installed."""
     bwrap = shutil.which("bwrap")
     if bwrap is None:
         return "`bwrap` is not on PATH."
     view = [*system_links(), *read_only(system_folders(), [])]
-    return await keeper.call([bwrap, *ISOLATION, *view, "/bin/sh", "-c", ":"], env={})
+    return await group.call([bwrap, *ISOLATION, *view, "/bin/sh", "-c", ":"], env={})
 
 
 async def open_bubblewrap(
-    toolchain: Toolchain, keeper: Keeper, scratch: Path, hidden: Sequence[Path], say: Callable[[str], None]
+    toolchain: Toolchain,
+    group: ProcessGroup,
+    scratch: Path,
+    hidden: Sequence[Path],
+    say: Callable[[str], None],
 ) -> Backend:
     python, interpreter, installed = host_python()
     requirements = wanted(toolchain, say)
@@ -75,16 +79,16 @@ async def open_bubblewrap(
     view = (*system_links(), *read_only(shown, [*hidden, *installed]))
     scratch, etc = scratch.resolve(), await etc_folder(network=False)
     bare = Bubblewrap(
-        str(shutil.which("bwrap")), keeper, scratch, etc, view, Copier(keeper, scratch), Spares(scratch)
+        str(shutil.which("bwrap")), group, scratch, etc, view, Copier(group, scratch), Spares(scratch)
     )
 
     async def build(folder: Path) -> None:
         say("Building the sandbox's toolchain. Later runs reuse it.")
         root = folder / "toolchain"
         (root / "bin").mkdir(parents=True)
-        await make_venv(keeper, root / "venv", python, requirements)
+        await make_venv(group, root / "venv", python, requirements)
         builder = replace(bare, view=(*view, "--bind", str(root), TOOLCHAIN))
-        (folder / "inventory").write_text(await _furnish(builder, toolchain.setup), encoding="utf-8")
+        (folder / "inventory").write_text(await _finish_toolchain(builder, toolchain.setup), encoding="utf-8")
 
     seen_by_setup = mounts if toolchain.setup else {}
     key = fingerprint(RECIPE, python.executable, python.version, requirements, toolchain.setup, seen_by_setup)
@@ -95,7 +99,7 @@ async def open_bubblewrap(
     )
 
 
-async def _furnish(builder: Backend, setup: str) -> str:
+async def _finish_toolchain(builder: Backend, setup: str) -> str:
     async with builder.open(Contents(given=certificates(), network=bool(setup), limits=BUILD_LIMITS)) as box:
 
         async def shell(text: str, env: Mapping[str, str]) -> tuple[int, str]:
@@ -103,4 +107,4 @@ async def _furnish(builder: Backend, setup: str) -> str:
             late = f"\nIt took more than {BUILD_SECONDS} seconds." if done.timed_out else ""
             return done.code, (done.stdout + done.stderr).decode(errors="replace") + late
 
-        return await furnish(shell, setup)
+        return await finish_toolchain(shell, setup)

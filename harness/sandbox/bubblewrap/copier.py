@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from harness.sandbox.hiding import walk
-from harness.sandbox.keeper import Keeper, raise_if_disk_is_full
+from harness.sandbox.keeper import ProcessGroup, raise_if_disk_is_full
 from harness.sandbox.protocol import SandboxDied
 from harness.sandbox.tasks import in_thread
 
@@ -18,8 +18,8 @@ _SMALL_BYTES = 32 << 10
 
 
 class Copier:
-    def __init__(self, keeper: Keeper, scratch: Path) -> None:
-        self._keeper = keeper
+    def __init__(self, group: ProcessGroup, scratch: Path) -> None:
+        self._group = group
         self._scratch = scratch
         self._archives: dict[Path, Path | None] = {}
         self._locks: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -44,7 +44,7 @@ class Copier:
 
     async def _call(self, *argv: str | Path, cwd: Path | None = None) -> None:
         env = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
-        if failure := await self._keeper.call(argv, env=env, cwd=cwd):
+        if failure := await self._group.call(argv, env=env, cwd=cwd):
             # tar reports a short write without its cause.
             raise_if_disk_is_full(self._scratch)
             raise SandboxDied(f"Could not copy the workspace: {failure[:1000]}")

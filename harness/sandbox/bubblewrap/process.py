@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from harness.sandbox.inside.streams import Ends, end_pair, reader_of, writer_of
 from harness.sandbox.inside.usage import processes
-from harness.sandbox.keeper import Keeper, raise_if_full
+from harness.sandbox.keeper import ProcessGroup, raise_if_full
 from harness.sandbox.protocol import LINE_BYTES, SandboxDied
 
 _SCRIPT = "/run/probe/command"
@@ -58,7 +58,13 @@ class BubblewrapProcess:
         self._ended = asyncio.Event()
 
     async def launch(
-        self, bwrap: str, keeper: Keeper, arguments: Sequence[str], script: bytes, stdin: bool, private: bool
+        self,
+        bwrap: str,
+        group: ProcessGroup,
+        arguments: Sequence[str],
+        script: bytes,
+        stdin: bool,
+        private: bool,
     ) -> None:
         """Must not be cancelled. Runs on the loop's thread, because a child dies with its parent thread."""
         ours: list[BinaryIO] = []
@@ -84,7 +90,7 @@ class BubblewrapProcess:
                 stderr=stderr,
                 env={},
                 pass_fds=(status, text, packed),
-                process_group=keeper.group,
+                process_group=group.id,
             )
             on_error.pop_all()
         await self._attach(*ours)

@@ -13,7 +13,7 @@ from harness.sandbox.bubblewrap.process import BubblewrapProcess
 from harness.sandbox.bubblewrap.spares import Copy, Spares
 from harness.sandbox.command import THREADS_PER_PROCESS, environment, given_name, script
 from harness.sandbox.inside.usage import INTERVAL, exceeded
-from harness.sandbox.keeper import Keeper, raise_if_disk_is_full
+from harness.sandbox.keeper import ProcessGroup, raise_if_disk_is_full
 from harness.sandbox.protocol import CHANNEL, GIVEN, HOME, WORKSPACE, Contents, FileOut, Process, SandboxDied
 from harness.sandbox.scratch import remove
 from harness.sandbox.tasks import finish, in_thread
@@ -24,9 +24,11 @@ _OWN_PROCESS_COUNT = [int(part) for part in re.findall(r"\d+", os.uname().releas
 
 
 class BubblewrapSandbox:
-    def __init__(self, bwrap: str, keeper: Keeper, view: Sequence[str], contents: Contents, folder: Path):
+    def __init__(
+        self, bwrap: str, group: ProcessGroup, view: Sequence[str], contents: Contents, folder: Path
+    ):
         self.exhausted: Literal["memory", "processes"] | None = None
-        self._bwrap, self._keeper, self._contents, self._folder = bwrap, keeper, contents, folder
+        self._bwrap, self._group, self._contents, self._folder = bwrap, group, contents, folder
         self._processes: list[BubblewrapProcess] = []
         self._stamps: Stamps = {}
         self._stopped = False
@@ -75,7 +77,7 @@ class BubblewrapSandbox:
         process = BubblewrapProcess(lambda: raise_if_disk_is_full(self._folder))
         self._processes = [*(earlier for earlier in self._processes if not earlier.closed), process]
         try:
-            await finish(process.launch(self._bwrap, self._keeper, arguments, text, stdin, private))
+            await finish(process.launch(self._bwrap, self._group, arguments, text, stdin, private))
         except asyncio.CancelledError:
             process.abort()
             raise

@@ -23,7 +23,7 @@ from harness.sandbox.container.images import (
 )
 from harness.sandbox.container.sandbox import ContainerSandbox
 from harness.sandbox.hiding import mounts_digest
-from harness.sandbox.keeper import Keeper
+from harness.sandbox.keeper import ProcessGroup
 from harness.sandbox.protocol import (
     CHANNEL,
     GIVEN,
@@ -106,7 +106,7 @@ def _confinement(contents: Contents) -> dict[str, Any]:
 
 @asynccontextmanager
 async def open_docker(
-    toolchain: Toolchain, keeper: Keeper, hidden: Sequence[Path], say: Callable[[str], None], advice: str
+    toolchain: Toolchain, group: ProcessGroup, hidden: Sequence[Path], say: Callable[[str], None], advice: str
 ) -> AsyncIterator[Backend]:
     """`advice` goes before the refusal if no engine answers."""
     api = await in_thread(connect, advice)
@@ -115,8 +115,8 @@ async def open_docker(
             await engine.call(engine.sweep)
             mounts = await mounts_digest(toolchain.mounts, hidden)
             base = await base_image(engine, toolchain.image or DEFAULT_IMAGE, say)
-            agent = await agent_image(engine, keeper, base, say)
-            image = await toolchain_image(engine, keeper, agent, toolchain, mounts, hidden, say)
+            agent = await agent_image(engine, group, base, say)
+            image = await toolchain_image(engine, group, agent, toolchain, mounts, hidden, say)
         except SandboxDied as error:
             raise Refused(f"Could not build the sandbox's image. {error}\nCheck `docker info`.") from error
         digest = fingerprint(Docker.name, base.id, image.facts, toolchain.setup, mounts)

@@ -32,7 +32,7 @@ class Image:
 
 
 @dataclass(frozen=True)
-class Builder:
+class ImageBuilder:
     engine: Engine
     name: str
 
@@ -90,7 +90,7 @@ async def cached_image(
     base: Image,
     key: str,
     announce: Callable[[], None],
-    build: Callable[[Builder], Awaitable[object]],
+    build: Callable[[ImageBuilder], Awaitable[object]],
 ) -> Image:
     """The image that `build` made of the base. What `build` returns becomes its facts."""
     tag = key[:32]
@@ -107,7 +107,7 @@ async def cached_image(
 
 
 @asynccontextmanager
-async def _building(engine: Engine, base: Image) -> AsyncIterator[Builder]:
+async def _building(engine: Engine, base: Image) -> AsyncIterator[ImageBuilder]:
     # The host's network, so that a proxy or an index on it answers as it does for the user.
     host = {"network_mode": "host"}
     idle = ["/bin/sh", "-c", "read _"]
@@ -115,7 +115,7 @@ async def _building(engine: Engine, base: Image) -> AsyncIterator[Builder]:
         engine.container(base.id, host, entrypoint=idle, user="0", working_dir=WORKSPACE) as name,
         Link().attached(engine, name, lambda _: None),
     ):
-        builder = Builder(engine, name)
+        builder = ImageBuilder(engine, name)
         await builder.must(f"mkdir -p {GIVEN} {HOME} /var/tmp")
         await builder.put(lambda archive: archive.add_given(certificates(), GIVEN))
         yield builder

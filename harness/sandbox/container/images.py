@@ -12,11 +12,11 @@ from harness.sandbox import claude_binary, inside
 from harness.sandbox.cache import cached, fingerprint
 from harness.sandbox.command import SYSTEM_PATH, UID, VENV, environment
 from harness.sandbox.container.archive import Archive
-from harness.sandbox.container.builder import Builder, Image, cached_image, find_image
+from harness.sandbox.container.builder import Image, ImageBuilder, cached_image, find_image
 from harness.sandbox.container.engine import Engine
-from harness.sandbox.furnish import RECIPE, furnish
+from harness.sandbox.furnish import RECIPE, finish_toolchain
 from harness.sandbox.index import build_environment, redact
-from harness.sandbox.keeper import Keeper
+from harness.sandbox.keeper import ProcessGroup
 from harness.sandbox.protocol import CLAUDE, HOME, TOOLCHAIN, WORKSPACE, Contents, SandboxDied, Toolchain
 from harness.sandbox.requirements import wanted
 from harness.sandbox.venv import Python, call_uv, make_venv
@@ -68,11 +68,11 @@ async def base_image(engine: Engine, name: str, say: Callable[[str], None]) -> I
     return image
 
 
-async def agent_image(engine: Engine, keeper: Keeper, base: Image, say: Callable[[str], None]) -> Image:
+async def agent_image(engine: Engine, group: ProcessGroup, base: Image, say: Callable[[str], None]) -> Image:
     sources = {path.name: path.read_text("utf-8") for path in Path(inside.__file__).parent.glob("*.py")}
 
-    async def build(builder: Builder) -> object:
-        binary = await linux_claude(keeper, _MACHINES[base.architecture])
+    async def build(builder: ImageBuilder) -> object:
+        binary = await linux_claude(group, _MACHINES[base.architecture])
         code = {name: text.encode() for name, text in sources.items()}
         await builder.must(_PREPARE, build_environment())
         await builder.put(lambda archive: archive.add_given(code, "/opt/probe/inside"))
@@ -93,7 +93,7 @@ def python_of(image: Image) -> Python:
 
 async def toolchain_image(
     engine: Engine,
-    keeper: Keeper,
+    group: ProcessGroup,
     base: Image,
     toolchain: Toolchain,
     mounts: Mapping[str, str],
@@ -104,10 +104,10 @@ async def toolchain_image(
     requirements = wanted(toolchain, say)
     usual = environment(Contents(), None, base.env.get("PATH", SYSTEM_PATH))
 
-    async def build(builder: Builder) -> str:
+    async def build(builder: ImageBuilder) -> str:
         root = Path(tempfile.mkdtemp(dir=engine.owner), "toolchain")
         (root / "bin").mkdir(parents=True)
-        await make_venv(keeper, root / "venv", python_of(base), requirements)
+        await make_venv(group, root / "venv", python_of(base), requirements)
 
         def fill(archive: Archive) -> None:
             archive.add_tree(root, TOOLCHAIN)
@@ -120,14 +120,14 @@ async def toolchain_image(
 
         await builder.put(fill)
         await shell(f"python -I -m compileall -qq {VENV}/lib", {})
-        return await furnish(shell, toolchain.setup)
+        return await finish_toolchain(shell, toolchain.setup)
 
     key = fingerprint(RECIPE, base.id, requirements, toolchain.setup, mounts)
     notice = "Building the sandbox's toolchain. Later runs reuse it."
     return await cached_image(engine, base, key, lambda: say(notice), build)
 
 
-async def linux_claude(keeper: Keeper, machine: str) -> Path:
+async def linux_claude(group: ProcessGroup, machine: str) -> Path:
     """The pinned binary for a Linux on this kind of machine: our own if it fits, else from its wheel."""
     if sys.platform == "linux" and platform.machine() == machine:
         return claude_binary.locate()
@@ -143,7 +143,7 @@ async def linux_claude(keeper: Keeper, machine: str) -> Path:
             f"{machine}-manylinux_2_28",
         ]
         where = ["--python", sys.executable, "--target", str(folder)]
-        if failure := await call_uv(keeper, folder, "pip", "install", *wheel, *where):
+        if failure := await call_uv(group, folder, "pip", "install", *wheel, *where):
             raise Refused(
                 f"Could not fetch {package} for Linux on {machine}:\n{failure}\n"
                 "Check that your package index can be reached."

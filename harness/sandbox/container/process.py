@@ -6,7 +6,7 @@ from harness.sandbox.inside.wire import Stream, Wire
 from harness.sandbox.protocol import LINE_BYTES, SandboxDied
 
 
-class _Output(asyncio.ReadTransport):
+class _OutputTransport(asyncio.ReadTransport):
     """Feeds a reader from a stream, and waits while the reader is full."""
 
     def __init__(self, stream: Stream) -> None:
@@ -35,7 +35,7 @@ class ContainerProcess:
     def __init__(self, wire: Wire, number: int) -> None:
         self._wire, self._number = wire, number
         self._input = wire.stream(number)
-        outputs = _Output(wire.stream(number + 1)), _Output(wire.stream(number + 2))
+        outputs = _OutputTransport(wire.stream(number + 1)), _OutputTransport(wire.stream(number + 2))
         self.stdout, self.stderr = (output.reader for output in outputs)
         self.tasks = [output.task for output in outputs]
         self._ended = asyncio.Event()

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from harness.campaign.plan import Arm
-from harness.campaign.records import Conduct, Record, Run
+from harness.campaign.records import Attempt, Record, Run
 from harness.stats.intervals import Count, Interval, mean_interval
 from harness.studies.ablate.plan import BASELINE, NULL
 from harness.studies.pooling import count, impossible
 
-_UNITS: dict[str, Callable[[Record, Conduct], float]] = {
+_UNITS: dict[str, Callable[[Record, Attempt], float]] = {
     "passes": lambda record, _: float(record.outcome == "pass"),
-    "dollars": lambda _, conduct: conduct.cost_usd,
-    "turns": lambda _, conduct: conduct.turns,
-    "tokens": lambda _, conduct: conduct.tokens.total,
+    "dollars": lambda _, attempt: attempt.cost_usd,
+    "turns": lambda _, attempt: attempt.turns,
+    "tokens": lambda _, attempt: attempt.tokens.total,
 }
 UNITS = tuple(_UNITS)
 _Measured = Mapping[tuple[str, int, int], Mapping[str, float]]
@@ -76,9 +76,9 @@ def read_ablation(run: Run, records: Sequence[Record]) -> Ablation:
 
 def _measure(records: Sequence[Record]) -> _Measured:
     return {
-        record.session.pair: {unit: value(record, record.conduct) for unit, value in _UNITS.items()}
+        record.session.pair: {unit: value(record, record.attempt) for unit, value in _UNITS.items()}
         for record in records
-        if record.counted and record.conduct
+        if record.counted and record.attempt
     }
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.errors import Refused
-from harness.campaign.plan import Arm, Freeze, Plan, paired
+from harness.campaign.plan import Arm, Cutoff, Plan, paired
 from harness.campaign.probe import Probe
 from harness.campaign.source import nearest
 from harness.studies.names import ABLATE
 from harness.studies.scenario import Size, require_within_limit, tuning_probe, tuning_probes
-from harness.workspace.builder import Builder, Workspace
+from harness.workspace.builder import Workspace, WorkspaceBuilder
 
 BASELINE = "baseline"
 NULL = "null"
@@ -30,7 +30,7 @@ class Targets:
     probes: Sequence[str] = ()
 
 
-def ablation_plan(builder: Builder, targets: Targets, size: Size) -> Plan:
+def ablation_plan(builder: WorkspaceBuilder, targets: Targets, size: Size) -> Plan:
     campaign = builder.campaign
     tier_name, tier = campaign.tier(size.tier)
     probes = _probes(campaign, targets.probes)
@@ -108,7 +108,7 @@ def _freezes(baseline: Arm, targets: Targets, workspaces: Sequence[Workspace], c
                 f"--freeze {effects[effect]}. Keep one."
             )
         effects[effect] = what
-    freezes = [Freeze.model_validate({"what": what, "at_turn": turn}) for what in effects.values()]
+    freezes = [Cutoff.model_validate({"what": what, "at_turn": turn}) for what in effects.values()]
     return [Arm(name=f"freeze-{f.what}-at-{turn}", layers=baseline.layers, freeze=f) for f in freezes]
 
 

@@ -21,7 +21,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {"py": ast.parse, "json": json.lo
 
 
 @dataclass(frozen=True, order=True)
-class Place:
+class TextRange:
     file: str
     start: int
     end: int
@@ -30,7 +30,7 @@ class Place:
     def length(self) -> int:
         return self.end - self.start
 
-    def overlaps(self, other: "Place") -> bool:
+    def overlaps(self, other: "TextRange") -> bool:
         return self.start < other.end and other.start < self.end and self.file == other.file
 
 
@@ -38,17 +38,17 @@ class Place:
 class Body:
     files: Tree
     texts: Mapping[str, str]
-    places: Mapping[str, Place]
+    places: Mapping[str, TextRange]
 
-    def text(self, place: Place) -> str:
+    def text(self, place: TextRange) -> str:
         return self.texts[place.file][place.start : place.end]
 
-    def merged(self, ids: Iterable[str]) -> list[Place]:
+    def merged(self, ids: Iterable[str]) -> list[TextRange]:
         """In order, with those that overlap made one."""
-        merged: list[Place] = []
+        merged: list[TextRange] = []
         for place in sorted(self.places[id] for id in ids):
             if merged and merged[-1].overlaps(place):
-                place = Place(place.file, merged[-1].start, max(merged.pop().end, place.end))
+                place = TextRange(place.file, merged[-1].start, max(merged.pop().end, place.end))
             merged.append(place)
         return merged
 
@@ -67,13 +67,13 @@ class Body:
         else:
             own_line = text.endswith("\n") or (self._is_whole_lines(place) and self._is_whole_lines(target))
             text = (newline if own_line else " ") + text
-        return self._spliced([(place, ""), (Place(target.file, target.end, target.end), text)])
+        return self._spliced([(place, ""), (TextRange(target.file, target.end, target.end), text)])
 
-    def _is_whole_lines(self, place: Place) -> bool:
+    def _is_whole_lines(self, place: TextRange) -> bool:
         text = self.texts[place.file]
         return text[: place.start][-1:] in "\n" and text[place.end :][:1] in "\r\n"
 
-    def _spliced(self, splices: Sequence[tuple[Place, str]]) -> Texts:
+    def _spliced(self, splices: Sequence[tuple[TextRange, str]]) -> Texts:
         pieces: dict[str, list[str]] = defaultdict(list)
         done: dict[str, int] = defaultdict(int)
         for place, text in sorted(splices):
@@ -106,7 +106,7 @@ def _parses(path: str, text: str) -> bool:
 def read_body(frame: Frame, source: Source, workspaces: Sequence[Workspace]) -> Body:
     files: dict[str, File] = {}
     documents: dict[str, Document] = {}
-    places: dict[str, Place] = {}
+    places: dict[str, TextRange] = {}
     paths = {name: follow(workspaces[0].files, name) for name in {s.file for s in frame.spans.values()}}
     for id, span in frame.spans.items():
         path = paths[span.file]
@@ -114,7 +114,7 @@ def read_body(frame: Frame, source: Source, workspaces: Sequence[Workspace]) -> 
             if path not in files:
                 files[path] = _shared_file(path, workspaces)
                 documents[path] = Document(files[path].data.decode())
-            places[id] = Place(path, *documents[path].find(_as_stored(span, path)))
+            places[id] = TextRange(path, *documents[path].find(_as_stored(span, path)))
         except UnicodeDecodeError:
             raise source.error(["spans", id], f"span `{id}`: {span.file} is not UTF-8 text.") from None
         except NotFound as error:
@@ -127,7 +127,7 @@ def _as_stored(span: Span, path: str) -> Span:
         return span
     if span.text is None:
         raise NotFound("is merged from several layers, so its lines are not yours. Give `text`.")
-    return span.but(text=json.dumps(span.text.replace('\\"', '"'), ensure_ascii=False)[1:-1])
+    return span.replace(text=json.dumps(span.text.replace('\\"', '"'), ensure_ascii=False)[1:-1])
 
 
 def _shared_file(path: str, workspaces: Sequence[Workspace]) -> File:

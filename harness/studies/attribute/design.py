@@ -8,7 +8,7 @@ from harness.campaign.value import Value
 from harness.stats.intervals import Count, newcombe
 
 OPEN = "open"
-Kind = Literal[
+TrialKind = Literal[
     "baseline",
     "repeat",
     "ablation",
@@ -26,7 +26,7 @@ Kind = Literal[
 
 class Trial(Value):
     id: str
-    kind: Kind
+    kind: TrialKind
     removed: tuple[str, ...] = ()
     characters: int = 0
     """How much text it cuts."""
@@ -46,7 +46,7 @@ class Input(Value):
     """The label of a session that gives no answer."""
 
 
-class Design(Value):
+class TrialDesign(Value):
     frame_hash: str
     inputs: tuple[Input, ...]
     anchors: dict[str, str]
@@ -57,7 +57,7 @@ class Design(Value):
     shams_wanted: int
     partial: bool = False
 
-    def of_kind(self, *kinds: Kind) -> list[Trial]:
+    def of_kind(self, *kinds: TrialKind) -> list[Trial]:
         return [trial for trial in self.trials if trial.kind in kinds]
 
     @property

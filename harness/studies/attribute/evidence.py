@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from harness.studies.attribute.design import Kind, Trial
+from harness.studies.attribute.design import Trial, TrialKind
 from harness.studies.attribute.levels import Levels
 
-_MEANING: dict[Kind, tuple[str, str]] = {
+_MEANING: dict[TrialKind, tuple[str, str]] = {
     "repeat": ("the level is unstable at this quorum", "the level recurred"),
     "ablation": ("the anchors influenced the outcome", "the anchors have no operative influence here"),
     "sham": ("the model responds to other text of this kind", "the ablation's change is more specific"),

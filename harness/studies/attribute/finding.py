@@ -7,7 +7,7 @@ from typing import Literal
 from harness.agents.transcript import parse_log
 from harness.campaign.records import Record, Run
 from harness.store.store import Store
-from harness.studies.attribute.design import Design, Trial
+from harness.studies.attribute.design import Trial, TrialDesign
 from harness.studies.attribute.evidence import carriage, change, evidence, falls_back
 from harness.studies.attribute.levels import Levels, Message
 from harness.studies.names import ATTRIBUTE
@@ -16,7 +16,7 @@ Category = Literal["carried", "cooled", "coupled but misaligned", "unresolved"]
 
 
 @dataclass(frozen=True)
-class Finding:
+class Attribution:
     category: Category
     reason: str
     evidence: Sequence[str]
@@ -25,14 +25,14 @@ class Finding:
     levels: Levels
 
 
-def load_finding(store: Store, run: Run, records: Sequence[Record]) -> Finding:
+def load_finding(store: Store, run: Run, records: Sequence[Record]) -> Attribution:
     def message(record: Record) -> str:
-        return parse_log(store.content.log(record.conduct.log)).message if record.conduct else ""
+        return parse_log(store.content.log(record.attempt.log)).message if record.attempt else ""
 
-    design = Design.model_validate(run.plan.detail)
+    design = TrialDesign.model_validate(run.plan.detail)
     finding = read_finding(design, records, message)
     earlier = (o for o in store.runs(run.mode) if o.plan.study == ATTRIBUTE and o.created < run.created)
-    designs = (Design.model_validate(other.plan.detail) for other in earlier)
+    designs = (TrialDesign.model_validate(other.plan.detail) for other in earlier)
     hashes = {d.frame_hash for d in designs if (d.anchors, d.inputs) == (design.anchors, design.inputs)}
     if others := sorted(hashes - {design.frame_hash}):
         note = f"These anchors were tried before under another frame ({', '.join(others)}): each try is"
@@ -40,12 +40,12 @@ def load_finding(store: Store, run: Run, records: Sequence[Record]) -> Finding:
     return finding
 
 
-def read_finding(design: Design, records: Sequence[Record], message: Message) -> Finding:
+def read_finding(design: TrialDesign, records: Sequence[Record], message: Message) -> Attribution:
     levels = Levels(design, records, message)
     category, reasons = _decide(levels)
     failed = reasons if category == "unresolved" else []
     checks = dict.fromkeys([*failed, *design.limits, *_open_checks(levels)])
-    return Finding(category, reasons[0], evidence(levels), list(checks), carriage(levels), levels)
+    return Attribution(category, reasons[0], evidence(levels), list(checks), carriage(levels), levels)
 
 
 def _decide(levels: Levels) -> tuple[Category, list[str]]:

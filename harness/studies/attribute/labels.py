@@ -7,7 +7,7 @@ from harness.campaign.source import Source, nearest
 from harness.grading.cases import cases_of
 from harness.studies.attribute.design import OPEN, Input, citations
 from harness.studies.attribute.phrases import Rewriter
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 
 
 def input_of(probe: Probe) -> Input:
@@ -45,7 +45,9 @@ def _spelling(label: str, probe: Probe) -> str | None:
     return citations(", ".join(found)) if all(found) else None
 
 
-def renamed_answers(builder: Builder, source: Source, probe: Probe, rename: Rewriter) -> dict[str, str]:
+def renamed_answers(
+    builder: WorkspaceBuilder, source: Source, probe: Probe, rename: Rewriter
+) -> dict[str, str]:
     """From each answer as the renamed text gives it to the probe's own. Empty where none is renamed."""
     where = ["interventions", "presentation"]
     if graded := [word for text in _graded_text(builder, probe) for word in rename.found(text)]:
@@ -60,7 +62,7 @@ def renamed_answers(builder: Builder, source: Source, probe: Probe, rename: Rewr
     return renamed if any(new != old for new, old in renamed.items()) else {}
 
 
-def _graded_text(builder: Builder, probe: Probe) -> list[str]:
+def _graded_text(builder: WorkspaceBuilder, probe: Probe) -> list[str]:
     """The lines that a right change adds."""
     if probe.expectation != "patched":
         return []

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from harness.campaign.records import Record
 from harness.grading.answers import read_answer, read_citations
 from harness.stats.intervals import Count, Interval, newcombe
-from harness.studies.attribute.design import Design, Input, Trial, citations
+from harness.studies.attribute.design import Input, Trial, TrialDesign, citations
 
 Message = Callable[[Record], str]
 """Gives a session's final message."""
 
 
 @dataclass(frozen=True)
-class Cell:
+class TrialCell:
     """One trial on one input."""
 
     labels: Mapping[str, int]
@@ -25,7 +25,7 @@ class Cell:
 
 
 class Levels:
-    def __init__(self, design: Design, records: Sequence[Record], message: Message) -> None:
+    def __init__(self, design: TrialDesign, records: Sequence[Record], message: Message) -> None:
         self.design = design
         self.inputs = [input.id for input in design.inputs]
         graded = defaultdict(list)
@@ -38,7 +38,7 @@ class Levels:
             for input in design.inputs
         }
 
-    def cell(self, trial: Trial, input: str) -> Cell:
+    def cell(self, trial: Trial, input: str) -> TrialCell:
         return self._cells[trial.id, input]
 
     def start(self, input: str) -> str | None:
@@ -67,12 +67,14 @@ class Levels:
         return newcombe(kept, cut) if kept.n and cut.n else None
 
 
-def _cell(design: Design, trial: Trial, input: Input, records: Sequence[Record], message: Message) -> Cell:
+def _cell(
+    design: TrialDesign, trial: Trial, input: Input, records: Sequence[Record], message: Message
+) -> TrialCell:
     labels = Counter(_label(trial, input, record, message) for record in records if record.counted)
     missing = len(records) < design.quorum
     level = next((label for label, count in labels.items() if count >= design.agree and not missing), None)
     by_count = dict(sorted(labels.items(), key=lambda item: (-item[1], item[0])))
-    return Cell(by_count, level, missing, len(records) - labels.total(), tuple(r.id for r in records))
+    return TrialCell(by_count, level, missing, len(records) - labels.total(), tuple(r.id for r in records))
 
 
 def _label(trial: Trial, input: Input, record: Record, message: Message) -> str:
@@ -81,7 +83,7 @@ def _label(trial: Trial, input: Input, record: Record, message: Message) -> str:
         return record.grade.outcome
     answer = record.grade.answer
     renamed = trial.answers.get(input.id)
-    if renamed and not (record.conduct and record.conduct.ending):
+    if renamed and not (record.attempt and record.attempt.ending):
         answer = _in_own_words(message(record), input, renamed)
     if not answer:
         return input.none

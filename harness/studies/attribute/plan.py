@@ -9,16 +9,18 @@ from harness.campaign.plan import Arm, Plan, Session
 from harness.campaign.probe import Probe
 from harness.campaign.source import Source, nearest
 from harness.campaign.value import digest
-from harness.studies.attribute.design import Design
+from harness.studies.attribute.design import TrialDesign
 from harness.studies.attribute.frame import Frame, read_frame
 from harness.studies.attribute.labels import input_of
 from harness.studies.attribute.trials import Planned, Trials
 from harness.studies.names import ATTRIBUTE
 from harness.studies.scenario import require_within_limit, tuning_probe
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 
 
-def attribution_plan(builder: Builder, path: Path, tier: str | None = None, only: Sequence[str] = ()) -> Plan:
+def attribution_plan(
+    builder: WorkspaceBuilder, path: Path, tier: str | None = None, only: Sequence[str] = ()
+) -> Plan:
     campaign = builder.campaign
     frame, source = read_frame(path)
     probes = _inputs(campaign, frame, source)
@@ -30,7 +32,7 @@ def attribution_plan(builder: Builder, path: Path, tier: str | None = None, only
         require_within_limit(len(probes) * len(chosen) * frame.quorum)
     except Refused as error:
         raise source.error(["quorum"], str(error)) from None
-    design = Design(
+    design = TrialDesign(
         frame_hash=digest(frame)[:12],
         inputs=tuple(map(input_of, probes)),
         anchors={id: trials.body.text(trials.body.places[id]).strip() for id in frame.anchors},
@@ -63,7 +65,7 @@ def _inputs(campaign: Campaign, frame: Frame, source: Source) -> list[Probe]:
     return probes
 
 
-def _baseline(builder: Builder, frame: Frame, source: Source) -> Arm:
+def _baseline(builder: WorkspaceBuilder, frame: Frame, source: Source) -> Arm:
     if frame.scenario is None:
         return builder.everything
     try:

@@ -8,13 +8,13 @@ from harness.campaign.plan import Arm, Edit
 from harness.campaign.probe import Probe
 from harness.campaign.source import Source
 from harness.campaign.value import digest
-from harness.studies.attribute.body import Place, Texts, read_body
-from harness.studies.attribute.design import Kind, Trial
+from harness.studies.attribute.body import TextRange, Texts, read_body
+from harness.studies.attribute.design import Trial, TrialKind
 from harness.studies.attribute.frame import Frame, Phrases, Placement
 from harness.studies.attribute.labels import allowed_labels, renamed_answers
 from harness.studies.attribute.phrases import Rewriter, flat
 from harness.studies.attribute.shams import draw_shams
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Planned:
 
 class Trials:
     def __init__(
-        self, builder: Builder, frame: Frame, source: Source, baseline: Arm, probes: Sequence[Probe]
+        self, builder: WorkspaceBuilder, frame: Frame, source: Source, baseline: Arm, probes: Sequence[Probe]
     ) -> None:
         self._builder = builder
         self._frame = frame
@@ -68,7 +68,7 @@ class Trials:
             yield self._input_inversion(declared.input_inversion)
 
     def _trial(
-        self, kind: Kind, texts: Texts, id: str | None = None, prompts: dict[str, str] | None = None
+        self, kind: TrialKind, texts: Texts, id: str | None = None, prompts: dict[str, str] | None = None
     ) -> Planned:
         id, prompts, key = id or kind, prompts or {}, kind.replace("input-i", "inputI")
         if path := self.body.broken(texts):
@@ -87,16 +87,16 @@ class Trials:
     def _refusal(self, key: str, cause: str, *deeper: str) -> Refused:
         return self._source.error(["interventions", key, *deeper], cause)
 
-    def _cut(self, kind: Kind, spans: Sequence[str], id: str | None = None) -> Planned:
+    def _cut(self, kind: TrialKind, spans: Sequence[str], id: str | None = None) -> Planned:
         planned = self._trial(kind, self.body.cut(spans), id)
         characters = sum(place.length for place in self.body.merged(spans))
-        return Planned(planned.trial.but(removed=tuple(spans), characters=characters), planned.edits)
+        return Planned(planned.trial.replace(removed=tuple(spans), characters=characters), planned.edits)
 
     def _prompts(self, rewrite: Rewriter) -> dict[str, str]:
         """Only the task is rewritten. The line that asks for a closing answer is the harness's own."""
         number = self._frame.phrasing
         prompts = {
-            probe.id: probe.but(phrasings=tuple(map(rewrite, probe.phrasings))).prompt(number)
+            probe.id: probe.replace(phrasings=tuple(map(rewrite, probe.phrasings))).prompt(number)
             for probe in self._probes
         }
         return {p.id: prompts[p.id] for p in self._probes if prompts[p.id] != p.prompt(number)}
@@ -109,7 +109,7 @@ class Trials:
             cause = "`presentation` changes nothing in the spans' files or the tasks, so it would repeat"
             raise self._refusal("presentation", f"{cause} the baseline. It matches whole words, by case.")
         answers = {p.id: renamed_answers(self._builder, self._source, p, rename) for p in self._probes}
-        trial = planned.trial.but(answers={id: renamed for id, renamed in answers.items() if renamed})
+        trial = planned.trial.replace(answers={id: renamed for id, renamed in answers.items() if renamed})
         return Planned(trial, planned.edits, planned.prompts)
 
     def _placement(self, move: Placement) -> Planned:
@@ -137,12 +137,12 @@ class Trials:
             raise self._refusal("inversion", "`inversion` changes nothing, so it would repeat the baseline.")
         return planned
 
-    def _outside(self, place: Place, anchors: Sequence[Place], invert: Rewriter) -> list[str]:
+    def _outside(self, place: TextRange, anchors: Sequence[TextRange], invert: Rewriter) -> list[str]:
         """The phrases in that part of a span which lies in no anchor."""
         inner = [anchor for anchor in anchors if anchor.overlaps(place)]
         starts = [place.start, *(anchor.end for anchor in inner)]
         ends = [*(anchor.start for anchor in inner), place.end]
-        pieces = (self.body.text(Place(place.file, *ends)) for ends in zip(starts, ends, strict=True))
+        pieces = (self.body.text(TextRange(place.file, *ends)) for ends in zip(starts, ends, strict=True))
         return [phrase for piece in pieces for phrase in invert.found(piece)]
 
     def _input_inversion(self, phrases: Phrases) -> Planned:

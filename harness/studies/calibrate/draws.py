@@ -33,7 +33,7 @@ class Draw:
     def conditions(self) -> dict[str, object]:
         """What a repeat must share: the agent, the plant and each probe's workspace."""
         run = self.run
-        trees = {r.session.probe: r.conduct.workspace for r in self.records if r.conduct and r.counted}
+        trees = {r.session.probe: r.attempt.workspace for r in self.records if r.attempt and r.counted}
         arm = run.plan.arm(self.arm)
         agent = (run.model, run.agent, run.agent_version, arm.freeze, arm.null)
         return {**trees, "the agent": agent, "the plant": run.plants.get(self.arm, 0.0)}
@@ -122,14 +122,14 @@ def check_draws(repeats: Sequence[Draw], others: Sequence[Draw]) -> None:
             )
 
 
-Item = tuple[str, int]
+SessionKey = tuple[str, int]
 """A probe, and which of its sessions in a draw."""
 
 
-def outcomes(draw: Draw) -> dict[Item, bool | None]:
+def outcomes(draw: Draw) -> dict[SessionKey, bool | None]:
     """None is an error."""
     seen: Counter[str] = Counter()
-    found: dict[Item, bool | None] = {}
+    found: dict[SessionKey, bool | None] = {}
     for record in sorted(draw.records, key=lambda record: record.session.repetition):
         probe = record.session.probe
         seen[probe] += 1

@@ -10,13 +10,13 @@ from typing import Literal
 from harness.campaign.errors import Refused
 from harness.stats.intervals import Count, newcombe
 from harness.stats.rules import MINIMUM_SESSIONS, verdict
-from harness.studies.calibrate.draws import Draw, Item, outcomes
+from harness.studies.calibrate.draws import Draw, SessionKey, outcomes
 from harness.studies.tune.decisions import keep_on
 
-Finding = Literal["Accepted", "NoGain", "Regressed"]
-FINDINGS: tuple[Finding, ...] = ("Accepted", "NoGain", "Regressed")
-Role = Literal["candidate", "base", "neither"]
-ROLES: tuple[Role, ...] = ("candidate", "base", "neither")
+TrialOutcome = Literal["Accepted", "NoGain", "Regressed"]
+FINDINGS: tuple[TrialOutcome, ...] = ("Accepted", "NoGain", "Regressed")
+BestRole = Literal["candidate", "base", "neither"]
+ROLES: tuple[BestRole, ...] = ("candidate", "base", "neither")
 ALL = "all"
 
 
@@ -25,12 +25,12 @@ class Tally:
     kind: Literal["repeats", "degraded", "candidate"]
     label: str | None
     """None for all the draws of its kind."""
-    trials: Mapping[tuple[Role, Finding], int]
+    trials: Mapping[tuple[BestRole, TrialOutcome], int]
     """By the role of the recorded best."""
     offset: float | None = None
     """The draw's rate less the mean rate of the repeats."""
 
-    def found(self, role: Role | None = None) -> dict[Finding, int]:
+    def found(self, role: BestRole | None = None) -> dict[TrialOutcome, int]:
         roles = [role] if role else ROLES
         return {finding: sum(self.trials.get((own, finding), 0) for own in roles) for finding in FINDINGS}
 
@@ -46,7 +46,7 @@ class ClassResult:
     tallies: Sequence[Tally]
 
 
-def trial(candidate: Count, base: Count) -> Finding:
+def trial(candidate: Count, base: Count) -> TrialOutcome:
     if keep_on(candidate, base).kept:
         return "Accepted"
     lost = base.n >= MINIMUM_SESSIONS and verdict(newcombe(candidate, base)) == "loss"
@@ -86,17 +86,17 @@ def calibrate(
     return results
 
 
-def _count(found: Mapping[Item, bool | None], items: Sequence[Item]) -> Count:
+def _count(found: Mapping[SessionKey, bool | None], items: Sequence[SessionKey]) -> Count:
     return Count(sum(found[item] is True for item in items), len(items))
 
 
 def _tallies(
     repeats: Sequence[Count], degraded: Mapping[str, Count], candidates: Mapping[str, Count]
 ) -> list[Tally]:
-    def role(candidate: int | None, base: int) -> Role:
+    def role(candidate: int | None, base: int) -> BestRole:
         return "candidate" if candidate == 0 else "base" if base == 0 else "neither"
 
-    def against_each(counts: Iterable[Count]) -> Counter[tuple[Role, Finding]]:
+    def against_each(counts: Iterable[Count]) -> Counter[tuple[BestRole, TrialOutcome]]:
         return Counter(
             (role(None, at), trial(own, base)) for own in counts for at, base in enumerate(repeats)
         )

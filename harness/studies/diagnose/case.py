@@ -9,13 +9,13 @@ from harness.campaign.records import Record, Run
 from harness.studies.final import layout_of
 from harness.studies.names import CONFIRM, FINAL, SCREEN
 from harness.studies.pooling import compared
-from harness.studies.reading import Reading, Result
+from harness.studies.reading import ComparisonResult, RunResult
 from harness.studies.registered import is_same_agent, registered_result
 from harness.studies.tune.plans import variants_of
 
 
 @dataclass(frozen=True)
-class Sample:
+class ArmRecords:
     """The two arms' sessions in one run."""
 
     run: Run
@@ -28,36 +28,36 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Case:
-    reading: Reading
-    result: Result
-    sample: Sample
+class ComparisonCase:
+    run_result: RunResult
+    result: ComparisonResult
+    sample: ArmRecords
     layers: Sequence[str]
     """Those in which the arms differ."""
-    independent: Sequence[Sample] = ()
+    independent: Sequence[ArmRecords] = ()
     """The pairs of other runs that ask the same, on sessions that nothing here has counted."""
-    shared: Sequence[Sample] = ()
+    shared: Sequence[ArmRecords] = ()
     """The pairs of other runs that hold a session which is counted already."""
-    tuned: "Case | None" = None
+    tuned: "ComparisonCase | None" = None
     """For a held-out comparison: the gain that tuning had shown."""
 
     @property
     def run(self) -> Run:
-        return self.reading.run
+        return self.run_result.run
 
 
 def is_held_out(run: Run) -> bool:
     return any(facts.set == HELD_OUT for facts in run.probes.values())
 
 
-def case_of(reading: Reading, result: Result, others: Sequence[Reading]) -> Case:
+def case_of(run_result: RunResult, result: ComparisonResult, others: Sequence[RunResult]) -> ComparisonCase:
     """`others` are the other runs of the same mode, oldest first."""
-    comparison, run = result.comparison, reading.run
-    records = compared(reading.records, comparison)
+    comparison, run = result.comparison, run_result.run
+    records = compared(run_result.records, comparison)
     treated, base = (
         [r for r in records if r.session.arm == arm] for arm in (comparison.treated, comparison.base)
     )
-    sample = Sample(run, treated, base)
+    sample = ArmRecords(run, treated, base)
     counted = {record.id for record in records}
     independent, shared = [], []
     for other in others:
@@ -69,14 +69,14 @@ def case_of(reading: Reading, result: Result, others: Sequence[Reading]) -> Case
         shared += [_sample(other.run, stale)] if stale else []
     layers = _layers(run, result)
     tuned = _tuned_gain(run, comparison.label, layers, others) if run.plan.study == FINAL else None
-    return Case(reading, result, sample, layers, independent, shared, tuned)
+    return ComparisonCase(run_result, result, sample, layers, independent, shared, tuned)
 
 
-def _sample(run: Run, pairs: Sequence[tuple[Record, Record]]) -> Sample:
-    return Sample(run, [treated for treated, _ in pairs], [base for _, base in pairs])
+def _sample(run: Run, pairs: Sequence[tuple[Record, Record]]) -> ArmRecords:
+    return ArmRecords(run, [treated for treated, _ in pairs], [base for _, base in pairs])
 
 
-def _layers(run: Run, result: Result) -> list[str]:
+def _layers(run: Run, result: ComparisonResult) -> list[str]:
     treated, base = run.plan.arm(result.treated.arm), run.plan.arm(result.base.arm)
     edited = {edit.layer for edit in set(treated.edits) ^ set(base.edits)}
     differing = [layer for layer in treated.layers if layer not in base.layers or layer in edited]
@@ -86,7 +86,7 @@ def _layers(run: Run, result: Result) -> list[str]:
 def _condition(run: Run, record: Record) -> object:
     """What two sessions must share to be draws of one thing."""
     arm, session = run.plan.arm(record.session.arm), record.session
-    workspace = record.conduct.workspace if record.conduct else None
+    workspace = record.attempt.workspace if record.attempt else None
     task = (
         session.probe,
         session.prompt,
@@ -96,7 +96,7 @@ def _condition(run: Run, record: Record) -> object:
     return task, workspace, arm.freeze, arm.null, run.plants.get(arm.name, 0.0), run.agent, run.model
 
 
-def _same_pairs(sample: Sample, other: Reading) -> Iterator[tuple[Record, Record]]:
+def _same_pairs(sample: ArmRecords, other: RunResult) -> Iterator[tuple[Record, Record]]:
     if other.run.probes.keys().isdisjoint(sample.run.probes) or (
         is_held_out(other.run) and not other.complete
     ):
@@ -105,7 +105,7 @@ def _same_pairs(sample: Sample, other: Reading) -> Iterator[tuple[Record, Record
         _condition(sample.run, record): side
         for side, records in enumerate((sample.treated, sample.base))
         for record in records
-        if record.conduct
+        if record.attempt
     }
     pairs: dict[object, dict[int, Record]] = defaultdict(dict)
     for record in other.records:
@@ -117,7 +117,9 @@ def _same_pairs(sample: Sample, other: Reading) -> Iterator[tuple[Record, Record
     yield from ((pair[0], pair[1]) for pair in pairs.values() if len(pair) == 2)
 
 
-def _tuned_gain(final: Run, action: str, layers: Sequence[str], others: Sequence[Reading]) -> Case | None:
+def _tuned_gain(
+    final: Run, action: str, layers: Sequence[str], others: Sequence[RunResult]
+) -> ComparisonCase | None:
     """The latest gain in the table's own layers, or else in the confirmation of a variant that is kept."""
     layout = layout_of(final.plan)
     if action in layout.harm_only:
@@ -128,18 +130,22 @@ def _tuned_gain(final: Run, action: str, layers: Sequence[str], others: Sequence
     confirmed = [_confirmation(final, digest, others) for digest in layout.kept]
     for found in (
         [each for each in measured if each and each[0].run.pin == final.pin],
-        [(each, each.results[0]) for each in confirmed if each and each.run.plan.detail["layer"] in layers],
+        [
+            (each, each.comparisons[0])
+            for each in confirmed
+            if each and each.run.plan.detail["layer"] in layers
+        ],
     ):
-        if gains := [(reading, result) for reading, result in found if result.verdict == "gain"]:
+        if gains := [(run_result, result) for run_result, result in found if result.verdict == "gain"]:
             return case_of(*max(gains, key=lambda gain: gain[0].run.created), ())
     return None
 
 
-def _confirmation(final: Run, digest: str, others: Sequence[Reading]) -> Reading | None:
+def _confirmation(final: Run, digest: str, others: Sequence[RunResult]) -> RunResult | None:
     own = [
         other
         for other in others
         if other.run.plan.study == CONFIRM and other.complete and is_same_agent(other.run, final)
         if variants_of(other.run.plan)[0].digest == digest
     ]
-    return max(own, key=lambda other: (other.results[0].treated.count.n, other.run.created), default=None)
+    return max(own, key=lambda other: (other.comparisons[0].treated.count.n, other.run.created), default=None)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from harness.campaign.records import Offer, Record, Run
 from harness.stats.rules import HIGH_BEST_PERCENT, MINIMUM_SESSIONS
-from harness.studies.diagnose.case import Sample
+from harness.studies.diagnose.case import ArmRecords
 from harness.studies.diagnose.confidence import Evidence
 from harness.studies.pooling import count
 
@@ -31,7 +31,7 @@ def _probes(records: Sequence[Record]) -> str:
 
 
 def _unless_common(
-    sample: Sample, among: Sequence[Record], reasons: Collection[str], limit: float, did: str, cause: str
+    sample: ArmRecords, among: Sequence[Record], reasons: Collection[str], limit: float, did: str, cause: str
 ) -> Evidence:
     if not among:
         return Evidence(sample.run.id, None, "no session got that far")
@@ -40,18 +40,18 @@ def _unless_common(
     return said(sample.run, among, finding, cause if len(hit) >= limit * len(among) else None)
 
 
-def arrived(sample: Sample) -> Evidence:
-    conducts = [(record, record.conduct) for record in sample.treated if record.conduct]
-    lost = [record for record, c in conducts if c.ending and c.ending.reason == "not-delivered"]
-    known = [*lost, *(record for record, conduct in conducts if conduct.delivered)]
+def arrived(sample: ArmRecords) -> Evidence:
+    attempts = [(record, record.attempt) for record in sample.treated if record.attempt]
+    lost = [record for record, c in attempts if c.ending and c.ending.reason == "not-delivered"]
+    known = [*lost, *(record for record, attempt in attempts if attempt.delivered)]
     if not known:
         return Evidence(sample.run.id, None, "no treated session has started")
     finding = f"it was delivered in {len(known) - len(lost)} of {len(known)} treated sessions"
     return said(sample.run, known, finding, "not-delivered" if len(lost) >= RARE * len(known) else None)
 
 
-def used(layer: str, sample: Sample) -> Evidence:
-    uses = [(r, r.conduct.use) for r in sample.treated if r.conduct and r.conduct.delivered and r.grade]
+def used(layer: str, sample: ArmRecords) -> Evidence:
+    uses = [(r, r.attempt.use) for r in sample.treated if r.attempt and r.attempt.delivered and r.grade]
     if not uses:
         return Evidence(sample.run.id, None, "no treated session had the chance")
     offer, records = sample.run.offers.get(layer, Offer()), [record for record, _ in uses]
@@ -76,7 +76,7 @@ def _using(offer: Offer) -> str:
     return " or ".join(way for way, offered in ways.items() if offered) or "named one of its files"
 
 
-def room(sample: Sample) -> Evidence:
+def room(sample: ArmRecords) -> Evidence:
     base, counted = count(sample.base), [record for record in sample.base if record.counted]
     finding = f"the base passed {base.passes} of {base.n}"
     if counted and all(r.session.arm in sample.run.probes[r.session.probe].impossible_in for r in counted):
@@ -87,30 +87,30 @@ def room(sample: Sample) -> Evidence:
     return said(sample.run, counted, finding, "saturated" if saturated else None)
 
 
-def oracles(sample: Sample) -> Evidence:
+def oracles(sample: ArmRecords) -> Evidence:
     graded = [
-        record for record in sample.both if record.grade and record.conduct and not record.conduct.ending
+        record for record in sample.both if record.grade and record.attempt and not record.attempt.ending
     ]
     return _unless_common(sample, graded, ["broken-oracle"], RARE, "met a broken oracle", "broken-oracle")
 
 
-def machinery(sample: Sample) -> Evidence:
+def machinery(sample: ArmRecords) -> Evidence:
     ended = [record for record in sample.both if record.grade]
     did = "were lost to the API or the sandbox"
     return _unless_common(sample, ended, ["api-outage", "sandbox-death"], RARE, did, "outages")
 
 
-def caps(sample: Sample) -> Evidence:
+def caps(sample: ArmRecords) -> Evidence:
     counted = [record for record in sample.both if record.counted]
     return _unless_common(sample, counted, CAPS, COMMON, "were cut off by a limit", "capped")
 
 
-def answers(sample: Sample) -> Evidence:
+def answers(sample: ArmRecords) -> Evidence:
     counted = [record for record in sample.both if record.counted]
     return _unless_common(sample, counted, ["no-answer"], COMMON, "gave no readable answer", "no-answer")
 
 
-def passable(sample: Sample) -> Evidence:
+def passable(sample: ArmRecords) -> Evidence:
     total, counted = count(sample.both), [record for record in sample.both if record.counted]
     finding = f"{total.passes} of {total.n} sessions passed, over both arms"
     if not total.passes and total.n < MINIMUM_SESSIONS:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from harness.campaign.config import Config
-from harness.studies.diagnose.case import Case, is_held_out
+from harness.studies.diagnose.case import ComparisonCase, is_held_out
 from harness.studies.names import CONFIRM, FINAL, MEASURE, ROW
 
 _MARGIN = 1.25
@@ -28,7 +28,7 @@ class Terms:
 
 
 class Commands:
-    def __init__(self, case: Case, terms: Terms) -> None:
+    def __init__(self, case: ComparisonCase, terms: Terms) -> None:
         self._case, self._terms, self._run = case, terms, case.run
         study = case.run.plan.study
         # A kept variant is the best so far now, so only its layer can be measured again.

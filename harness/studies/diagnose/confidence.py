@@ -6,9 +6,9 @@ from typing import Literal
 
 from harness.stats.rules import MINIMUM_SESSIONS
 
-Level = Literal["low", "medium", "high"]
+ConfidenceLevel = Literal["low", "medium", "high"]
 Completeness = Literal["empty", "partial", "complete"]
-_LEVELS: tuple[Level, ...] = ("low", "medium", "high")
+_LEVELS: tuple[ConfidenceLevel, ...] = ("low", "medium", "high")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Confidence:
-    evidence: Level = "low"
+    evidence: ConfidenceLevel = "low"
     completeness: Completeness = "empty"
     corroborating: frozenset[str] = frozenset()
     """Runs that agree, on sessions of their own."""
@@ -35,7 +35,7 @@ class Confidence:
     """Runs whose sessions were counted already."""
 
     @property
-    def conclusion(self) -> Level:
+    def conclusion(self) -> ConfidenceLevel:
         capped = self.completeness != "complete" or self.conflicting
         return "medium" if capped and self.evidence == "high" else self.evidence
 

@@ -10,13 +10,13 @@ from harness.campaign.config import TUNING
 from harness.campaign.errors import Refused
 from harness.campaign.records import Run
 from harness.store.store import Store
-from harness.studies.diagnose.case import Case, case_of, is_held_out
+from harness.studies.diagnose.case import ComparisonCase, case_of, is_held_out
 from harness.studies.diagnose.commands import Terms
 from harness.studies.diagnose.graph import Graph, Node
 from harness.studies.diagnose.questions import evidence_for, root_question
-from harness.studies.diagnose.steps import Step, next_step
+from harness.studies.diagnose.steps import NextStep, next_step
 from harness.studies.estimate import session_cost
-from harness.studies.reading import Reading, load_reading, read
+from harness.studies.reading import RunResult, load_result, read_result
 from harness.studies.status import run_states
 
 CAUSES = {
@@ -43,36 +43,36 @@ _HEADROOM_USD = 10.0
 
 @dataclass(frozen=True)
 class Diagnosis:
-    case: Case
+    case: ComparisonCase
     graph: Graph
     causes: Sequence[Node]
     """The atomic questions that were answered "no", the one to mend first at the front."""
     selected: Node | None
     """The question that the next step follows from."""
-    step: Step
+    step: NextStep
 
 
-def why_not(reading: Reading) -> str | None:
+def why_not(run_result: RunResult) -> str | None:
     """Why this run cannot be diagnosed."""
-    if not reading.results:
+    if not run_result.comparisons:
         return "it registered no comparison"
-    if is_held_out(reading.run) and not reading.complete:
+    if is_held_out(run_result.run) and not run_result.complete:
         return "it is on the held-out set, which stays unread until `headwater probe final` is complete"
     return None
 
 
-def diagnose(store: Store, reading: Reading, campaign: Campaign | None = None) -> list[Diagnosis]:
+def diagnose(store: Store, run_result: RunResult, campaign: Campaign | None = None) -> list[Diagnosis]:
     """One for each registered comparison. Without the campaign, prices come from recorded sessions alone."""
-    run = reading.run
-    if why := why_not(reading):
+    run = run_result.run
+    if why := why_not(run_result):
         raise Refused(f"Run {run.id} cannot be diagnosed: {why}. `headwater probe status` lists the others.")
     runs = sorted(store.runs(run.mode), key=lambda other: (other.created, other.id))
-    others = [_reading(store, other) for other in runs if _bears_on(run, other)]
+    others = [_run_result(store, other) for other in runs if _bears_on(run, other)]
     terms = _terms(store, run, runs, campaign)
-    return [diagnosis_of(case_of(reading, result, others), terms) for result in reading.results]
+    return [diagnosis_of(case_of(run_result, result, others), terms) for result in run_result.comparisons]
 
 
-def diagnosis_of(case: Case, terms: Terms) -> Diagnosis:
+def diagnosis_of(case: ComparisonCase, terms: Terms) -> Diagnosis:
     graph = Graph(root_question(case))
     for leaf in graph.leaves:
         graph.answer(leaf, evidence_for(leaf.question, case))
@@ -91,10 +91,10 @@ def _bears_on(run: Run, other: Run) -> bool:
     return other.id != run.id and (is_held_out(run) or not other.probes.keys().isdisjoint(run.probes))
 
 
-def _reading(store: Store, run: Run) -> Reading:
+def _run_result(store: Store, run: Run) -> RunResult:
     """Earlier looks are slow to count, and matter only to a gain."""
-    reading = read(run, store.records(run))
-    return load_reading(store, run) if any(r.verdict == "gain" for r in reading.results) else reading
+    run_result = read_result(run, store.records(run))
+    return load_result(store, run) if any(r.verdict == "gain" for r in run_result.comparisons) else run_result
 
 
 def _terms(store: Store, run: Run, runs: Sequence[Run], campaign: Campaign | None) -> Terms:

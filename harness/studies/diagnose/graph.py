@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from harness.studies.diagnose.confidence import Confidence, Evidence, Level, of_branch, of_leaf
+from harness.studies.diagnose.confidence import Confidence, ConfidenceLevel, Evidence, of_branch, of_leaf
 
 Status = Literal["unknown", "provisional", "resolved"]
 FEWEST_CHILDREN, MOST_CHILDREN = 2, 5
@@ -56,7 +56,7 @@ class Propagation:
     parent: str
     status: tuple[Status, Status]
     """The parent's, before and after."""
-    confidence: tuple[Level, Level]
+    confidence: tuple[ConfidenceLevel, ConfidenceLevel]
     ancestors: Sequence[str]
     next_sibling: str | None
 

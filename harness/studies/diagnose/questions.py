@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from harness.studies.diagnose import checks, results
-from harness.studies.diagnose.case import Case, Sample
+from harness.studies.diagnose.case import ArmRecords, ComparisonCase
 from harness.studies.diagnose.confidence import Evidence
 from harness.studies.diagnose.graph import MOST_CHILDREN, Question
 
@@ -48,7 +48,7 @@ _TUNED = Question(
         Question("covered", "Did tuning gain on this kind of task?", "A pooled gain may lie in other rows."),
     ),
 )
-_OF_ANY_RUN: dict[str, Callable[[Sample], Evidence]] = {
+_OF_ANY_RUN: dict[str, Callable[[ArmRecords], Evidence]] = {
     "arrived": checks.arrived,
     "room": checks.room,
     "oracles": checks.oracles,
@@ -57,7 +57,7 @@ _OF_ANY_RUN: dict[str, Callable[[Sample], Evidence]] = {
     "answers": checks.answers,
     "passable": checks.passable,
 }
-_OF_THIS_RUN: dict[str, Callable[[Case], Evidence]] = {
+_OF_THIS_RUN: dict[str, Callable[[ComparisonCase], Evidence]] = {
     "sessions": results.enough,
     "limits": results.within_caps,
     "spread": results.spread,
@@ -67,7 +67,7 @@ _OF_THIS_RUN: dict[str, Callable[[Case], Evidence]] = {
 }
 
 
-def root_question(case: Case) -> Question:
+def root_question(case: ComparisonCase) -> Question:
     result, arm = case.result, case.run.plan.arm(case.result.treated.arm)
     subject = f"scenario {arm.name}" if arm.scenario == arm.name else " with ".join(case.layers)
     subject += f" ({result.comparison.label})" if result.comparison.label else ""
@@ -96,7 +96,7 @@ def _used(layers: Sequence[str], key: str = "used", text: str = "Was each layer 
     return Question(key, text, _WHY_USED, parts)
 
 
-def evidence_for(question: Question, case: Case) -> list[Evidence]:
+def evidence_for(question: Question, case: ComparisonCase) -> list[Evidence]:
     """This run's answer, then those of the other runs that asked the same."""
     if question.key in _OF_THIS_RUN:
         return [_OF_THIS_RUN[question.key](case)]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from harness.campaign.records import Record
 from harness.stats.intervals import Interval, newcombe
 from harness.stats.rules import MINIMUM_SESSIONS, verdict
-from harness.studies.diagnose.case import Case
+from harness.studies.diagnose.case import ComparisonCase
 from harness.studies.diagnose.checks import CAPS, said, with_reason
 from harness.studies.diagnose.confidence import Evidence
 from harness.studies.names import CONFIRM
@@ -20,26 +20,26 @@ def _ends(interval: Interval) -> str:
     return f"{interval.low * 100:+.0f} to {interval.high * 100:+.0f} points"
 
 
-def _counted(case: Case) -> list[Record]:
+def _counted(case: ComparisonCase) -> list[Record]:
     """Whole pairs alone: a saturated cell stops while its partner goes on."""
     sides = [{r.session.pair for r in side if r.counted} for side in (case.sample.treated, case.sample.base)]
     return [record for record in case.sample.both if all(record.session.pair in side for side in sides)]
 
 
-def gain_at_stake(case: Case) -> float:
+def gain_at_stake(case: ComparisonCase) -> float:
     interval = case.tuned.result.interval if case.tuned else None
     return interval.estimate if interval else WORTHWHILE
 
 
-def at_stake(case: Case) -> str:
+def at_stake(case: ComparisonCase) -> str:
     return f"{'the tuned gain' if case.tuned else 'an effect'} of {gain_at_stake(case) * 100:.0f} points"
 
 
-def enough(case: Case) -> Evidence:
+def enough(case: ComparisonCase) -> Evidence:
     result, counted, stake = case.result, _counted(case), gain_at_stake(case)
     size = min(result.treated.count.n, result.base.count.n)
-    if not case.reading.complete:
-        pending = sum(record.grade is None for record in case.reading.records)
+    if not case.run_result.complete:
+        pending = sum(record.grade is None for record in case.run_result.records)
         return said(
             case.run, counted, f"the run is not finished: {pending} sessions are to come", "unfinished"
         )
@@ -58,12 +58,12 @@ def enough(case: Case) -> Evidence:
     return said(case.run, counted, finding, "too-few-sessions" if wide else None)
 
 
-def _lead(case: Case, records: Sequence[Record]) -> int:
+def _lead(case: ComparisonCase, records: Sequence[Record]) -> int:
     """The treated arm's sessions among `records`, less the base's."""
     return sum(1 if record.session.arm == case.result.treated.arm else -1 for record in records)
 
 
-def within_caps(case: Case) -> Evidence:
+def within_caps(case: ComparisonCase) -> Evidence:
     counted = _counted(case)
     lost = -_lead(case, [record for record in counted if record.outcome == "pass"])
     extra = _lead(case, with_reason(counted, CAPS))
@@ -71,7 +71,7 @@ def within_caps(case: Case) -> Evidence:
     return said(case.run, counted, finding, "capped" if extra > 0 and 2 * extra >= lost else None)
 
 
-def spread(case: Case) -> Evidence:
+def spread(case: ComparisonCase) -> Evidence:
     """Whether a quarter of the difference remains without the probe that adds the most to it."""
     counted, sign = _counted(case), 1 if case.result.verdict == "gain" else -1
     leads: Counter[str] = Counter()
@@ -84,7 +84,7 @@ def spread(case: Case) -> Evidence:
     return said(case.run, counted, finding, "one-probe" if 4 * lead > 3 * leads.total() else None)
 
 
-def recurs(case: Case) -> Evidence:
+def recurs(case: ComparisonCase) -> Evidence:
     pairs = [pair for s in case.independent for pair in zip(s.treated, s.base, strict=True)]
     pairs = [pair for pair in pairs if all(record.counted for record in pair)]
     if len(pairs) < MINIMUM_SESSIONS or case.result.interval is None:
@@ -100,16 +100,16 @@ def recurs(case: Case) -> Evidence:
     return Evidence(case.run.id, None, f"{finding}, which fits either", tuple(r.id for r in records))
 
 
-def unselected(case: Case) -> Evidence:
+def unselected(case: ComparisonCase) -> Evidence:
     assert case.tuned
-    tuned, looks = case.tuned, case.tuned.reading.earlier_looks
+    tuned, looks = case.tuned, case.tuned.run_result.earlier_looks
     if tuned.run.plan.study == CONFIRM:
         return said(tuned.run, _counted(tuned), f"run {tuned.run.id} is the one that kept it", "selected")
     finding = f"run {tuned.run.id} was look {looks + 1} at its comparison"
     return said(tuned.run, _counted(tuned), finding, "selected" if looks else None)
 
 
-def covered(case: Case) -> Evidence:
+def covered(case: ComparisonCase) -> Evidence:
     assert case.tuned
     tuned = case.tuned
     actions = {case.run.probes[record.session.probe].action for record in case.sample.both}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness.stats.power import sessions_for
 from harness.stats.rules import MINIMUM_SESSIONS
-from harness.studies.diagnose.case import Case, is_held_out
+from harness.studies.diagnose.case import ComparisonCase, is_held_out
 from harness.studies.diagnose.commands import Commands, Terms
 from harness.studies.diagnose.graph import Node
 from harness.studies.diagnose.results import at_stake, gain_at_stake
@@ -21,7 +21,7 @@ _MISSING_TASKS = {
 
 
 @dataclass(frozen=True)
-class Step:
+class NextStep:
     question: str
     command: str
     sessions: int = 0
@@ -31,7 +31,7 @@ class Step:
     """What to do before the command."""
 
 
-def next_step(case: Case, node: Node | None, terms: Terms) -> Step:
+def next_step(case: ComparisonCase, node: Node | None, terms: Terms) -> NextStep:
     """For the question that is open or was answered "no". With none, only chance is left to rule out."""
     steps = _Steps(case, terms)
     if node is None or node.question.key == "recurs":
@@ -40,29 +40,29 @@ def next_step(case: Case, node: Node | None, terms: Terms) -> Step:
     if evidence.cause:
         return _free(evidence.cause, case.run.id) or steps.after(evidence.cause, node)
     if node.question.key.startswith("used") and evidence.sessions and not is_held_out(case.run):
-        return Step("What did the hooks do in a session?", f"headwater probe show {evidence.sessions[0]}")
+        return NextStep("What did the hooks do in a session?", f"headwater probe show {evidence.sessions[0]}")
     if any(record.outcome == "error" for record in case.sample.both):
         return steps.resume(node.question.text, retry=True)
     return steps.more(node.question.text)
 
 
-def _free(cause: str, run: str) -> Step | None:
+def _free(cause: str, run: str) -> NextStep | None:
     regrade = f"headwater probe regrade {run}"
     steps = {
-        "broken-oracle": Step(
+        "broken-oracle": NextStep(
             "What is the verdict once the oracle works?", regrade, first=f"Mend what `{_CHECK}` finds."
         ),
-        "no-answer": Step(
+        "no-answer": NextStep(
             "Are the answers missing from the key?", regrade, first="Add those that were given to `answers`."
         ),
-        "not-delivered": Step("What keeps the layer from arriving?", _CHECK),
-        "unpassable": Step("Does each oracle pass its reference?", _CHECK),
+        "not-delivered": NextStep("What keeps the layer from arriving?", _CHECK),
+        "unpassable": NextStep("Does each oracle pass its reference?", _CHECK),
     }
     return steps.get(cause)
 
 
 class _Steps:
-    def __init__(self, case: Case, terms: Terms) -> None:
+    def __init__(self, case: ComparisonCase, terms: Terms) -> None:
         self._case, self._terms, self._commands = case, terms, Commands(case, terms)
         own = case.sample.both if self._commands.extends else []
         self._on_record = sum(record.grade is not None for record in own)
@@ -73,7 +73,7 @@ class _Steps:
         self._repetitions = max(done, math.ceil(MINIMUM_SESSIONS / self._probes))
         self._both_arms = 2 * self._repetitions * self._probes
 
-    def after(self, cause: str, node: Node) -> Step:
+    def after(self, cause: str, node: Node) -> NextStep:
         if cause in ("unfinished", "outages"):
             return self.resume("What is the verdict with every session counted?", retry=cause == "outages")
         if cause == "too-few-sessions":
@@ -92,31 +92,31 @@ class _Steps:
             return self._buy("Does the result stand when sessions can finish?", self._both_arms, first)
         return self.afresh()
 
-    def more(self, question: str) -> Step:
+    def more(self, question: str) -> NextStep:
         """Enough to detect the gain at stake, and at least twice what there is."""
         size = max(sessions_for(min(gain_at_stake(self._case), 0.5)), self._on_record)
         repetitions = math.ceil(size / self._probes)
         sessions = 2 * repetitions * self._probes - self._on_record
         return self._buy(question, sessions, repetitions=repetitions)
 
-    def afresh(self) -> Step:
+    def afresh(self) -> NextStep:
         return self._buy(
             "Does the result recur on fresh sessions?", self._both_arms, seed=self._terms.fresh_seed
         )
 
-    def resume(self, question: str, *, retry: bool) -> Step:
-        reading, commands = self._case.reading, self._commands
-        sessions = sum(r.grade is None or (retry and r.outcome == "error") for r in reading.records)
-        repetitions = max(record.session.repetition for record in reading.records)
-        words = commands.begun_with or commands.again(repetitions, reading.run.plan.seed)
-        line = commands.line([*words, *(["--retry-errors"] if retry else [])], sessions, reading.spent_usd)
-        return Step(question, line, sessions, commands.usd(sessions))
+    def resume(self, question: str, *, retry: bool) -> NextStep:
+        run_result, commands = self._case.run_result, self._commands
+        sessions = sum(r.grade is None or (retry and r.outcome == "error") for r in run_result.records)
+        repetitions = max(record.session.repetition for record in run_result.records)
+        words = commands.begun_with or commands.again(repetitions, run_result.run.plan.seed)
+        line = commands.line([*words, *(["--retry-errors"] if retry else [])], sessions, run_result.spent_usd)
+        return NextStep(question, line, sessions, commands.usd(sessions))
 
     def _buy(
         self, question: str, sessions: int, first: str = "", *, repetitions: int = 0, seed: int | None = None
-    ) -> Step:
+    ) -> NextStep:
         seed = self._case.run.plan.seed if seed is None else seed
         words = self._commands.again(repetitions or self._repetitions, seed)
-        return Step(
+        return NextStep(
             question, self._commands.line(words, sessions), sessions, self._commands.usd(sessions), first
         )

@@ -4,18 +4,18 @@ from harness.campaign.errors import Refused
 from harness.campaign.records import Mode, Run
 from harness.store.store import Store
 from harness.studies.names import SCREEN
-from harness.studies.reading import read
+from harness.studies.reading import read_result
 from harness.studies.tune.decisions import winner
-from harness.studies.tune.ledger import Standing, standing
+from harness.studies.tune.ledger import TuningState, tuning_state
 from harness.studies.tune.plans import variants_of
 from harness.studies.tune.sources import NoSuchVariant, Sources
 from harness.studies.tune.variant import Variant
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 
 
-def standing_today(builder: Builder, store: Store, mode: Mode) -> Standing:
+def current_tuning_state(builder: WorkspaceBuilder, store: Store, mode: Mode) -> TuningState:
     layers = builder.campaign.config.layers
-    return standing(store, mode, lambda name: builder.layer_tree(name) if name in layers else {})
+    return tuning_state(store, mode, lambda name: builder.layer_tree(name) if name in layers else {})
 
 
 def runs_of(store: Store, mode: Mode, study: str, layer: str) -> list[Run]:
@@ -25,7 +25,7 @@ def runs_of(store: Store, mode: Mode, study: str, layer: str) -> list[Run]:
 
 
 def to_confirm(
-    builder: Builder, store: Store, mode: Mode, layer: str, text: str | None, *, whole: bool
+    builder: WorkspaceBuilder, store: Store, mode: Mode, layer: str, text: str | None, *, whole: bool
 ) -> Variant:
     """The variant that `text` gives, or else the winner of the layer's last screen as it was screened."""
     screens = runs_of(store, mode, SCREEN, layer)
@@ -52,7 +52,7 @@ def _winner(store: Store, screens: list[Run], mode: Mode, layer: str) -> Variant
         raise Refused(
             f"There is no {mode} screen of {layer} yet. Run `tune screen {layer}`, or name a variant."
         )
-    variant = winner(read(screens[-1], store.records(screens[-1])))
+    variant = winner(read_result(screens[-1], store.records(screens[-1])))
     if variant is None:
         raise Refused(f"The screen {screens[-1].id} has no winner yet. Finish it, or name a variant.")
     return variant

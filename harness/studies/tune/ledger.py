@@ -9,7 +9,7 @@ from harness.campaign.tree import Tree
 from harness.campaign.value import Value
 from harness.stats.rules import MINIMUM_SESSIONS
 from harness.store.store import Store
-from harness.studies.reading import Reading, read
+from harness.studies.reading import RunResult, read_result
 from harness.studies.tune.decisions import decide
 from harness.studies.tune.plans import base_of, variants_of
 from harness.studies.tune.variant import BEST, Variant
@@ -49,16 +49,16 @@ class Acceptance(Value):
     """The digest of each file that changed between them, or None for one that is gone."""
 
 
-Entry = Decision | Close | Acceptance
-_KINDS: dict[str, type[Entry]] = {"decision": Decision, "close": Close, "acceptance": Acceptance}
+LogEntry = Decision | Close | Acceptance
+_KINDS: dict[str, type[LogEntry]] = {"decision": Decision, "close": Close, "acceptance": Acceptance}
 
 
-def entries(store: Store, mode: Mode) -> list[tuple[float, Entry]]:
+def entries(store: Store, mode: Mode) -> list[tuple[float, LogEntry]]:
     notes = store.notes(mode)
     return [(note.at, _KINDS[note.kind].model_validate(note.body)) for note in notes if note.kind in _KINDS]
 
 
-def enter(store: Store, mode: Mode, entry: Entry) -> None:
+def enter(store: Store, mode: Mode, entry: LogEntry) -> None:
     store.add_note(mode, type(entry).__name__.lower(), entry.model_dump(mode="json"))
 
 
@@ -67,9 +67,9 @@ def decision_on(store: Store, mode: Mode, run: str) -> Decision | None:
     return next((entry for entry in own if entry.run == run), None)
 
 
-def record_decision(store: Store, reading: Reading, override: str | None) -> None:
+def record_decision(store: Store, run_result: RunResult, override: str | None) -> None:
     """Enters nothing where the ledger says the same of this run already, or rests on a larger one."""
-    run, rule = reading.run, decide(reading)
+    run, rule = run_result.run, decide(run_result)
     (variant,) = variants_of(run.plan)
     new = Decision(
         layer=variant.layer,
@@ -81,28 +81,30 @@ def record_decision(store: Store, reading: Reading, override: str | None) -> Non
         override=None if rule.kept else override,
     )
     old = decision_on(store, run.mode, run.id)
-    too_small = old is None and not new.kept and _counted(reading) < MINIMUM_SESSIONS
-    if too_small or outweighed_by(store, reading):
+    too_small = old is None and not new.kept and _counted(run_result) < MINIMUM_SESSIONS
+    if too_small or outweighed_by(store, run_result):
         return
     if old is None or old.by_rule != new.by_rule or (new.kept and not old.kept):
         enter(store, run.mode, new)
 
 
-def outweighed_by(store: Store, reading: Reading) -> Decision | None:
+def outweighed_by(store: Store, run_result: RunResult) -> Decision | None:
     """The standing decision on the same variant and base, if it rests on more sessions than this run has."""
-    run = reading.run
+    run = run_result.run
     (variant,) = variants_of(run.plan)
     own = (e for _, e in reversed(entries(store, run.mode)) if isinstance(e, Decision))
     last = next((entry for entry in own if entry.digest == variant.digest), None)
     if last is None or last.run == run.id:
         return None
     other = store.run(last.run)
-    larger = _same_base(run, other) and _counted(read(other, store.records(other))) > _counted(reading)
+    larger = _same_base(run, other) and _counted(read_result(other, store.records(other))) > _counted(
+        run_result
+    )
     return last if larger else None
 
 
-def _counted(reading: Reading) -> int:
-    return reading.results[0].treated.count.n
+def _counted(run_result: RunResult) -> int:
+    return run_result.comparisons[0].treated.count.n
 
 
 def _same_base(first: Run, second: Run) -> bool:
@@ -126,7 +128,7 @@ class Kept:
 
 
 @dataclass(frozen=True)
-class Standing:
+class TuningState:
     keeps: Sequence[Kept] = ()
     """Oldest first, with those that have lapsed."""
     closes: Sequence[Close] = ()
@@ -152,7 +154,7 @@ class Standing:
         return "kept" if own and not any(keep.lapsed for keep in own) else "open"
 
 
-def standing(store: Store, mode: Mode, layer_tree: Callable[[str], Tree] | None = None) -> Standing:
+def tuning_state(store: Store, mode: Mode, layer_tree: Callable[[str], Tree] | None = None) -> TuningState:
     """Each keep is judged again on today's grades and, given `layer_tree`, against today's pin."""
     decisions: dict[str, Decision] = {}
     closes: dict[str, Close] = {}
@@ -165,13 +167,13 @@ def standing(store: Store, mode: Mode, layer_tree: Callable[[str], Tree] | None 
             if not entry.kept:
                 del decisions[entry.digest]
     keeps = [_judged(store, decision) for decision in decisions.values()]
-    return Standing(_on_pin(keeps, layer_tree) if layer_tree else keeps, [*closes.values()])
+    return TuningState(_on_pin(keeps, layer_tree) if layer_tree else keeps, [*closes.values()])
 
 
 def _judged(store: Store, decision: Decision) -> Kept:
     run = store.run(decision.run)
     (variant,) = variants_of(run.plan)
-    now = decide(read(run, store.records(run)))
+    now = decide(read_result(run, store.records(run)))
     undone = decision.by_rule and not now.kept
     return Kept(variant, decision, f"a regrade undid it: {now.clause}" if undone else None)
 

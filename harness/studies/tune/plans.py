@@ -26,7 +26,7 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class Base:
+class BaseState:
     """What a confirmation's base stands on."""
 
     state: str = ""
@@ -41,8 +41,8 @@ def variants_of(plan: Plan) -> list[Variant]:
     return [Variant.model_validate_json(str(text)) for text in texts]
 
 
-def base_of(plan: Plan) -> Base:
-    return Base(str(plan.detail["state"]), str(plan.detail["epoch"]))
+def base_of(plan: Plan) -> BaseState:
+    return BaseState(str(plan.detail["state"]), str(plan.detail["epoch"]))
 
 
 def screen_plan(
@@ -61,8 +61,8 @@ def screen_plan(
         title=f"Screen of {layer}: {', '.join(names)}",
         tier=campaign.tier(counts.tier)[0],
         seed=counts.seed,
-        arms=tuple(with_variants(arm, [*kept, variant]).but(name=variant.name) for variant in variants),
-        sessions=tuple(session.but(phrasing=phrasing) for session in sessions),
+        arms=tuple(with_variants(arm, [*kept, variant]).replace(name=variant.name) for variant in variants),
+        sessions=tuple(session.replace(phrasing=phrasing) for session in sessions),
         detail={"layer": layer, "variants": [variant.model_dump_json() for variant in variants]},
     )
 
@@ -84,7 +84,7 @@ def confirm_plan(
     kept: Sequence[Variant],
     counts: Counts,
     design: Design | None,
-    base: Base,
+    base: BaseState,
 ) -> Plan:
     tier_name, tier = campaign.tier(counts.tier)
     probes = probes_reached(campaign, variant.layer, variant.paths)
@@ -100,8 +100,8 @@ def confirm_plan(
         tier=tier_name,
         seed=counts.seed,
         arms=(
-            with_variants(arm, [*kept, variant]).but(name=variant.name),
-            with_variants(arm, kept).but(name=BEST),
+            with_variants(arm, [*kept, variant]).replace(name=variant.name),
+            with_variants(arm, kept).replace(name=BEST),
         ),
         # With the epoch in the purpose, an invalidator that no workspace holds still buys the base again.
         sessions=paired([variant.name, BEST], probes, sessions, counts.seed, f"{CONFIRM} {base.epoch[:12]}"),

@@ -16,7 +16,7 @@ from harness.campaign.source import nearest
 from harness.campaign.tree import Change, File, Tree, difference, is_under, split
 from harness.studies.tune.setup import tune_of
 from harness.studies.tune.variant import BEST, Variant
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.disk import LITTER, placed, read_folder, read_source
 from harness.workspace.git import GitFailed, git
 from harness.workspace.patches import commit_tree
@@ -39,7 +39,7 @@ def _some(paths: Iterable[str]) -> str:
 class Sources:
     """The variants of one layer."""
 
-    def __init__(self, builder: Builder, layer: str) -> None:
+    def __init__(self, builder: WorkspaceBuilder, layer: str) -> None:
         self._builder = builder
         self._campaign = campaign = builder.campaign
         self._layer = layer
@@ -66,7 +66,7 @@ class Sources:
         files = read_source(path) if path.is_dir() else placed(read_source(path), self._sole_file(text))
         return self._variant(path.name, self._from_folder(text, files, whole=whole))
 
-    def on_shelf(self) -> list[Path]:
+    def in_folder(self) -> list[Path]:
         """The folders in the variants folder that mirror a file of this layer."""
         folders = sorted(path for path in self._folder.glob("*") if path.is_dir())
         return [path for path in folders if self._mirrored(read_source(path)).keys() & self._sources.keys()]

@@ -12,16 +12,16 @@ from harness.campaign.plan import Plan
 from harness.campaign.records import Mode
 from harness.campaign.tree import Change, File, Tree, difference, is_under, overlay, split, tree_digest
 from harness.grading.rubric import Rubrics
-from harness.runner.lab import Lab
+from harness.runner.lab import RunContext
 from harness.runner.resolve import resolve
 from harness.store.store import Store
 from harness.studies.names import CONFIRM
 from harness.studies.tune.history import runs_of
 from harness.studies.tune.ledger import Acceptance, entries
-from harness.studies.tune.plans import Base, base_of
+from harness.studies.tune.plans import BaseState, base_of
 from harness.studies.tune.setup import tune_of
 from harness.studies.tune.variant import BEST
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.disk import placed, read_source
 from harness.workspace.pin import inside
 
@@ -40,7 +40,7 @@ def invalidators(campaign: Campaign) -> dict[str, File]:
 
 @dataclass(frozen=True)
 class Staleness:
-    base: Base
+    base: BaseState
     """For the next confirmation."""
     measured: str = ""
     """The state at the layer's last confirmation."""
@@ -60,7 +60,7 @@ def staleness(
     state = tree_digest(today)
     own = runs_of(store, mode, CONFIRM, layer)
     if not own:
-        return Staleness(Base(state, state))
+        return Staleness(BaseState(state, state))
     last, config = own[-1], campaign.config.agent
     was, name = base_of(last.plan), agent or config.name
     pairs = {
@@ -76,35 +76,35 @@ def staleness(
         if isinstance(entry, Acceptance) and entry.layer == layer
     }
     if was.state == state or (was.state, state) in accepted:
-        return Staleness(Base(state, was.epoch), was.state, None, instrument)
+        return Staleness(BaseState(state, was.epoch), was.state, None, instrument)
     change = difference(store.content.tree(was.state), today)
     changed = {path: file.digest if file else None for path, file in sorted(change.items())}
-    return Staleness(Base(state, state), was.state, changed, instrument)
+    return Staleness(BaseState(state, state), was.state, changed, instrument)
 
 
-def with_stand_ins(lab: Lab, plan: Plan, today: Tree) -> Plan:
+def with_reused_base(context: RunContext, plan: Plan, today: Tree) -> Plan:
     """Lets recorded base sessions stand in for those that differ from them by accepted changes alone.
 
     With those changes undone, a planned session has the identity of the recorded one only if nothing else
     has changed, so the match is exact.
     """
     base, sessions = base_of(plan), list(plan.sessions)
-    earlier = runs_of(lab.store, lab.options.mode, CONFIRM, str(plan.detail["layer"]))
+    earlier = runs_of(context.store, context.options.mode, CONFIRM, str(plan.detail["layer"]))
     bases = [base_of(run.plan) for run in earlier]
     for state in dict.fromkeys(old.state for old in bases if old.epoch == base.epoch):
         if state == base.state:
             break
-        builder = _undone(lab.builder, difference(today, lab.store.content.tree(state)))
-        then = resolve(replace(lab, builder=builder, rubrics=Rubrics(builder)), plan)
-        for index, record in enumerate(lab.store.records(then)):
+        builder = _undone(context.builder, difference(today, context.store.content.tree(state)))
+        then = resolve(replace(context, builder=builder, rubrics=Rubrics(builder)), plan)
+        for index, record in enumerate(context.store.records(then)):
             # Its grade may be by an older grader. The run grades it again, for free.
-            ran = record.conduct and not (record.conduct.ending and record.conduct.ending.outcome == "error")
+            ran = record.attempt and not (record.attempt.ending and record.attempt.ending.outcome == "error")
             if ran and record.session.arm == BEST and not sessions[index].reuse:
-                sessions[index] = record.session.but(reuse=record.id)
-    return plan.but(sessions=tuple(sessions))
+                sessions[index] = record.session.replace(reuse=record.id)
+    return plan.replace(sessions=tuple(sessions))
 
 
-def _undone(builder: Builder, change: Change) -> Builder:
+def _undone(builder: WorkspaceBuilder, change: Change) -> WorkspaceBuilder:
     """A builder whose pin has had `change`, which goes by paths from the campaign's root."""
 
     def within(source: str, destination: str) -> Change:
@@ -121,4 +121,4 @@ def _undone(builder: Builder, change: Change) -> Builder:
         for destination, source in layer.files.items():
             layers[name] = overlay(layers[name], within(source, destination))
     tree = overlay(pin.tree, within(config.tree, "."))
-    return Builder(builder.campaign, replace(pin, tree=tree, layers=layers))
+    return WorkspaceBuilder(builder.campaign, replace(pin, tree=tree, layers=layers))

@@ -50,4 +50,4 @@ def with_variants(arm: Arm, variants: Iterable[Variant]) -> Arm:
     edits = {
         (e.layer, e.path): e for variant in variants if variant.layer in arm.layers for e in variant.edits
     }
-    return arm.but(edits=tuple(edits[key] for key in sorted(edits)))
+    return arm.replace(edits=tuple(edits[key] for key in sorted(edits)))

@@ -12,8 +12,8 @@ from harness.campaign.probe import Probe
 from harness.campaign.tree import File, tree_digest
 from harness.campaign.value import digest
 from harness.grading.cases import UNTOUCHED, Case
-from harness.grading.rubric import Base, Submission
-from harness.runner.lab import Lab
+from harness.grading.rubric import StartTree, Submission
+from harness.runner.lab import RunContext
 from harness.runner.pool import for_each
 from harness.studies.scenario import tuning_probes
 from harness.studies.tune.setup import tune_of
@@ -28,46 +28,48 @@ _NOT_RUN = ("126", "127")
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _WordingCheck:
     probe: Probe
     case: Case
     submission: Submission
     commands: tuple[str, ...]
 
 
-async def require_same_but_for_wording(lab: Lab, variants: Sequence[Variant]) -> None:
+async def require_same_but_for_wording(context: RunContext, variants: Sequence[Variant]) -> None:
     """A pass is noted, so the same variant on the same pin and cases is tried once."""
-    rules = tune_of(lab.campaign).layers[variants[0].layer]
-    trials = list(_trials(lab, rules))
+    rules = tune_of(context.campaign).layers[variants[0].layer]
+    trials = list(_trials(context, rules))
     setting = [
-        (lab.rubrics.of(t.probe).base.digest, tree_digest(t.submission.change), t.probe.phrasings)
+        (context.rubrics.of(t.probe).base.digest, tree_digest(t.submission.change), t.probe.phrasings)
         for t in trials
     ]
-    proofs = {digest(variant.digest, rules, setting, lab.site.toolchain): variant for variant in variants}
-    known = {note.body["proof"] for note in lab.store.notes(lab.options.mode) if note.kind == _NOTE}
+    proofs = {
+        digest(variant.digest, rules, setting, context.executor.toolchain): variant for variant in variants
+    }
+    known = {note.body["proof"] for note in context.store.notes(context.options.mode) if note.kind == _NOTE}
     proofs = {proof: variant for proof, variant in proofs.items() if proof not in known}
     if not trials or not proofs:
         return
-    lab.say(f"Checking on {len(trials)} trees that only the wording differs.")
+    context.say(f"Checking on {len(trials)} trees that only the wording differs.")
 
-    async def attempt(trial: _Trial) -> None:
-        pinned = await _fingerprints(lab, rules, trial, None)
+    async def attempt(trial: _WordingCheck) -> None:
+        pinned = await _fingerprints(context, rules, trial, None)
         for variant in proofs.values():
-            _compare(variant, trial, pinned, await _fingerprints(lab, rules, trial, variant))
+            _compare(variant, trial, pinned, await _fingerprints(context, rules, trial, variant))
 
-    await for_each(trials, attempt, lab.options.parallel)
+    await for_each(trials, attempt, context.options.parallel)
     for proof in proofs:
-        lab.store.add_note(lab.options.mode, _NOTE, {"proof": proof})
+        context.store.add_note(context.options.mode, _NOTE, {"proof": proof})
 
 
-def _trials(lab: Lab, rules: TunedLayer) -> Iterator[_Trial]:
+def _trials(context: RunContext, rules: TunedLayer) -> Iterator[_WordingCheck]:
     """Each distinct tree once. A command that reads `$TASK` runs on each probe's untouched tree."""
     on_task = tuple(command for command in rules.same if "$TASK" in command)
     on_tree = tuple(command for command in rules.same if command not in on_task)
     seen = set()
-    for probe in tuning_probes(lab.campaign) if rules.same else ():
-        base = lab.rubrics.of(probe).base
-        for case in (UNTOUCHED, *lab.cases(probe)):
+    for probe in tuning_probes(context.campaign) if rules.same else ():
+        base = context.rubrics.of(probe).base
+        for case in (UNTOUCHED, *context.cases(probe)):
             try:
                 submission = case.submission(base.tree)
             except DoesNotApply as error:
@@ -76,11 +78,13 @@ def _trials(lab: Lab, rules: TunedLayer) -> Iterator[_Trial]:
             commands = (on_task if case is UNTOUCHED else ()) + (() if tree in seen else on_tree)
             seen.add(tree)
             if commands:
-                yield _Trial(probe, case, submission, commands)
+                yield _WordingCheck(probe, case, submission, commands)
 
 
-async def _fingerprints(lab: Lab, rules: TunedLayer, trial: _Trial, variant: Variant | None) -> list[str]:
-    rubric = lab.rubrics.of(trial.probe)
+async def _fingerprints(
+    context: RunContext, rules: TunedLayer, trial: _WordingCheck, variant: Variant | None
+) -> list[str]:
+    rubric = context.rubrics.of(trial.probe)
     tree = edited(rubric.base.tree, variant.edits, variant.layer) if variant else rubric.base.tree
     order = {"commands": trial.commands, "text": rules.text, "task": trial.probe.phrasings[0]}
     held = {
@@ -89,19 +93,19 @@ async def _fingerprints(lab: Lab, rules: TunedLayer, trial: _Trial, variant: Var
     }
     rubric = replace(
         rubric,
-        probe=trial.probe.but(expectation="patched"),
+        probe=trial.probe.replace(expectation="patched"),
         oracles={"same": _ORACLE},
         held={"same": held},
-        base=Base(tree, tree_digest(tree)),
+        base=StartTree(tree, tree_digest(tree)),
     )
-    grade = await lab.site.grade(rubric, trial.submission)
+    grade = await context.executor.grade(rubric, trial.submission)
     if grade.reason:
         who = f"the variant {variant.name}" if variant else "the pin"
         raise Stopped(f"The wording check of {who} did not finish on {trial.probe.id}: {grade.evidence}")
     return grade.evidence.split()[: len(trial.commands)]
 
 
-def _compare(variant: Variant, trial: _Trial, pinned: list[str], own: list[str]) -> None:
+def _compare(variant: Variant, trial: _WordingCheck, pinned: list[str], own: list[str]) -> None:
     for command, was, now in zip(trial.commands, pinned, own, strict=True):
         if was.split(":")[0] in _NOT_RUN:
             raise Refused(f"`{command}`, under `tune.layers.{variant.layer}.same`, does not run on the pin.")

@@ -85,7 +85,7 @@ def test_contrasts_average_within_a_probe_and_drop_a_pair_with_an_error(builder)
         return record(session, "wrong" if number < 3 else None, turns=turns, tokens=Tokens(output=4))
 
     run = run_of(builder.campaign, plan)
-    run.probes[plan.probes[0]] = run.probes[plan.probes[0]].but(impossible_in=("without-docs",))
+    run.probes[plan.probes[0]] = run.probes[plan.probes[0]].replace(impossible_in=("without-docs",))
     found = read_ablation(run, [play(session) for session in plan.sessions])
     assert [target["zero_by_construction"] for target in ablation_json(found)["targets"]] == [0, 1, 0, 0]
     assert "† Zero by construction in without-docs" in str(ablation_blocks(found))

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from harness.campaign.plan import Session
-from harness.studies.attribute.design import Design, Input, Trial
+from harness.studies.attribute.design import Input, Trial, TrialDesign
 from harness.studies.attribute.finding import read_finding
 from tests.support.why import record
 
@@ -31,7 +31,7 @@ def finding(changes=(), allowed=(), *, partial=False, reaches=("PROBE-0",)):
         )
         for id in said
     ]
-    design = Design(
+    design = TrialDesign(
         frame_hash="",
         inputs=[Input(id=f"PROBE-{n}", observed="answered") for n in range(len(said["baseline"]))],
         anchors={},

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from harness.campaign.campaign import load_campaign
 from harness.campaign.errors import Refused
-from harness.studies.attribute.design import Design
+from harness.studies.attribute.design import TrialDesign
 from harness.studies.attribute.phrases import Rewriter
 from harness.studies.attribute.plan import attribution_plan
-from harness.workspace.builder import Builder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import take_pin
 from tests.support.project import ROOT
 from tests.support.tuning import builder_of
@@ -35,7 +35,7 @@ def body(plan, trial):
 
 
 def shams(plan):
-    return [trial.removed for trial in Design.model_validate(plan.detail).of_kind("sham")]
+    return [trial.removed for trial in TrialDesign.model_validate(plan.detail).of_kind("sham")]
 
 
 def test_all_twelve_trials_cost_inputs_times_trials_times_quorum(project):
@@ -111,13 +111,13 @@ def test_a_sham_is_the_nearest_in_length_and_never_text_that_may_matter(project)
     spared = {"sham": {"draws": 3}, "bypass": ["guests"], "cumulative": ["kettle"]}
     plan = plan_of(project, spans=whole, interventions=spared)
     assert shams(plan) == [("bicycles",)]
-    assert "left out for want of a match: 2 of 3" in Design.model_validate(plan.detail).limits[0]
+    assert "left out for want of a match: 2 of 3" in TrialDesign.model_validate(plan.detail).limits[0]
 
 
 def test_an_anchor_alone_in_its_kind_gets_no_sham_unless_another_kind_is_named(project):
     alone = {"rule": span(RULE, kind="rule")}
     plan = plan_of(project, spans=alone)
-    assert "never `carried`" in Design.model_validate(plan.detail).limits[0]
+    assert "never `carried`" in TrialDesign.model_validate(plan.detail).limits[0]
     assert not shams(plan)
     assert shams(plan_of(project, spans=alone, interventions={"sham": {"kind": {"rule": "passage"}}}))
 
@@ -225,10 +225,10 @@ def test_only_plans_a_subset_of_the_same_sessions(project):
 def test_the_bundled_frame_can_reach_carried():
     campaign = load_campaign(ROOT)
     plan = attribution_plan(
-        Builder(campaign, take_pin(campaign)), ROOT / "scenarios/frames/first-reminder.yml"
+        WorkspaceBuilder(campaign, take_pin(campaign)), ROOT / "scenarios/frames/first-reminder.yml"
     )
     assert shams(plan) == [("motive",)]
-    assert Design.model_validate(plan.detail).limits == []
+    assert TrialDesign.model_validate(plan.detail).limits == []
 
 
 def test_a_frame_may_spell_out_the_one_carriage_rule(project):

@@ -8,8 +8,8 @@ from harness.report.diagnosis_json import diagnosis_json
 from harness.studies.diagnose.case import case_of
 from harness.studies.diagnose.commands import Terms
 from harness.studies.diagnose.diagnosis import diagnose, diagnosis_of
-from harness.studies.final import Layout
-from harness.studies.reading import read
+from harness.studies.final import TableLayout
+from harness.studies.reading import read_result
 from tests.support.why import record, run_of
 
 REASONS = {"p": None, "f": "wrong", "o": "broken-oracle", "c": "turn-cap", "n": "no-answer"}
@@ -17,7 +17,7 @@ REASONS |= {"x": "api-outage", "d": "not-delivered"}
 EVEN = "ppppffff"
 
 
-def reading(treated, base, size=40, *, uses=1, draw="a", layers=("mcp",), tree="", **run):
+def run_result(treated, base, size=40, *, uses=1, draw="a", layers=("mcp",), tree="", **run):
     """Each arm repeats its letters, over four probes. `?` has not run."""
     arms = (Arm(name="5", scenario="5", layers=layers), Arm(name="2", scenario="2", layers=()))
     records = []
@@ -29,7 +29,7 @@ def reading(treated, base, size=40, *, uses=1, draw="a", layers=("mcp",), tree="
             use = Use(layers=dict.fromkeys(arm.layers, uses))
             made = record(session, REASONS.get(letter), id=id, use=use, workspace=arm.name + tree)
             records.append(Record(id, session) if letter == "?" else made)
-    layout = Layout(anchor=None, layers={"mcp": arms}, from_tuning=(), harm_only=(), kept=())
+    layout = TableLayout(anchor=None, layers={"mcp": arms}, from_tuning=(), harm_only=(), kept=())
     plan = Plan(
         study="final" if "set" in run else "scenario",
         title="",
@@ -40,11 +40,11 @@ def reading(treated, base, size=40, *, uses=1, draw="a", layers=("mcp",), tree="
         comparisons=[Comparison(treated="5", base="2", label="ask" if "set" in run else "")],
         detail={"layout": layout.model_dump_json()} if "set" in run else {},
     )
-    return read(run_of(plan, [each.id for each in records], id=f"{draw}{size}", **run), records)
+    return read_result(run_of(plan, [each.id for each in records], id=f"{draw}{size}", **run), records)
 
 
 def diagnosed(own, *others):
-    return diagnosis_of(case_of(own, own.results[0], others), Terms(0.5, 4, 4, 7))
+    return diagnosis_of(case_of(own, own.comparisons[0], others), Terms(0.5, 4, 4, 7))
 
 
 def told(own, *others):
@@ -56,20 +56,20 @@ def told(own, *others):
 @pytest.mark.parametrize(
     ("own", "cause", "command"),
     [
-        (reading(EVEN, EVEN, uses=0), "unused", "run --scenario 5"),
-        (reading("p", "p"), "saturated", "run --scenario 5"),
-        (reading(EVEN, EVEN), "too-few-sessions", "run --scenario 5"),
-        (reading("pffffppf", "ppffppfp", 24), "too-few-sessions", "run --scenario 5"),
-        (reading("p", "p", 6, uses=0), "too-few-sessions", "run --scenario 5"),
-        (reading("o", "o"), "broken-oracle", "regrade a40"),
-        (reading("pfod", "pfpf"), "broken-oracle", "regrade a40"),
-        (reading("d", EVEN), "not-delivered", "check"),
-        (reading("pxf", EVEN), "outages", "--retry-errors"),
-        (reading("pf?", "pf?"), "unfinished", "--repetitions 10"),
-        (reading("pc", "pc"), "capped", "run --scenario 5"),
-        (reading("pn", "pn"), "no-answer", "regrade a40"),
-        (reading("f", "f"), "unpassable", "check"),
-        (reading(EVEN, EVEN, 200), None, "--seed=7"),
+        (run_result(EVEN, EVEN, uses=0), "unused", "run --scenario 5"),
+        (run_result("p", "p"), "saturated", "run --scenario 5"),
+        (run_result(EVEN, EVEN), "too-few-sessions", "run --scenario 5"),
+        (run_result("pffffppf", "ppffppfp", 24), "too-few-sessions", "run --scenario 5"),
+        (run_result("p", "p", 6, uses=0), "too-few-sessions", "run --scenario 5"),
+        (run_result("o", "o"), "broken-oracle", "regrade a40"),
+        (run_result("pfod", "pfpf"), "broken-oracle", "regrade a40"),
+        (run_result("d", EVEN), "not-delivered", "check"),
+        (run_result("pxf", EVEN), "outages", "--retry-errors"),
+        (run_result("pf?", "pf?"), "unfinished", "--repetitions 10"),
+        (run_result("pc", "pc"), "capped", "run --scenario 5"),
+        (run_result("pn", "pn"), "no-answer", "regrade a40"),
+        (run_result("f", "f"), "unpassable", "check"),
+        (run_result(EVEN, EVEN, 200), None, "--seed=7"),
     ],
 )
 def test_no_effect_is_traced_to_the_cause_to_mend_first(own, cause, command):
@@ -80,51 +80,51 @@ def test_no_effect_is_traced_to_the_cause_to_mend_first(own, cause, command):
 
 
 def test_the_next_run_is_priced_for_its_new_sessions_alone():
-    step = diagnosed(reading(EVEN, EVEN)).step
+    step = diagnosed(run_result(EVEN, EVEN)).step
     repetitions = int(step.command.split("--repetitions ")[1].split()[0])
     assert step.sessions == 2 * 4 * repetitions - 80
     assert step.usd == step.sessions * 0.5
     assert int(step.command.split("--live --ceiling-usd ")[1]) >= step.usd + 4
-    assert diagnosed(reading(EVEN, EVEN, uses=0)).step.sessions == 40
-    assert "--live" not in diagnosed(reading(EVEN, EVEN, mode="rehearsal")).step.command
+    assert diagnosed(run_result(EVEN, EVEN, uses=0)).step.sessions == 40
+    assert "--live" not in diagnosed(run_result(EVEN, EVEN, mode="rehearsal")).step.command
 
 
 def test_hooks_that_fire_in_silence_leave_their_use_open():
-    found = told(reading(EVEN, EVEN, 200, offers={"mcp": Offer(hooks=("Stop",))}))
+    found = told(run_result(EVEN, EVEN, 200, offers={"mcp": Offer(hooks=("Stop",))}))
     assert (found["tree"]["status"], found["next"]["command"]) == ("provisional", "headwater probe show a5-0")
 
 
 def test_many_layers_are_split_again_until_each_has_its_own_question():
-    graph = diagnosed(reading(EVEN, EVEN, layers=tuple("abcdefghijkl"))).graph
+    graph = diagnosed(run_result(EVEN, EVEN, layers=tuple("abcdefghijkl"))).graph
     assert sum(leaf.question.key.startswith("used:") for leaf in graph.leaves) == 12
     assert all(2 <= len(node.children) <= 5 for node in graph.root.walk() if node.children)
 
 
 def test_a_top_up_corroborates_only_with_its_fresh_sessions_and_an_edited_layer_not_at_all():
-    own = reading(EVEN, EVEN, 12)
+    own = run_result(EVEN, EVEN, 12)
 
     def counts(*others):
         found = told(own, *others)["diagnostics"]
         keys = ("corroboratingBranchCount", "conflictingBranchCount", "duplicateEvidenceCount")
         return found["evidenceConfidence"], *(found[key] for key in keys)
 
-    assert counts() == counts(reading(EVEN, EVEN, draw="b", tree="edited")) == ("medium", 0, 0, 0)
-    assert counts(reading(EVEN, EVEN, 8)) == ("medium", 0, 0, 1)
-    assert counts(reading(EVEN, EVEN, 24))[1:] == (1, 0, 1)
-    assert counts(reading(EVEN, EVEN, draw="b", uses=0))[1:] == (0, 1, 0)
+    assert counts() == counts(run_result(EVEN, EVEN, draw="b", tree="edited")) == ("medium", 0, 0, 0)
+    assert counts(run_result(EVEN, EVEN, 8)) == ("medium", 0, 0, 1)
+    assert counts(run_result(EVEN, EVEN, 24))[1:] == (1, 0, 1)
+    assert counts(run_result(EVEN, EVEN, draw="b", uses=0))[1:] == (0, 1, 0)
 
 
 def test_a_loss_is_traced_to_caps_to_one_probe_or_to_chance():
-    loss = reading("f", "p")
-    assert told(reading("pccpp", "p"))["cause"] == "capped"
-    assert told(reading("fppp", "p"))["cause"] == "one-probe"
+    loss = run_result("f", "p")
+    assert told(run_result("pccpp", "p"))["cause"] == "capped"
+    assert told(run_result("fppp", "p"))["cause"] == "one-probe"
     assert (told(loss)["cause"], told(loss)["next"]["node"]) == (None, "loss/recurs")
-    assert told(loss, reading(EVEN, EVEN, draw="b"))["cause"] == "did-not-recur"
-    assert told(loss, reading("f", "p", draw="b"))["tree"]["status"] == "resolved"
+    assert told(loss, run_result(EVEN, EVEN, draw="b"))["cause"] == "did-not-recur"
+    assert told(loss, run_result("f", "p", draw="b"))["tree"]["status"] == "resolved"
 
 
 def test_a_tuned_gain_that_did_not_hold_out_is_followed_up_on_the_tuning_set():
-    tuned, final = reading("p", "f", draw="t"), reading("p", "p", set="held-out")
+    tuned, final = run_result("p", "f", draw="t"), run_result("p", "p", set="held-out")
     found = told(final, tuned)
     assert (found["tree"]["id"], found["cause"]) == ("not-held", "saturated")
     assert found["next"]["command"].startswith("headwater probe tune measure --row ask")
@@ -134,13 +134,13 @@ def test_a_tuned_gain_that_did_not_hold_out_is_followed_up_on_the_tuning_set():
 
 def test_an_unfinished_final_is_not_read():
     with pytest.raises(Refused, match="stays unread"):
-        diagnose(None, reading("p?", "p?", set="held-out"))
+        diagnose(None, run_result("p?", "p?", set="held-out"))
 
 
 def test_a_run_with_errors_is_resumed_by_its_own_command_with_room_for_what_is_left():
-    own = reading("px", EVEN)
+    own = run_result("px", EVEN)
     begun = "headwater probe run --scenario 5 --detect 0.2 --json --ceiling-usd 3 --live"
-    step = diagnosis_of(case_of(own, own.results[0], ()), Terms(0.5, 4, 4, 7, None, begun)).step
+    step = diagnosis_of(case_of(own, own.comparisons[0], ()), Terms(0.5, 4, 4, 7, None, begun)).step
     assert (
         step.command == "headwater probe run --scenario 5 --detect 0.2 --retry-errors --live --ceiling-usd 17"
     )

@@ -15,8 +15,8 @@ def planned(project, step):
 
 
 def test_a_confirmation_that_was_too_small_is_topped_up_by_a_command_that_works(tuned, empty_store):
-    reading = confirmed(tuned.campaign, empty_store, variant("good"), 0.4)
-    (found,) = diagnose(empty_store, reading, tuned.campaign)
+    run_result = confirmed(tuned.campaign, empty_store, variant("good"), 0.4)
+    (found,) = diagnose(empty_store, run_result, tuned.campaign)
     assert found.step.command.startswith("headwater probe tune confirm hook good")
     assert planned(tuned, found.step)["sessions"] == found.step.sessions + 40
 
@@ -56,7 +56,7 @@ def test_a_row_of_final_is_followed_up_by_its_own_comparison_on_the_kept_pin(tun
     campaign, kept = tuned.campaign, [variant("good")]
     final = recorded(empty_store, run_of(campaign, final_plan(campaign, kept, FinalCounts())))
     (found,) = diagnose(empty_store, final, campaign)
-    action = final.results[0].comparison.label
+    action = final.comparisons[0].comparison.label
     assert found.step.command.startswith(f"headwater probe tune measure --row {action} ")
     assert planned(tuned, found.step)["sessions"] == found.step.sessions
     plan = row_plan(campaign, action, kept, Counts())

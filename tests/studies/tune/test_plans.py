@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from harness.campaign.errors import Refused
-from harness.studies.tune.plans import Base, Counts, confirm_plan, measure_plan, screen_plan
+from harness.studies.tune.plans import BaseState, Counts, confirm_plan, measure_plan, screen_plan
 from harness.studies.tune.setup import check_phases, registered_arms, require_tuned
 from tests.support.tuning import variant
 
@@ -13,7 +13,7 @@ def hook(name, file="intent.py"):
 
 
 def confirmation(campaign, own, kept=(), design=None):
-    return confirm_plan(campaign, own, kept, Counts(), design, Base())
+    return confirm_plan(campaign, own, kept, Counts(), design, BaseState())
 
 
 def test_a_screen_gives_each_variant_the_same_22_draws(example):

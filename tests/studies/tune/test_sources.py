@@ -92,5 +92,7 @@ def test_what_is_no_variant_is_refused(tuned, text, cause):
 def test_the_example_ships_two_variants_of_the_intent_hook(example):
     builder = builder_of(Project(example.root))
     sources = Sources(builder, "hooks")
-    assert [sources.read(str(path)).paths for path in sources.on_shelf()] == [[".claude/hooks/intent.py"]] * 2
-    assert Sources(builder, "skills").on_shelf() == []
+    assert [sources.read(str(path)).paths for path in sources.in_folder()] == [
+        [".claude/hooks/intent.py"]
+    ] * 2
+    assert Sources(builder, "skills").in_folder() == []

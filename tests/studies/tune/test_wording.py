@@ -3,7 +3,7 @@ import pytest
 from harness.campaign.errors import Refused
 from harness.studies.tune.sources import Sources
 from harness.studies.tune.wording import require_same_but_for_wording
-from tests.support.labs import lab_of
+from tests.support.labs import context_of
 from tests.support.tuning import tuned_project
 
 TOOL = """#!/bin/sh
@@ -18,10 +18,10 @@ async def check(root, edited, command="lint"):
         layers={"tool": {"files": {"bin": "layers/tool"}, "bin": "bin"}},
         tune={"layers": {"tool": {"same": [command], "text": ["message"]}}},
     )
-    async with lab_of(project) as lab:
+    async with context_of(project) as context:
         for _ in range(2):
-            await require_same_but_for_wording(lab, [Sources(lab.builder, "tool").read("v")])
-        return lab.store.notes("rehearsal")
+            await require_same_but_for_wording(context, [Sources(context.builder, "tool").read("v")])
+        return context.store.notes("rehearsal")
 
 
 async def test_new_wording_passes_and_is_proved_once(tmp_path):
