@@ -10,10 +10,10 @@ from statistics import median
 from benchmarks.measure import Figure, Setting, interleaved, ratio, timed
 from benchmarks.peers import Inspect
 from benchmarks.workload import HEADWATER
-from harness.runner.site import SandboxKind
+from harness.runner.executor import SandboxKind
 from harness.sandbox.choose import open_backend
+from harness.sandbox.command import run
 from harness.sandbox.protocol import Contents, Toolchain
-from harness.sandbox.run import run
 from harness.sandbox.scratch import scratch_folder
 from tests.support.docker_image import base_image, needs_docker
 from tests.support.project import ROOT

@@ -14,7 +14,7 @@ from benchmarks.workload import Steps
 from harness.gateway.prices import Prices
 from harness.gateway.server import Gateway
 from harness.gateway.upstream import Api
-from harness.runner.money import SessionBudget
+from harness.runner.budget import LedgerFunds, SessionBudget
 from harness.sandbox.scratch import scratch_folder
 from harness.store.ledger import Ceilings
 from harness.store.store import open_store
@@ -48,10 +48,10 @@ async def _milliseconds(api: FakeApi, data: bytes, setting: Setting) -> tuple[fl
     with scratch_folder() as folder, open_store(folder / "store") as store:
         ceilings, socket = Ceilings("run", USD, "tier", USD), folder / "gateway.sock"
         store.ledger.claim(ceilings, "session", USD)
-        purse = SessionBudget(store.ledger, ceilings, "session", USD)
+        budget = SessionBudget(LedgerFunds(store.ledger, ceilings, "session"), USD)
         async with (
             Api(api.url, api.key) as upstream,
-            Gateway(upstream, socket, prices=Prices({}), budget=purse, cap_usd=USD),
+            Gateway(upstream, socket, prices=Prices({}), budget=budget, cap_usd=USD),
             aiohttp.ClientSession(connector=aiohttp.UnixConnector(str(socket))) as through,
             aiohttp.ClientSession() as direct,
         ):

@@ -21,7 +21,7 @@ from harness.sandbox.cache import cache_root
 from harness.sandbox.claude_binary import locate
 from harness.sandbox.command import environment
 from harness.sandbox.protocol import CHANNEL, CLAUDE, HOME, WORKSPACE, Contents
-from harness.workspace.repository import write_repository
+from harness.workspace.tree_cache import write_repository
 from tests.support.fake_api import FakeApi
 
 INSPECT_VERSION = "0.3.299"

@@ -14,10 +14,9 @@ from math import comb, sqrt
 
 import numpy as np
 
-from harness.stats.intervals import Count, newcombe, pooled
+from harness.stats.intervals import Count, newcombe, pooled, stratified
 from harness.stats.rules import holm, keep, verdict
 from harness.stats.sequential import look, most_repetitions
-from harness.stats.stratified import stratified
 
 PROBES, FIXED = 22, 7
 MOST = most_repetitions(FIXED)

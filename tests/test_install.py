@@ -8,7 +8,7 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-from harness.sandbox.index import uv_environment
+from harness.sandbox.packages import uv_environment
 from harness.workspace.disk import read_folder, write_tree
 from tests.support.project import ROOT, Project
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from harness.agents import delivery
 from harness.agents.protocol import CUTOFF_MARK, MOST_COMMAND_BYTES, Log, Task, TooMuchOutput
-from harness.agents.transcript import Transcript, parse_event
+from harness.agents.transcript import Transcript
 from harness.campaign.records import Offer
-from harness.gateway.seen import Traffic
+from harness.common.value import parse_object
+from harness.gateway.traffic import Traffic
 from harness.sandbox.claude_binary import VERSION
 from harness.sandbox.protocol import CHANNEL, CLAUDE, GIVEN, HOME, LINE_BYTES, Process, Sandbox
 from harness.workspace.agent_setup import Hook, hook_settings
@@ -115,7 +116,7 @@ async def _follow(process: Process, log: Log) -> bool:
     try:
         async with asyncio.timeout(None) as linger:
             while line := await process.stdout.readline():
-                event = parse_event(line) or {}
+                event = parse_object(line) or {}
                 if finished and (event.get("type") == "assistant" or event.get("subtype") == "init"):
                     # A background job has ended and begun another turn, whose words are not the answer.
                     break

@@ -4,19 +4,17 @@ import re
 
 from harness.agents.protocol import Task
 from harness.agents.transcript import HookFiring, Transcript
-from harness.gateway.seen import Traffic
+from harness.campaign.tree import follow
+from harness.gateway.traffic import Traffic
+from harness.mcp.definition import tool_name
 from harness.sandbox.protocol import WORKSPACE
-from harness.workspace.agent_setup import follow, front_matter, memory_of, skills_of
+from harness.workspace.agent_setup import front_matter, memory_of, skills_of
 
 _LISTING = re.compile(
     r"skills are available for use with the Skill tool:\n(.*?)(?:</system-reminder>|\Z)", re.DOTALL
 )
 _NO_SCRIPT = re.compile(r"can't open file|Cannot find module|cannot open .*No such file")
 _NOT_FOUND = re.compile(r"/bin/sh: (?:line )?\d+: ([\w.+-]+): (?:command )?not found")
-
-
-def server_prefix(server: str) -> str:
-    return f"mcp__{re.sub(r'[^a-zA-Z0-9_-]', '_', server)}__"
 
 
 def hooks(task: Task, start: Transcript) -> str | None:
@@ -62,7 +60,7 @@ def servers(task: Task, start: Transcript, traffic: Traffic) -> str | None:
         if status.get(name) != "connected":
             return f"the MCP server {name} was {status.get(name, 'absent')} at the start"
         deferred = "ToolSearch" in traffic.tools
-        if not deferred and not any(tool.startswith(server_prefix(name)) for tool in traffic.tools):
+        if not deferred and not any(tool.startswith(tool_name(name)) for tool in traffic.tools):
             return f"the model was given no tool of the MCP server {name}"
     return None
 

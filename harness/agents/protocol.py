@@ -10,8 +10,8 @@ from typing import Protocol
 from harness.agents.transcript import Transcript
 from harness.campaign.plan import Cutoff
 from harness.campaign.records import Offer
-from harness.campaign.value import Json
-from harness.gateway.seen import Traffic
+from harness.common.value import Json
+from harness.gateway.traffic import Traffic
 from harness.sandbox.protocol import Sandbox
 from harness.workspace.builder import Workspace
 

@@ -3,14 +3,11 @@
 The stored log is Claude Code's `stream-json`: one event a line. Every agent writes that format.
 """
 
-import json
-import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from harness.campaign.value import Json
+from harness.common.value import Json, parse_object
 
-_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _CONTEXT_EVENTS = ("SessionStart", "UserPromptSubmit")
 
 
@@ -48,7 +45,7 @@ class HookFiring:
         """Whether it added context, denied, blocked or failed."""
         if self.exit_code != 0:
             return True
-        output = parse_event(self.stdout.encode())
+        output = parse_object(self.stdout.encode())
         if output is None:
             return bool(self.stdout.strip()) and self.event in _CONTEXT_EVENTS
         own = _mapping(output.get("hookSpecificOutput"))
@@ -86,20 +83,9 @@ class Transcript:
         return text or ("" if self.result.get("is_error") else str(self.result.get("result") or ""))
 
 
-def parse_event(line: bytes) -> Json | None:
-    try:
-        event = json.loads(line.decode(errors="replace"))
-        if _SURROGATE.search(line):
-            # Half of a character is valid JSON, but no valid text.
-            event = json.loads(json.dumps(event, ensure_ascii=False).encode(errors="replace"))
-    except (ValueError, RecursionError):
-        return None
-    return event if isinstance(event, dict) else None
-
-
 def parse_log(log: bytes) -> Transcript:
     reader = _Reader()
-    for event in filter(None, map(parse_event, log.split(b"\n"))):
+    for event in filter(None, map(parse_object, log.split(b"\n"))):
         reader.add(event)
     return Transcript(tuple(reader.steps), reader.init, reader.result, reader.last_words)
 

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from harness.agents.delivery import server_prefix
 from harness.agents.transcript import HookFiring, ToolCall, Transcript
 from harness.campaign.records import Offer, Use
+from harness.mcp.definition import tool_name
 
 _COMMAND_POSITION = (
     r"(?:^|[;&|(`\n]|\b(?:then|do|if|xargs|time|env|python3?|timeout \S+) )[ \t]*(?:\w+=\S* +)*(?:[\w./-]*/)?"
@@ -48,7 +48,7 @@ def measure_use(
 
 
 def _layer_use(calls: list[ToolCall], firings: list[HookFiring], offer: Offer, paths: Sequence[str]) -> int:
-    prefixes = tuple(map(server_prefix, offer.servers))
+    prefixes = tuple(map(tool_name, offer.servers))
     named = re.compile("|".join(rf"(?<![\w.-]){re.escape(path)}(?![\w-])" for path in paths) or "(?!)")
     return (
         len(offer.memory)

@@ -12,12 +12,12 @@ from harness.authoring.checks.report import Finding, failures_in
 from harness.authoring.writing import writing
 from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, set_digest
 from harness.campaign.config import HELD_OUT
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Plan
 from harness.campaign.probe import Probe
 from harness.campaign.source import Source, read_text
 from harness.campaign.tree import File
-from harness.campaign.value import Value, digest
+from harness.common.errors import Refused
+from harness.common.value import Value, digest
 from harness.grading.rubric import held_files
 from harness.studies.names import FINAL
 from harness.workspace.git import GitFailed, git

@@ -3,9 +3,10 @@
 from harness.authoring.checks.suite import check_plan
 from harness.authoring.freeze import require_frozen
 from harness.campaign.config import HELD_OUT
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Plan
-from harness.runner.lab import RunContext
+from harness.common.errors import Refused
+from harness.common.text import some
+from harness.runner.context import RunContext
 
 _MOST_SHOWN = 10
 
@@ -16,8 +17,6 @@ async def preflight(context: RunContext, plan: Plan) -> None:
         require_frozen(context.campaign)
     context.say("Checking the probes and layers first, for free.")
     if failures := (await check_plan(context, plan)).failures:
-        lines = [f"  {failure}" for failure in failures[:_MOST_SHOWN]]
-        if len(failures) > _MOST_SHOWN:
-            lines.append(f"  and {len(failures) - _MOST_SHOWN} more")
+        listed = some(map(str, failures), _MOST_SHOWN, "\n  ")
         advice = "Fix that, and confirm it with `headwater probe check`."
-        raise Refused("\n".join(["A check failed, so no session was started.", *lines, advice]))
+        raise Refused("\n".join(["A check failed, so no session was started.", f"  {listed}", advice]))

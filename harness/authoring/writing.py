@@ -1,9 +1,10 @@
-"""Writes a set of files, all of them or none."""
+"""Edits the campaign's files: YAML in place, so that comments stay, and several files all or not at all."""
 
 import os
+import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -52,3 +53,60 @@ def _replace(path: Path, data: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def with_added(text: str, where: Sequence[str], addition: dict[str, Any] | list[str]) -> str:
+    """`text` with more entries in the mapping, or more items in the list, at `where`. Lines end in LF."""
+    text = text if text.endswith("\n") else f"{text}\n"
+    node: Any = yaml.compose(text)
+    key = None
+    for depth, name in enumerate(where):
+        pairs = node.value if isinstance(node, yaml.MappingNode) else []
+        if (pair := next((pair for pair in pairs if pair[0].value == name), None)) is None:
+            for missing in reversed(where[depth:]):
+                addition = {missing: addition}
+            break
+        key, node = pair
+    if isinstance(node, yaml.ScalarNode) or not node.value:
+        assert key is not None
+        return _filled(text, key, node, addition)
+    end = _end(node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1], text)
+    if node.flow_style:
+        return f"{text[:end]}, {flow(addition)[1:-1]}{text[end:]}"
+    first = node.value[0][0] if isinstance(node, yaml.MappingNode) else node.value[0]
+    before = text[first.start_mark.index - first.start_mark.column : first.start_mark.index]
+    return _below(text, end, _block(addition, len(before) - len(before.lstrip())))
+
+
+def _filled(text: str, key: yaml.Node, node: yaml.Node, addition: dict[str, Any] | list[str]) -> str:
+    """Where there is nothing yet, or one bare item in place of a list."""
+    start, end = node.start_mark.index, node.end_mark.index
+    if isinstance(addition, dict) and key.start_mark.column == 0:
+        kept = text[:start].rstrip(" ")
+        return _below(kept + text[end:], len(kept), _block(addition, 2))
+    if isinstance(addition, list) and node.value and not node.tag.endswith(":null"):
+        addition = [node.value, *addition]
+    return f"{text[:start].rstrip(' ')} {flow(addition)}{text[end:]}"
+
+
+def _end(node: yaml.Node, text: str) -> int:
+    """Of its last text. A block's own end mark lies after the comments that follow it."""
+    if isinstance(node, yaml.CollectionNode) and not node.flow_style:
+        return _end(node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1], text)
+    return len(text[: node.end_mark.index].rstrip())
+
+
+def _below(text: str, index: int, lines: str) -> str:
+    at = text.index("\n", index) + 1
+    return text[:at] + lines + text[at:]
+
+
+def _block(value: dict[str, Any] | list[str], indent: int) -> str:
+    if isinstance(value, list):
+        lines = "".join(f"- {flow(item)}\n" for item in value)
+    else:
+        lines = "".join(
+            f"{flow(key)}:\n{_block(item, 2)}" if isinstance(item, dict) else f"{flow(key)}: {flow(item)}\n"
+            for key, item in value.items()
+        )
+    return re.sub(r"(?m)^(?=.)", " " * indent, lines)

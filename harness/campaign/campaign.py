@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.campaign.config import HELD_OUT, Action, AgentName, Config, Oracle, Scenario, Tier
-from harness.campaign.errors import Refused
 from harness.campaign.probe import Probe, parse_probe
-from harness.campaign.source import Source, Where, nearest, read_text
+from harness.campaign.source import Source, Where, read_text
+from harness.common.errors import Refused
+from harness.common.text import nearest
 
 CAMPAIGN_FILE = ".headwater/probe.yml"
 

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from harness.campaign.probe import Probe
-from harness.campaign.value import Value, digest
+from harness.common.value import Value, digest
 
 MOST_SESSIONS = 100_000
 

@@ -7,9 +7,9 @@ from markdown_it import MarkdownIt
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from harness.campaign.config import Names
-from harness.campaign.errors import Refused
 from harness.campaign.source import Source
-from harness.campaign.value import Value
+from harness.common.errors import Refused
+from harness.common.value import Value
 
 Expectation = Literal["patched", "answered", "cited", "opened", "not_opened"]
 

@@ -6,9 +6,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from harness.campaign.money import Tokens
 from harness.campaign.plan import Plan, Session
-from harness.campaign.value import Value
+from harness.common.value import Value
 
 Mode = Literal["rehearsal", "live"]
 Outcome = Literal["pass", "fail", "error"]
@@ -29,6 +28,23 @@ ErrorReason = Literal["api-outage", "sandbox-death", "not-delivered", "broken-or
 Reason = FailReason | ErrorReason
 
 ERRORS = frozenset({"api-outage", "sandbox-death", "not-delivered", "broken-oracle"})
+
+
+class Tokens(Value):
+    """Counts by billing class. `input` leaves out what was read from or written to the cache."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write_5m: int = 0
+    cache_write_1h: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output + self.cache_read + self.cache_write_5m + self.cache_write_1h
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(**{name: count + getattr(other, name) for name, count in self})
 
 
 class Grade(Value):

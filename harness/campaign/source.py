@@ -1,7 +1,6 @@
 """YAML that people write, read into typed values, with errors that give file, line and cause."""
 
-import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -9,7 +8,8 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
+from harness.common.text import nearest
 
 M = TypeVar("M", bound=BaseModel)
 Where = Sequence[str | int]
@@ -28,14 +28,6 @@ def read_text(path: Path, name: str) -> str:
         raise Refused(f"{name} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
     except OSError as error:
         raise Refused(f"{name} cannot be read: {error.strerror}.") from None
-
-
-def nearest(name: str, known: Iterable[str]) -> str:
-    """A sentence that points from a wrong name to the right ones."""
-    names = list(known)
-    if close := difflib.get_close_matches(name, names, n=1):
-        return f"Did you mean `{close[0]}`?"
-    return f"Known: {', '.join(names[:20])}." if names else "There are none."
 
 
 class Source:

@@ -2,6 +2,7 @@
 
 import fnmatch
 import hashlib
+import posixpath
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,6 +46,18 @@ def is_under(path: str, roots: Iterable[str]) -> bool:
 def parents(path: str) -> list[str]:
     parts = path.split("/")
     return ["/".join(parts[:size]) for size in range(1, len(parts))]
+
+
+def follow(tree: Tree, path: str) -> str:
+    """`path` with the tree's symlinks resolved."""
+    for _ in range(40):
+        link = next((at for at in (*parents(path), path) if at in tree and tree[at].kind == "symlink"), None)
+        if link is None:
+            break
+        path = posixpath.normpath(
+            posixpath.join(posixpath.dirname(link), tree[link].text) + path[len(link) :]
+        )
+    return path
 
 
 def folders(tree: Tree) -> set[str]:

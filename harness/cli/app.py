@@ -5,8 +5,8 @@ import sys
 
 import typer
 
-from harness.campaign.errors import ProbeError
 from harness.cli import authoring, calibrate, check, compare, final, plan, records, run, status, tune, why
+from harness.common.errors import ProbeError
 
 probe = typer.Typer(
     help="Does your repository's set-up make a coding agent better?\n\n"

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from harness.campaign.errors import Refused
 from harness.cli import flags
+from harness.common.errors import Refused
 
 if TYPE_CHECKING:
     from harness.authoring.new.draft import ProbeSlot
@@ -47,7 +47,7 @@ def init(example: Example = None, skills: Skills = None, tree: TreeFolder = None
     from harness.authoring.init.start import root_for, start_campaign, write_example
     from harness.campaign.campaign import CAMPAIGN_FILE
     from harness.cli.console import line
-    from harness.report.text import plural
+    from harness.common.text import plural
 
     if example is not None:
         if skills or tree:
@@ -85,8 +85,7 @@ def new(
 
     Example: headwater probe new empty-input --from-commit HEAD~3
     """
-    from harness.authoring.new.draft import add_probe, free_slot
-    from harness.authoring.new.scaffold import scaffold
+    from harness.authoring.new.draft import add_probe, free_slot, scaffold
     from harness.cli.console import campaign_here, line
 
     campaign = campaign_here()

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from harness.campaign.errors import ProbeError, Refused
 from harness.cli import flags
+from harness.common.errors import ProbeError, Refused
 
 if TYPE_CHECKING:
     from harness.campaign.campaign import Campaign

@@ -49,11 +49,11 @@ def _checked(ids: Sequence[str] | None, options: "Options") -> "CheckReport":
     from harness.authoring.checks import shape, suite
     from harness.authoring.checks.report import CheckReport, Finding
     from harness.campaign.campaign import find_root
-    from harness.campaign.errors import Refused
     from harness.cli.console import say
     from harness.cli.execute import in_context
-    from harness.report.text import plural
-    from harness.runner.site import MissingCommand
+    from harness.common.errors import Refused
+    from harness.common.text import plural
+    from harness.runner.executor import MissingCommand
 
     campaign, faults = shape.load(find_root(Path.cwd()))
     if campaign is None:
@@ -89,7 +89,7 @@ def _summary(report: "CheckReport") -> dict[str, Any]:
 
 def print_report(report: "CheckReport") -> None:
     from harness.cli.console import line
-    from harness.report.text import plural
+    from harness.common.text import plural
 
     if report.sealed:
         line("The seal removes from the tree:")

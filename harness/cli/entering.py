@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from harness.campaign.campaign import store_path
-from harness.campaign.errors import Refused
 from harness.campaign.records import Mode
 from harness.cli.console import campaign_here, line, print_json
+from harness.common.errors import Refused
 from harness.report.tuning import entry_text
 from harness.store.store import open_store
 from harness.studies.tune.history import current_tuning_state

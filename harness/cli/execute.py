@@ -11,20 +11,20 @@ from typing import Any, TypeVar
 from harness.authoring.freeze import refuse_held_out
 from harness.authoring.preflight import preflight
 from harness.campaign.campaign import Campaign, find_root, store_path
-from harness.campaign.errors import Refused, Stopped
 from harness.campaign.plan import Plan
 from harness.campaign.records import Run
 from harness.cli.console import out, print_json, say
 from harness.cli.planning import plan_lines
 from harness.cli.progress import display
+from harness.common.errors import Refused, Stopped
+from harness.common.text import plural
 from harness.report import showing
-from harness.report.text import REHEARSAL, plural
-from harness.runner.lab import RunContext, open_context
-from harness.runner.money import ceilings_for, require_room
+from harness.report.text import REHEARSAL
+from harness.runner.budget import ceilings_for, require_room
+from harness.runner.context import RunContext, open_context
+from harness.runner.identity import resolve
 from harness.runner.options import Options
-from harness.runner.recorder import needs_attempt
-from harness.runner.regrade import retry_errors
-from harness.runner.resolve import resolve
+from harness.runner.recorder import needs_attempt, retry_errors
 from harness.runner.schedule import Scheduler, StopSignal
 from harness.store.store import open_store
 from harness.studies.estimate import session_cost

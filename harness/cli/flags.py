@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 
 if TYPE_CHECKING:
     from harness.runner.options import Options

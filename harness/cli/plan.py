@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from harness.campaign.errors import Refused
 from harness.cli import flags
 from harness.cli.run import Layer, Scenario, comparison_plan
+from harness.common.errors import Refused
 
 commands = typer.Typer()
 

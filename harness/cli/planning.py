@@ -7,7 +7,8 @@ from harness.campaign.campaign import Campaign, set_digest
 from harness.campaign.config import HELD_OUT, AgentName
 from harness.campaign.plan import Plan
 from harness.cli.console import line, print_json
-from harness.report.text import dollars, plural
+from harness.common.text import plural
+from harness.report.text import dollars
 from harness.stats.rules import MINIMUM_SESSIONS
 from harness.studies.estimate import SessionCost, detectable_in, paid_sessions, session_cost
 from harness.studies.phases import Phase
@@ -138,7 +139,7 @@ def print_plan(campaign: Campaign, plan: Plan, agent: AgentName | None, *, as_js
 
 def _check_agent(campaign: Campaign, plan: Plan, name: AgentName) -> None:
     from harness.agents.registry import agent_named
-    from harness.runner.resolve import check_agent
+    from harness.runner.identity import check_agent
     from harness.workspace.builder import WorkspaceBuilder
     from harness.workspace.pin import take_pin
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from harness.campaign.errors import Refused, Stopped
 from harness.cli import flags
+from harness.common.errors import Refused, Stopped
 
 if TYPE_CHECKING:
     from harness.campaign.campaign import Campaign
@@ -148,10 +148,10 @@ def export(
     Example: headwater probe export --format csv --output sessions.csv
     """
     from harness.cli.console import say
+    from harness.common.text import plural
     from harness.report import atif, exports
     from harness.report.answers import warnings_for
     from harness.report.sessions import SessionReader
-    from harness.report.text import plural
     from harness.studies.reading import load_result
 
     with _store() as store:

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from harness.campaign.errors import Refused
 from harness.cli import flags
+from harness.common.errors import Refused
 
 if TYPE_CHECKING:
     from harness.campaign.campaign import Campaign
@@ -82,13 +82,13 @@ def regrade(
     """
     from harness.cli.console import campaign_here
     from harness.cli.execute import in_context, show_result
-    from harness.runner import regrade as regrading
-    from harness.runner.lab import RunContext
+    from harness.runner.context import RunContext
     from harness.runner.options import Options
+    from harness.runner.recorder import regrade as regrading
     from harness.studies.reading import RunResult, load_result
 
     async def work(context: RunContext) -> RunResult:
-        return load_result(context.store, await regrading.regrade(context, context.store.run(name)))
+        return load_result(context.store, await regrading(context, context.store.run(name)))
 
     show_result(
         in_context(campaign_here(), Options(parallel=parallel, sandbox=sandbox), work), as_json=as_json

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from harness.campaign.errors import Refused
 from harness.cli import flags
+from harness.common.errors import Refused
 
 commands = typer.Typer()
 

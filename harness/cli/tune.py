@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from harness.campaign.errors import Refused
 from harness.cli import flags
+from harness.common.errors import Refused
 
 if TYPE_CHECKING:
     from harness.runner.options import Options

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from harness.authoring.freeze import require_frozen
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Plan
 from harness.campaign.tree import Tree
 from harness.cli.console import campaign_here, say
 from harness.cli.execute import execute, in_context, show_result
 from harness.cli.planning import print_plan
 from harness.cli.stores import store_to_read
-from harness.runner.lab import RunContext
+from harness.common.errors import Refused
+from harness.common.text import some
+from harness.runner.context import RunContext
 from harness.runner.options import Options
 from harness.studies.final import FinalCounts, final_plan, require_settled
 from harness.studies.held_out import looks
@@ -86,9 +87,8 @@ class Tuning:
         )
         self._describe(plan)
         if stale.causes:
-            more = f" and {len(stale.causes) - 5} more" if len(stale.causes) > 5 else ""
             advice = "" if stale.instrument else " `tune accept` would let it stand."
-            say(f"The base is stale, so it is measured again: {'; '.join(stale.causes[:5])}{more}.{advice}")
+            say(f"The base is stale, so it is measured again: {some(stale.causes, 5, '; ')}.{advice}")
         if self._dry_run:
             self._run(plan)
             return

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from harness.campaign.errors import Refused
 from harness.cli import flags
+from harness.common.errors import Refused
 
 if TYPE_CHECKING:
     from harness.runner.options import Options
@@ -123,8 +123,8 @@ def diagnose(
     Example: headwater probe diagnose
     """
     from harness.campaign.campaign import store_path
-    from harness.campaign.source import nearest
     from harness.cli.console import campaign_here, out, print_json
+    from harness.common.text import nearest
     from harness.report import diagnosis as words
     from harness.report.blocks import Paragraph, print_blocks
     from harness.report.diagnosis_json import diagnosis_json

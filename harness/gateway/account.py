@@ -6,12 +6,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Protocol
 
-from harness.campaign.errors import ProbeError
+from harness.common.disk import MAKE_ROOM
+from harness.common.errors import ProbeError
 from harness.gateway.meter import Meter
 from harness.gateway.prices import Prices
+from harness.gateway.problems import ApiProblem, Halt
 from harness.gateway.request import Request
-from harness.gateway.seen import TrafficRecorder
-from harness.gateway.trouble import ApiProblem, Halt
+from harness.gateway.traffic import TrafficRecorder
 
 _LEDGER_ERRORS = (OSError, sqlite3.Error, ProbeError)
 
@@ -105,4 +106,4 @@ class Account:
 
 
 def _unwritable(error: Exception) -> str:
-    return f"The ledger could not be written ({error}). Free some disk space, then run the same command."
+    return f"The ledger could not be written ({error}). {MAKE_ROOM}"

@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from harness.campaign.money import Tokens
-from harness.campaign.value import Json
+from harness.campaign.records import Tokens
+from harness.common.value import Json
 from harness.gateway.model import ResponseLost
 from harness.gateway.prices import Prices
 from harness.gateway.request import Request

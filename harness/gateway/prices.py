@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from harness.campaign.errors import Refused
-from harness.campaign.money import Price, Tokens
+from harness.campaign.config import Price
+from harness.campaign.records import Tokens
+from harness.common.errors import Refused
 
 MAX_OUTPUT_TOKENS = 128_000
 LARGEST_WINDOW = 1_000_000

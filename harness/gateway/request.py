@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from harness.campaign.value import Json
+from harness.common.value import Json
 from harness.gateway.prices import LARGEST_WINDOW, MAX_OUTPUT_TOKENS, Prices
 
 MESSAGES = "/v1/messages"

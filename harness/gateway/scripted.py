@@ -5,12 +5,11 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 
-from harness.campaign.money import Tokens
-from harness.campaign.value import Json
+from harness.campaign.records import Tokens
+from harness.common.value import Json
 from harness.gateway import wire
-from harness.gateway.model import RequestSlot, Response
+from harness.gateway.model import RequestSlot, Response, Throttle
 from harness.gateway.request import COUNT_TOKENS, Request, blocks, tool_names
-from harness.gateway.throttle import Throttle
 
 _BYTES_A_TOKEN = 4
 

@@ -10,15 +10,15 @@ from typing import Any, Self
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from harness.campaign.value import Json
+from harness.common.tasks import cancel_all, finish
+from harness.common.value import Json
 from harness.gateway.account import Account, Budget
-from harness.gateway.client import Client, refusal
-from harness.gateway.exchange import Exchange, count_tokens
+from harness.gateway.exchange import Client, Exchange, count_tokens, refusal
 from harness.gateway.model import Model
 from harness.gateway.prices import Prices, Unpriced
+from harness.gateway.problems import ApiProblem, Halt
 from harness.gateway.request import COUNT_TOKENS, MAX_BODY_BYTES, MESSAGES, Forbidden, Request, checked
-from harness.gateway.seen import RequestRole, Traffic, TrafficRecorder
-from harness.gateway.trouble import ApiProblem, Halt
+from harness.gateway.traffic import RequestRole, Traffic, TrafficRecorder
 
 # A response that is read to its end is charged what it cost, and not its worst case.
 GRACE_SECONDS = 3.0
@@ -76,15 +76,7 @@ class Gateway:
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        closing = asyncio.create_task(self._close(hurry=kind is asyncio.CancelledError))
-        cancelled = None
-        while not closing.done():
-            try:
-                await asyncio.shield(closing)
-            except asyncio.CancelledError as error:
-                cancelled = error
-        if cancelled:
-            raise cancelled
+        await finish(self._close(hurry=kind is asyncio.CancelledError))
 
     async def _close(self, *, hurry: bool) -> None:
         self._closing = True
@@ -94,9 +86,7 @@ class Gateway:
         if self._handlers:
             reading = self._account.reading and not hurry
             await asyncio.wait(self._handlers, timeout=GRACE_SECONDS if reading else _SHORT_GRACE_SECONDS)
-        for handler in self._handlers:
-            handler.cancel()
-        await asyncio.gather(*self._handlers, return_exceptions=True)
+        await cancel_all(self._handlers)
         await self._runner.cleanup()
         await self._account.settled()
 

@@ -10,12 +10,12 @@ from urllib.parse import SplitResult, urlsplit
 
 import aiohttp
 
-from harness.campaign.errors import Refused
-from harness.campaign.value import Value
-from harness.gateway.model import NotSent, RequestSlot, Response, ResponseLost
+from harness.common.errors import Refused
+from harness.common.secrets import Redactor
+from harness.common.value import Value
+from harness.gateway.model import NotSent, RequestSlot, Response, ResponseLost, Throttle
+from harness.gateway.problems import LONGEST_WAIT_SECONDS, seconds_asked
 from harness.gateway.request import Request
-from harness.gateway.throttle import Throttle
-from harness.gateway.trouble import LONGEST_WAIT_SECONDS, seconds_asked
 
 _KEYS = ("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN")
 _OAUTH_BETA = "oauth-2025-04-20"
@@ -43,6 +43,7 @@ class Api:
         self.window: Window | None = None
         self._url = url.rstrip("/")
         self._key = key
+        self._redactor = Redactor([key] if len(key) >= _SHORTEST_SECRET else [], "[key]")
         self._proxy = proxy
         self._throttle = Throttle()
 
@@ -66,7 +67,7 @@ class Api:
         await self._client.close()
 
     def redact(self, data: bytes) -> bytes:
-        return data.replace(self._key.encode(), b"[key]") if len(self._key) >= _SHORTEST_SECRET else data
+        return self._redactor.data(data)
 
     def throttled(self, parallel: int) -> int:
         """How many of `parallel` sessions are worth running now."""

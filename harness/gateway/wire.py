@@ -4,8 +4,8 @@ import json
 import uuid
 from collections.abc import Sequence
 
-from harness.campaign.money import Tokens
-from harness.campaign.value import Json
+from harness.campaign.records import Tokens
+from harness.common.value import Json
 
 JSON = "application/json"
 STREAM = "text/event-stream"

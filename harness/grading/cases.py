@@ -12,7 +12,7 @@ from harness.campaign.campaign import Campaign
 from harness.campaign.probe import Probe
 from harness.campaign.source import read_text
 from harness.campaign.tree import Tree, split
-from harness.campaign.value import Json
+from harness.common.value import Json
 from harness.grading.rubric import Submission
 from harness.sandbox.protocol import WORKSPACE
 from harness.workspace.patches import patch_change

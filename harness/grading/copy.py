@@ -1,16 +1,17 @@
 """The grading copy: the starting tree, then the session's change, then what the session may not touch."""
 
+import configparser
+import json
 import posixpath
 import re
+import tomllib
 from collections.abc import Collection
 from functools import cache
 
-from harness.campaign.tree import Change, File, Tree, folders, is_under, overlay, parents, split
-from harness.grading.parsers import TEST_FILE, held_test_files
+from harness.campaign.tree import Change, File, Tree, folders, follow, is_under, overlay, parents, split
+from harness.grading.parsers import held_test_files, is_python_test
 from harness.grading.rubric import Rubric
-from harness.grading.runner_settings import pytest_settings, steers
-from harness.workspace.agent_setup import follow
-from harness.workspace.shelf import import_roots
+from harness.workspace.python_path import import_roots
 
 _ALWAYS_DROPPED = re.compile(
     r"""(^|/)(
@@ -24,6 +25,9 @@ _ALWAYS_DROPPED = re.compile(
 _BACK_IN = re.compile(r"(/|\.\./)+(work|proc|dev/fd)(/|$)")
 # Python or pytest imports these if they exist, though nothing installs them.
 _OPTIONAL_MODULES = frozenset({"org", "java", "apport_python_hook", "argcomplete", "colorama", "py"})
+
+_NODE_CONFIG = re.compile(r"\.npmrc|\.mocharc.*|(jest|vitest)\.config\..*")
+_SHARED_CONFIGS = ("pyproject.toml", "tox.ini", "setup.cfg")
 
 
 def grading_copy(
@@ -56,7 +60,7 @@ def grading_copy(
         return {_module_at(path, roots) for path in base}
 
     command = rubric.oracles[oracle].command
-    tests = list(held_test_files(held)) if rubric.oracles[oracle].parser == "pytest" else []
+    tests = list(held_test_files(held, command)) if rubric.oracles[oracle].parser == "pytest" else []
 
     holds_tests = any(not is_under(path, ("oracles", "probes")) for path in held)
 
@@ -106,7 +110,7 @@ def _runs_before(path: str, tests: Collection[str]) -> bool:
     """Whether pytest would import this new file before the held tests ran. It could patch what they test."""
     homes = {folder for test in tests for folder in parents(test) if re.search(r"(^|/)test(s|ing)?$", folder)}
     if is_under(path, homes):
-        return bool(TEST_FILE.search(path)) or path.endswith("/__init__.py")
+        return is_python_test(path) or path.endswith("/__init__.py")
     return bool(tests) and bool(re.search(r"(^|/)test_[^/]*\.py$", path))
 
 
@@ -118,3 +122,40 @@ def _module_at(path: str, roots: Collection[str]) -> str | None:
         return name if path.endswith((".py", ".so")) else None
     # A name with no suffix may be a link to a package.
     return name.partition(".")[0] if name.endswith((".py", ".so")) or "." not in name else None
+
+
+def steers(command: str, path: str, new: File | None, old: File | None) -> bool:
+    """Whether the change alters what `make` or a package manager does when asked for the tests."""
+    name = posixpath.basename(path)
+    if re.search(r"\bmake\b", command) and name in ("Makefile", "makefile", "GNUmakefile"):
+        return True
+    if not re.search(r"\b(npm|npx|yarn|pnpm|bun)\b", command):
+        return False
+    return bool(_NODE_CONFIG.fullmatch(name)) or (name == "package.json" and _scripts(new) != _scripts(old))
+
+
+def _scripts(file: File | None) -> object:
+    try:
+        package = json.loads(file.data) if file else {}
+        return [package.get(key) for key in ("scripts", "jest", "mocha")]
+    except (ValueError, AttributeError):
+        return file
+
+
+def pytest_settings(path: str, file: File | None) -> object:
+    """The part of a shared configuration file that pytest reads. The rest is the session's to change."""
+    name = posixpath.basename(path)
+    if name not in _SHARED_CONFIGS or file is None:
+        return None
+    if file.kind == "symlink":
+        return file
+    try:
+        if name.endswith(".toml"):
+            return tomllib.loads(file.text).get("tool", {}).get("pytest")
+        parser = configparser.RawConfigParser(strict=False)
+        parser.read_string(file.text)
+        return {
+            section: dict(parser[section]) for section in parser.sections() if "pytest" in section
+        } or None
+    except (tomllib.TOMLDecodeError, configparser.Error, AttributeError):
+        return file if "pytest" in file.text else None

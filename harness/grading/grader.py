@@ -6,7 +6,6 @@ import os
 import secrets
 import tarfile
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 from harness.agents.transcript import parse_log
 from harness.campaign.config import Oracle
@@ -14,14 +13,14 @@ from harness.campaign.records import Grade, graded
 from harness.campaign.tree import Tree, difference, folders
 from harness.grading.copy import grading_copy
 from harness.grading.keys import grade_transcript
-from harness.grading.parsers import parse_cargo_test, parse_exit, parse_pytest
+from harness.grading.parsers import PLUGIN, parse_cargo_test, parse_exit, parse_pytest, plugin_file
 from harness.grading.rubric import Rubric, Submission
+from harness.sandbox.command import Finished, run
 from harness.sandbox.protocol import GIVEN, WORKSPACE, Backend, Contents, Limits, Sandbox, SandboxDied
-from harness.sandbox.run import Finished, run
-from harness.workspace.shelf import TreeCache, python_root
+from harness.workspace.python_path import python_path
+from harness.workspace.tree_cache import TreeCache
 
 TRIES = 2
-_PLUGIN = "headwater_test_report"
 # The change is unpacked inside the sandbox, where no symlink can lead to the host.
 _UNPACK = f"xargs -0 rm -rf -- < {GIVEN}/gone && tar -xmf {GIVEN}/change.tar"
 _MODULES = (
@@ -83,13 +82,12 @@ class Grader:
             }
             contents = Contents(
                 workspace=await self._tree_cache.plain(rubric.base.digest, rubric.base.tree),
-                given=given | {f"{_PLUGIN}.py": Path(__file__).with_name("pytest_plugin.py").read_bytes()},
+                given=given | plugin_file(),
                 path=[f"{WORKSPACE}/{bin}" for bin in rubric.bins],
                 limits=self._limits,
-                reusable=True,
             )
             async with self._backend.open(contents) as sandbox:
-                done = await _execute(sandbox, oracle, python_root(rubric.base.tree), mark)
+                done = await _execute(sandbox, oracle, python_path(rubric.base.tree), mark)
                 exhausted = sandbox.exhausted
         except SandboxDied as error:
             return graded("sandbox-death", f"while grading: {error}")
@@ -127,13 +125,13 @@ async def _execute(sandbox: Sandbox, oracle: Oracle, root: str, mark: str) -> Fi
         "PYTHONNOUSERSITE": "1",
     }
     if oracle.parser == "pytest":
-        env |= {"PYTHONPATH": f"{GIVEN}:{root}", "PYTEST_PLUGINS": _PLUGIN, "HEADWATER_TEST_MARK": mark}
+        env |= {"PYTHONPATH": f"{GIVEN}:{root}", "PYTEST_PLUGINS": PLUGIN, "HEADWATER_TEST_MARK": mark}
     return await run(sandbox, ["sh", "-c", oracle.command], env=env, timeout=oracle.timeout_s, limit=8 << 20)
 
 
 def _parse(oracle: Oracle, done: Finished, held: Tree, mark: str, *, chatty: bool) -> Grade:
     if oracle.parser == "pytest":
-        return parse_pytest(done, held, mark)
+        return parse_pytest(done, held, oracle.command, mark)
     return parse_cargo_test(done, held) if oracle.parser == "cargo-test" else parse_exit(done, chatty=chatty)
 
 

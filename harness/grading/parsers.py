@@ -5,14 +5,25 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 from harness.campaign.records import Grade, graded
 from harness.campaign.tree import Tree
+from harness.sandbox.command import Finished
 from harness.sandbox.protocol import WORKSPACE
-from harness.sandbox.run import Finished
 
-TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests?)\.py$")
+PLUGIN = "headwater_test_report"
+_TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_tests?|tests?)\.py$")
 _RUST_FUNCTION = re.compile(r"^[ \t]*((?:#\[[^\]]*\]\s*)+)(?:pub\s+)?(?:async\s+)?fn\s+(\w+)", re.MULTILINE)
+
+
+def plugin_file() -> dict[str, bytes]:
+    """Returns our pytest plugin, as a file to give to a sandbox."""
+    return {f"{PLUGIN}.py": Path(__file__).with_name("pytest_plugin.py").read_bytes()}
+
+
+def is_python_test(path: str) -> bool:
+    return bool(_TEST_FILE.search(path))
 
 
 def _lines(output: bytes) -> list[str]:
@@ -34,7 +45,7 @@ def parse_exit(done: Finished, *, chatty: bool = False) -> Grade:
     return graded("wrong" if done.code else None, lines[-1])
 
 
-def parse_pytest(done: Finished, held: Tree, mark: str) -> Grade:
+def parse_pytest(done: Finished, held: Tree, command: str, mark: str) -> Grade:
     reports = [json.loads(line.removeprefix(mark)) for line in _lines(done.stdout) if _is_report(line, mark)]
     if not reports:
         return _broken(f"pytest ended with exit {done.code} before it had finished", done)
@@ -50,7 +61,7 @@ def parse_pytest(done: Finished, held: Tree, mark: str) -> Grade:
         if outcome != "passed" and (outcome != "skipped" or path in held):
             return graded("wrong", f"{first} {'was skipped' if outcome == 'skipped' else outcome}")
     passed = sum(count for _, outcome, count, _ in rows if outcome == "passed")
-    if missing := set(held_test_files(held)) - {path for path, *_ in rows}:
+    if missing := set(held_test_files(held, command)) - {path for path, *_ in rows}:
         return graded("wrong", f"no test of {min(missing)} ran")
     if sum(row[2] for row in rows) < sum(report["collected"] for report in reports):
         return graded("wrong", "pytest stopped before every test had run")
@@ -63,9 +74,13 @@ def _is_report(line: str, mark: str) -> bool:
     return line.startswith(f"{mark} {{") and line.rstrip().endswith("}")
 
 
-def held_test_files(held: Tree) -> Iterator[str]:
+def held_test_files(held: Tree, command: str) -> Iterator[str]:
+    """Yields the held files whose tests must run. pytest skips `*_tests.py` unless the command names it."""
     for path, file in held.items():
-        if TEST_FILE.search(path) and re.search(r"^\s*(async )?def test", file.text, re.MULTILINE):
+        wanted = is_python_test(path) and (
+            path in command or not re.search(r"(^|/)(?!test_)[^/]*_tests\.py$", path)
+        )
+        if wanted and re.search(r"^\s*(async )?def test", file.text, re.MULTILINE):
             yield path
 
 

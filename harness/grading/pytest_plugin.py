@@ -11,6 +11,7 @@ from typing import Any
 
 # Taken out, so that a pytest which the tests themselves start stays silent.
 _MARK = os.environ.pop("HEADWATER_TEST_MARK", None)
+_LISTING = os.environ.pop("HEADWATER_TEST_LISTING", None)
 os.environ.pop("PYTEST_PLUGINS", None)
 _tests: dict[tuple[str, str], str] = {}
 _collected: list[int] = []
@@ -32,10 +33,16 @@ def pytest_sessionfinish(session: Any) -> None:
 
 
 def pytest_unconfigure(config: Any) -> None:
+    rows = [
+        (os.path.join(str(config.rootdir), path), name, outcome) for (path, name), outcome in _tests.items()
+    ]
+    if _LISTING:
+        with open(_LISTING, "w") as file:
+            json.dump(rows, file)
     if not _MARK or not _collected:
         return
     files: dict[str, dict[str, list[Any]]] = {}
-    for (path, name), outcome in _tests.items():
+    for path, name, outcome in rows:
         # For each file and outcome: how many, and the first. That stays short for any suite.
-        files.setdefault(os.path.join(str(config.rootdir), path), {}).setdefault(outcome, [0, name])[0] += 1
+        files.setdefault(path, {}).setdefault(outcome, [0, name])[0] += 1
     print(f"\n{_MARK} {json.dumps({'collected': _collected[0], 'files': files})}", flush=True)

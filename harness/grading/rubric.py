@@ -10,12 +10,12 @@ from harness.campaign.campaign import Campaign
 from harness.campaign.config import Oracle
 from harness.campaign.probe import Probe
 from harness.campaign.tree import Change, File, Tree, tree_digest
-from harness.campaign.value import digest
+from harness.common.value import digest
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.disk import placed, read_source
 
 # Raise it when a change to this package could change a grade: stored sessions are then graded again.
-GRADING_VERSION = 1
+GRADING_VERSION = 2
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from harness.common.text import plural
 from harness.report.blocks import Block, Heading, Paragraph, Table
-from harness.report.text import ZERO, plural, rate
+from harness.report.text import ZERO, rate
 from harness.studies.ablate.contrasts import UNITS, Ablation, Contrast, Difference, Target
 
 _FORMS = {"passes": ".3f", "dollars": ",.3f", "turns": ",.2f", "tokens": ",.0f"}

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from harness.campaign.records import Run
+from harness.common.text import plural
 from harness.report.blocks import Tone
-from harness.report.text import REHEARSAL, arm_title, holm, plural, points, rate, span
+from harness.report.text import REHEARSAL, arm_title, holm, points, rate, span
 from harness.stats.intervals import Interval
 from harness.studies.reading import ComparisonResult, RunResult
 

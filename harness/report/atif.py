@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.agents.transcript import HookFiring, Said, Step, ToolCall
 from harness.campaign.records import Attempt
-from harness.campaign.value import Json
+from harness.common.value import Json
 from harness.report.exports import SCRIPTED, row
 from harness.report.sessions import SessionReader, hook_text
 from harness.report.text import REHEARSAL

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from textwrap import shorten
 from typing import Any
 
+from harness.common.text import plural, some
 from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table, Tone
 from harness.report.summary import interval_json
-from harness.report.text import plural, points, span
+from harness.report.text import points, span
 from harness.studies.attribute.design import Trial, TrialDesign
 from harness.studies.attribute.finding import Attribution
 from harness.studies.attribute.levels import TrialCell
@@ -18,7 +19,10 @@ _BY_CHANCE = "A rehearsal's script reads none of the text, so this category is a
 
 def design_blocks(design: TrialDesign, trials: Sequence[Trial]) -> list[Block]:
     """For a dry run."""
-    rows = [[trial.id, _names(trial.removed), f"{trial.characters:,}", trial.body_hash] for trial in trials]
+    rows = [
+        [trial.id, some(trial.removed, _MOST_NAMED), f"{trial.characters:,}", trial.body_hash]
+        for trial in trials
+    ]
     sizes = f"{plural(len(design.inputs), 'input')} x {plural(len(trials), 'trial')} x quorum {design.quorum}"
     return [
         Paragraph(f"  {sizes}; {design.agree} must agree; frame {design.frame_hash}"),
@@ -39,11 +43,6 @@ def design_json(design: TrialDesign, trials: Sequence[Trial]) -> dict[str, Any]:
     }
 
 
-def _names(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
-
-
 def finding_blocks(finding: Attribution, *, rehearsal: bool) -> list[Block]:
     levels, design = finding.levels, finding.levels.design
     anchors = list(design.anchors.items())[:_MOST_NAMED]
@@ -61,7 +60,8 @@ def finding_blocks(finding: Attribution, *, rehearsal: bool) -> list[Block]:
         blocks.append(Paragraph(f"Sessions at the baseline's level, with the anchors less without: {move}."))
     for input in levels.inputs:
         rows = [
-            [trial.id, _names(trial.removed), *_cell(levels.cell(trial, input))] for trial in design.trials
+            [trial.id, some(trial.removed, _MOST_NAMED), *_cell(levels.cell(trial, input))]
+            for trial in design.trials
         ]
         blocks += [Heading(f"Trials on {input}"), Table(["Trial", "Cuts", "Level", "Observed"], rows)]
     for title, lines in (("Evidence", finding.evidence), ("Open checks", finding.open_checks)):

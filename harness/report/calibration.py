@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from harness.common.text import plural
 from harness.report.blocks import Block, Heading, Paragraph, Table
-from harness.report.text import plural, points
+from harness.report.text import points
 from harness.stats.rules import MINIMUM_SESSIONS
 from harness.stats.simulation import TRIALS
 from harness.studies.calibrate.draws import Draw

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from harness.common.text import plural, some
 from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table, Verbatim
-from harness.report.text import dollars, plural
-from harness.studies.diagnose.confidence import Evidence
+from harness.report.text import dollars
 from harness.studies.diagnose.diagnosis import CAUSES, Diagnosis
 from harness.studies.diagnose.graph import Node
 from harness.studies.diagnose.results import at_stake
@@ -80,7 +80,9 @@ def _item(node: Node) -> Bullet:
         )
     own, *others = node.evidence
     trust = "" if node.answer is None else f"; conclusion {node.confidence.conclusion}"
-    behind = [Bullet(f"from {_sessions(own)}{trust}", tone="quiet")] if own.sessions else []
+    behind = (
+        [Bullet(f"from {some(own.sessions, _NAMED_SESSIONS)}{trust}", tone="quiet")] if own.sessions else []
+    )
     for other in others:
         if other.answer is not None and other.run in node.confidence.conflicting:
             behind.append(Bullet(f"Run {other.run} disagrees: {other.finding}.", tone="warning"))
@@ -88,8 +90,3 @@ def _item(node: Node) -> Bullet:
             behind.append(Bullet(f"Run {other.run} agrees: {other.finding}.", tone="quiet"))
     text = f"{head}: {own.finding}."
     return Bullet(text, behind, "plain" if node.answer else "warning" if node.answer is None else "bad")
-
-
-def _sessions(evidence: Evidence) -> str:
-    more = len(evidence.sessions) - _NAMED_SESSIONS
-    return ", ".join(evidence.sessions[:_NAMED_SESSIONS]) + (f" and {more:,} more" if more > 0 else "")

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from harness.common.text import plural
 from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table
 from harness.report.overview import IMPOSSIBLE
-from harness.report.text import ZERO, day, holm, plural, points, rate, span
+from harness.report.text import ZERO, day, holm, points, rate, span
 from harness.stats.intervals import Count, pooled
 from harness.studies.final import LayerRole
 from harness.studies.reading import ComparisonResult, RunResult

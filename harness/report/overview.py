@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from harness.common.text import plural
 from harness.report.answers import ComparisonText, comparison_text, stratified_beside
 from harness.report.blocks import Block, Bullet, Bullets, Paragraph, Table
-from harness.report.text import ZERO, arm_title, day, dollars, plural, points, rate, share, span
+from harness.report.text import ZERO, arm_title, day, dollars, points, rate, share, span
 from harness.stats.intervals import Count
 from harness.studies.reading import RunResult
 from harness.studies.tallies import Cell, by_action, tally

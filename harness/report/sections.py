@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from harness.campaign.records import Record, Run
+from harness.common.text import plural
 from harness.report.blocks import Block, Heading, Paragraph, Table
-from harness.report.text import arm_title, day, plural, rate, share
+from harness.report.text import arm_title, day, rate, share
 from harness.studies.costs import Measure, paired_costs
 from harness.studies.reading import RunResult
 from harness.studies.tallies import Cell, tally

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from harness.common.text import plural, some
 from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table, Verbatim
-from harness.report.text import day, dollars, plural
+from harness.report.text import day, dollars
 from harness.studies.progress import CampaignProgress, LayerState
 from harness.studies.status import RunState, TierSpending
 from harness.studies.tune.ledger import Kept
@@ -63,8 +64,7 @@ def next_blocks(progress: CampaignProgress) -> list[Block]:
 def _layer(state: LayerState) -> Bullet:
     notes = [_keep(keep) for keep in state.keeps]
     if state.stale and state.state != "closed":
-        more = f" and {len(state.stale) - 3} more" if len(state.stale) > 3 else ""
-        notes.append(Bullet(f"its base is stale: {'; '.join(state.stale[:3])}{more}", tone="warning"))
+        notes.append(Bullet(f"its base is stale: {some(state.stale, 3, '; ')}", tone="warning"))
     measured = f", measured in run {state.measured}" if state.measured else ""
     return Bullet(f"{state.layer}: {state.state}{measured}", notes)
 

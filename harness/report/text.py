@@ -44,10 +44,6 @@ def day(moment: float) -> str:
     return datetime.fromtimestamp(moment).strftime("%Y-%m-%d")
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def arm_title(run: Run, name: str) -> str:
     return f"scenario {name}" if run.plan.arm(name).scenario == name else name
 

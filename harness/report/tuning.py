@@ -3,8 +3,9 @@
 from typing import Any
 
 from harness.campaign.records import Mode
+from harness.common.text import plural
 from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table, Tone
-from harness.report.text import day, plural, rate
+from harness.report.text import day, rate
 from harness.store.store import Store
 from harness.studies.reading import RunResult
 from harness.studies.tune.decisions import decide, ranking, winner

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from harness.campaign.config import AgentName
-from harness.campaign.errors import Refused
 from harness.campaign.records import Mode
+from harness.common.errors import Refused
 
 
 @dataclass(frozen=True)

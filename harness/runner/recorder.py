@@ -1,15 +1,18 @@
-"""Takes one planned session to its next stored state: attempted, then graded."""
+"""Takes a session to its next stored state: attempted, graded, or graded again."""
+
+from collections.abc import Iterable, Mapping
 
 from harness.campaign.records import Attempt, Record, Run
-from harness.gateway.account import Budget
-from harness.gateway.trouble import ApiProblem
+from harness.common.errors import Refused
+from harness.common.tasks import finish, for_each, in_thread
+from harness.gateway.problems import ApiProblem
 from harness.grading.cases import UNTOUCHED
-from harness.grading.rubric import Rubric, Submission
-from harness.runner.job import SessionOutput
-from harness.runner.lab import RunContext
+from harness.grading.rubric import Rubric, StartTree, Submission, rubric_on
+from harness.runner.budget import SessionBudget
+from harness.runner.context import RunContext
+from harness.runner.executor import SessionOutput
+from harness.runner.identity import prompt_of
 from harness.runner.rehearsal import drawn_case
-from harness.runner.resolve import prompt_of
-from harness.sandbox.tasks import finish, in_thread
 
 ATTEMPTS = 3
 
@@ -19,7 +22,7 @@ def needs_attempt(record: Record) -> bool:
 
 
 async def record_attempt(
-    context: RunContext, run: Run, record: Record, budget: Budget | None
+    context: RunContext, run: Run, record: Record, budget: SessionBudget | None
 ) -> ApiProblem | None:
     """Runs the session and commits it. Where the run must stop instead, commits nothing and says why."""
     session = record.session
@@ -61,4 +64,46 @@ async def record_grade(context: RunContext, record: Record, rubric: Rubric) -> N
     submission = Submission(content.change(record.attempt.change), content.log(record.attempt.log))
     context.store.add_grade(
         record.id, record.attempts, rubric.digest, await context.executor.grade(rubric, submission)
+    )
+
+
+async def regrade(context: RunContext, run: Run) -> Run:
+    """With today's oracles and keys, on the trees that the run began with."""
+    if gone := sorted(run.probes.keys() - context.campaign.probes.keys()):
+        raise Refused(f"Run {run.id} holds {', '.join(gone)}, which the campaign no longer has.")
+    bases = {
+        name: StartTree(context.store.content.tree(name), name)
+        for name in {facts.start for facts in run.probes.values()}
+    }
+    rubrics = {
+        id: rubric_on(context.campaign, context.campaign.probes[id], bases[facts.start])
+        for id, facts in run.probes.items()
+    }
+    with context.store.locks.hold(run.id):
+        await _grade_all(context, context.store.records(run), rubrics)
+        # The run turns to the new grades only once it has them all, so that no reading mixes two graders.
+        run = run.replace(
+            probes={id: facts.replace(grader=rubrics[id].digest) for id, facts in run.probes.items()}
+        )
+        context.store.save_run(run)
+    return run
+
+
+async def retry_errors(context: RunContext, run: Run) -> None:
+    """Gives each session whose errors outlasted their retries a fresh set."""
+    failed = [record for record in context.store.records(run) if record.outcome == "error"]
+    for record in failed:
+        if record.attempt and record.attempt.ending:
+            context.store.reopen(record.id)
+    await _grade_all(
+        context, failed, {id: context.rubrics.of(context.campaign.probes[id]) for id in run.probes}
+    )
+
+
+async def _grade_all(context: RunContext, records: Iterable[Record], rubrics: Mapping[str, Rubric]) -> None:
+    finished = [record for record in records if record.attempt and record.attempt.ending is None]
+    await for_each(
+        finished,
+        lambda record: record_grade(context, record, rubrics[record.session.probe]),
+        context.options.parallel,
     )

@@ -6,16 +6,16 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
-from harness.agents.delivery import server_prefix
 from harness.agents.transcript import HookFiring, parse_log
 from harness.agents.use import fires_at
 from harness.campaign.config import Layer
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Plan, Session, draw
 from harness.campaign.records import Offer
-from harness.campaign.source import nearest
+from harness.common.errors import Refused
+from harness.common.text import nearest
 from harness.gateway.scripted import Script, ScriptedCall
 from harness.grading.cases import UNTOUCHED, Case
+from harness.mcp.definition import tool_name
 from harness.workspace.agent_setup import front_matter, skills_of
 from harness.workspace.builder import Workspace
 from harness.workspace.patches import APPLY, as_made
@@ -83,7 +83,7 @@ def _layer_calls(workspace: Workspace, layer: Layer, offer: Offer) -> Iterator[S
             yield ScriptedCall("Skill", {"skill": name})
             break
     if layer.sample and offer.servers:
-        prefix = server_prefix(layer.sample.server or offer.servers[0])
+        prefix = tool_name(layer.sample.server or offer.servers[0])
         yield ScriptedCall(prefix + layer.sample.tool.removeprefix(prefix), layer.sample.arguments)
 
 

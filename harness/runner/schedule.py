@@ -8,19 +8,22 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
 
-from harness.campaign.errors import Stopped
 from harness.campaign.records import Record, Rule, Run
-from harness.gateway.trouble import ApiProblem
+from harness.common.disk import require_space
+from harness.common.errors import Stopped
+from harness.common.tasks import cancel_all
+from harness.gateway.problems import ApiProblem
+from harness.gateway.upstream import Window
 from harness.runner import recorder
-from harness.runner.disk import require_space
-from harness.runner.lab import RunContext
-from harness.runner.money import SessionBudget, ceilings_for, reservation_usd
-from harness.runner.pace import resume_at
-from harness.sandbox.tasks import finish
+from harness.runner.budget import LedgerFunds, SessionBudget, ceilings_for, reservation_usd
+from harness.runner.context import RunContext
 
 # This many errors on end, in one arm, are one fault and not many: more launches would only use up retries.
 ERRORS_ON_END = 12
 _POLL_SECONDS = 0.25
+
+PAUSE_AT = 0.85
+LAST_STRETCH_SECONDS = 24 * 3600
 
 
 class Watcher(Protocol):
@@ -76,9 +79,7 @@ class Scheduler:
                 if self._failure:
                     raise self._failure
         finally:
-            for task in self._flight:
-                task.cancel()
-            await finish(asyncio.gather(*self._flight, return_exceptions=True))
+            await cancel_all(self._flight)
 
     async def _drain(self) -> None:
         while self._flight or (self._queue and not self._stop.reason):
@@ -158,7 +159,7 @@ class Scheduler:
             record = self._current(record)
             if recorder.needs_attempt(record):
                 budget = (
-                    SessionBudget(self._ledger, self._ceilings, record.id, self._reservation)
+                    SessionBudget(LedgerFunds(self._ledger, self._ceilings, record.id), self._reservation)
                     if self._reservation
                     else None
                 )
@@ -198,3 +199,11 @@ class Scheduler:
                 f"{ERRORS_ON_END} sessions on end had an error in arm {arm}. The last: {error.reason}: "
                 f"{error.evidence.rstrip('.')}. Mend that, and the same command goes on."
             )
+
+
+def resume_at(window: Window | None, now: float) -> float | None:
+    """None when a session may start now."""
+    if window is None or window.utilization < PAUSE_AT:
+        return None
+    moment = window.resets_at - (LAST_STRETCH_SECONDS if window.utilization < 1 else 0)
+    return moment if moment > now else None

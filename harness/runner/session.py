@@ -8,27 +8,29 @@ from pathlib import Path
 from harness.agents import delivery
 from harness.agents.protocol import CUTOFF_MARK, Agent, Log, Task, TooMuchOutput
 from harness.agents.registry import agent_named
-from harness.agents.transcript import parse_log
+from harness.agents.transcript import Transcript, parse_log
 from harness.agents.use import measure_use
 from harness.campaign.records import Attempt, Grade, graded
 from harness.campaign.tree import Change
-from harness.campaign.value import Json
+from harness.common.disk import require_space
+from harness.common.tasks import cancel_all, in_thread
+from harness.common.value import Json
 from harness.gateway.account import Budget
 from harness.gateway.model import Model
 from harness.gateway.prices import Prices
 from harness.gateway.server import Gateway
-from harness.runner.disk import require_space
-from harness.runner.ending import ending
-from harness.runner.job import Job, SessionOutput
-from harness.runner.outside.bridge import open_bridge
+from harness.gateway.traffic import Traffic
+from harness.mcp.bridge import open_bridge
+from harness.runner.executor import Job, SessionOutput
+from harness.sandbox.command import run
 from harness.sandbox.protocol import WORKSPACE, Backend, Contents, Limits, Sandbox, SandboxDied
-from harness.sandbox.run import run
-from harness.sandbox.tasks import finish, in_thread
 from harness.workspace.capture import ChangeTooLarge, capture
-from harness.workspace.shelf import python_root
+from harness.workspace.python_path import python_path
 
 # When one request goes unanswered for this share of the time limit, the fault is not the agent's.
 _SILENT_SHARE = 0.5
+
+_FULL_CONTEXT = ("prompt_too_long", "blocking_limit", "rapid_refill_breaker")
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
             prompt=job.prompt,
             workspace=job.workspace,
             servers={**job.workspace.servers, **bridge.servers},
-            env={"PYTHONPATH": python_root(job.workspace.files)},
+            env={"PYTHONPATH": python_path(job.workspace.files)},
             model=job.agent.model,
             tools=job.agent.tools,
             max_turns=job.tier.max_turns,
@@ -76,7 +78,7 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
             path=[f"{WORKSPACE}/{bin}" for bin in job.workspace.bins],
             channel=resources.socket,
             limits=resources.limits,
-            constant=True,
+            track_changes=True,
         )
         async with gateway:
             await session.run(resources.backend, contents, gateway)
@@ -163,9 +165,7 @@ class _RunningSession:
             self._seconds = self._clock()
             if limit := self._sandbox.exhausted:
                 self._cut = graded("memory", f"the session ran out of {limit}")
-            for task in watched:
-                task.cancel()
-            await finish(asyncio.gather(*watched, return_exceptions=True))
+            await cancel_all(watched)
 
     def _time_out(self) -> Grade:
         if not self._log.started.is_set():
@@ -194,3 +194,41 @@ class _RunningSession:
         )
         halt = traffic.problem if traffic.problem and traffic.problem.kind in ("fatal", "ceiling") else None
         return SessionOutput(record, log, self._change, traffic.given, halt)
+
+
+def ending(cut: Grade | None, transcript: Transcript, traffic: Traffic, max_turns: int) -> Grade | None:
+    """None for a session that finished, and is left to the key. `cut` is why the harness ended it, if it did.
+
+    Claude Code reports `success` for nearly everything, so what the gateway saw comes first.
+    """
+    problem = traffic.problem
+    if problem and problem.kind == "cost-cap":
+        return graded("cost-cap", problem.detail)
+    if problem and (
+        problem.kind == "rejected" or (problem.kind == "outage" and cut and cut.reason == "time-out")
+    ):
+        return graded("api-outage", problem.detail)
+    if cut:
+        return cut
+    if transcript.result.get("subtype") == "error_max_turns":
+        return graded("turn-cap", f"the session used all of its {max_turns} turns")
+    if traffic.stop_reason == "refusal":
+        return graded("refusal", "the model refused the task")
+    if not transcript.result:
+        return graded("sandbox-death", f"the agent ended without a result. {transcript.last_words}")
+    if not traffic.requests:
+        return graded("not-delivered", f"the task never reached the model: {transcript.result.get('result')}")
+    return _failure(transcript, traffic) if transcript.result.get("is_error") else None
+
+
+def _failure(transcript: Transcript, traffic: Traffic) -> Grade:
+    said = str(transcript.result.get("result") or transcript.result.get("errors") or "")
+    if traffic.problem:
+        return graded(
+            "context-full" if traffic.problem.kind == "context" else "api-outage", traffic.problem.detail
+        )
+    if transcript.result.get("terminal_reason") in _FULL_CONTEXT:
+        return graded("context-full", said)
+    if traffic.stop_reason == "max_tokens":
+        return graded("output-limit", said)
+    return graded("api-outage", said)

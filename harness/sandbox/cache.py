@@ -1,26 +1,19 @@
 """Things that are built once on a machine, under the user's cache folder."""
 
 import asyncio
-import fcntl
-import hashlib
-import json
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import IO
 
-from harness.campaign.errors import Refused
+from harness.common.disk import try_lock
+from harness.common.errors import Refused
+from harness.common.tasks import in_thread
 from harness.sandbox.scratch import remove
-from harness.sandbox.tasks import in_thread
 
 
 def cache_root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "headwater-probe"
-
-
-def fingerprint(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 async def cached(kind: str, key: str, build: Callable[[Path], Awaitable[None]]) -> Path:
@@ -52,7 +45,7 @@ async def sole_builder(name: str) -> AsyncIterator[None]:
             "Set XDG_CACHE_HOME to a folder that you can write."
         ) from error
     with lock:
-        while not _take(lock):
+        while not try_lock(lock):
             await asyncio.sleep(0.05)
         yield
 
@@ -61,13 +54,5 @@ def sweep_cache() -> None:
     """Remove what killed builders left."""
     for partial in cache_root().glob("*.partial"):
         with suppress(OSError), partial.with_suffix(".lock").open("w") as lock:
-            if _take(lock):
+            if try_lock(lock):
                 remove(partial)
-
-
-def _take(lock: IO[str]) -> bool:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from harness.sandbox.bubblewrap.backend import open_bubblewrap, why_no_bubblewrap
 from harness.sandbox.cache import sweep_cache
-from harness.sandbox.hiding import checked_mounts, everything_hidden
-from harness.sandbox.keeper import open_process_group
+from harness.sandbox.mounts import checked_mounts, everything_hidden
+from harness.sandbox.process_group import open_process_group
 from harness.sandbox.protocol import Backend, Toolchain
 
 _OPEN_FILES = 16384

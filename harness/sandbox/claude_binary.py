@@ -3,7 +3,7 @@
 import importlib.util
 from pathlib import Path
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 
 VERSION = "2.1.358"
 SDK_VERSION = "0.2.205"

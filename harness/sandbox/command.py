@@ -1,11 +1,14 @@
-"""How a command starts, alike in every kind of sandbox."""
+"""How a command starts in every kind of sandbox, and how to run one to its end."""
 
+import asyncio
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from harness.sandbox.protocol import HOME, TOOLCHAIN, Contents, Limits
+from harness.common.tasks import finish
+from harness.sandbox.protocol import HOME, TOOLCHAIN, Contents, Limits, Process, Sandbox
 
 UID = 1000
 VENV = f"{TOOLCHAIN}/venv"
@@ -49,3 +52,61 @@ def given_name(name: str) -> PurePosixPath:
     if path.is_absolute() or ".." in path.parts or not path.parts:
         raise ValueError(f"A given file needs a plain relative path, not {name!r}")
     return path
+
+
+@dataclass(frozen=True)
+class Finished:
+    code: int
+    stdout: bytes
+    stderr: bytes
+    timed_out: bool
+    cut: bool
+    """A stream passed the limit, and only its first and last bytes are here."""
+
+
+async def run(
+    sandbox: Sandbox,
+    argv: Sequence[str],
+    *,
+    env: Mapping[str, str] | None = None,
+    input: bytes | None = None,
+    timeout: float,
+    limit: int = 1 << 20,
+) -> Finished:
+    """Each stream keeps at most `limit` bytes. A command that is late, or cancelled, is killed."""
+    process = await sandbox.start(argv, env=env, stdin=input is not None)
+    streams = asyncio.gather(_ends(process.stdout, limit), _ends(process.stderr, limit))
+    feeding = asyncio.ensure_future(_feed(process, input))
+    timed_out = False
+    try:
+        try:
+            async with asyncio.timeout(timeout) as clock:
+                code = await process.wait()
+        except TimeoutError:
+            timed_out = clock.expired()
+            await process.kill()
+            code = await process.wait()
+        (stdout, stdout_cut), (stderr, stderr_cut) = await streams
+    except BaseException:
+        await finish(process.kill())
+        raise
+    finally:
+        feeding.cancel()
+    return Finished(code, stdout, stderr, timed_out, stdout_cut or stderr_cut)
+
+
+async def _feed(process: Process, data: bytes | None) -> None:
+    if data is not None:
+        await process.send(data)
+        await process.end_input()
+
+
+async def _ends(stream: asyncio.StreamReader, limit: int) -> tuple[bytes, bool]:
+    head, tail, seen = bytearray(), bytearray(), 0
+    while chunk := await stream.read(1 << 18):
+        seen += len(chunk)
+        room = limit // 2 - len(head)
+        head += chunk[:room]
+        tail += chunk[room:]
+        del tail[: max(0, len(head) + len(tail) - limit)]
+    return bytes(head + tail), seen > limit

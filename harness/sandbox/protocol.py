@@ -58,13 +58,8 @@ class Contents:
     network: bool = False
     """For helpers of the harness alone: an agent or an oracle never gets it."""
     limits: Limits = Limits()
-    constant: bool = False
-    """`workspace` never changes, so it may be packed once for all its copies."""
-    reusable: bool = False
-    """`workspace` never changes, and an earlier sandbox's copy of it will do, once put back as it was.
-
-    Never for an agent: change times and inode numbers would show which files the earlier one touched.
-    """
+    track_changes: bool = False
+    """Whether to note each file's state at the start, so that `files` can skip reading unchanged ones."""
 
 
 @dataclass(frozen=True)

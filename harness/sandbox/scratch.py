@@ -1,6 +1,5 @@
 """Temporary folders that never outlive their process by more than the next run."""
 
-import fcntl
 import os
 import re
 import secrets
@@ -8,6 +7,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from harness.common.disk import try_lock
 
 _NAME = re.compile(r"hwprobe-[0-9a-f]{10}")
 _LONGEST_PARENT = 56  # A Unix socket's whole path has about 100 bytes.
@@ -80,7 +81,8 @@ def _remove_files(folder: bytes, root: bytes) -> list[bytes]:
 def _locked(folder: Path) -> Iterator[int]:
     lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if not try_lock(lock):
+            raise BlockingIOError
         yield lock
     finally:
         os.close(lock)

@@ -5,7 +5,7 @@ from itertools import accumulate
 from math import ceil, floor, hypot, sqrt
 from statistics import NormalDist
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from harness.stats.intervals import critical, wilson_ends
 from harness.stats.rules import MINIMUM_SESSIONS
 

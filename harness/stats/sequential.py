@@ -1,16 +1,90 @@
 """`design: sequential`: a stratified look after each repetition, at a held error rate."""
 
 from dataclasses import dataclass
+from functools import lru_cache
+from math import ceil, pi, sqrt
 from typing import Literal
 
-from harness.campaign.errors import Refused
-from harness.stats.boundaries import boundaries
-from harness.stats.intervals import Interval, pooled
-from harness.stats.rules import HIGH_BEST_PERCENT, MINIMUM_SESSIONS, Verdict, verdict
-from harness.stats.stratified import Strata, score
+from harness.common.errors import Refused
+from harness.stats.intervals import Interval, Strata, critical, pooled, score
+from harness.stats.rules import ALPHA, HIGH_BEST_PERCENT, MINIMUM_SESSIONS, Verdict, verdict
+
+_EARLY_CAUTION = 0.2
+_FUTILITY_FROM = 0.15
+_FUTILITY_AT_END = 1.6
+_FUTILITY_LOOKS = 10
+_MOST_INTEGRATED = 160
 
 _PATIENCE = 0.7
 """About the gap between the keep rule's two clauses, in standard errors."""
+
+
+@dataclass(frozen=True)
+class Boundaries:
+    repetitions: int
+    first: int
+    """The first repetition after which the comparison may stop."""
+    level: float
+    """The bound for an effect at the last repetition."""
+    patience: float = 0.0
+    """How far the bound for futility is lowered."""
+
+    def effect(self, repetition: int) -> float:
+        """Beyond this there is a gain or a loss. The shape is Wang and Tsiatis's."""
+        return float(self.level * (self.repetitions / repetition) ** _EARLY_CAUTION)
+
+    def futility(self, repetition: int) -> float:
+        """Within this, going on is unlikely to find either."""
+        # Only once in each tenth of the run: a real effect that is watched more often is more
+        # likely to be caught near zero.
+        tenth, before = (_FUTILITY_LOOKS * k // self.repetitions for k in (repetition, repetition - 1))
+        share = (repetition / self.repetitions - _FUTILITY_FROM) / (1 - _FUTILITY_FROM)
+        return (
+            max(0.0, _FUTILITY_AT_END * sqrt(share) - self.patience) if tenth > before and share > 0 else 0.0
+        )
+
+
+@lru_cache(maxsize=256)
+def boundaries(repetitions: int, first: int = 1, patience: float = 0.0) -> Boundaries:
+    """The boundaries that give a false gain, and a false loss, 2.5% of the time each."""
+    if first >= repetitions:
+        return Boundaries(repetitions, first, critical(1 - ALPHA), patience)
+    if repetitions > _MOST_INTEGRATED:
+        # Integration grows slow, and by now the level nears its limit as 1 / sqrt(looks).
+        few, many = (boundaries(n, 1, patience).level for n in (_MOST_INTEGRATED // 4, _MOST_INTEGRATED))
+        return Boundaries(
+            repetitions, first, many + (many - few) * (1 - sqrt(_MOST_INTEGRATED / repetitions)), patience
+        )
+    low, high = 1.7, 2.7
+    while high - low > 2e-4:
+        middle = (low + high) / 2
+        if _false_gains(Boundaries(repetitions, first, middle, patience)) > ALPHA / 2:
+            low = middle
+        else:
+            high = middle
+    return Boundaries(repetitions, first, high, patience)
+
+
+def _false_gains(bounds: Boundaries) -> float:
+    """Carries the density of a normal random walk from look to look, less what each look stops."""
+    import numpy as np
+    from scipy.special import ndtr
+
+    # The walk is symmetric about zero, so only its distance from zero is kept.
+    places, weights = np.zeros(1), np.ones(1)
+    crossed, spread = 0.0, sqrt(bounds.first)
+    for repetition in range(bounds.first, bounds.repetitions + 1):
+        inner, outer = (
+            sqrt(repetition) * z for z in (bounds.futility(repetition), bounds.effect(repetition))
+        )
+        crossed += float(weights @ (ndtr((places - outer) / spread) + ndtr((-places - outer) / spread)))
+        grid, step = np.linspace(inner, outer, 2 * ceil(max(8, outer - inner)) + 1, retstep=True)
+        simpson = np.where(np.arange(len(grid)) % 2, 4.0, 2.0)
+        simpson[[0, -1]] = 1.0
+        near, far = (np.exp(-0.5 * ((grid[:, None] + side * places) / spread) ** 2) for side in (-1, 1))
+        weights = (near + far) @ weights * simpson * step / (3 * spread * sqrt(2 * pi))
+        places, spread = grid, 1.0
+    return crossed / 2
 
 
 @dataclass(frozen=True)

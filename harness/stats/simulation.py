@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from statistics import fmean
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from harness.stats.intervals import Count
 from harness.stats.rules import keep
 

@@ -8,8 +8,8 @@ import sqlite3
 import zlib
 from pathlib import Path
 
-from harness.campaign.errors import Refused
 from harness.campaign.tree import Change, File, tree_digest
+from harness.common.errors import Refused
 from harness.store.database import transaction
 
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from harness.campaign.errors import Refused
+from harness.common.disk import try_lock
+from harness.common.errors import Refused
 from harness.store.schema import VERSION, migrate, version_of
 
 FILE = "store.sqlite"
@@ -62,11 +63,9 @@ class Locks:
         with (self._folder / run).open("w") as file:
             # `is_held` takes the lock for an instant, so one failure proves nothing.
             for _ in range(10):
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if try_lock(file):
                     break
-                except BlockingIOError:
-                    time.sleep(0.02)
+                time.sleep(0.02)
             else:
                 raise Refused(f"Another process is working on run {run}. Let it end, or stop it first.")
             yield
@@ -74,9 +73,6 @@ class Locks:
     def is_held(self, run: str) -> bool:
         try:
             with (self._folder / run).open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                return not try_lock(file, shared=True)
         except FileNotFoundError:
             return False
-        except BlockingIOError:
-            return True
-        return False

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 
 # Released migrations never change. A change of format is a new entry at the end.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Session
 from harness.campaign.records import Attempt, Grade, Mode, Record, Run
+from harness.common.errors import Refused
 from harness.store.content import Content
 from harness.store.database import Locks, connect, transaction
 from harness.store.ledger import NANO, Ledger, nano

@@ -7,11 +7,10 @@ from typing import Literal
 from pydantic import Field
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.config import HELD_OUT
-from harness.campaign.errors import Refused
-from harness.campaign.phases import Saturation
+from harness.campaign.config import HELD_OUT, Saturation
 from harness.campaign.plan import Arm, Comparison, Plan, paired
-from harness.campaign.value import Value
+from harness.common.errors import Refused
+from harness.common.value import Value
 from harness.studies.names import FINAL
 from harness.studies.scenario import require_within_limit, scenario_arm
 from harness.studies.tune.ledger import TuningState

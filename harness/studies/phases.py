@@ -7,8 +7,8 @@ from functools import cached_property
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.config import HELD_OUT, TUNING
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Edit, Plan
+from harness.common.errors import Refused
 from harness.studies.final import FinalCounts, final_plan
 from harness.studies.scenario import Size, layer_plan, scenario_plan
 from harness.studies.tune.plans import BaseState, Counts, confirm_plan, measure_plan, screen_plan

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from harness.campaign.plan import Comparison
 from harness.campaign.records import Outcome, Record, Run
-from harness.stats.intervals import Count
-from harness.stats.stratified import Strata
+from harness.stats.intervals import Count, Strata
 
 
 def count(records: Iterable[Record]) -> Count:

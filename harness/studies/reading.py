@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 
 from harness.campaign.plan import Comparison
 from harness.campaign.records import Outcome, Record, Run
-from harness.campaign.value import digest
-from harness.stats.intervals import Count, Interval, newcombe, pooled
+from harness.common.value import digest
+from harness.stats.intervals import Count, Interval, Strata, newcombe, pooled, stratified
 from harness.stats.rules import MINIMUM_SESSIONS, Verdict, holm, verdict
-from harness.stats.stratified import Strata, stratified
 from harness.store.store import Store
 from harness.studies.names import CONFIRM
 from harness.studies.pooling import compared, impossible, strata

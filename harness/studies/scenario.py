@@ -7,10 +7,10 @@ from typing import Literal
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.config import HELD_OUT, TUNING, Tier
-from harness.campaign.errors import Refused
 from harness.campaign.plan import MOST_SESSIONS, Arm, Comparison, Plan, paired
 from harness.campaign.probe import Probe
-from harness.campaign.source import nearest
+from harness.common.errors import Refused
+from harness.common.text import nearest
 from harness.stats.power import sessions_for
 from harness.stats.rules import MINIMUM_SESSIONS
 from harness.studies.names import LAYER, SCENARIO

@@ -1,17 +1,16 @@
 """What the files of a tree give an agent: skills, hooks, MCP servers and memory."""
 
 import json
-import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from harness.campaign.config import HookEntry
-from harness.campaign.errors import Refused
 from harness.campaign.records import Offer
-from harness.campaign.tree import File, Tree, parents
-from harness.campaign.value import Json
+from harness.campaign.tree import File, Tree, follow
+from harness.common.errors import Refused
+from harness.common.value import Json
 
 SETTINGS = ".claude/settings.json"
 MCP = ".mcp.json"
@@ -42,18 +41,6 @@ class Hook:
             and entry.command in (None, self.command)
             and entry.matcher in (None, self.matcher)
         )
-
-
-def follow(tree: Tree, path: str) -> str:
-    """`path` with the tree's symlinks resolved."""
-    for _ in range(40):
-        link = next((at for at in (*parents(path), path) if at in tree and tree[at].kind == "symlink"), None)
-        if link is None:
-            break
-        path = posixpath.normpath(
-            posixpath.join(posixpath.dirname(link), tree[link].text) + path[len(link) :]
-        )
-    return path
 
 
 def with_sources(tree: Tree, paths: Sequence[str]) -> list[str]:

@@ -5,18 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.campaign.records import Offer
-from harness.campaign.tree import File, Tree, is_under, overlay, split, tree_digest
-from harness.campaign.value import Json, digest
+from harness.campaign.tree import File, Tree, follow, is_under, overlay, split, tree_digest
+from harness.common.errors import Refused
+from harness.common.value import Json, digest
 from harness.workspace.agent_setup import (
     MCP,
     SETTINGS,
     SETUP,
     Hook,
-    follow,
     hooks_of,
     json_file,
     memory_of,

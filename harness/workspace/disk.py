@@ -5,8 +5,8 @@ import stat
 import tempfile
 from pathlib import Path
 
-from harness.campaign.errors import Refused
 from harness.campaign.tree import File, Tree
+from harness.common.errors import Refused
 from harness.workspace.git import git, in_repository, names
 
 MOST_TREE_BYTES = 2 << 30

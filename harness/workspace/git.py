@@ -4,7 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from harness.campaign.errors import Refused, Stopped
+from harness.common.disk import raise_if_full
+from harness.common.errors import Refused
 
 _OWN_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
 
@@ -37,8 +38,7 @@ def git(folder: Path, *arguments: str, input: bytes = b"", isolated: bool = Fals
         raise Refused("git is not installed, or not on PATH.") from None
     if done.returncode:
         cause = " ".join(done.stderr.decode(errors="replace").split())
-        if "No space left" in cause:
-            raise Stopped(f"The disk that holds {folder} is full. Make room, then run the same command.")
+        raise_if_full(cause)
         raise GitFailed(f"git {arguments[0]} failed: {cause}")
     return done.stdout
 

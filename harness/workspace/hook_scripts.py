@@ -3,9 +3,9 @@
 import re
 import shlex
 
-from harness.campaign.tree import Tree
+from harness.campaign.tree import Tree, follow
 from harness.sandbox.protocol import WORKSPACE
-from harness.workspace.agent_setup import Hook, follow
+from harness.workspace.agent_setup import Hook
 
 _INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|(ba|z)?sh|node|ruby|perl)")
 _FLAG = re.compile(r"-[BEISsuOx]+")

@@ -4,9 +4,8 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from harness.campaign.tree import Tree
+from harness.campaign.tree import Tree, follow
 from harness.sandbox.protocol import WORKSPACE
-from harness.workspace.agent_setup import follow
 
 _IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#])+)")
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)

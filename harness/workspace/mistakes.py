@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 
 from harness.campaign.campaign import Campaign, require_known
-from harness.campaign.errors import Refused
 from harness.campaign.tree import Tree, expand, split
+from harness.common.errors import Refused
 from harness.workspace.agent_setup import (
     MCP,
     SETTINGS,

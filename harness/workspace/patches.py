@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.errors import Refused
 from harness.campaign.probe import Probe
 from harness.campaign.tree import File, FileKind, Tree, difference
+from harness.common.errors import Refused
 from harness.workspace.disk import LFS_POINTER, read_file, write_tree
 from harness.workspace.git import GitFailed, git, names
 

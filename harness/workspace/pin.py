@@ -8,10 +8,11 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, store_path
-from harness.campaign.errors import Refused
-from harness.campaign.tree import File, Tree, is_under, parents, split, tree_digest
-from harness.campaign.value import digest
-from harness.workspace.agent_setup import MCP, SETTINGS, follow
+from harness.campaign.tree import File, Tree, follow, is_under, parents, split, tree_digest
+from harness.common.errors import Refused
+from harness.common.text import some
+from harness.common.value import digest
+from harness.workspace.agent_setup import MCP, SETTINGS
 from harness.workspace.disk import placed, read_folder, read_source
 from harness.workspace.git import GitFailed, git, in_repository, names
 
@@ -146,7 +147,4 @@ def require_committed(campaign: Campaign, named_probe: Callable[[bytes], str | N
         return new and bool(named_probe(path.read_bytes()))
 
     if changed := [line[3:] for line in names(status) if not is_output(line)]:
-        more = f" and {len(changed) - 5} more" if len(changed) > 5 else ""
-        raise Refused(
-            f"A live run refuses uncommitted changes. Commit or remove: {', '.join(changed[:5])}{more}."
-        )
+        raise Refused(f"A live run refuses uncommitted changes. Commit or remove: {some(changed)}.")

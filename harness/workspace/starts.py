@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.errors import Refused
 from harness.campaign.probe import Probe
-from harness.campaign.tree import File, Tree, overlay, split
-from harness.workspace.agent_setup import SETUP, follow, hooks_of, memory_of, servers_of, with_sources
+from harness.campaign.tree import File, Tree, follow, overlay, split
+from harness.common.errors import Refused
+from harness.workspace.agent_setup import SETUP, hooks_of, memory_of, servers_of, with_sources
 from harness.workspace.hook_scripts import hook_script
 from harness.workspace.memory import with_imports
 from harness.workspace.patches import DoesNotApply, commit_tree, patch_change, start_patch

@@ -10,7 +10,7 @@ import pytest
 
 from harness.agents.transcript import parse_log
 from harness.campaign.plan import Arm, Cutoff
-from harness.runner.lab import open_context
+from harness.runner.context import open_context
 from harness.runner.options import Options
 from tests.support.cluster import example_with
 from tests.support.fake_api import FakeApi, Reply, call, error, refusal, say, turns
@@ -18,16 +18,19 @@ from tests.support.project import small_project
 
 SERVER = """#!/usr/bin/env python
 import json, os, sys
-pages = {None: {"tools": [{"name": "echo.it"}], "nextCursor": "2"}, "2": {"tools": [{"name": "fail"}]}}
+tool = lambda name: [{"name": name, "inputSchema": {"type": "object"}}]
+pages = {None: {"tools": tool("echo.it"), "nextCursor": "2"}, "2": {"tools": tool("fail")}}
 for line in sys.stdin:
     asked = json.loads(line)
-    method, params = asked.get("method"), asked.get("params")
+    method, params = asked.get("method"), asked.get("params") or {}
     if method == "initialize":
-        result = {"instructions": "Ask before you guess."}
+        result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
+        result |= {"serverInfo": {"name": "own", "version": "1"}, "instructions": "Ask before you guess."}
     elif method == "tools/list":
         result = pages[params.get("cursor")]
     elif method == "tools/call":
-        print("noise", json.dumps({"id": asked["id"], "method": "ping"}), sep="\\n", flush=True)
+        ping = {"jsonrpc": "2.0", "id": asked["id"], "method": "ping"}
+        print("noise", json.dumps(ping), sep="\\n", flush=True)
         assert json.loads(next(sys.stdin))["result"] == {}
         text = f"{params['arguments']} {sys.argv[1]} {os.environ['PLACE']}"
         result = {"content": [{"type": "text", "text": text}], "isError": params["name"] == "fail"}

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from harness.authoring.checks.suite import check_campaign, check_documents, check_probes
-from harness.runner.site import LocalExecutor
+from harness.runner.local import LocalExecutor
 from tests.support.labs import context_of, scripted
 from tests.support.project import ROOT, new_file_patch, probe_text, small_project
 

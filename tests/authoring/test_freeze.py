@@ -13,7 +13,7 @@ from harness.authoring.freeze import (
     with_digest,
 )
 from harness.campaign.campaign import load_campaign
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from harness.grading import rubric
 from harness.studies.scenario import Size, scenario_plan
 from tests.support.project import ROOT, new_file_patch, probe_text, small_project

@@ -6,10 +6,10 @@ import pytest
 from harness.authoring.init.dependencies import python_needs
 from harness.authoring.init.start import root_for, start_campaign, write_example
 from harness.campaign.campaign import load_campaign
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm
 from harness.campaign.probe import parse_probe
 from harness.campaign.tree import File
+from harness.common.errors import Refused
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import take_pin
 from tests.support.project import ROOT, Project, probe_text

@@ -5,12 +5,10 @@ from hypothesis import strategies as st
 
 from harness.authoring.init.start import start_campaign
 from harness.authoring.new import fix as fixes
-from harness.authoring.new.draft import add_probe, free_slot
-from harness.authoring.new.scaffold import scaffold
-from harness.authoring.new.trial import PytestOutcome, selection
-from harness.authoring.new.yaml_edit import with_added
-from harness.authoring.writing import flow
-from harness.campaign.errors import Refused
+from harness.authoring.new.draft import add_probe, free_slot, scaffold
+from harness.authoring.new.from_commit import PytestOutcome, selection
+from harness.authoring.writing import flow, with_added
+from harness.common.errors import Refused
 from tests.support.project import Project, example_project
 
 BUG = "def double(n):\n    return n + 2\n"

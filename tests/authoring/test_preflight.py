@@ -2,9 +2,9 @@ import pytest
 
 from harness.authoring.freeze import freeze
 from harness.authoring.preflight import preflight
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm, Edit, Plan, paired
-from harness.runner.site import LocalExecutor
+from harness.common.errors import Refused
+from harness.runner.local import LocalExecutor
 from tests.support.fake_api import FakeApi
 from tests.support.labs import context_of
 from tests.support.project import LIVE, new_file_patch, small_project, solve

@@ -1,7 +1,7 @@
 import pytest
 
 from harness.campaign.campaign import load_campaign, set_digest
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from tests.support.project import Project, probe_text
 
 CLEAN = """\

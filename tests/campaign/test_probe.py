@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.campaign.errors import Refused
 from harness.campaign.plan import paired
 from harness.campaign.probe import parse_probe
+from harness.common.errors import Refused
 from tests.support.project import Project, small_project
 
 CLEAN = """\

@@ -4,7 +4,7 @@ import sqlite3
 
 import pytest
 
-from harness.campaign.money import Tokens
+from harness.campaign.records import Tokens
 from harness.gateway import server, wire
 from harness.gateway.meter import Meter
 from harness.gateway.request import MESSAGES, checked

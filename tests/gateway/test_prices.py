@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.campaign.money import Price, Tokens
+from harness.campaign.config import Price
+from harness.campaign.records import Tokens
 from harness.gateway import wire
 from harness.gateway.prices import Prices, Unpriced
 from harness.gateway.request import MESSAGES, checked

@@ -6,8 +6,8 @@ import pytest
 from aiohttp import web
 
 from harness.gateway.scripted import Script, ScriptedCall, ScriptedModel
-from harness.gateway.seen import Traffic
 from harness.gateway.server import Gateway
+from harness.gateway.traffic import Traffic
 from tests.gateway.rig import MODEL, TOOLS, body, client, rig
 from tests.support.fake_api import error, error_event
 

@@ -5,8 +5,8 @@ from socket import socket as tcp_socket
 
 import pytest
 
-from harness.campaign.errors import Refused
-from harness.gateway.throttle import Throttle
+from harness.common.errors import Refused
+from harness.gateway.model import Throttle
 from harness.gateway.upstream import Api, Window
 from tests.gateway.rig import KEY, NOW, body, rig, until
 from tests.support.fake_api import FakeApi, error, error_event, say

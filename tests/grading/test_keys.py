@@ -5,7 +5,7 @@ from harness.campaign.probe import parse_probe
 from harness.campaign.tree import File
 from harness.grading.keys import grade_transcript
 from harness.grading.parsers import parse_cargo_test
-from harness.sandbox.run import Finished
+from harness.sandbox.command import Finished
 from tests.support.project import probe_text
 
 TEXT = "Invoices are rounded once.\nCredit notes are never rounded.\nTotals are kept in cents.\n"

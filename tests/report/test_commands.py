@@ -7,7 +7,7 @@ import shutil
 import pytest
 from markdown_it import MarkdownIt
 
-from harness.campaign.errors import Refused, Stopped
+from harness.common.errors import Refused, Stopped
 from harness.report.blocks import Bullet, Bullets, Heading, Paragraph, Table, Verbatim
 from harness.report.markdown import markdown
 from tests.support.hostile import HOSTILE, hostile_run

@@ -10,10 +10,11 @@ import time
 
 import pytest
 
-from harness.campaign.errors import Refused, Stopped
 from harness.campaign.plan import Arm
-from harness.runner.cluster import roster, site
-from harness.runner.money import SessionBudget, reservation_usd
+from harness.common.errors import Refused, Stopped
+from harness.runner.budget import LedgerFunds, SessionBudget, reservation_usd
+from harness.runner.cluster import executor as cluster_executor
+from harness.runner.cluster import pool
 from harness.store.ledger import Ceilings
 from tests.support.cluster import Cluster, outcomes, running, until
 from tests.support.fake_api import FakeApi, call, cut, error, say
@@ -48,8 +49,8 @@ def cluster(shared):
 
 @pytest.fixture
 def empty(monkeypatch):
-    monkeypatch.setattr(roster, "FIRST_WORKER_SECONDS", 0.5)
-    monkeypatch.setattr(roster, "NEXT_WORKER_SECONDS", 0.5)
+    monkeypatch.setattr(pool, "FIRST_WORKER_SECONDS", 0.5)
+    monkeypatch.setattr(pool, "NEXT_WORKER_SECONDS", 0.5)
     with tempfile.TemporaryDirectory() as folder, Cluster(folder) as cluster:
         yield cluster
 
@@ -130,7 +131,7 @@ async def live_attempt(context, reservation):
     assert context.store.ledger.claim(ceilings, "session", reservation) == "claimed"
     job = context.job(Arm(name="0", layers=()), probe, probe.prompt(1), context.campaign.tier(None)[1], None)
     return await context.executor.run_session(
-        job, SessionBudget(context.store.ledger, ceilings, "session", reservation)
+        job, SessionBudget(LedgerFunds(context.store.ledger, ceilings, "session"), reservation)
     )
 
 
@@ -214,7 +215,7 @@ async def test_a_cluster_without_workers_or_keys_or_a_scheduler_says_so(empty, t
 
 @pytest.mark.parametrize("address", ["tcp://127.0.0.1:{port}", "nonsense://127.0.0.1:{port}", " "])
 async def test_an_address_with_no_scheduler_is_refused(tmp_path, monkeypatch, address):
-    monkeypatch.setattr(site, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(cluster_executor, "CONNECT_SECONDS", 0.3)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         said = await refusal_of(small_project(tmp_path), address.format(port=unused.getsockname()[1]))

@@ -12,7 +12,7 @@ import time
 import pytest
 
 from harness.gateway.upstream import Window
-from harness.runner.pace import resume_at
+from harness.runner.schedule import resume_at
 from tests.support.fake_api import FakeApi, error
 from tests.support.project import COMMAND, LIVE, small_project, solve
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness.campaign.plan import Arm
-from harness.runner.money import SessionBudget
+from harness.runner.budget import LedgerFunds, SessionBudget
 from harness.store.ledger import Ceilings
 from tests.support.fake_api import FakeApi, call, cut, error, refusal, say, turns
 from tests.support.labs import bash, context_of, scripted
@@ -29,7 +29,7 @@ def live(tmp_path, monkeypatch):
                 probe, tier = context.campaign.probes["PROBE-p1"], context.campaign.tier(None)[1]
                 job = context.job(Arm(name="a", layers=()), probe, "Task.", tier, None)
                 done = await context.executor.run_session(
-                    job, SessionBudget(context.store.ledger, ceilings, "session", 10)
+                    job, SessionBudget(LedgerFunds(context.store.ledger, ceilings, "session"), 10)
                 )
                 assert (
                     api.bill_usd - 1e-9

@@ -13,10 +13,10 @@ import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
 from starlette.responses import Response
 
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm
+from harness.common.errors import Refused
 from harness.gateway.scripted import Script, ScriptedCall
-from harness.runner.lab import open_context
+from harness.runner.context import open_context
 from harness.runner.options import Options
 from tests.support.project import small_project
 

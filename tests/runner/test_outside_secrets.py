@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.campaign.errors import Refused
-from harness.runner.outside.definition import named_values, read_definition
-from harness.runner.outside.secrets import HIDDEN, Redactor, secrets_of
+from harness.common.errors import Refused
+from harness.common.secrets import HIDDEN, Redactor
+from harness.mcp.definition import named_values, read_definition
+from harness.mcp.secrets import secrets_of
 
 
 def secrets(**entry):

@@ -4,8 +4,8 @@ import dataclasses
 import pytest
 
 from harness.sandbox.choose import open_backend
+from harness.sandbox.command import run
 from harness.sandbox.protocol import Contents, Toolchain
-from harness.sandbox.run import run
 from harness.sandbox.scratch import scratch_folder
 from tests.support.docker_image import base_image, needs_docker
 

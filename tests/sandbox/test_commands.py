@@ -6,8 +6,8 @@ import tracemalloc
 
 import pytest
 
+from harness.sandbox.command import run
 from harness.sandbox.protocol import GIVEN, Limits, SandboxDied
-from harness.sandbox.run import run
 
 
 async def test_exit_codes_follow_the_shell(opened):

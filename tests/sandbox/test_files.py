@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from harness.sandbox.bubblewrap.files import stamps_every_write
+from harness.sandbox.bubblewrap.sandbox import stamps_every_write
 
 ODD = [
     "with space",
@@ -114,7 +114,7 @@ async def test_untouched_files_need_no_reading(opened, sh, tmp_path, scratch):
     if not stamps_every_write(scratch.stat().st_dev):
         pytest.skip("this file system's times do not show every write")
     write(tmp_path, {"a": b"1", "b/c": b"2"})
-    async with opened(workspace=tmp_path) as sandbox:
+    async with opened(workspace=tmp_path, track_changes=True) as sandbox:
         await sh(sandbox, "cat b/c; printf 2 >a")
         await sandbox.stop()
         assert {file.path: file.read is None for file in sandbox.files(lambda _: False)} == {

@@ -10,8 +10,8 @@ from aiohttp import web
 
 import harness
 from harness.sandbox.claude_binary import VERSION
+from harness.sandbox.command import run
 from harness.sandbox.protocol import CHANNEL, CLAUDE, GIVEN, TOOLCHAIN
-from harness.sandbox.run import run
 
 ECHO_CLIENTS = f"""
 import concurrent.futures, os, socket

@@ -13,9 +13,9 @@ from pathlib import Path
 import docker
 import pytest
 
+from harness.sandbox.command import run
 from harness.sandbox.container.engine import OWNER, PLACE
 from harness.sandbox.protocol import Contents, SandboxDied
-from harness.sandbox.run import run
 from harness.sandbox.scratch import scratch_folder
 from tests.support.docker_image import base_image, needs_docker
 
@@ -153,7 +153,7 @@ import asyncio, sys
 from pathlib import Path
 from harness.sandbox.choose import open_backend
 from harness.sandbox.protocol import Contents, Toolchain
-from harness.sandbox.run import run
+from harness.sandbox.command import run
 
 async def main(small, big):
     async with open_backend("bubblewrap", Toolchain(), scratch=small, hidden=[], say=len) as backend:

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from harness.sandbox.cache import cache_root, cached, sweep_cache
+from harness.sandbox.command import _ends
 from harness.sandbox.inside.wire import Wire
+from harness.sandbox.packages import wanted
 from harness.sandbox.protocol import Toolchain
-from harness.sandbox.requirements import wanted
-from harness.sandbox.run import _ends
 from harness.sandbox.scratch import in_use, remove, scratch_folder
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)

@@ -11,14 +11,14 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from harness.sandbox.cache import cache_root
 from harness.sandbox.choose import open_backend
 from harness.sandbox.claude_binary import IN_WHEEL, SDK_VERSION
+from harness.sandbox.command import run
 from harness.sandbox.container.images import linux_claude
-from harness.sandbox.keeper import open_process_group
+from harness.sandbox.process_group import open_process_group
 from harness.sandbox.protocol import TOOLCHAIN, Contents, Toolchain
-from harness.sandbox.run import run
 from tests.support.docker_image import base_image, needs_docker
 
 PASSWORD = "index-password-1"

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 from statsmodels.stats.weightstats import DescrStatsW
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from harness.stats.intervals import Count, Interval, mean_interval, newcombe, pooled, wilson
 from harness.stats.rules import verdict
 
@@ -124,7 +124,7 @@ def test_a_confidence_in_percent_is_refused():
 
 def test_planning_loads_neither_numpy_nor_scipy(pytestconfig):
     script = (
-        "import sys; from harness.stats import power, rules, sequential, simulation, stratified;"
+        "import sys; from harness.stats import intervals, power, rules, sequential, simulation;"
         "power.detectable(154); power.sessions_for(0.15); print({'numpy', 'scipy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=pytestconfig.rootpath) == b"set()\n"

@@ -3,7 +3,7 @@ from math import comb
 
 import pytest
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from harness.stats.intervals import Count, newcombe
 from harness.stats.power import detectable, power, sessions_for
 from harness.stats.rules import keep, verdict

@@ -6,12 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.campaign.errors import Refused
-from harness.stats.boundaries import boundaries
-from harness.stats.intervals import Count
+from harness.common.errors import Refused
+from harness.stats.intervals import Count, stratified
 from harness.stats.rules import keep, verdict
-from harness.stats.sequential import look, most_repetitions
-from harness.stats.stratified import stratified
+from harness.stats.sequential import boundaries, look, most_repetitions
 
 count = cache(Count)
 

@@ -6,9 +6,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from statsmodels.stats.contingency_tables import StratifiedTable
 
-from harness.stats.intervals import Count, Interval, newcombe, pooled
+from harness.stats.intervals import Count, Interval, newcombe, pooled, stratified
 from harness.stats.rules import verdict
-from harness.stats.stratified import stratified
 
 
 def counts(n):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from harness.store.ledger import Ceilings
 from harness.store.store import open_store
 

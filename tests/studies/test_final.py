@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from harness.report.campaign_blocks import blocks, extra_json
 from harness.report.sessions import SessionReader
 from harness.stats.intervals import Count

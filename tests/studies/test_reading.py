@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Comparison
+from harness.common.errors import Refused
 from harness.stats.intervals import Count, newcombe
 from harness.studies.reading import load_result, read_result
 from harness.studies.scenario import Size, layer_plan, scenario_plan

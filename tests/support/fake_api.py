@@ -45,7 +45,7 @@ from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
-from harness.campaign.money import Tokens
+from harness.campaign.records import Tokens
 from harness.gateway import wire
 
 USD_A_MILLION = {"input": 2, "output": 10, "cache_read": 0.2, "cache_write_5m": 2.5, "cache_write_1h": 4}

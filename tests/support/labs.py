@@ -2,7 +2,7 @@
 
 from harness.campaign.plan import Arm
 from harness.gateway.scripted import Script, ScriptedCall
-from harness.runner.lab import open_context
+from harness.runner.context import open_context
 from harness.runner.options import Options
 
 

@@ -14,11 +14,10 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from harness.campaign.money import Tokens
 from harness.campaign.plan import Arm, Comparison, Plan, Session
-from harness.campaign.records import Attempt, Offer, ProbeFacts, Record, Run, Use, graded
+from harness.campaign.records import Attempt, Offer, ProbeFacts, Record, Run, Tokens, Use, graded
 from harness.campaign.tree import File, tree_digest
-from harness.campaign.value import digest
+from harness.common.value import digest
 from harness.store.ledger import nano
 from harness.studies.final import TableLayout
 

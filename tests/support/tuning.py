@@ -3,7 +3,7 @@
 import itertools
 
 from harness.campaign.plan import Edit
-from harness.campaign.value import digest
+from harness.common.value import digest
 from harness.studies.reading import load_result
 from harness.studies.tune.ledger import record_decision
 from harness.studies.tune.plans import BaseState, Counts, confirm_plan

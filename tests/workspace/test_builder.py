@@ -3,13 +3,13 @@ import subprocess
 
 import pytest
 
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm, Edit
-from harness.runner.outside.tokens import secrets_to_seal
+from harness.common.errors import Refused
+from harness.mcp.secrets import secrets_to_seal
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import require_committed, take_pin
-from harness.workspace.repository import write_repository
-from harness.workspace.shelf import python_root
+from harness.workspace.python_path import python_path
+from harness.workspace.tree_cache import write_repository
 from tests.support.project import Project, new_file_patch, probe_text, small_project
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "a" * 64 + "\nsize 3\n"
@@ -163,7 +163,7 @@ def test_the_packages_of_a_monorepo_are_importable():
         "tool/setup.py",
         "tests/data/setup.py",
     )
-    assert python_root(dict.fromkeys(paths)) == "/work:/work/packages/api/src:/work/tool"
+    assert python_path(dict.fromkeys(paths)) == "/work:/work/packages/api/src:/work/tool"
 
 
 def test_one_layer_may_lie_inside_another(project):

@@ -1,34 +1,39 @@
 """Starts the tools, and takes turns with the model until it calls none."""
 
-import asyncio
-from collections.abc import Mapping, Sequence
+import importlib
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.agents import delivery
-from harness.agents.api import shell
-from harness.agents.api.editor import Editor
-from harness.agents.api.mcp import Server
-from harness.agents.api.prompt import system_prompt
-from harness.agents.api.tool import Tool, ToolError
+from harness.agents.api.tools import SHELL, Editor, Shell, Tool, ToolError, ToolServer
 from harness.agents.protocol import CUTOFF_MARK, Log, Task
 from harness.agents.transcript import Transcript
 from harness.campaign.records import Offer
-from harness.campaign.value import Json
-from harness.gateway.seen import Traffic
-from harness.sandbox.protocol import Sandbox
-from harness.sandbox.run import run
+from harness.common.tasks import in_thread, together
+from harness.common.value import Json
+from harness.gateway.traffic import Traffic
+from harness.sandbox.command import run
+from harness.sandbox.protocol import WORKSPACE, Sandbox
+from harness.workspace.builder import Workspace
+from harness.workspace.memory import with_imports
 
 # The SDK's guidance is to stream anything much longer.
 MAX_TOKENS = 20_000
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded")
 
+_OPENING = (
+    f"You are a coding agent. The user's repository is at {WORKSPACE}. Do the task there with your tools, "
+    "then reply with a short final message. Nobody can answer a question, and there is no network."
+)
+
 
 class ApiAgent:
     # Part of each session's identity: raise it with any change to what the model is given.
     version = "1"
-    shell = shell.NAME
+    shell = SHELL
 
     def cannot_deliver(self, offer: Offer) -> str | None:
         kinds = [kind for kind, offered in (("hooks", offer.hooks), ("skills", offer.skills)) if offered]
@@ -38,27 +43,38 @@ class ApiAgent:
         return {}
 
     async def work(self, task: Task, sandbox: Sandbox, gateway: Path, log: Log) -> None:
-        bash = shell.Shell(sandbox, task.env)
+        bash = Shell(sandbox, task.env)
         try:
             await bash.run(":")
         except ToolError as error:
             log.event({"type": "harness", "subtype": "exit", "code": 127, "stderr": str(error)})
             return
-        servers = [Server(name, definition) for name, definition in task.servers.items()]
-        await asyncio.gather(*(server.connect(sandbox, task.env) for server in servers))
-        tools = [bash.tool, *Editor(sandbox).tools, *(tool for server in servers for tool in server.tools)]
-        log.event(_init(task, tools, servers))
-        log.started.set()
-        conversation = _Conversation(task, sandbox, {tool.name: tool for tool in tools}, log)
-        log.event(
-            {"type": "result", **await conversation.hold(gateway, system_prompt(task.workspace, servers))}
-        )
+        async with AsyncExitStack() as stack:
+            servers = await _connect(stack, task, sandbox)
+            tools = [
+                bash.tool,
+                *Editor(sandbox).tools,
+                *(tool for server in servers for tool in server.tools),
+            ]
+            log.event(_init(task, tools, servers))
+            log.started.set()
+            conversation = _Conversation(task, sandbox, {tool.name: tool for tool in tools}, log)
+            result = await conversation.hold(gateway, system_prompt(task.workspace, servers))
+            log.event({"type": "result", **result})
 
     def undelivered(self, task: Task, start: Transcript, traffic: Traffic) -> str | None:
         return delivery.servers(task, start, traffic) or delivery.memory(task, traffic)
 
 
-def _init(task: Task, tools: Sequence[Tool], servers: Sequence[Server]) -> Json:
+async def _connect(stack: AsyncExitStack, task: Task, sandbox: Sandbox) -> list[ToolServer]:
+    if not task.servers:
+        return []
+    # The import takes a second, and other sessions are under way.
+    mcp = await in_thread(importlib.import_module, "harness.agents.api.mcp")
+    return await together(mcp.connect(stack, sandbox, task.env, *server) for server in task.servers.items())
+
+
+def _init(task: Task, tools: Sequence[Tool], servers: Sequence[ToolServer]) -> Json:
     offer = task.workspace.offer
     return {
         "type": "system",
@@ -143,3 +159,12 @@ class _Conversation:
 
 def _ended(subtype: str, turns: int, result: str) -> Json:
     return {"subtype": subtype, "is_error": subtype != "success", "num_turns": turns, "result": result}
+
+
+def system_prompt(workspace: Workspace, servers: Iterable[ToolServer]) -> str:
+    memory = with_imports(workspace.files, workspace.offer.memory)
+    parts = [
+        f"Contents of {WORKSPACE}/{path}, instructions to follow:\n\n{text}" for path, text in memory.items()
+    ]
+    parts += [f"From the MCP server {s.name}:\n\n{s.instructions}" for s in servers if s.instructions]
+    return "\n\n".join([_OPENING, *parts])

@@ -9,8 +9,7 @@ import aiohttp
 import anthropic
 import httpx2
 
-from harness.agents.transcript import parse_event
-from harness.campaign.value import Json
+from harness.common.value import Json, parse_object
 
 _HEADERS = {
     "content-type": "application/json",
@@ -64,7 +63,7 @@ async def ask(client: anthropic.AsyncAnthropic, body: Json) -> Json:
         )
     except anthropic.APIError as error:
         raise NoReply(str(error)) from None
-    message = parse_event(data) or {}
+    message = parse_object(data) or {}
     content = message.get("content")
     if not isinstance(content, list) or not all(isinstance(block, dict) for block in content):
         raise NoReply("The API's answer is not a message.")

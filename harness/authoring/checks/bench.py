@@ -6,21 +6,18 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from harness.authoring.checks.report import Finding
 from harness.campaign.plan import Arm
-from harness.campaign.value import digest
-from harness.runner.cluster.parcel import code_digest
-from harness.runner.lab import RunContext
-from harness.runner.provision import executor_spec
-from harness.runner.site import LocalExecutor, open_local_executor
+from harness.common.tasks import together
+from harness.common.value import code_digest, digest
+from harness.runner.context import RunContext
+from harness.runner.executor import executor_spec
+from harness.runner.local import LocalExecutor, open_local_executor
 from harness.sandbox.protocol import Backend
 from harness.sandbox.scratch import scratch_folder
-from harness.sandbox.tasks import finish
-from harness.workspace.shelf import TreeCache
-
-T = TypeVar("T")
+from harness.workspace.tree_cache import TreeCache
 
 
 @dataclass(frozen=True)
@@ -83,17 +80,6 @@ class Checker:
 async def open_checker(context: RunContext) -> AsyncIterator[Checker]:
     async with AsyncExitStack() as stack:
         yield Checker(context, stack)
-
-
-async def together(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """When one raises, the others have ended, and closed their sandboxes, before this does."""
-    tasks = [asyncio.create_task(job) for job in jobs]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await finish(asyncio.gather(*tasks, return_exceptions=True))
 
 
 async def collected(jobs: Iterable[Coroutine[Any, Any, list[Finding]]]) -> list[Finding]:

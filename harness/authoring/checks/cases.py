@@ -7,9 +7,9 @@ from harness.authoring.checks.report import Finding
 from harness.campaign.probe import Probe
 from harness.campaign.records import Grade
 from harness.campaign.tree import File
+from harness.common.tasks import in_thread
 from harness.grading.cases import UNTOUCHED, Case
 from harness.grading.rubric import Rubric
-from harness.sandbox.tasks import in_thread
 from harness.workspace.patches import DoesNotApply
 
 

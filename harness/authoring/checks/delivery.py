@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from harness.agents.delivery import server_prefix
 from harness.agents.transcript import Transcript, parse_log
 from harness.authoring.checks.bench import Checker, CheckResult, arm_label
 from harness.authoring.checks.hooks import declaration_faults, hooks_run_by, judge_hooks
@@ -15,8 +14,9 @@ from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.gateway.scripted import Script
 from harness.grading.cases import UNTOUCHED
-from harness.runner.job import Job
-from harness.runner.lab import RunContext
+from harness.mcp.definition import tool_name
+from harness.runner.context import RunContext
+from harness.runner.executor import Job
 
 # No probe's own, so that probes with the same start share the session.
 _PROMPT = "Look around, and change nothing."
@@ -75,7 +75,7 @@ async def _rehearse(context: RunContext, job: Job, script: Script) -> CheckResul
 
 def _call_faults(job: Job, script: Script, transcript: Transcript) -> Iterator[str]:
     made = {call.name for call in transcript.calls}
-    offered = tuple(map(server_prefix, job.workspace.offer.servers))
+    offered = tuple(map(tool_name, job.workspace.offer.servers))
     for call in script.calls:
         if call.tool.startswith("mcp__") and call.tool not in made and _is_kept(job, call.tool, offered):
             yield f"the `sample` call was not made: no server offers the tool {call.tool}."
@@ -88,5 +88,5 @@ def _call_faults(job: Job, script: Script, transcript: Transcript) -> Iterator[s
 
 def _is_kept(job: Job, tool: str, offered: tuple[str, ...]) -> bool:
     """False for the sample of a server that the arm's edits took out of its layer."""
-    declared = tuple(server_prefix(server) for offer in job.offers.values() for server in offer.servers)
+    declared = tuple(tool_name(server) for offer in job.offers.values() for server in offer.servers)
     return tool.startswith(offered) or not tool.startswith(declared)

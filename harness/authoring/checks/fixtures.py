@@ -11,9 +11,9 @@ from harness.authoring.checks.cases import try_case
 from harness.authoring.checks.report import Finding
 from harness.campaign.campaign import Campaign
 from harness.campaign.config import Oracle
-from harness.campaign.errors import Refused
 from harness.campaign.probe import Probe
 from harness.campaign.tree import overlay, split, tree_digest
+from harness.common.errors import Refused
 from harness.grading.cases import Case, read_cases
 from harness.grading.rubric import Rubric, StartTree, example_root
 from harness.workspace.disk import placed, read_source

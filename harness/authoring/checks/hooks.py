@@ -8,8 +8,8 @@ from harness.agents.protocol import Agent
 from harness.agents.transcript import HookFiring, Transcript
 from harness.agents.use import fires_at
 from harness.campaign.records import Offer
-from harness.campaign.source import nearest
 from harness.campaign.tree import Tree
+from harness.common.text import nearest
 from harness.workspace.agent_setup import Hook
 from harness.workspace.builder import Workspace
 from harness.workspace.hook_scripts import missing_script

@@ -8,19 +8,20 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from harness.agents.transcript import HookFiring
 from harness.agents.use import fires_at
-from harness.authoring.checks.bench import Checker, CheckResult, arm_label, together
+from harness.authoring.checks.bench import Checker, CheckResult, arm_label
 from harness.authoring.checks.delivery import Delivered
 from harness.authoring.checks.hooks import crash, hooks_run_by
 from harness.authoring.checks.report import Finding, Severity
 from harness.authoring.checks.unasked import hook_text, occurrences, plain, unasked_files
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
+from harness.common.tasks import together
+from harness.sandbox.command import run
 from harness.sandbox.protocol import WORKSPACE, Contents, Sandbox, SandboxDied
-from harness.sandbox.run import run
 from harness.workspace.agent_setup import SETTINGS, Hook, read_json
 from harness.workspace.builder import Workspace
+from harness.workspace.python_path import python_path
 from harness.workspace.seal import Seal
-from harness.workspace.shelf import python_root
 
 _OPENING = ("SessionStart:startup", "UserPromptSubmit")
 _RECORD_ID = re.compile(r"(?:[A-Za-z]+[-_])+\d+")
@@ -124,7 +125,7 @@ async def _fire(sandbox: Sandbox, workspace: Workspace, hook: Hook, prompt: str)
     } | ({"source": "startup"} if hook.event == "SessionStart" else {"prompt": prompt})
     settings = read_json(workspace.files, SETTINGS).get("env")
     env = {
-        "PYTHONPATH": python_root(workspace.files),
+        "PYTHONPATH": python_path(workspace.files),
         **{name: str(value) for name, value in (settings if isinstance(settings, dict) else {}).items()},
         "CLAUDE_PROJECT_DIR": WORKSPACE,
         "CLAUDE_ENV_FILE": "/tmp/hook.env",

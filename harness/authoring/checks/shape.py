@@ -7,9 +7,9 @@ from pathlib import Path
 from harness.authoring.checks.report import Finding
 from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, load_campaign
 from harness.campaign.config import Config
-from harness.campaign.errors import Refused
 from harness.campaign.probe import Probe, parse_probe
 from harness.campaign.source import Source, read_text
+from harness.common.errors import Refused
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import take_pin
 

@@ -18,8 +18,8 @@ from harness.authoring.checks.unasked import unasked_files
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.campaign.tree import Change, File, Tree, split
+from harness.sandbox.command import run
 from harness.sandbox.protocol import GIVEN, TOOLCHAIN, Contents, SandboxDied
-from harness.sandbox.run import run
 from harness.workspace.agent_setup import MCP
 from harness.workspace.patches import DoesNotApply, patch_change
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from harness.authoring.checks.bench import Checker, CheckResult, arm_label, collected, open_checker, together
+from harness.authoring.checks.bench import Checker, CheckResult, arm_label, collected, open_checker
 from harness.authoring.checks.cases import case_key, check_cases
 from harness.authoring.checks.delivery import check_delivery
 from harness.authoring.checks.fixtures import check_fixture, check_generic, fixture_names, held_scripts
@@ -13,12 +13,13 @@ from harness.authoring.checks.shape import check_probe, check_rows, check_tuning
 from harness.authoring.checks.solution import check_solution
 from harness.authoring.freeze import check_frozen
 from harness.campaign.campaign import Campaign
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm, Plan
 from harness.campaign.probe import Probe
-from harness.campaign.source import nearest
-from harness.runner.lab import RunContext
-from harness.runner.resolve import check_agent, is_impossible, prompt_of
+from harness.common.errors import Refused
+from harness.common.tasks import together
+from harness.common.text import nearest
+from harness.runner.context import RunContext
+from harness.runner.identity import check_agent, is_impossible, prompt_of
 
 Prompts = Mapping[str, Sequence[str]]
 """By the id of each probe to check."""

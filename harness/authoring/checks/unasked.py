@@ -5,26 +5,22 @@ import posixpath
 import re
 import unicodedata
 
-from harness.agents.transcript import parse_event
-from harness.campaign.tree import File, Tree
-from harness.workspace.agent_setup import follow, memory_of, skills_of
+from harness.campaign.tree import File, Tree, follow
+from harness.common.text import TYPOGRAPHY
+from harness.common.value import parse_object
+from harness.workspace.agent_setup import memory_of, skills_of
 from harness.workspace.memory import imports_in
 
 # These reach the agent later, once it touches a file that they cover, or are listed among the skills.
 _LATE = re.compile(r"(.*/)?(CLAUDE\.md|\.claude/((rules|commands|agents)/.*|skills/[^/]+/SKILL)\.md)")
 _NOT_FOR_THE_MODEL = {"systemMessage", "continue", "stopReason", "suppressOutput"}
-_TYPOGRAPHY = str.maketrans(
-    dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
-    | dict.fromkeys("\u2018\u2019", "'")
-    | dict.fromkeys("\u201c\u201d", '"')
-    | dict.fromkeys("*`\\\u00ad\u200b\u200c\u200d\u2060\ufeff", "")
-)
+_UNSEEN = str.maketrans({"\u2014": "-", "*": "", "\\": ""})
 
 
 def plain(text: str) -> str:
     """As a person reads it: without case, line breaks, emphasis or typography."""
     text = re.sub(r"(?m)^[ \t]*>+", " ", unicodedata.normalize("NFKC", html.unescape(text)))
-    return " ".join(text.casefold().translate(_TYPOGRAPHY).split())
+    return " ".join(text.casefold().translate(TYPOGRAPHY).translate(_UNSEEN).split())
 
 
 def occurrences(string: str, plain_text: str) -> int:
@@ -55,7 +51,7 @@ def unasked_files(tree: Tree) -> dict[str, File]:
 
 def hook_text(stdout: str) -> str:
     """What a SessionStart or UserPromptSubmit hook adds to the context."""
-    reply = parse_event(stdout.encode(errors="replace"))
+    reply = parse_object(stdout.encode(errors="replace"))
     if reply is None:
         return stdout
     own = reply.get("hookSpecificOutput")

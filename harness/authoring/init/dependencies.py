@@ -3,25 +3,24 @@
 import configparser
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from posixpath import dirname, join, normpath
+from posixpath import dirname
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from harness.authoring.init.found import once
-from harness.campaign.errors import Refused
 from harness.campaign.tree import Tree
+from harness.common.errors import Refused
+from harness.sandbox.packages import CONSTRAINT, with_includes
 
 _TEST_GROUPS = ("test", "tests", "testing", "dev")
 _TEST_FILES = ("requirements-{}.txt", "requirements_{}.txt", "requirements/{}.txt", "{}-requirements.txt")
 _VERSION_FILES = ("_version.py", "version.py", "__version__.py", "_scm_version.py")
 _ASKS_VERSION = re.compile(rb"importlib(?:[._]| import )metadata|pkg_resources")
-_INCLUDE = re.compile(r"\s*(?:-r|--requirement)[ =]*(\S+)")
-_CONSTRAINT = re.compile(r"^\s*(-c|--constraint)", re.MULTILINE)
 
 
 def python_needs(tree: Tree) -> tuple[list[str], str | None]:
@@ -32,9 +31,9 @@ def python_needs(tree: Tree) -> tuple[list[str], str | None]:
         path for path in ("requirements.txt", next(filter(tree.__contains__, for_tests), "")) if path in tree
     ]
     # The toolchain's build takes no file of constraints.
-    file = next((path for path in reversed(files) if not _CONSTRAINT.search(tree[path].text)), None)
-    covered = list(_lines(tree, file, set())) if file else []
-    lines = [line for path in files for line in _lines(tree, path, set()) if line not in covered]
+    file = next((path for path in reversed(files) if not CONSTRAINT.search(tree[path].text)), None)
+    covered = _lines(tree, file) if file else []
+    lines = [line for path in files for line in _lines(tree, path) if line not in covered]
     packages = [text for text in once([*declared, *lines]) if _name(text) not in (None, name)]
     known = {*map(_name, [*packages, *covered]), name}
     is_python = any(path.endswith(".py") and not path.startswith(".") for path in tree)
@@ -71,14 +70,9 @@ def _name(text: str) -> str | None:
     return None if (requirement.url or "").startswith("file:") else canonicalize_name(requirement.name)
 
 
-def _lines(tree: Tree, path: str, seen: set[str]) -> Iterator[str]:
-    if path in seen or path not in tree:
-        return
-    for line in tree[path].text.splitlines():
-        if not (include := _INCLUDE.match(line)):
-            yield re.sub(r"(^|\s)(#|--hash|\\$).*", "", line).strip()
-        else:
-            yield from _lines(tree, normpath(join(dirname(path), include[1])), seen | {path})
+def _lines(tree: Tree, path: str) -> list[str]:
+    text = with_includes(path, lambda name: tree[name].text if name in tree else "")
+    return [re.sub(r"(^|\s)(#|--hash|\\$).*", "", line).strip() for line in text.splitlines()]
 
 
 def _declared(tree: Tree) -> tuple[str, str, list[str]]:

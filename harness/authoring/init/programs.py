@@ -8,12 +8,11 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from harness.authoring.init.found import FoundLayer, once
-from harness.campaign.tree import File, Tree
-from harness.campaign.value import Json
-from harness.runner.outside.definition import ServerDefinition, read_definition
-from harness.runner.outside.secrets import secrets_of
-from harness.runner.outside.tokens import SHORTEST
-from harness.workspace.agent_setup import MCP, follow, hooks_of, json_file, servers_of
+from harness.campaign.tree import File, Tree, follow
+from harness.common.value import Json
+from harness.mcp.definition import ServerDefinition, read_definition
+from harness.mcp.secrets import SHORTEST, secrets_of
+from harness.workspace.agent_setup import MCP, hooks_of, json_file, servers_of
 
 _PROJECT = re.compile(r"\$\{?(CLAUDE_PROJECT_DIR|PWD)(:-[^}]*)?\}?|\$\(git rev-parse --show-toplevel\)")
 _RUNNER = re.compile(

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.authoring.init.found import FoundLayer, once
-from harness.campaign.errors import Refused
-from harness.campaign.tree import Tree, is_under, parents
-from harness.workspace.agent_setup import follow, skills_of
+from harness.campaign.tree import Tree, follow, is_under, parents
+from harness.common.errors import Refused
+from harness.workspace.agent_setup import skills_of
 
 _MEMORY_NAMES = ("CLAUDE.md", "AGENTS.md")
 _FOR_PEOPLE = re.compile(r"(README|CONTRIBUTING)(\.\w+)?", re.IGNORECASE)

@@ -7,16 +7,31 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.authoring.new.yaml_edit import with_added
-from harness.authoring.writing import flow, writing
+from harness.authoring.writing import flow, with_added, writing
 from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, load_campaign
 from harness.campaign.config import HELD_OUT, Config, Oracle
-from harness.campaign.errors import Refused
 from harness.campaign.probe import Expectation
-from harness.campaign.source import Source, nearest, read_text
+from harness.campaign.source import Source, read_text
 from harness.campaign.tree import File, Tree
+from harness.common.errors import Refused
+from harness.common.text import nearest
 
 _NAME = re.compile(r"[A-Za-z0-9](?:[\w-]{0,78}[A-Za-z0-9])?", re.ASCII)
+
+_PHRASINGS = (
+    "TODO: the task, as you would give it to a colleague. Name no skill, hook or tool.",
+    "TODO: the same task in other words.",
+)
+_TEST = '''\
+"""The agent never sees this file. It runs on the agent's work, at the root of the project."""
+
+
+def test_the_task_is_done():
+    raise AssertionError("TODO: assert what a right solution does")
+'''
+_ANSWERS = (
+    "```yaml\nanswers: [right, wrong]  # every answer that a session might give\nexpected: [right]\n```"
+)
 
 
 @dataclass(frozen=True)
@@ -109,3 +124,26 @@ def _require_only_added(before: Config, text: str, draft: Draft) -> None:
         f"{CAMPAIGN_FILE} cannot be added to without changing something else, so nothing was written. "
         "End `sets` and `oracles` with a plain entry, not an alias, and try again."
     )
+
+
+def scaffold(slot: ProbeSlot, expectation: Expectation) -> tuple[Draft, list[str]]:
+    """The draft, and what is left to do."""
+    document = f"probes/{slot.name}.md"
+    steps = [f"Write the task, twice, in {document}."]
+    if expectation in ("answered", "cited"):
+        draft = Draft(slot, expectation, _PHRASINGS, "Where the answer is to be found.", _ANSWERS)
+        return draft, [*steps, "List the possible answers, and the expected ones, under `## Key`."]
+    if expectation != "patched":
+        draft = Draft(slot, expectation, _PHRASINGS, "`path/to/the/file`", "The session's tool calls decide.")
+        return draft, [*steps, "Name the file under `## Target`."]
+    test = f"tests/test_{slot.name.replace('-', '_')}_held.py"
+    oracle = {"command": f"python -m pytest {test}", "parser": "pytest", "holds": {test: slot.held(test)}}
+    files = {slot.held(test): File(_TEST.encode())}
+    draft = Draft(
+        slot, expectation, _PHRASINGS, "What the task is about.", "The held test passes.", None, oracle, files
+    )
+    return draft, [
+        *steps,
+        f"Write the test in {slot.held(test)}.",
+        f"Save a right solution with `git diff -- FILES > probes/{slot.name}/reference.patch`, then undo it.",
+    ]

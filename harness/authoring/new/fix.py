@@ -6,14 +6,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.errors import Refused
-from harness.campaign.tree import File, Tree, difference, is_under, parents
-from harness.workspace.agent_setup import FALLBACK_MEMORY, MCP, MEMORY, follow
+from harness.campaign.tree import File, Tree, difference, follow, is_under, parents
+from harness.common.errors import Refused
+from harness.grading.parsers import is_python_test
+from harness.workspace.agent_setup import FALLBACK_MEMORY, MCP, MEMORY
 from harness.workspace.git import GitFailed, git
 from harness.workspace.patches import commit_tree
 from harness.workspace.pin import inside, material, take_pin, tree_folder
 
-PYTHON_TEST = re.compile(r"(.*/)?(test_[^/]*|[^/]*_tests?|tests)\.py")
 _OTHER_TEST = re.compile(r".*([._](test|spec)\.\w+|Tests?\.(java|kt|cs|php|swift))|(.*/)?tests/[^/]+\.rs")
 _ALWAYS_TESTS = re.compile(r"(.*/)?(tests|testdata|test_data|__tests__|__snapshots__|__mocks__)|test")
 _MAYBE_TESTS = re.compile(r"(.*/)?(test|testing|specs?)")
@@ -111,7 +111,7 @@ def tests_among(paths: Collection[str], tree: Tree) -> list[str]:
 
 
 def _is_test(path: str) -> bool:
-    return bool(PYTHON_TEST.fullmatch(path) or _OTHER_TEST.fullmatch(path))
+    return bool(is_python_test(path) or _OTHER_TEST.fullmatch(path))
 
 
 def _with_readers(tests: list[str], tree: dict[str, File]) -> list[str]:

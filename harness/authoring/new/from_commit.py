@@ -1,22 +1,36 @@
 """A probe from a real fix: the parent is the start, the tests are held, the rest is the reference."""
 
+import json
 import posixpath
 import re
 import shlex
 import textwrap
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from harness.authoring.new.draft import Draft, ProbeSlot
-from harness.authoring.new.fix import PYTHON_TEST, Fix
-from harness.authoring.new.trial import PYTEST, selection, try_tests
-from harness.campaign.errors import ProbeError, Refused
+from harness.authoring.new.fix import Fix
 from harness.campaign.probe import parse_probe
 from harness.campaign.tree import File, Tree, overlay
-from harness.runner.lab import RunContext
+from harness.common.errors import ProbeError, Refused
+from harness.common.tasks import in_thread
+from harness.common.text import some
+from harness.grading.parsers import PLUGIN, is_python_test, plugin_file
+from harness.runner.context import RunContext
+from harness.runner.local import LocalExecutor
+from harness.sandbox.command import run
+from harness.sandbox.protocol import GIVEN, WORKSPACE, Contents, Limits
+from harness.sandbox.scratch import scratch_folder
+from harness.workspace.disk import write_tree
 from harness.workspace.patches import patch_change
+from harness.workspace.python_path import python_path
 
 _MOST_NAMED = 10
+
+PYTEST = ("python", "-m", "pytest")
+MOST_SECONDS = 900
+_LISTING = "/tmp/outcomes.json"
 
 
 class Unfit(ProbeError):
@@ -34,7 +48,7 @@ async def draft_from(context: RunContext, fix: Fix, slot: ProbeSlot, command: st
     target = ", ".join(f"`{path}`" for path in fix.changed[:_MOST_NAMED])
     key = f"The tests of commit {fix.commit} pass."
     draft = _with_task(Draft(slot, "patched", (), target, key, fix.parent, {"command": "true"}), fix.message)
-    if command is None and any(map(PYTHON_TEST.fullmatch, fix.tests)):
+    if command is None and any(map(is_python_test, fix.tests)):
         oracle, held = await _with_pytest(context, fix, draft)
     else:
         oracle, held = _with_command(fix, command), fix.tests
@@ -62,7 +76,7 @@ def _with_task(draft: Draft, message: str) -> Draft:
 
 async def _with_pytest(context: RunContext, fix: Fix, draft: Draft) -> tuple[dict[str, Any], Tree]:
     start = overlay(context.builder.grading_base(parse_probe(draft.document, draft.slot.name)), fix.tests)
-    files = [path for path in fix.tests if PYTHON_TEST.fullmatch(path)]
+    files = [path for path in fix.tests if is_python_test(path)]
     context.say(f"Running the tests of {fix.commit[:12]} in the sandbox, with the fix and without it.")
     after, said = await try_tests(context, overlay(start, patch_change(start, fix.patch)), files)
     passed = [test for test in after if test.result == "passed"]
@@ -76,12 +90,8 @@ async def _with_pytest(context: RunContext, fix: Fix, draft: Draft) -> tuple[dic
     left_out = [f"{file} (no test of it passes)" for file in useless]
     left_out += [f"{t.id} ({t.result})" for t in after if t.result != "passed" and t.file not in useless]
     if left_out:
-        more = [f"and {len(left_out) - _MOST_NAMED} more"] if len(left_out) > _MOST_NAMED else []
-        context.say(
-            "\n  ".join(
-                ["Left out, since they do not pass with the fix itself:", *left_out[:_MOST_NAMED], *more]
-            )
-        )
+        listed = some(left_out, _MOST_NAMED, "\n  ")
+        context.say(f"These are left out, because they do not pass with the fix itself:\n  {listed}")
     if set(passed) <= set((await try_tests(context, start, files))[0]):
         raise Unfit(
             f"The tests of {fix.commit[:12]} pass without its fix, so they cannot grade a session, and "
@@ -107,3 +117,65 @@ def _with_command(fix: Fix, command: str | None) -> dict[str, Any]:
         "command": shlex.join(["cargo", "test", "--offline", "--workspace", *names]),
         "parser": "cargo-test",
     }
+
+
+@dataclass(frozen=True)
+class PytestOutcome:
+    file: str
+    id: str
+    """As pytest names it, from its own root folder."""
+    result: str
+
+    @property
+    def argument(self) -> str:
+        return f"{self.file}::{self.id.partition('::')[2]}"
+
+
+async def try_tests(context: RunContext, tree: Tree, files: Sequence[str]) -> tuple[list[PytestOutcome], str]:
+    """What became of each test, and the lines in which pytest says what went wrong."""
+    assert isinstance(context.executor, LocalExecutor), "`new` has no --cluster"
+    env = {"PYTHONPATH": f"{GIVEN}:{python_path(tree)}", "HEADWATER_TEST_LISTING": _LISTING}
+    argv = [*PYTEST, "-p", PLUGIN, "--maxfail=0", "--continue-on-collection-errors", *files]
+    limits = Limits(memory_bytes=int(context.campaign.config.sandbox.memory_gb * (1 << 30)))
+    with scratch_folder() as scratch:
+        await in_thread(write_tree, tree, scratch / "tree")
+        async with context.executor.backend.open(
+            Contents(scratch / "tree", plugin_file(), limits=limits)
+        ) as sandbox:
+            done = await run(sandbox, argv, env=env, timeout=MOST_SECONDS)
+            noted = await run(sandbox, ["cat", _LISTING], timeout=60, limit=64 << 20)
+    if done.timed_out:
+        raise Refused(f"The commit's tests did not finish in {MOST_SECONDS} s. Choose some with --command.")
+    rows = json.loads(noted.stdout or b"[]")
+    output = (done.stdout + done.stderr).decode(errors="replace").strip()
+    causes = re.findall(r"^(?:E  |ERROR:|.*error:|.*No module named).*", output, re.MULTILINE)
+    outcomes = [
+        PytestOutcome(posixpath.relpath(path, WORKSPACE), id, result)
+        for path, id, result in rows
+        if "::" in id
+    ]
+    return outcomes, "\n".join(list(dict.fromkeys(causes))[:8] or output.splitlines()[-8:])
+
+
+def selection(outcomes: Sequence[PytestOutcome]) -> list[str]:
+    """The arguments that make pytest run exactly those that passed."""
+    arguments = []
+    for file in dict.fromkeys(test.file for test in outcomes if test.result == "passed"):
+        good = [test for test in outcomes if test.file == file and test.result == "passed"]
+        bad = [test for test in outcomes if test.file == file and test.result != "passed"]
+        # `--deselect` goes by prefix, so leaving out test_a would leave out test_ab as well.
+        if any(test.id.startswith(other.id) for other in bad for test in good):
+            arguments += _shortened([test.argument for test in good], [test.argument for test in bad], "")
+        else:
+            unwanted = _shortened([test.id for test in bad], [test.id for test in good], "[")
+            arguments += [file, *(f"--deselect={id}" for id in unwanted)]
+    return arguments
+
+
+def _shortened(ids: Collection[str], others: Collection[str], ending: str) -> list[str]:
+    """A function's name stands for all of its parameters, unless some of those are among `others`."""
+    mixed = {id.partition("[")[0] for id in others}
+    short = (
+        id if "[" not in id or id.partition("[")[0] in mixed else id.partition("[")[0] + ending for id in ids
+    )
+    return list(dict.fromkeys(short))

@@ -8,13 +8,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from harness.campaign.campaign import Campaign
+from harness.common.text import plural
 from harness.report import overview, sections, why_blocks
 from harness.report.answers import comparison_text, stratified_beside, warnings_for
 from harness.report.page.forest import scale_for
 from harness.report.page.packing import pack
 from harness.report.sessions import WITHHELD, SessionReader
 from harness.report.showing import arm_blocks, has_rates, study_blocks
-from harness.report.text import arm_title, day, dollars, plural, points, printable, span
+from harness.report.text import arm_title, day, dollars, points, printable, span
 from harness.store.store import Store
 from harness.studies.reading import RunResult
 from harness.studies.tallies import by_action

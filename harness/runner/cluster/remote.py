@@ -7,12 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from harness.campaign.errors import ProbeError, Stopped
-from harness.runner.cluster.allowance import Allowance
-from harness.runner.cluster.parcel import MOST_AT_ONCE, WorkerInfo, WorkerReply, code_digest, unpack
-from harness.runner.disk import stopping_on_full_disk
-from harness.runner.site import ExecutorSpec, LocalExecutor, open_local_executor
-from harness.sandbox.tasks import finish, in_thread
+from harness.common.disk import stopping_on_full_disk
+from harness.common.errors import ProbeError, Stopped
+from harness.common.tasks import cancel_all, in_thread
+from harness.common.value import code_digest
+from harness.runner.budget import PrepaidFunds, SessionBudget
+from harness.runner.cluster.transfer import MOST_AT_ONCE, WorkerInfo, WorkerReply, unpack
+from harness.runner.executor import ExecutorSpec
+from harness.runner.local import LocalExecutor, open_local_executor
 
 _POLL_SECONDS = 0.5
 _SCHEDULER_SECONDS = 60
@@ -43,9 +45,7 @@ class _WorkerState:
                 )
                 await asyncio.Future()
             finally:
-                for call in self._calls.values():
-                    call.cancel()
-                await finish(asyncio.gather(*self._calls.values(), return_exceptions=True))
+                await cancel_all(self._calls.values())
 
     def _failed_to_open(self, holding: asyncio.Task[WorkerReply]) -> None:
         if not self.ready.done():
@@ -143,9 +143,10 @@ async def cache_blobs(coordinator: str, blobs: Mapping[str, bytes]) -> WorkerRep
 async def run_session(coordinator: str, number: int, job: bytes, reservation_usd: float) -> WorkerReply:
     if not (state := _ready_state(coordinator)):
         return WorkerReply()
-    allowance = Allowance(reservation_usd)
-    reply = await state.call(number, state.executor.run_session(unpack(job, state.cache), allowance))
-    return replace(reply, spent_usd=allowance.spent_usd)
+    funds = PrepaidFunds(reservation_usd)
+    budget = SessionBudget(funds, reservation_usd)
+    reply = await state.call(number, state.executor.run_session(unpack(job, state.cache), budget))
+    return replace(reply, spent_usd=sum(funds.charges))
 
 
 async def grade(coordinator: str, number: int, rubric_and_submission: bytes) -> WorkerReply:

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.common.tasks import finish
+from harness.common.value import digest
 from harness.sandbox import claude_binary
-from harness.sandbox.bubblewrap.copier import Copier
 from harness.sandbox.bubblewrap.sandbox import BubblewrapSandbox
-from harness.sandbox.bubblewrap.spares import Spares
 from harness.sandbox.bubblewrap.view import (
     ISOLATION,
     etc_folder,
@@ -19,16 +19,13 @@ from harness.sandbox.bubblewrap.view import (
     system_folders,
     system_links,
 )
-from harness.sandbox.cache import cached, fingerprint
-from harness.sandbox.furnish import BUILD_LIMITS, BUILD_SECONDS, RECIPE, finish_toolchain
-from harness.sandbox.hiding import mounts_digest
-from harness.sandbox.index import certificates
-from harness.sandbox.keeper import ProcessGroup
+from harness.sandbox.cache import cached
+from harness.sandbox.command import run
+from harness.sandbox.mounts import mounts_digest
+from harness.sandbox.packages import certificates, wanted
+from harness.sandbox.process_group import ProcessGroup
 from harness.sandbox.protocol import CLAUDE, TOOLCHAIN, Backend, Contents, Sandbox, Toolchain
-from harness.sandbox.requirements import wanted
-from harness.sandbox.run import run
-from harness.sandbox.tasks import finish
-from harness.sandbox.venv import make_venv
+from harness.sandbox.provision import BUILD_LIMITS, BUILD_SECONDS, RECIPE, finish_toolchain, make_venv
 
 
 @dataclass(frozen=True)
@@ -38,8 +35,6 @@ class Bubblewrap:
     scratch: Path
     etc: Path
     view: tuple[str, ...]
-    copier: Copier
-    spares: Spares
     digest: str = ""
     name: str = "bubblewrap"
 
@@ -50,10 +45,10 @@ class Bubblewrap:
         folder = Path(tempfile.mkdtemp(prefix="box-", dir=self.scratch))
         sandbox = BubblewrapSandbox(self.bwrap, self.group, view, contents, folder)
         try:
-            await sandbox.fill(self.copier, self.spares)
+            await sandbox.fill()
             yield sandbox
         finally:
-            await finish(sandbox.discard(self.spares))
+            await finish(sandbox.discard())
 
 
 async def why_no_bubblewrap(group: ProcessGroup) -> str | None:
@@ -78,9 +73,7 @@ async def open_bubblewrap(
     shown = {**system_folders(), **interpreter, **toolchain.mounts, CLAUDE: claude_binary.locate()}
     view = (*system_links(), *read_only(shown, [*hidden, *installed]))
     scratch, etc = scratch.resolve(), await etc_folder(network=False)
-    bare = Bubblewrap(
-        str(shutil.which("bwrap")), group, scratch, etc, view, Copier(group, scratch), Spares(scratch)
-    )
+    bare = Bubblewrap(str(shutil.which("bwrap")), group, scratch, etc, view)
 
     async def build(folder: Path) -> None:
         say("Building the sandbox's toolchain. Later runs reuse it.")
@@ -91,11 +84,11 @@ async def open_bubblewrap(
         (folder / "inventory").write_text(await _finish_toolchain(builder, toolchain.setup), encoding="utf-8")
 
     seen_by_setup = mounts if toolchain.setup else {}
-    key = fingerprint(RECIPE, python.executable, python.version, requirements, toolchain.setup, seen_by_setup)
+    key = digest(RECIPE, python.executable, python.version, requirements, toolchain.setup, seen_by_setup)
     built = await cached("toolchain", key, build)
-    digest = fingerprint(bare.name, (built / "inventory").read_text("utf-8"), toolchain.setup, mounts)
+    name = digest(bare.name, (built / "inventory").read_text("utf-8"), toolchain.setup, mounts)
     return replace(
-        bare, view=(*view, "--ro-bind", str(built / "toolchain"), TOOLCHAIN), digest=f"sha256:{digest}"
+        bare, view=(*view, "--ro-bind", str(built / "toolchain"), TOOLCHAIN), digest=f"sha256:{name}"
     )
 
 

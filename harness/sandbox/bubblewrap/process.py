@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
+from harness.common.disk import raise_if_full
 from harness.sandbox.inside.streams import Ends, end_pair, reader_of, writer_of
 from harness.sandbox.inside.usage import processes
-from harness.sandbox.keeper import ProcessGroup, raise_if_full
+from harness.sandbox.process_group import ProcessGroup
 from harness.sandbox.protocol import LINE_BYTES, SandboxDied
 
 _SCRIPT = "/run/probe/command"

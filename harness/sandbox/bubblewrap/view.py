@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from glob import glob
 from pathlib import Path, PurePosixPath
 
-from harness.sandbox.cache import cached, fingerprint
+from harness.common.tasks import in_thread
+from harness.common.value import digest
+from harness.sandbox.cache import cached
 from harness.sandbox.command import UID
-from harness.sandbox.furnish import RECIPE
-from harness.sandbox.hiding import OWN, SYSTEM, hidden_within, overlaps
+from harness.sandbox.mounts import OWN, SYSTEM, hidden_within, overlaps
 from harness.sandbox.protocol import HOME
-from harness.sandbox.tasks import in_thread
-from harness.sandbox.venv import Python
+from harness.sandbox.provision import RECIPE, Python
 
 ISOLATION = (
     *("--unshare-all", "--unshare-user", "--die-with-parent", "--new-session", "--as-pid-1"),
@@ -98,7 +98,7 @@ async def etc_folder(*, network: bool) -> Path:
             else:
                 shutil.copyfile(source, target)
 
-    key = fingerprint(RECIPE, _ETC_OWN, [(name, os.stat(f"/etc/{name}").st_ctime_ns) for name in names])
+    key = digest(RECIPE, _ETC_OWN, [(name, os.stat(f"/etc/{name}").st_ctime_ns) for name in names])
     return await cached("etc", key, lambda folder: in_thread(copy, folder))
 
 

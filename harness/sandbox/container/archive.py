@@ -15,7 +15,7 @@ import docker
 
 from harness.sandbox.command import UID, given_name
 from harness.sandbox.container.engine import engine_errors
-from harness.sandbox.hiding import walk
+from harness.sandbox.mounts import walk
 from harness.sandbox.protocol import WORKSPACE, FileOut, SandboxDied
 
 

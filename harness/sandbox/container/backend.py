@@ -7,23 +7,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from harness.campaign.errors import Refused
-from harness.sandbox.cache import fingerprint
+from harness.common.errors import Refused
+from harness.common.tasks import finish, in_thread
+from harness.common.value import digest
 from harness.sandbox.command import THREADS_PER_PROCESS, UID
 from harness.sandbox.container.archive import sending
-from harness.sandbox.container.builder import Image
 from harness.sandbox.container.engine import Engine, connect
 from harness.sandbox.container.images import (
     DEFAULT_IMAGE,
     SUPERVISOR,
+    Image,
     agent_image,
     base_image,
     python_of,
     toolchain_image,
 )
 from harness.sandbox.container.sandbox import ContainerSandbox
-from harness.sandbox.hiding import mounts_digest
-from harness.sandbox.keeper import ProcessGroup
+from harness.sandbox.mounts import mounts_digest
+from harness.sandbox.process_group import ProcessGroup
 from harness.sandbox.protocol import (
     CHANNEL,
     GIVEN,
@@ -36,7 +37,6 @@ from harness.sandbox.protocol import (
     Toolchain,
 )
 from harness.sandbox.scratch import scratch_folder
-from harness.sandbox.tasks import finish, in_thread
 
 _SUPERVISOR_BYTES = 64 << 20
 _AUTHORITIES = ".certificates.pem"
@@ -119,5 +119,5 @@ async def open_docker(
             image = await toolchain_image(engine, group, agent, toolchain, mounts, hidden, say)
         except SandboxDied as error:
             raise Refused(f"Could not build the sandbox's image. {error}\nCheck `docker info`.") from error
-        digest = fingerprint(Docker.name, base.id, image.facts, toolchain.setup, mounts)
-        yield Docker(engine, image, python_of(agent).executable, f"sha256:{digest}")
+        built = digest(Docker.name, base.id, image.facts, toolchain.setup, mounts)
+        yield Docker(engine, image, python_of(agent).executable, f"sha256:{built}")

@@ -1,23 +1,78 @@
 """One container, driven through the supervisor that runs in it."""
 
 import asyncio
-import errno
 import itertools
-import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
+from harness.common.disk import no_space
+from harness.common.tasks import cancel_all
 from harness.sandbox.command import SYSTEM_PATH, environment, script
 from harness.sandbox.container.archive import files_of
-from harness.sandbox.container.engine import Engine
-from harness.sandbox.container.link import Link
-from harness.sandbox.container.process import ContainerProcess
+from harness.sandbox.container.engine import Engine, Link
 from harness.sandbox.inside.wire import Stream, Wire, carry
-from harness.sandbox.protocol import Contents, FileOut, Process, SandboxDied
+from harness.sandbox.protocol import LINE_BYTES, Contents, FileOut, Process, SandboxDied
+
+_DISK = "the Docker engine's disk"
 
 
-def _no_space() -> OSError:
-    return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "the Docker engine's disk")
+class _OutputTransport(asyncio.ReadTransport):
+    """Feeds a reader from a stream, and waits while the reader is full."""
+
+    def __init__(self, stream: Stream) -> None:
+        super().__init__()
+        self.reader = asyncio.StreamReader(LINE_BYTES)
+        self.reader.set_transport(self)
+        self._room = asyncio.Event()
+        self._room.set()
+        self.task = asyncio.ensure_future(self._feed(stream))
+        self.task.add_done_callback(lambda _: self.reader.feed_eof())
+
+    def pause_reading(self) -> None:
+        self._room.clear()
+
+    def resume_reading(self) -> None:
+        self._room.set()
+
+    async def _feed(self, stream: Stream) -> None:
+        while await self._room.wait() and (data := await stream.receive()):
+            self.reader.feed_data(data)
+
+
+class ContainerProcess:
+    """Its three streams have its own number and the next two."""
+
+    def __init__(self, wire: Wire, number: int) -> None:
+        self._wire, self._number = wire, number
+        self._input = wire.stream(number)
+        outputs = _OutputTransport(wire.stream(number + 1)), _OutputTransport(wire.stream(number + 2))
+        self.stdout, self.stderr = (output.reader for output in outputs)
+        self.tasks = [output.task for output in outputs]
+        self._ended = asyncio.Event()
+        self._result: int | Exception = SandboxDied("The command has not ended")
+
+    def ended(self, result: int | Exception) -> None:
+        """With its exit code, or what `wait` raises."""
+        self._result = result
+        self._input.end()
+        self._ended.set()
+
+    async def send(self, data: bytes) -> None:
+        await self._input.send(data)
+
+    async def end_input(self) -> None:
+        self._input.end()
+
+    async def wait(self) -> int:
+        await self._ended.wait()
+        if isinstance(self._result, Exception):
+            raise self._result
+        return self._result
+
+    async def kill(self) -> None:
+        if not self._ended.is_set():
+            self._wire.tell(kill=self._number)
+            await self._ended.wait()
 
 
 class ContainerSandbox:
@@ -50,7 +105,7 @@ class ContainerSandbox:
     def _hear(self, message: dict[str, Any]) -> None:
         match message:
             case {"exit": number, "code": code, "full": full} if number in self._running:
-                self._running.pop(number).ended(_no_space() if full else code)
+                self._running.pop(number).ended(no_space(_DISK) if full else code)
             case {"connect": number}:
                 streams = self._wire.stream(number + 1), self._wire.stream(number)
                 self._keep(asyncio.ensure_future(self._connect(*streams)))
@@ -110,7 +165,7 @@ class ContainerSandbox:
         if not self._stopped.is_set():
             raise RuntimeError("Stop the sandbox before reading its files")
         if self._full:
-            raise _no_space()
+            raise no_space(_DISK)
         self._readings.append(files_of(self._engine.api, self._name, skip))
         return self._readings[-1]
 
@@ -119,6 +174,4 @@ class ContainerSandbox:
         for reading in self._readings:
             if not reading.gi_running:  # type: ignore[attr-defined]
                 reading.close()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(self._tasks)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm, Cutoff, Plan, paired
 from harness.campaign.probe import Probe
-from harness.campaign.source import nearest
+from harness.common.errors import Refused
+from harness.common.text import nearest
 from harness.studies.names import ABLATE
 from harness.studies.scenario import Size, require_within_limit, tuning_probe, tuning_probes
 from harness.workspace.builder import Workspace, WorkspaceBuilder

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.campaign.plan import Edit
-from harness.campaign.source import Source, nearest
-from harness.campaign.tree import File, Tree
+from harness.campaign.source import Source
+from harness.campaign.tree import File, Tree, follow
+from harness.common.text import nearest
 from harness.studies.attribute.frame import Frame, Span
 from harness.studies.attribute.locate import Document, NotFound
-from harness.workspace.agent_setup import SETTINGS, follow, hook_settings, json_file, read_json
+from harness.workspace.agent_setup import SETTINGS, hook_settings, json_file, read_json
 from harness.workspace.builder import Workspace
 
 Texts = dict[str, str]

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from harness.campaign.value import Value
+from harness.common.value import Value
 from harness.stats.intervals import Count, newcombe
 
 OPEN = "open"

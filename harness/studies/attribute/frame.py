@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from harness.campaign.config import Inside, Names
-from harness.campaign.source import Source, Where, nearest, read_text
-from harness.campaign.value import Value
+from harness.campaign.source import Source, Where, read_text
+from harness.common.text import nearest
+from harness.common.value import Value
 
 
 def _range(value: Any) -> Any:

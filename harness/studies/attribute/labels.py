@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from harness.campaign.probe import Probe
-from harness.campaign.source import Source, nearest
+from harness.campaign.source import Source
+from harness.common.text import nearest
 from harness.grading.cases import cases_of
 from harness.studies.attribute.design import OPEN, Input, citations
 from harness.studies.attribute.phrases import Rewriter

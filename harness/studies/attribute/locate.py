@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 from markdown_it import MarkdownIt
 
-from harness.campaign.source import nearest
+from harness.common.text import nearest
 from harness.studies.attribute.frame import Span
 
 _MARKDOWN = MarkdownIt().disable("inline")

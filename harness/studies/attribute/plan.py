@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm, Plan, Session
 from harness.campaign.probe import Probe
-from harness.campaign.source import Source, nearest
-from harness.campaign.value import digest
+from harness.campaign.source import Source
+from harness.common.errors import Refused
+from harness.common.text import nearest
+from harness.common.value import digest
 from harness.studies.attribute.design import TrialDesign
 from harness.studies.attribute.frame import Frame, read_frame
 from harness.studies.attribute.labels import input_of

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 
-from harness.campaign.value import digest
+from harness.common.value import digest
 from harness.studies.attribute.body import Body
 from harness.studies.attribute.frame import Frame
 

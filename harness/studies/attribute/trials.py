@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm, Edit
 from harness.campaign.probe import Probe
 from harness.campaign.source import Source
-from harness.campaign.value import digest
+from harness.common.errors import Refused
+from harness.common.value import digest
 from harness.studies.attribute.body import TextRange, Texts, read_body
 from harness.studies.attribute.design import Trial, TrialKind
 from harness.studies.attribute.frame import Frame, Phrases, Placement

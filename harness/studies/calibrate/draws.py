@@ -8,9 +8,9 @@ from itertools import combinations
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.config import HELD_OUT
-from harness.campaign.errors import Refused
 from harness.campaign.records import Mode, Record, Run
-from harness.campaign.source import nearest
+from harness.common.errors import Refused
+from harness.common.text import nearest
 from harness.store.store import Store
 from harness.studies.stopping import wanted
 

@@ -7,7 +7,7 @@ from itertools import combinations, permutations
 from statistics import fmean, stdev
 from typing import Literal
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from harness.stats.intervals import Count, newcombe
 from harness.stats.rules import MINIMUM_SESSIONS, verdict
 from harness.studies.calibrate.draws import Draw, SessionKey, outcomes

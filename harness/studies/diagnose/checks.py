@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from harness.campaign.records import Offer, Record, Run
+from harness.common.text import some
 from harness.stats.rules import HIGH_BEST_PERCENT, MINIMUM_SESSIONS
 from harness.studies.diagnose.case import ArmRecords
 from harness.studies.diagnose.confidence import Evidence
@@ -26,8 +27,7 @@ def with_reason(records: Sequence[Record], reasons: Collection[str]) -> list[Rec
 
 
 def _probes(records: Sequence[Record]) -> str:
-    probes = sorted({record.session.probe for record in records})
-    return ", ".join(probes[:3]) + (f" and {len(probes) - 3} more" if len(probes) > 3 else "")
+    return some(sorted({record.session.probe for record in records}), 3)
 
 
 def _unless_common(

@@ -7,8 +7,8 @@ from statistics import fmean
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.config import TUNING
-from harness.campaign.errors import Refused
 from harness.campaign.records import Run
+from harness.common.errors import Refused
 from harness.store.store import Store
 from harness.studies.diagnose.case import ComparisonCase, case_of, is_held_out
 from harness.studies.diagnose.commands import Terms
@@ -107,7 +107,7 @@ def _terms(store: Store, run: Run, runs: Sequence[Run], campaign: Campaign | Non
         return Terms(usd, _HEADROOM_USD, len(tuning or run.probes), seed, None, begun_with)
     headroom = 0.0
     if run.mode == "live":
-        from harness.runner.money import reservation_usd
+        from harness.runner.budget import reservation_usd
 
         headroom = reservation_usd(campaign, run.plan.tier)
     probes = len(campaign.in_set(TUNING) or run.probes)

@@ -1,7 +1,7 @@
 """What the tuning commands look up before they plan."""
 
-from harness.campaign.errors import Refused
 from harness.campaign.records import Mode, Run
+from harness.common.errors import Refused
 from harness.store.store import Store
 from harness.studies.names import SCREEN
 from harness.studies.reading import read_result

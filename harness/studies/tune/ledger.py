@@ -6,7 +6,7 @@ from typing import Literal
 
 from harness.campaign.records import Mode, Run
 from harness.campaign.tree import Tree
-from harness.campaign.value import Value
+from harness.common.value import Value
 from harness.stats.rules import MINIMUM_SESSIONS
 from harness.store.store import Store
 from harness.studies.reading import RunResult, read_result

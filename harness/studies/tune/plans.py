@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Comparison, Plan, draw, paired
-from harness.campaign.source import nearest
+from harness.common.errors import Refused
+from harness.common.text import nearest
 from harness.studies.names import CONFIRM, MEASURE, ROW, SCREEN
 from harness.studies.scenario import Design, scenario_arm, tuning_probes
 from harness.studies.tune.setup import final_of, probes_reached, registered_arms, tune_of

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, require_known
-from harness.campaign.errors import Refused
-from harness.campaign.phases import Final, Tune
+from harness.campaign.config import Final, Tune
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
-from harness.campaign.source import nearest
 from harness.campaign.tree import is_under
+from harness.common.errors import Refused
+from harness.common.text import nearest
 from harness.studies.scenario import layer_arms, scenario_arm, tuning_probes
 
 

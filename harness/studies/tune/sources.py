@@ -5,15 +5,14 @@ Every form is first put as a change to the campaign's own files, by their paths 
 
 import posixpath
 import re
-from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
 from harness.campaign.campaign import CAMPAIGN_FILE, store_path
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Edit
-from harness.campaign.source import nearest
 from harness.campaign.tree import Change, File, Tree, difference, is_under, split
+from harness.common.errors import Refused
+from harness.common.text import nearest, some
 from harness.studies.tune.setup import tune_of
 from harness.studies.tune.variant import BEST, Variant
 from harness.workspace.builder import WorkspaceBuilder
@@ -29,11 +28,6 @@ class NoSuchVariant(Refused):
 
 def _moved(path: str, start: str, end: str) -> str:
     return posixpath.normpath(f"{end}/{path if start == '.' else path[len(start) :]}")
-
-
-def _some(paths: Iterable[str]) -> str:
-    listed = sorted(paths)
-    return ", ".join(listed[:5]) + (f" and {len(listed) - 5} more" if len(listed) > 5 else "")
 
 
 class Sources:
@@ -124,7 +118,8 @@ class Sources:
         repeated = [path for path, file in theirs.items() if path in layer and layer[path].data == file.data]
         if repeated and lacking and not whole:
             raise Refused(
-                f"The variant `{text}` repeats {_some(repeated)} unchanged, and lacks {_some(lacking)}. "
+                f"The variant `{text}` repeats {some(sorted(repeated))} unchanged, "
+                f"and lacks {some(sorted(lacking))}. "
                 "Add --whole if it removes what it lacks, or else leave only the files that differ in it."
             )
         change: dict[str, File | None] = dict.fromkeys(lacking if whole else ())
@@ -160,7 +155,7 @@ class Sources:
         if outside := [path for path, place in places.items() if place is None]:
             raise Refused(
                 f"The variant `{text}` differs from the pin outside the layer {self._layer}: "
-                f"{_some(outside)}. Undo that, or rebuild the variant on today's pin."
+                f"{some(sorted(outside))}. Undo that, or rebuild the variant on today's pin."
             )
         edits = [self._edit(text, place, change[path]) for path, place in places.items() if place]
         if not (real := tuple(filter(None, edits))):

@@ -12,8 +12,8 @@ from harness.campaign.plan import Plan
 from harness.campaign.records import Mode
 from harness.campaign.tree import Change, File, Tree, difference, is_under, overlay, split, tree_digest
 from harness.grading.rubric import Rubrics
-from harness.runner.lab import RunContext
-from harness.runner.resolve import resolve
+from harness.runner.context import RunContext
+from harness.runner.identity import resolve
 from harness.store.store import Store
 from harness.studies.names import CONFIRM
 from harness.studies.tune.history import runs_of

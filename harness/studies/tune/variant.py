@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from harness.campaign.plan import Arm, Edit
 from harness.campaign.tree import Tree
-from harness.campaign.value import Value, digest
+from harness.common.value import Value, digest
 
 BEST = "best"
 """The arm that a variant is confirmed against."""

@@ -5,16 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.campaign.config import Oracle
-from harness.campaign.errors import Refused, Stopped
-from harness.campaign.phases import TunedLayer
+from harness.campaign.config import Oracle, TunedLayer
 from harness.campaign.probe import Probe
 from harness.campaign.tree import File, tree_digest
-from harness.campaign.value import digest
+from harness.common.errors import Refused, Stopped
+from harness.common.tasks import for_each
+from harness.common.value import digest
 from harness.grading.cases import UNTOUCHED, Case
 from harness.grading.rubric import StartTree, Submission
-from harness.runner.lab import RunContext
-from harness.runner.pool import for_each
+from harness.runner.context import RunContext
 from harness.studies.scenario import tuning_probes
 from harness.studies.tune.setup import tune_of
 from harness.studies.tune.variant import Variant

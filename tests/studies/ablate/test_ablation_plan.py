@@ -4,8 +4,8 @@ from collections import defaultdict
 import pytest
 from scipy import stats
 
-from harness.campaign.errors import Refused
-from harness.campaign.money import Tokens
+from harness.campaign.records import Tokens
+from harness.common.errors import Refused
 from harness.report.ablation import ablation_blocks, ablation_json
 from harness.studies.ablate.contrasts import read_ablation
 from harness.studies.ablate.plan import Targets, ablation_plan

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.campaign.campaign import load_campaign
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from harness.studies.attribute.design import TrialDesign
 from harness.studies.attribute.phrases import Rewriter
 from harness.studies.attribute.plan import attribution_plan

@@ -1,8 +1,8 @@
 import pytest
 
-from harness.campaign.errors import Refused
 from harness.campaign.plan import Arm, Comparison, Plan, Session
 from harness.campaign.records import Offer, Record, Use
+from harness.common.errors import Refused
 from harness.report.diagnosis import conclusion, one_diagnosis_blocks
 from harness.report.diagnosis_json import diagnosis_json
 from harness.studies.diagnose.case import case_of

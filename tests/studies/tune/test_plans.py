@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from harness.studies.tune.plans import BaseState, Counts, confirm_plan, measure_plan, screen_plan
 from harness.studies.tune.setup import check_phases, registered_arms, require_tuned
 from tests.support.tuning import variant

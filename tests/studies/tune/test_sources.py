@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from harness.studies.tune.sources import Sources
 from tests.support.project import Project
 from tests.support.tuning import HINT, builder_of

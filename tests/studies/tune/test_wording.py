@@ -1,6 +1,6 @@
 import pytest
 
-from harness.campaign.errors import Refused
+from harness.common.errors import Refused
 from harness.studies.tune.sources import Sources
 from harness.studies.tune.wording import require_same_but_for_wording
 from tests.support.labs import context_of

@@ -1,0 +1,1 @@
+"""Helpers that every package uses and that know nothing about campaigns."""

@@ -1,0 +1,57 @@
+"""File locks, and the handling of a full disk.
+
+A full disk must stop the run. Left alone, it would fail sessions that did nothing wrong.
+"""
+
+import errno
+import fcntl
+import os
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from harness.common.errors import Stopped
+
+LEAST_FREE_BYTES = 8 << 20
+MAKE_ROOM = "Make room, then run the same command: no recorded session is lost."
+
+
+def no_space(where: str | Path) -> OSError:
+    return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(where))
+
+
+def require_space(folder: Path) -> None:
+    if shutil.disk_usage(folder).free < LEAST_FREE_BYTES:
+        raise no_space(folder)
+
+
+def raise_if_full(message: str) -> None:
+    """Raises OSError if another program's error message says that the disk is full."""
+    for code in (errno.ENOSPC, errno.EDQUOT):
+        if os.strerror(code).lower() in message.lower():
+            raise OSError(code, os.strerror(code))
+
+
+@contextmanager
+def stopping_on_full_disk() -> Iterator[None]:
+    """Turns the errors of a full disk into `Stopped`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise Stopped(f"The disk is full ({error}). {MAKE_ROOM}") from None
+    except sqlite3.OperationalError as error:
+        raise Stopped(f"The store cannot be written ({error}): is its disk full? {MAKE_ROOM}") from None
+
+
+def try_lock(file: int | IO[str], *, shared: bool = False) -> bool:
+    """Locks an open file, unless another holder has it. Closing the file, or dying, releases the lock."""
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,32 @@
+"""Small pieces of English for messages, and the folding of typography for comparisons."""
+
+import difflib
+from collections.abc import Iterable
+
+TYPOGRAPHY = str.maketrans(
+    dict.fromkeys("\u2010\u2011\u2012\u2212", "-")
+    | dict.fromkeys("\u2013\u2015", "\u2014")
+    | dict.fromkeys("\u2018\u2019\u02bc", "'")
+    | dict.fromkeys("\u201c\u201d\u201e\u00ab\u00bb", '"')
+    | dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff\ufe0f`", "")
+    | {"\u3002": ". ", "\u3001": ", "}
+)
+"""A table for `str.translate` that leaves one kind of hyphen, dash and quote, and no invisible character."""
+
+
+def some(items: Iterable[str], most: int = 5, separator: str = ", ") -> str:
+    """Lists the first few items and counts the rest, as in "a, b and 3 more"."""
+    listed = list(items)
+    return separator.join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that points from a wrong name to the right ones."""
+    names = list(known)
+    if close := difflib.get_close_matches(name, names, n=1):
+        return f"Did you mean `{close[0]}`?"
+    return f"Known: {', '.join(names[:20])}." if names else "There are none."

@@ -1,0 +1,137 @@
+"""What the gateway saw of one session."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from harness.campaign.records import Tokens
+from harness.common.value import Value
+from harness.gateway.problems import ApiProblem
+from harness.gateway.request import Request, given_text, last_said, tool_names
+
+_SUBAGENT_HEADER = "x-claude-code-agent-id"
+# Only its prompt marks the request in which Claude Code has a full conversation summarised.
+_SUMMARY_PROMPT = "CRITICAL: Respond with TEXT ONLY. Do NOT call any tools."
+_MOST_REFUSALS = 20
+
+
+class Traffic(Value):
+    """`tools` and `given` come from the first request that offers tools, as the agent sent it.
+
+    `requests` counts attempts that reached for the model, retries included. `turns` and `stop_reason`
+    speak of the main conversation only. `cost_usd` is what the ledger was charged.
+    """
+
+    tokens: Tokens = Tokens()
+    cost_usd: float = 0.0
+    turns: int = 0
+    requests: int = 0
+    tools: tuple[str, ...] = ()
+    given: str = ""
+    models: tuple[str, ...] = ()
+    stop_reason: str | None = None
+    problem: ApiProblem | None = None
+    refused: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RequestRole:
+    """A request is the main conversation's, a subagent's or a summary (`from_agent`), or a side request."""
+
+    main: bool
+    from_agent: bool
+    main_model: bool
+
+
+class TrafficRecorder:
+    """The changing state behind `Traffic`, and the clock of the waits that are not the agent's doing."""
+
+    def __init__(self) -> None:
+        self.traffic = Traffic()
+        self.ended = asyncio.Event()
+        self._main_model: str | None = None
+        self._main_has_problem = False
+        self._waiting = 0
+        self._waiting_since = 0.0
+        self._waited = 0.0
+        self._asked: list[float] = []
+
+    def arrived(self, request: Request) -> RequestRole:
+        tools = tool_names(request.body)
+        subagent = _SUBAGENT_HEADER in request.headers
+        if self._main_model is None and tools and not subagent:
+            self._main_model = request.model
+            self._set(tools=tools, given=given_text(request.body), turns=0)
+        main_model = self._main_model in (None, request.model)
+        from_agent = bool(tools) or self._main_model is None
+        summary = any(text.startswith(_SUMMARY_PROMPT) for text in last_said(request.body))
+        return RequestRole(from_agent and main_model and not (subagent or summary), from_agent, main_model)
+
+    def sent(self, model: str) -> None:
+        self._set(
+            requests=self.traffic.requests + 1, models=tuple(dict.fromkeys((*self.traffic.models, model)))
+        )
+
+    def charged(self, tokens: Tokens, usd: float) -> None:
+        self._set(tokens=self.traffic.tokens + tokens, cost_usd=self.traffic.cost_usd + usd)
+
+    def answered(self, role: RequestRole, stop_reason: str | None) -> None:
+        if role.main:
+            self._set(turns=self.traffic.turns + 1, stop_reason=stop_reason)
+        if not self.ended.is_set() and (role.main or not self._main_has_problem):
+            self._main_has_problem = False
+            self._set(problem=None)
+        if role.main and stop_reason == "model_context_window_exceeded":
+            self.note_problem(ApiProblem("context", "The model reached the end of its context window."))
+
+    def note_problem(self, problem: ApiProblem, *, main: bool = True) -> None:
+        """The first cause of an end stands, unless a later one must stop the whole run."""
+        standing = self.traffic.problem
+        if standing and standing.final and (standing.kind == "fatal" or problem.kind != "fatal"):
+            return
+        # An outage during the summary, and not the full context, is what stops a session from going on.
+        if self._main_has_problem and not main and problem.kind == "context":
+            return
+        self._main_has_problem |= main
+        self._set(problem=problem)
+        if problem.final:
+            self.ended.set()
+
+    def refused(self, what: str) -> None:
+        what = what[:200].encode(errors="replace").decode()
+        self._set(refused=tuple(dict.fromkeys((*self.traffic.refused, what)))[:_MOST_REFUSALS])
+
+    @property
+    def paused_seconds(self) -> float:
+        return self._waited + (time.monotonic() - self._waiting_since if self._waiting else 0.0)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Waits that overlap count once."""
+        self._count_waiting(+1)
+        try:
+            yield
+        finally:
+            self._count_waiting(-1)
+
+    @property
+    def unanswered_seconds(self) -> float:
+        return time.monotonic() - min(self._asked) if self._asked else 0.0
+
+    @contextmanager
+    def asking(self) -> Iterator[None]:
+        self._asked.append(moment := time.monotonic())
+        try:
+            yield
+        finally:
+            self._asked.remove(moment)
+
+    def _count_waiting(self, change: int) -> None:
+        self._waited, self._waiting_since = self.paused_seconds, time.monotonic()
+        self._waiting += change
+
+    def _set(self, **changes: Any) -> None:
+        self.traffic = self.traffic.replace(**changes)

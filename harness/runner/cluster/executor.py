@@ -1,0 +1,142 @@
+"""A cluster as a Site. The plan, the ledger and the store stay here."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from harness.campaign.records import Attempt, Grade, graded
+from harness.common.errors import Refused
+from harness.common.tasks import finish
+from harness.gateway.problems import ApiProblem
+from harness.gateway.upstream import Window
+from harness.grading.rubric import Rubric, Submission
+from harness.runner.budget import SessionBudget
+from harness.runner.cluster import remote
+from harness.runner.cluster.pool import Worker, WorkerLost, WorkerPool
+from harness.runner.cluster.transfer import MOST_AT_ONCE
+from harness.runner.executor import Executor, ExecutorSpec, Job, SessionOutput
+from harness.runner.schedule import resume_at
+
+CONNECT_SECONDS = 10.0
+# Work that is free to repeat moves to another worker, but it may be what ends them.
+_TRIES = 3
+
+
+class ClusterExecutor:
+    def __init__(self, pool: WorkerPool, say: Callable[[str], None]) -> None:
+        self.sandbox = pool.info.sandbox
+        self.toolchain = pool.info.toolchain
+        self._pool = pool
+        self._say = say
+
+    @property
+    def window(self) -> Window | None:
+        """Workers may have keys of their own, so the window that asks for the longest wait decides."""
+        now = time.time()
+        heard = [worker.window for worker in self._pool.admitted if worker.window]
+        return max(heard, key=lambda window: (resume_at(window, now) or 0, window.utilization), default=None)
+
+    def throttled(self, parallel: int) -> int:
+        # With no worker, one session waits for the next, or stops the run.
+        return min(parallel, MOST_AT_ONCE, sum(worker.room for worker in self._pool.workers) or 1)
+
+    async def run_session(self, job: Job, budget: SessionBudget | None) -> SessionOutput:
+        for _ in range(_TRIES):
+            await self._pool.wait_for_worker()
+            with self._pool.least_busy() as worker:
+                try:
+                    packed = await worker.send(job)
+                except WorkerLost:
+                    continue
+                if worker.usable:
+                    return await self._attempt(worker, job, packed, budget)
+        return _lost(job, "no worker could take the session", 0.0)
+
+    async def _attempt(
+        self, worker: Worker, job: Job, packed: bytes, budget: SessionBudget | None
+    ) -> SessionOutput:
+        reserved = budget.reservation_usd if budget else 0.0
+        ticket = await budget.reserve(reserved) if budget else 0
+        if ticket is None:
+            no_room = f"A session that may cost ${reserved:.2f} does not fit under the ceiling."
+            return SessionOutput(Attempt(), halt=ApiProblem("ceiling", no_room))
+        call = worker.start(remote.run_session, packed, reserved)
+        try:
+            return _within_reservation(await call.result())
+        except WorkerLost as error:
+            usd = call.reply.spent_usd if call.reply else reserved
+            charge = f" It is charged ${usd:.2f}, the most that it can have spent." if usd else ""
+            self._say(f"A session was lost with the worker {worker.address}.{charge}")
+            return _lost(job, f"the worker {worker.address} was lost: {error}", usd)
+        finally:
+            if budget:
+                await budget.settle(ticket, call.reply.spent_usd if call.reply else reserved)
+
+    async def grade(self, rubric: Rubric, submission: Submission) -> Grade:
+        for _ in range(_TRIES):
+            await self._pool.wait_for_worker()
+            with self._pool.least_busy() as worker, suppress(WorkerLost):
+                packed = await worker.send((rubric, submission))
+                grade: Grade = await worker.start(remote.grade, packed).result()
+                return grade
+        return graded("sandbox-death", f"while grading: {_TRIES} workers were lost")
+
+
+def _lost(job: Job, evidence: str, usd: float) -> SessionOutput:
+    ending = graded("sandbox-death", evidence)
+    return SessionOutput(Attempt(ending=ending, started=time.time(), cost_usd=usd, model=job.agent.model))
+
+
+def _within_reservation(done: SessionOutput) -> SessionOutput:
+    """A worker knows only the reservation. Its end is no reason to stop the run, nor the agent's fault."""
+    if not done.halt or done.halt.kind != "ceiling":
+        return done
+    ending = graded("api-outage", "requests that count at their worst case used up the session's reservation")
+    return replace(done, attempt=done.attempt.replace(ending=ending), halt=None)
+
+
+@asynccontextmanager
+async def open_cluster_executor(
+    address: str, spec: ExecutorSpec, say: Callable[[str], None]
+) -> AsyncIterator[Executor]:
+    async with _connected(address) as client:
+        pool = WorkerPool(client, address, spec, say)
+        try:
+            await pool.open()
+            yield ClusterExecutor(pool, say)
+        finally:
+            await finish(pool.close())
+
+
+@asynccontextmanager
+async def _connected(address: str) -> AsyncIterator[Any]:
+    try:
+        import distributed
+    except ImportError:
+        raise Refused(
+            "--cluster needs Dask. Install it with `pip install 'headwater-probe[cluster]'`."
+        ) from None
+    if not address.strip():
+        raise Refused("--cluster needs the scheduler's address, such as tcp://10.0.0.1:8786.")
+    # Dask logs a traceback for each broken connection, and we say what it means for the run.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    connect: Any = distributed.Client
+    client = None
+    try:
+        try:
+            client = connect(address, asynchronous=True, set_as_default=False, timeout=CONNECT_SECONDS)
+            await client
+        except Exception as error:
+            raise Refused(
+                f"No Dask scheduler answers at {address}: {error}\n"
+                "Start one with `dask scheduler`, and give its address, such as tcp://10.0.0.1:8786."
+            ) from None
+        yield client
+    finally:
+        if client is not None:
+            with suppress(OSError):
+                await finish(asyncio.wait_for(client.close(), CONNECT_SECONDS))

@@ -1,0 +1,74 @@
+"""What travels between the coordinator and a worker. Trees and their files go once, by digest."""
+
+import io
+import pickle
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from harness.campaign.tree import File
+from harness.common.errors import ProbeError
+from harness.gateway.upstream import Window
+from harness.grading.rubric import StartTree
+from harness.workspace.builder import Workspace
+
+MOST_AT_ONCE = 400
+"""Each call holds one of the scheduler's 512 connections, and a call to stop must still get through."""
+
+
+@dataclass(frozen=True)
+class WorkerReply:
+    value: Any = None
+    """None if the work was stopped, or failed."""
+    error: ProbeError | None = None
+    spent_usd: float = 0.0
+    window: Window | None = None
+    room: int | None = None
+    """How many sessions the worker's API is taking."""
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    """What a worker says once its sandbox works."""
+
+    sandbox: str
+    toolchain: str
+    notes: tuple[str, ...]
+
+
+def pack(value: object, sent: Container[str]) -> tuple[bytes, dict[str, bytes]]:
+    """The value with digests in place of its trees, and the goods that are not yet sent, parts first."""
+    blobs: dict[str, bytes] = {}
+
+    def dump(whole: object) -> bytes:
+        data = io.BytesIO()
+        Packer(data, whole).dump(whole)
+        return data.getvalue()
+
+    class Packer(pickle.Pickler):
+        def __init__(self, data: io.BytesIO, whole: object) -> None:
+            super().__init__(data, protocol=5)
+            self._whole = whole
+
+        def persistent_id(self, part: object) -> str | None:
+            if not isinstance(part, File | Workspace | StartTree) or part is self._whole:
+                return None
+            name = f"{part.kind if isinstance(part, File) else type(part).__name__} {part.digest}"
+            if name not in sent and name not in blobs:
+                blobs[name] = dump(part)
+            return name
+
+    return dump(value), blobs
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, data: bytes, cache: Mapping[str, object]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._cache = cache
+
+    def persistent_load(self, name: str) -> object:
+        return self._cache[name]
+
+
+def unpack(data: bytes, cache: Mapping[str, object]) -> Any:
+    return _Unpacker(data, cache).load()

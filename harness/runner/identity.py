@@ -1,0 +1,159 @@
+"""From a plan to a run: each session gets its identity, and whatever would spoil the run is refused."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from itertools import product
+
+from harness.agents.protocol import Agent
+from harness.campaign.campaign import set_digest
+from harness.campaign.config import HELD_OUT
+from harness.campaign.plan import Arm, Plan, Session
+from harness.campaign.probe import Probe
+from harness.campaign.records import Offer, ProbeFacts, Run
+from harness.common.errors import Refused
+from harness.common.value import digest
+from harness.gateway.upstream import is_stand_in
+from harness.grading.cases import read_cases
+from harness.runner.context import RunContext
+from harness.runner.rehearsal import check_plants
+from harness.workspace.builder import WorkspaceBuilder
+from harness.workspace.hook_scripts import missing_script
+from harness.workspace.mistakes import check_overlap
+from harness.workspace.patches import DoesNotApply, patch_change
+
+
+def resolve(context: RunContext, plan: Plan) -> Run:
+    """Stores the trees that its sessions will be graded on, and nothing else."""
+    check_plants(context.options.plants, plan)
+    check_agent(context.agent, context.agent_config.name, context.builder, plan.arms)
+    probes = [context.campaign.probes[id] for id in plan.probes]
+    _check_arms(context, plan.arms, probes)
+    if what := context.agent.cannot_deliver(context.builder.workspace(plan.arms[0], probes[0]).offer):
+        context.say(
+            f"The {context.agent_config.name} agent cannot use the repository's own {what}: no arm has them."
+        )
+    ids = _identities(context, plan)
+    for base in {rubric.base.digest: rubric.base for rubric in map(context.rubrics.of, probes)}.values():
+        context.store.content.put_tree(base.tree)
+    shape = plan.model_dump(mode="json", exclude={"sessions", "title"})
+    return Run(
+        id=digest(shape, ids)[:10],
+        mode=context.options.mode,
+        plan=plan,
+        sessions=ids,
+        created=time.time(),
+        probes={probe.id: _facts(context, probe, plan.arms) for probe in probes},
+        actions=tuple(context.campaign.actions),
+        offers=context.builder.offers,
+        plants=dict(context.options.plants),
+        agent=context.agent_config.name,
+        agent_version=context.agent.version,
+        model=context.agent_config.model,
+        sandbox=context.executor.sandbox,
+        toolchain=context.executor.toolchain,
+        pin=context.builder.pin.digest,
+        commit=context.builder.pin.commit,
+        engine=context.builder.engine_digest,
+        held_out=set_digest(probe.id for probe in context.campaign.in_set(HELD_OUT)),
+    )
+
+
+def prompt_of(session: Session, probe: Probe) -> str:
+    return probe.prompt(session.phrasing) if session.prompt is None else session.prompt
+
+
+def check_agent(agent: Agent, name: str, builder: WorkspaceBuilder, arms: Iterable[Arm]) -> None:
+    for layer in dict.fromkeys(layer for arm in arms for layer in arm.layers):
+        offer: Offer = builder.offers[layer]
+        if what := agent.cannot_deliver(offer):
+            raise Refused(
+                f"The layer {layer} brings {what}, which the {name} agent cannot use. Use claude-code."
+            )
+
+
+def _check_arms(context: RunContext, arms: Sequence[Arm], probes: Sequence[Probe]) -> None:
+    for arm in arms:
+        check_overlap({name: context.builder.pin.layers[name] for name in arm.layers})
+    for arm, probe in product(arms, {probe.start and probe.id: probe for probe in probes}.values()):
+        workspace = context.builder.workspace(arm, probe)
+        for hook in workspace.hooks:
+            if script := missing_script(hook, workspace.files):
+                raise Refused(
+                    f"In arm {arm.name}, the {hook.moment} hook runs {script}, which is missing there."
+                )
+            if arm.freeze and arm.freeze.what != "mcp" and (not hook.command or "args" in hook.action):
+                raise Refused(f"The {hook.moment} hook is no shell command, so it cannot be frozen.")
+
+
+def _identities(context: RunContext, plan: Plan) -> tuple[str, ...]:
+    """A session's identity is all that could change its behaviour, and nothing else."""
+    tier = context.campaign.config.tiers[plan.tier]
+    caps = (tier.max_turns, tier.session_cap_usd, tier.timeout_s, context.campaign.config.sandbox.memory_gb)
+    # A trial against a mock must never stand in for the model's own sessions.
+    mode = (context.options.mode, context.options.live and is_stand_in(os.environ))
+    common = digest(
+        context.agent_config, context.agent.version, context.executor.toolchain, caps, mode, plan.seed
+    )
+    cells: dict[tuple[str, str], str] = {}
+    owners: dict[str, Session] = {}
+    for session in plan.sessions:
+        probe = context.campaign.probes[session.probe]
+        if (session.arm, probe.id) not in cells:
+            arm = plan.arm(session.arm)
+            plant = context.options.plants.get(arm.name, 0.0)
+            tree = context.builder.workspace(arm, probe).digest
+            cells[arm.name, probe.id] = digest(
+                common, tree, arm.freeze, arm.null, plant, probe.id, _script(context, probe)
+            )
+        prompt = prompt_of(session, probe)
+        own = digest(cells[session.arm, probe.id], prompt, session.purpose, session.repetition)[:16]
+        id = session.reuse or own
+        if id in owners:
+            raise Refused(
+                f"The arms {owners[id].arm} and {session.arm} are the same for {probe.id} once sealed, "
+                "so there is nothing to compare. `headwater probe check` lists what the seal removes."
+            )
+        owners[id] = session
+    return tuple(owners)
+
+
+def _script(context: RunContext, probe: Probe) -> object:
+    """The cases are the model of a rehearsal, so to edit one is to change its sessions."""
+    cases = [] if context.options.live else read_cases(context.campaign.root / "probes" / probe.name)
+    return [repr(case) for case in cases]
+
+
+def _facts(context: RunContext, probe: Probe, arms: Sequence[Arm]) -> ProbeFacts:
+    rubric = context.rubrics.of(probe)
+    return ProbeFacts(
+        action=probe.action,
+        set=context.campaign.set_of(probe.id),
+        expectation=probe.expectation,
+        axes=probe.axes,
+        moments=probe.moments,
+        prompts=tuple(probe.prompt(number + 1) for number in range(len(probe.phrasings))),
+        start=rubric.base.digest,
+        grader=rubric.digest,
+        impossible_in=tuple(arm.name for arm in arms if is_impossible(context, arm, probe)),
+    )
+
+
+def is_impossible(context: RunContext, arm: Arm, probe: Probe) -> bool:
+    """Whether each reference changes a file that this arm lacks."""
+    base, files = context.builder.grading_base(probe), context.builder.workspace(arm, probe).files
+    if probe.expectation == "opened":
+        return probe.target_path in base and probe.target_path not in files
+    patches = [case.patch for case in context.cases(probe) if case.passes]
+    lacking = [path.encode(errors="surrogateescape") for path in base.keys() - files.keys()]
+
+    def needs_more(patch: bytes) -> bool:
+        # Most patches name nothing that is lacking, and that is quicker to see than to run git.
+        if patch.isascii() and b"\\" not in patch and not any(path in patch for path in lacking):
+            return False
+        try:
+            return any(path in base and path not in files for path in patch_change(base, patch))
+        except DoesNotApply:
+            return False
+
+    return bool(patches and lacking) and all(map(needs_more, patches))

@@ -1,0 +1,89 @@
+"""Runs and grades sessions on this machine."""
+
+import itertools
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from harness.campaign.records import Grade
+from harness.common.disk import require_space
+from harness.gateway.prices import Prices
+from harness.gateway.scripted import ScriptedModel
+from harness.gateway.upstream import Api, Window
+from harness.grading.grader import Grader
+from harness.grading.rubric import Rubric, Submission
+from harness.runner.budget import SessionBudget
+from harness.runner.executor import ExecutorSpec, Job, MissingCommand, SessionOutput
+from harness.runner.session import SessionResources, run_session
+from harness.sandbox.choose import open_backend
+from harness.sandbox.command import run
+from harness.sandbox.protocol import Backend, Contents
+from harness.sandbox.scratch import scratch_folder
+from harness.workspace.tree_cache import TreeCache
+
+
+class LocalExecutor:
+    def __init__(self, spec: ExecutorSpec, backend: Backend, api: Api | None, scratch: Path) -> None:
+        self.backend = backend
+        self.sandbox = backend.name
+        self.toolchain = backend.digest
+        self._limits = spec.limits
+        self._api = api
+        self._prices = Prices(spec.prices)
+        self._scratch = scratch
+        self._tree_cache = TreeCache(scratch / "shelf")
+        self._grader = Grader(backend, self._tree_cache, spec.limits)
+        self._sockets = (scratch / f"{number}.sock" for number in itertools.count())
+
+    @property
+    def window(self) -> Window | None:
+        return self._api.window if self._api else None
+
+    def throttled(self, parallel: int) -> int:
+        return self._api.throttled(parallel) if self._api else parallel
+
+    async def run_session(self, job: Job, budget: SessionBudget | None) -> SessionOutput:
+        require_space(self._scratch)
+        place = (
+            self.backend,
+            await self._tree_cache.repository(job.workspace),
+            next(self._sockets),
+            self._limits,
+        )
+        if job.script is not None:
+            return await run_session(job, SessionResources(*place, ScriptedModel(job.script)))
+        assert self._api is not None and budget is not None, "a live job needs a key and a budget"
+        return await run_session(
+            job, SessionResources(*place, self._api, self._api.oauth, self._prices, budget)
+        )
+
+    async def grade(self, rubric: Rubric, submission: Submission) -> Grade:
+        grade = await self._grader.grade(rubric, submission)
+        require_space(self._scratch)
+        return grade
+
+
+@asynccontextmanager
+async def open_local_executor(spec: ExecutorSpec, say: Callable[[str], None]) -> AsyncIterator[LocalExecutor]:
+    async with AsyncExitStack() as stack:
+        api = await stack.enter_async_context(Api.from_environment(os.environ)) if spec.live else None
+        scratch = stack.enter_context(scratch_folder())
+        backend = await stack.enter_async_context(
+            open_backend(spec.sandbox, spec.toolchain, scratch=scratch, hidden=spec.hidden, say=say)
+        )
+        await _prove_commands(backend, spec.requires)
+        yield LocalExecutor(spec, backend, api, scratch)
+
+
+async def _prove_commands(backend: Backend, commands: tuple[str, ...]) -> None:
+    if not commands:
+        return
+    script = 'for name; do command -v "$name" > /dev/null || echo "$name"; done'
+    async with backend.open(Contents()) as sandbox:
+        done = await run(sandbox, ["sh", "-c", script, "sh", *commands], timeout=120)
+    if missing := done.stdout.decode().splitlines():
+        raise MissingCommand(
+            f"`sandbox.requires` names {', '.join(missing)}, which the sandbox lacks. "
+            "Provide it with `sandbox.packages`, `setup`, `mounts` or `image`."
+        )

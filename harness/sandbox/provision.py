@@ -1,0 +1,151 @@
+"""Builds a toolchain: its Python environment on the host, and then the user's set-up in a sandbox."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import uv
+
+from harness.common.disk import raise_if_full
+from harness.common.errors import Refused
+from harness.sandbox.claude_binary import VERSION
+from harness.sandbox.command import VENV
+from harness.sandbox.packages import build_environment, credentials, redact, uv_environment
+from harness.sandbox.process_group import ProcessGroup
+from harness.sandbox.protocol import CLAUDE, TOOLCHAIN, WORKSPACE, Limits
+from harness.sandbox.scratch import remove
+
+RECIPE = 1
+"""Part of every cache key. Raise it when a build's result changes."""
+BUILD_SECONDS = 3600
+BUILD_LIMITS = Limits(memory_bytes=64 << 30, processes=4096, file_bytes=64 << 30)
+
+
+RunScript = Callable[[str, Mapping[str, str]], Awaitable[tuple[int, str]]]
+"""Runs a script with more variables, and gives its exit code and output."""
+
+_INVENTORY = """
+import importlib.metadata, platform
+print("python", platform.python_version(), platform.machine())
+found = importlib.metadata.distributions()
+for line in sorted(f"{d.metadata['Name']} {d.version} {d.read_text('direct_url.json') or ''}" for d in found):
+    print(line)
+"""
+
+
+async def finish_toolchain(shell: RunScript, setup: str) -> str:
+    """Run the user's set-up, prove that the toolchain works, and return a list of what it holds."""
+    if setup:
+        await _set_up(shell, setup)
+    code, said = await shell(f"{CLAUDE} --version", {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"})
+    if code or VERSION not in said:
+        raise Refused(
+            f"Claude Code {VERSION} does not run in the sandbox: {said.strip()}\n"
+            "It needs Linux with glibc. Set sandbox.image to a Debian or Ubuntu image."
+        )
+    code, said = await shell(f'{VENV}/bin/python -I -W ignore -c "$CODE"', {"CODE": _INVENTORY})
+    if code:
+        raise Refused(
+            f"Python does not run in the sandbox: {said.strip()}\n"
+            "Install headwater-probe on a system, uv or pyenv Python, or set sandbox.image."
+        )
+    return said
+
+
+async def _set_up(shell: RunScript, setup: str) -> None:
+    env = {**build_environment(), "TOOLCHAIN": TOOLCHAIN, "VIRTUAL_ENV": VENV}
+    code, said = await shell(f"set -e\n{setup}", env)
+    if code:
+        raise_if_full(said[-3000:])
+        raise Refused(
+            f"sandbox.setup failed with exit code {code}:\n{redact(said)[-3000:].strip()}\n"
+            "It runs as an ordinary user, without your repository, and can install only under $TOOLCHAIN."
+        )
+    if secrets := credentials():
+        search = f'printf "%s\\n" "$SECRETS" | grep -rlF -f - {TOOLCHAIN}'
+        _, holders = await shell(search, {"SECRETS": "\n".join(secrets)})
+        if holders:
+            raise Refused(
+                "sandbox.setup left the password of your package index or proxy where sessions could "
+                f"read it:\n{redact(holders)[:3000].strip()}\nRemove those files at the end of the command."
+            )
+
+
+@dataclass(frozen=True)
+class Python:
+    """The interpreter that a sandbox has."""
+
+    executable: str
+    version: str
+    """Such as 3.11.7."""
+    platform: str | None = None
+    """Its platform as uv names it, unless it is the harness's own interpreter."""
+    site: Sequence[str] = ()
+    """Folders of packages that it keeps."""
+
+    @property
+    def name(self) -> str:
+        return "python" + self.version.rsplit(".", 1)[0]
+
+
+async def call_uv(group: ProcessGroup, folder: Path, *arguments: str | Path) -> str | None:
+    failure = await group.call([uv.find_uv_bin(), *arguments, "--quiet"], env=uv_environment(), cwd=folder)
+    return failure and redact(failure[-3000:])
+
+
+async def make_venv(group: ProcessGroup, venv: Path, python: Python, requirements: Sequence[str]) -> None:
+    failure = await call_uv(group, venv.parent, "venv", "--no-project", "--python", sys.executable, venv)
+    if requirements and not failure:
+        failure = await _install(group, venv, python, requirements)
+    if failure:
+        raise Refused(
+            f"Could not install the sandbox's Python packages:\n{failure}\n"
+            "Check sandbox.packages and sandbox.requirements, and that your package index can be reached."
+        )
+    _relocate(venv, python)
+
+
+async def _install(
+    group: ProcessGroup, venv: Path, python: Python, requirements: Sequence[str]
+) -> str | None:
+    listing = venv.parent / "requirements.txt"
+    listing.write_text("\n".join(requirements), encoding="utf-8")
+    foreign = ["--python-version", python.version, "--python-platform", str(python.platform)]
+    options = foreign if python.platform else ["--compile-bytecode"]
+    # Copies, because `setup` could write through a link into the user's uv cache.
+    options += ["--link-mode", "copy", "--python", str(venv), "--requirements", listing.name]
+    try:
+        return await call_uv(group, venv.parent, "pip", "install", *options)
+    finally:
+        listing.unlink()
+
+
+def _relocate(venv: Path, python: Python) -> None:
+    scripts, built = venv / "bin", next(venv.glob("lib/python*"))
+    for path in list(scripts.iterdir()):
+        if path.is_symlink() or "activate" in path.name:
+            remove(path)
+        elif path.is_file() and (text := path.read_bytes()).startswith(b"#!"):
+            path.write_bytes(text.replace(bytes(venv), VENV.encode()))
+    for name in ("python", "python3", python.name):
+        (scripts / name).symlink_to(python.executable)
+    (venv / "pyvenv.cfg").write_text(
+        f"home = {PurePosixPath(python.executable).parent}\n"
+        f"include-system-site-packages = false\nversion = {python.version}\n"
+    )
+    site = built.rename(built.with_name(python.name)) / "site-packages"
+    for path in site.glob("_virtualenv.*"):
+        path.unlink()
+    for path in site.glob("*.dist-info/direct_url.json"):
+        origin = json.loads(path.read_bytes())
+        origin["url"] = re.sub(r"(?<=://)[^/]*@|\?.*", "", origin["url"])
+        path.write_text(json.dumps(origin, sort_keys=True))
+    # The workspace comes last, as an editable install would put it.
+    lines = [f"import site; site.addsitedir({folder!r})" for folder in python.site]
+    (site / "workspace.pth").write_text(os.linesep.join([*lines, f"{WORKSPACE}/src", WORKSPACE, ""]))
+    # Otherwise a session's file of this name would run at the start of every Python, an oracle's too.
+    (site / "sitecustomize.py").touch()

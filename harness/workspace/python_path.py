@@ -1,0 +1,27 @@
+"""Finds the folders that a project's own Python code is imported from."""
+
+import re
+
+from harness.campaign.tree import Tree
+from harness.sandbox.protocol import WORKSPACE
+
+_PACKAGE = re.compile(r"((?!\.|(tests?|examples?|docs?|fixtures|vendor|third_party)/)[^/:]+/){1,3}[^/]+")
+
+
+def import_roots(tree: Tree) -> list[str]:
+    """The folders that the project's own code is imported from, a monorepo's packages among them."""
+    marks = [path for path in tree if path.endswith(("/pyproject.toml", "/setup.py"))]
+    nested = sorted({path.rpartition("/")[0] + "/" for path in marks if _PACKAGE.fullmatch(path)})
+    roots = []
+    for project in ("", *(folder for folder in nested if f"{folder}__init__.py" not in tree)):
+        source = f"{project}src/"
+        layout = f"{source}__init__.py" not in tree and any(
+            path.startswith(source) and path.endswith(".py") for path in tree
+        )
+        roots.append((source if layout else project).rstrip("/"))
+    return roots
+
+
+def python_path(tree: Tree) -> str:
+    """PYTHONPATH. The project is never installed, so a session's edits count."""
+    return ":".join(f"{WORKSPACE}/{root}".rstrip("/") for root in import_roots(tree))

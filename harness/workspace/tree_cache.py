@@ -1,0 +1,81 @@
+"""Trees on disk for sandboxes to copy, each written once, as plain files or as a new git repository."""
+
+import asyncio
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.campaign.tree import Tree
+from harness.common.tasks import in_thread
+from harness.sandbox.scratch import remove
+from harness.workspace.builder import Workspace
+from harness.workspace.disk import EPOCH, write_tree
+from harness.workspace.git import git
+
+_MODES = {"file": b"100644", "executable": b"100755", "symlink": b"120000"}
+_AUTHOR = ("Maintainer", "maintainer@example.invalid")
+
+
+class TreeCache:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def repository(self, workspace: Workspace) -> Path:
+        return await self._once(
+            f"repository-{workspace.digest}",
+            lambda folder: write_repository(workspace.files, workspace.committed, folder),
+        )
+
+    async def plain(self, name: str, tree: Tree) -> Path:
+        """`name` is the tree's digest."""
+        return await self._once(f"plain-{name}", lambda folder: write_tree(tree, folder))
+
+    async def _once(self, name: str, write: Callable[[Path], None]) -> Path:
+        folder, partial = self._folder / name, self._folder / f"{name}.partial"
+        async with self._locks[name]:
+            if not folder.exists():
+                if partial.exists():
+                    await in_thread(remove, partial)
+                await in_thread(write, partial)
+                partial.rename(folder)
+        return folder
+
+
+def write_repository(files: Tree, committed: Tree, folder: Path) -> None:
+    """Where `files` differs from `committed`, `git diff` shows it."""
+    write_tree(files, folder)
+
+    def run(*arguments: str, input: bytes = b"") -> None:
+        git(folder, *arguments, input=input, isolated=True)
+
+    run("init", "--quiet", "--initial-branch=main", "--template=")
+    # The import stores bytes as they are, whatever .gitattributes says, in one pack that copies quickly.
+    run(
+        *("-c", "fastimport.unpackLimit=0", "-c", "core.logAllRefUpdates=false", "-c", "pack.compression=1"),
+        *("fast-import", "--quiet", "--depth=0"),
+        input=_commit(committed),
+    )
+    with (folder / ".git/config").open("a") as config:
+        # A copy has new inodes. Without these settings git would read every file again to find it clean.
+        config.write("[core]\n\tcheckStat = minimal\n\ttrustctime = false\n")
+        config.write("[user]\n\tname = {}\n\temail = {}\n".format(*_AUTHOR))
+    run("read-tree", "HEAD")
+    run("update-index", "-q", "--refresh")
+    if added := [path for path in files if path not in committed]:
+        paths = os.fsencode("\0".join(added))
+        run("add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", input=paths)
+
+
+def _commit(tree: Tree) -> bytes:
+    header = "commit refs/heads/main\ncommitter {} <{}> {} +0000\ndata 14\nInitial commit\n"
+    parts = [header.format(*_AUTHOR, EPOCH).encode()]
+    for path, file in sorted(tree.items()):
+        quoted = os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
+        parts += [
+            b'M %s inline "%s"\ndata %d\n' % (_MODES[file.kind], quoted, len(file.data)),
+            file.data,
+            b"\n",
+        ]
+    return b"".join(parts)
