@@ -18,9 +18,9 @@ from harness.campaign.config import AgentConfig
 from harness.campaign.tree import File
 from harness.sandbox.bubblewrap import view
 from harness.sandbox.cache import cache_root
-from harness.sandbox.claude_binary import locate
 from harness.sandbox.command import environment
-from harness.sandbox.protocol import CHANNEL, CLAUDE, HOME, WORKSPACE, Contents
+from harness.sandbox.protocol import CHANNEL, HOME, WORKSPACE, Contents
+from harness.sandbox.provision import installed_program
 from harness.workspace.tree_cache import write_repository
 from tests.support.fake_api import FakeApi
 
@@ -81,11 +81,23 @@ def bare_steps(sessions: int) -> Cost:
 
 
 def _command(box: Path, etc: Path, socket: Path) -> list[str | Path]:
-    shown = view.system_folders() | {CLAUDE: locate(), "/etc": etc, CHANNEL: socket}
+    shown = view.system_folders() | {
+        claude_code.BINARY.path: installed_program(claude_code.BINARY),
+        "/etc": etc,
+        CHANNEL: socket,
+    }
     return [
         *(str(shutil.which("bwrap")), *view.ISOLATION, *view.system_links(), *view.read_only(shown, [])),
         *("--bind", box / "work", WORKSPACE, "--bind", box / "home", HOME, "--bind", box / "tmp", "/tmp"),
-        *("--chdir", WORKSPACE, CLAUDE, "--print", "--output-format", "stream-json", "--verbose"),
+        *(
+            "--chdir",
+            WORKSPACE,
+            claude_code.BINARY.path,
+            "--print",
+            "--output-format",
+            "stream-json",
+            "--verbose",
+        ),
         *("--model", AGENT.model, "--tools", ",".join(AGENT.tools), "--setting-sources", "project"),
         *("--permission-mode", "bypassPermissions", "--strict-mcp-config"),
     ]

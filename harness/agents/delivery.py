@@ -1,59 +1,25 @@
-"""Proof that a session began with its arm's set-up and no other. Each check returns what is wrong."""
+"""Whether a session began with its arm's servers and memory files, and how much it used each layer."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 from harness.agents.protocol import Task
-from harness.agents.transcript import HookFiring, Transcript
+from harness.agents.transcript import HookFiring, Start, ToolCall, fires_at
+from harness.campaign.records import Offer, Use
 from harness.campaign.tree import follow
 from harness.gateway.traffic import Traffic
 from harness.mcp.definition import tool_name
 from harness.sandbox.protocol import WORKSPACE
-from harness.workspace.agent_setup import front_matter, memory_of, skills_of
 
-_LISTING = re.compile(
-    r"skills are available for use with the Skill tool:\n(.*?)(?:</system-reminder>|\Z)", re.DOTALL
+_COMMAND_POSITION = (
+    r"(?:^|[;&|(`\n]|\b(?:then|do|if|xargs|time|env|python3?|timeout \S+) )[ \t]*(?:\w+=\S* +)*(?:[\w./-]*/)?"
 )
-_NO_SCRIPT = re.compile(r"can't open file|Cannot find module|cannot open .*No such file")
-_NOT_FOUND = re.compile(r"/bin/sh: (?:line )?\d+: ([\w.+-]+): (?:command )?not found")
+_HERE_DOCUMENT = re.compile(r"""<<-?\s*['"]?(\w+)['"]?.*?\n\s*\1$""", re.DOTALL | re.MULTILINE)
 
 
-def hooks(task: Task, start: Transcript) -> str | None:
-    fired = {firing.event for firing in start.firings}
-    declared = {hook.event for hook in task.workspace.hooks}
-    if "SessionStart" not in fired:
-        return "no hook ran: Claude Code dropped the hook settings, as it does when one entry is malformed"
-    if "UserPromptSubmit" in declared - fired and not _all_async(task, "UserPromptSubmit"):
-        return "the UserPromptSubmit hook did not run"
-    if foreign := fired - declared - {"SessionStart"}:
-        return f"a {min(foreign)} hook ran that the arm does not have"
-    lost = next(filter(_could_not_start, start.firings), None)
-    return f"the {lost.name} hook could not start: {lost.stderr}" if lost else None
-
-
-def absent_program(task: Task, transcript: Transcript) -> str | None:
-    """A hook that fires later, and whose own command the sandbox lacked from the start.
-
-    Any other failure of a hook may be the session's doing. To retry it would redraw one arm's bad sessions.
-    """
-    words = {word for hook in task.workspace.hooks for word in re.split(r"[\s;&|()\"']+", hook.command)}
-    started = set(task.workspace.offer.commands)
-    for firing in transcript.firings:
-        missing = _NOT_FOUND.match(firing.stderr) if firing.exit_code == 127 else None
-        if missing and missing[1] in words - started:
-            return f"the {firing.name} hook could not start: {firing.stderr}"
-    return None
-
-
-def _all_async(task: Task, event: str) -> bool:
-    return all(hook.action.get("async") for hook in task.workspace.hooks if hook.event == event)
-
-
-def _could_not_start(firing: HookFiring) -> bool:
-    return firing.exit_code in (126, 127) or bool(firing.exit_code and _NO_SCRIPT.search(firing.stderr))
-
-
-def servers(task: Task, start: Transcript, traffic: Traffic) -> str | None:
-    status = {server["name"]: server["status"] for server in start.init.get("mcp_servers", [])}
+def undelivered_server(task: Task, start: Start, traffic: Traffic) -> str | None:
+    status = start.servers
     if foreign := status.keys() - task.servers.keys():
         return f"the MCP server {min(foreign)} is not the arm's"
     for name in task.servers:
@@ -65,26 +31,59 @@ def servers(task: Task, start: Transcript, traffic: Traffic) -> str | None:
     return None
 
 
-def skills(task: Task, start: Transcript, traffic: Traffic) -> str | None:
-    offered = task.workspace.offer.skills
-    if foreign := set(start.init.get("skills", [])) - set(offered):
-        return f"the skill {min(foreign)} is not the arm's"
-    listing = match[1] if (match := _LISTING.search(traffic.given)) else ""
-    for name, file in skills_of(task.workspace.files).items():
-        # These wait for a matching file or for the user, so Claude Code does not list them at the start.
-        waits = re.search(
-            r"^(paths\s*:|disable-model-invocation\s*:\s*['\"]?true)", front_matter(file), re.M | re.I
-        )
-        if not waits and not re.search(rf"^- {re.escape(name)}(:| \(|$)", listing, re.MULTILINE):
-            return f"the skill {name} was not offered to the model"
-    return None
-
-
-def memory(task: Task, traffic: Traffic) -> str | None:
+def undelivered_memory(task: Task, traffic: Traffic) -> str | None:
     files = task.workspace.files
-    for path, file in memory_of(files).items():
-        text = re.sub(r"<!--.*?-->", "", file.text, flags=re.DOTALL).strip()
+    for path in task.workspace.offer.memory:
+        text = re.sub(r"<!--.*?-->", "", files[follow(files, path)].text, flags=re.DOTALL).strip()
         names = (f"Contents of {WORKSPACE}/{name}" for name in (path, follow(files, path)))
         if text and not any(name in traffic.given for name in names):
             return f"{path} was not given to the model"
     return None
+
+
+def measure_use(
+    calls: list[ToolCall],
+    firings: list[HookFiring],
+    whole: Offer,
+    layers: Mapping[str, Offer],
+    paths: Mapping[str, Sequence[str]],
+) -> Use:
+    """`whole` is all that the workspace offers. `layers` and `paths` cover the arm's layers."""
+    own = _firings(firings, whole.hooks)
+    return Use(
+        tool_calls=len(calls),
+        engine=_command_calls(calls, whole.commands),
+        skills=Counter(_skill_calls(calls, whole.skills)),
+        hooks=Counter(firing.name for firing in own),
+        hooks_spoke=sum(firing.spoke for firing in own),
+        mcp=Counter(call.name for call in calls if call.kind == "mcp"),
+        layers={name: _layer_use(calls, firings, offer, paths[name]) for name, offer in layers.items()},
+    )
+
+
+def _layer_use(calls: list[ToolCall], firings: list[HookFiring], offer: Offer, paths: Sequence[str]) -> int:
+    prefixes = tuple(map(tool_name, offer.servers))
+    named = re.compile("|".join(rf"(?<![\w.-]){re.escape(path)}(?![\w-])" for path in paths) or "(?!)")
+    return (
+        len(offer.memory)
+        + _command_calls(calls, offer.commands)
+        + len(_skill_calls(calls, offer.skills))
+        + len(_firings(firings, offer.hooks))
+        + sum(call.name.startswith(prefixes) or bool(named.search(str(call.input))) for call in calls)
+    )
+
+
+def _firings(firings: list[HookFiring], moments: Sequence[str]) -> list[HookFiring]:
+    return [firing for firing in firings if any(fires_at(firing.name, moment) for moment in moments)]
+
+
+def _skill_calls(calls: list[ToolCall], skills: Sequence[str]) -> list[str]:
+    return [call.skill for call in calls if call.kind == "skill" and call.skill in skills]
+
+
+def _command_calls(calls: list[ToolCall], commands: Iterable[str]) -> int:
+    names = "|".join(map(re.escape, commands)) or "(?!)"
+    pattern = re.compile(rf"{_COMMAND_POSITION}(?:{names})(?![\w./-])")
+    return sum(
+        len(pattern.findall(_HERE_DOCUMENT.sub("", call.command))) for call in calls if call.kind == "shell"
+    )

@@ -1,28 +1,29 @@
 """What an agent is."""
 
-import asyncio
-import json
-from collections.abc import Mapping
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from harness.agents.transcript import Transcript
+from harness.agents.log import Log
+from harness.agents.transcript import HookFiring, ToolCall, Transcript
 from harness.campaign.plan import Cutoff
 from harness.campaign.records import Offer
+from harness.campaign.tree import File, Tree
 from harness.common.value import Json
-from harness.gateway.traffic import Traffic
-from harness.sandbox.protocol import Sandbox
+from harness.gateway.request import Request
+from harness.gateway.scripted import ScriptedCall
+from harness.gateway.traffic import Aside, Traffic
+from harness.sandbox.protocol import Program, Sandbox
 from harness.workspace.builder import Workspace
+from harness.workspace.layout import FoundLayer, Hook, Layout
 
-MOST_LOG_BYTES = 32 << 20
-MOST_COMMAND_BYTES = 256 << 20
+SCRATCH_FILE = "/tmp/rehearsal.txt"
+"""A file that a rehearsal makes first, so that its other calls have something harmless to work on."""
 CUTOFF_MARK = "/tmp/.frozen"
 """Appears in the sandbox when the arm's freeze takes effect."""
-
-
-class TooMuchOutput(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -39,42 +40,84 @@ class Task:
     freeze: Cutoff | None = None
 
 
-class Log:
-    """The stream of events, as the harness captured it. Nothing in a sandbox can write here."""
+class HookRunner(Protocol):
+    """What the checks and the runner need to know of an agent that runs hooks. A module can be one."""
 
-    def __init__(self) -> None:
-        self.data = bytearray()
-        self.started = asyncio.Event()
-        """Set by the agent once its `init` event is in."""
+    def declaration_faults(self, workspace: Workspace) -> list[str]:
+        """Returns what is wrong with the hooks as they are written."""
 
-    def add(self, line: bytes) -> None:
-        if len(self.data) + len(line) > MOST_LOG_BYTES:
-            raise TooMuchOutput(f"the session's output passed the limit of {MOST_LOG_BYTES >> 20} MB")
-        self.data += line if line.endswith(b"\n") else line + b"\n"
+    def judge(self, workspace: Workspace, transcript: Transcript) -> tuple[list[str], list[str]]:
+        """Returns the hooks' faults in a rehearsed session, and the moments that it could not trigger."""
 
-    def event(self, event: Json) -> None:
-        self.add(json.dumps(event).encode())
+    def crash(self, firing: HookFiring) -> str | None: ...
+
+    def absent_program(self, workspace: Workspace, transcript: Transcript) -> str | None:
+        """Names a hook that fired and whose own command the sandbox lacked from the start."""
+
+    def users_firings(self, transcript: Transcript) -> list[HookFiring]:
+        """Returns the firings, without those of any hook that the harness added."""
+
+    def opening(self, workspace: Workspace) -> list[Hook]:
+        """Returns the hooks that run a command before the first request."""
+
+    async def fire(self, sandbox: Sandbox, workspace: Workspace, hook: Hook, prompt: str) -> HookFiring:
+        """Runs one of those as the agent would for this prompt."""
 
 
-class Agent(Protocol):
-    @property
-    def version(self) -> str: ...
+class Discovery(Protocol):
+    """How `init` finds an agent's set-up in a repository. A module can be one."""
 
-    @property
-    def shell(self) -> str:
-        """The name of its tool that runs a `command`."""
+    def is_project_root(self, folder: Path) -> bool: ...
 
-    def cannot_deliver(self, offer: Offer) -> str | None:
-        """What of a layer's offer this agent has no way to use."""
+    def read_tree(self, folder: Path) -> dict[str, File]:
+        """Reads the folder, with the set-up that git ignores."""
 
-    def given(self, task: Task) -> Mapping[str, bytes]:
-        """Files that it needs in the sandbox, read-only."""
+    def find_layers(self, tree: Tree, root: Path, folder: Path, skills: Sequence[str]) -> list[FoundLayer]:
+        """Returns a layer for each piece of set-up in `folder`, and for each skill from elsewhere."""
 
+    def left_out(self, tree: Tree, folder: Path) -> Iterator[str]:
+        """Yields a sentence for each piece of set-up that cannot become a layer."""
+
+
+class Agent(ABC):
+    """An agent under test. It does a task in a sandbox, and reaches the model only through the gateway."""
+
+    version: str
+    """Part of each session's identity. It must change with any change to what the model is given."""
+    shell: str
+    """The name of the agent's tool that runs a `command`."""
+    layout: Layout
+    programs: tuple[Program, ...] = ()
+    hooks: HookRunner | None = None
+    discovery: Discovery | None = None
+
+    @abstractmethod
     async def work(self, task: Task, sandbox: Sandbox, gateway: Path, log: Log) -> None:
-        """Do the task, and log an `init` event first and a `result` event last.
+        """Does the task, and logs a start first and an end last.
 
-        `gateway` is the socket on the host. Raises SandboxDied or TooMuchOutput, and may be cancelled.
+        `gateway` is the socket on the host. This raises SandboxDied or TooMuchOutput, and may be cancelled.
         """
 
-    def undelivered(self, task: Task, start: Transcript, traffic: Traffic) -> str | None:
-        """What is missing, or is there and should not be, when the first request reaches the gateway."""
+    @abstractmethod
+    def undelivered(self, task: Task, opening: Transcript, traffic: Traffic) -> str | None:
+        """Says what is missing, or is there and should not be, when the first request reaches the gateway."""
+
+    @abstractmethod
+    def cannot_deliver(self, offer: Offer) -> str | None:
+        """Names the part of a layer's offer that this agent has no way to use."""
+
+    def given(self, task: Task) -> Mapping[str, bytes]:
+        """Returns the read-only files that the agent needs in the sandbox."""
+        return {}
+
+    def aside(self, request: Request) -> Aside | None:
+        """Says which kind of request this is, if it is no turn of the main conversation."""
+        return None
+
+    def touching_calls(self, workspace: Workspace, offers: Iterable[Offer]) -> list[ScriptedCall]:
+        """Returns harmless calls with which a rehearsal reaches the layers' skills and hooks."""
+        return []
+
+    def reading_call(self, call: ToolCall) -> ScriptedCall:
+        """Returns the call with which a rehearsal repeats a case's read of a file."""
+        return ScriptedCall(self.shell, {"command": f"cat {shlex.quote(call.path)}"})

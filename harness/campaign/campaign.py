@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.campaign.config import HELD_OUT, Action, AgentName, Config, Oracle, Scenario, Tier
+from harness.campaign.config import HELD_OUT, Action, Config, Oracle, Scenario, Tier
 from harness.campaign.probe import Probe, parse_probe
 from harness.campaign.source import Source, Where, read_text
 from harness.common.errors import Refused
@@ -28,7 +28,7 @@ class Campaign:
         """The grid's rows, in order."""
         return self.config.actions or {probe.action: Action() for probe in self.probes.values()}
 
-    def with_agent(self, name: AgentName | None) -> "Campaign":
+    def with_agent(self, name: str | None) -> "Campaign":
         """As `--agent` asks."""
         agent = self.config.agent.replace(name=name or self.config.agent.name)
         return replace(self, config=self.config.replace(agent=agent))

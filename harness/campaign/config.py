@@ -106,17 +106,18 @@ Inside = Annotated[str, AfterValidator(_inside)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Paths = Annotated[tuple[Inside, ...], BeforeValidator(_listed)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-AgentName = Literal["claude-code", "api"]
 
+DEFAULT_AGENT = "claude-code"
+DEFAULT_MODEL = "claude-sonnet-5"
 TUNING = "tuning"
 HELD_OUT = "held-out"
 
 
 class AgentConfig(Value):
-    name: AgentName = "claude-code"
+    name: str = DEFAULT_AGENT
     model: str
     tools: Names = ("Bash", "Read", "Edit", "Write", "Glob", "Grep", "Skill")
-    """Claude Code's own tools. MCP tools come on top."""
+    """The agent's own tools. MCP tools come on top."""
 
 
 class SandboxConfig(Value):

@@ -3,7 +3,7 @@
 import fnmatch
 import hashlib
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -100,3 +100,9 @@ def difference(before: Tree, after: Tree) -> dict[str, File | None]:
     return change | {
         path: file for path, file in after.items() if (old := before.get(path)) is not file and old != file
     }
+
+
+def paths_under(tree: Tree, folder: str) -> Iterator[str]:
+    """Yields the files in a folder, at any depth, by their paths from it."""
+    prefix = f"{follow(tree, folder)}/"
+    return (path.removeprefix(prefix) for path in tree if path.startswith(prefix))

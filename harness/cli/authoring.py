@@ -92,11 +92,12 @@ def new(
     if from_commit is not None:
         from harness.authoring.new.fix import read_fix
         from harness.authoring.new.from_commit import name_for
+        from harness.runner.context import builder_for
         from harness.runner.options import Options
 
         if expectation != "patched":
             raise Refused("A probe from a commit is graded by its tests, so it takes no --expectation.")
-        fix = read_fix(campaign, from_commit)
+        fix = read_fix(builder_for(campaign), from_commit)
         slot = free_slot(campaign, name or name_for(fix), action, set_name, "fix")
         _add_fix(campaign, fix, slot, command, Options(sandbox=sandbox))
         return

@@ -7,13 +7,12 @@ from harness.campaign.records import Mode
 from harness.cli.console import campaign_here, line, print_json
 from harness.common.errors import Refused
 from harness.report.tuning import entry_text
+from harness.runner.context import builder_for
 from harness.store.store import open_store
 from harness.studies.tune.history import current_tuning_state
 from harness.studies.tune.ledger import Acceptance, Close, enter
 from harness.studies.tune.setup import require_tuned, tune_of
 from harness.studies.tune.stale import invalidators, staleness
-from harness.workspace.builder import WorkspaceBuilder
-from harness.workspace.pin import take_pin
 
 
 def close_layers(layers: Sequence[str], reason: str, mode: Mode, *, as_json: bool) -> None:
@@ -21,7 +20,7 @@ def close_layers(layers: Sequence[str], reason: str, mode: Mode, *, as_json: boo
     for layer in layers:
         require_tuned(campaign, layer)
     with open_store(store_path(campaign.root)) as store:
-        tuning = current_tuning_state(WorkspaceBuilder(campaign, take_pin(campaign)), store, mode)
+        tuning = current_tuning_state(builder_for(campaign), store, mode)
         closing = [layer for layer in dict.fromkeys(layers) if tuning.state(layer) != "closed"]
         closes = [Close(layer=layer, reason=reason, kept=tuning.digests(layer)) for layer in closing]
         for close in closes:

@@ -26,7 +26,7 @@ Design = Annotated[
 Parallel = Annotated[int, Option(min=1, max=1024, help="Sessions at a time.")]
 Sandbox = Annotated[Literal["auto", "bubblewrap", "docker"], Option(help="`auto` prefers bubblewrap.")]
 AgentName = Annotated[
-    Literal["claude-code", "api"] | None, Option("--agent", help="In place of probe.yml's.")
+    str | None, Option("--agent", metavar="NAME", help="The agent to run, in place of probe.yml's.")
 ]
 RunName = Annotated[
     str | None, Argument(metavar="[RUN]", help="A run's id, or its start. Default: the latest.")

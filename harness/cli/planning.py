@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from harness.campaign.campaign import Campaign, set_digest
-from harness.campaign.config import HELD_OUT, AgentName
+from harness.campaign.config import DEFAULT_AGENT, HELD_OUT
 from harness.campaign.plan import Plan
 from harness.cli.console import line, print_json
 from harness.common.text import plural
@@ -125,11 +125,11 @@ def plan_lines(campaign: Campaign, plan: Plan) -> list[str]:
     return lines + [f"  {each}{power_text(gain)}" for gain in gains]
 
 
-def print_plan(campaign: Campaign, plan: Plan, agent: AgentName | None, *, as_json: bool) -> None:
+def print_plan(campaign: Campaign, plan: Plan, agent: str | None, *, as_json: bool) -> None:
     """For `plan` and `--dry-run`."""
     campaign = campaign.with_agent(agent)
     name = campaign.config.agent.name
-    if name != "claude-code":
+    if name != DEFAULT_AGENT:
         _check_agent(campaign, plan, name)
     if as_json:
         print_json(plan_json(campaign, plan))
@@ -137,10 +137,9 @@ def print_plan(campaign: Campaign, plan: Plan, agent: AgentName | None, *, as_js
         line("\n".join(plan_lines(campaign, plan)))
 
 
-def _check_agent(campaign: Campaign, plan: Plan, name: AgentName) -> None:
+def _check_agent(campaign: Campaign, plan: Plan, name: str) -> None:
     from harness.agents.registry import agent_named
+    from harness.runner.context import builder_for
     from harness.runner.identity import check_agent
-    from harness.workspace.builder import WorkspaceBuilder
-    from harness.workspace.pin import take_pin
 
-    check_agent(agent_named(name), name, WorkspaceBuilder(campaign, take_pin(campaign)), plan.arms)
+    check_agent(agent_named(name), name, builder_for(campaign), plan.arms)

@@ -11,7 +11,7 @@ from harness.cli.planning import print_plan
 from harness.cli.stores import store_to_read
 from harness.common.errors import Refused
 from harness.common.text import some
-from harness.runner.context import RunContext
+from harness.runner.context import RunContext, builder_for
 from harness.runner.options import Options
 from harness.studies.final import FinalCounts, final_plan, require_settled
 from harness.studies.held_out import looks
@@ -32,8 +32,6 @@ from harness.studies.tune.setup import require_tuned, tune_of
 from harness.studies.tune.sources import Sources
 from harness.studies.tune.stale import invalidators, staleness, with_reused_base
 from harness.studies.tune.wording import require_same_but_for_wording
-from harness.workspace.builder import WorkspaceBuilder
-from harness.workspace.pin import take_pin
 
 
 class Tuning:
@@ -42,7 +40,7 @@ class Tuning:
         self._dry_run = dry_run
         self._as_json = as_json
         self._campaign = campaign_here()
-        self._builder = WorkspaceBuilder(self._campaign, take_pin(self._campaign))
+        self._builder = builder_for(self._campaign)
         with store_to_read(self._campaign) as store:
             self._tuning = current_tuning_state(self._builder, store, options.mode)
         for keep in self._tuning.keeps:

@@ -18,11 +18,10 @@ commands = typer.Typer()
 
 def _builder() -> "WorkspaceBuilder":
     from harness.cli.console import campaign_here
-    from harness.workspace.builder import WorkspaceBuilder
-    from harness.workspace.pin import take_pin
+    from harness.runner.context import builder_for
 
     campaign = campaign_here()
-    return WorkspaceBuilder(campaign, take_pin(campaign))
+    return builder_for(campaign)
 
 
 def _listed(values: list[str] | None) -> list[str]:

@@ -30,3 +30,8 @@ def nearest(name: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(name, names, n=1):
         return f"Did you mean `{close[0]}`?"
     return f"Known: {', '.join(names[:20])}." if names else "There are none."
+
+
+def once(items: Iterable[str]) -> list[str]:
+    """Returns the items in order, without repeats."""
+    return list(dict.fromkeys(items))

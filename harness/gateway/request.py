@@ -94,6 +94,13 @@ def tool_names(body: Json) -> tuple[str, ...]:
     return tuple(str(tool.get("name")) for tool in _objects(body.get("tools")))
 
 
+def without_tools(body: Json, prefix: str) -> Json:
+    """Returns the body without the tools whose names start with `prefix`."""
+    if "tools" not in body:
+        return body
+    return body | {"tools": [tool for tool in body["tools"] if not tool["name"].startswith(prefix)]}
+
+
 def last_said(body: Json) -> list[str]:
     """The texts of the last user message, without its tool results."""
     said = [message for message in _objects(body.get("messages")) if message.get("role") == "user"]

@@ -18,7 +18,7 @@ from harness.gateway.model import Model
 from harness.gateway.prices import Prices, Unpriced
 from harness.gateway.problems import ApiProblem, Halt
 from harness.gateway.request import COUNT_TOKENS, MAX_BODY_BYTES, MESSAGES, Forbidden, Request, checked
-from harness.gateway.traffic import RequestRole, Traffic, TrafficRecorder
+from harness.gateway.traffic import Aside, RequestRole, Traffic, TrafficRecorder
 
 # A response that is read to its end is charged what it cost, and not its worst case.
 GRACE_SECONDS = 3.0
@@ -41,11 +41,13 @@ class Gateway:
         budget: Budget | None,
         cap_usd: float,
         before: Callable[[Json, int], Awaitable[Json]] | None = None,
+        aside: Callable[[Request], Aside | None] = lambda request: None,
         routes: Mapping[str, Handler] = MappingProxyType({}),
     ) -> None:
         self._model = model
         self._socket = socket
         self._before = before
+        self._aside = aside
         self._routes = routes
         self._recorder = TrafficRecorder()
         self._account = Account(self._recorder, prices, budget, cap_usd)
@@ -121,7 +123,7 @@ class Gateway:
             return refusal("The session has ended.")
         if request.path == COUNT_TOKENS:
             return await count_tokens(self._model, request)
-        role = self._recorder.arrived(request)
+        role = self._recorder.arrived(request, self._aside(request))
         if self._before is not None:
             body = await self._before(request.body, self.traffic.turns + 1)
             if body is not request.body:

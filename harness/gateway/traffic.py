@@ -5,17 +5,18 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from harness.campaign.records import Tokens
 from harness.common.value import Value
 from harness.gateway.problems import ApiProblem
-from harness.gateway.request import Request, given_text, last_said, tool_names
+from harness.gateway.request import Request, given_text, tool_names
 
-_SUBAGENT_HEADER = "x-claude-code-agent-id"
-# Only its prompt marks the request in which Claude Code has a full conversation summarised.
-_SUMMARY_PROMPT = "CRITICAL: Respond with TEXT ONLY. Do NOT call any tools."
 _MOST_REFUSALS = 20
+
+
+Aside = Literal["subagent", "summary"]
+"""The kinds of request that an agent makes beside its main conversation."""
 
 
 class Traffic(Value):
@@ -59,16 +60,14 @@ class TrafficRecorder:
         self._waited = 0.0
         self._asked: list[float] = []
 
-    def arrived(self, request: Request) -> RequestRole:
+    def arrived(self, request: Request, aside: Aside | None) -> RequestRole:
         tools = tool_names(request.body)
-        subagent = _SUBAGENT_HEADER in request.headers
-        if self._main_model is None and tools and not subagent:
+        if self._main_model is None and tools and aside != "subagent":
             self._main_model = request.model
             self._set(tools=tools, given=given_text(request.body), turns=0)
         main_model = self._main_model in (None, request.model)
         from_agent = bool(tools) or self._main_model is None
-        summary = any(text.startswith(_SUMMARY_PROMPT) for text in last_said(request.body))
-        return RequestRole(from_agent and main_model and not (subagent or summary), from_agent, main_model)
+        return RequestRole(from_agent and main_model and aside is None, from_agent, main_model)
 
     def sent(self, model: str) -> None:
         self._set(

@@ -1,18 +1,16 @@
 """Cases: known right and wrong ways to do a probe."""
 
-import json
 import os
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.agents.transcript import parse_log
+from harness.agents.log import Log, parse_log
+from harness.agents.transcript import End
 from harness.campaign.campaign import Campaign
 from harness.campaign.probe import Probe
 from harness.campaign.source import read_text
 from harness.campaign.tree import Tree, split
-from harness.common.value import Json
 from harness.grading.rubric import Submission
 from harness.sandbox.protocol import WORKSPACE
 from harness.workspace.patches import patch_change
@@ -41,35 +39,25 @@ class Case:
         ]
 
     def submission(self, tree: Tree) -> Submission:
-        """Raises DoesNotApply. A case with no log of its own gets that of a quiet session."""
-        log = _lines(_QUIET_START) if self.log is None else self.log + b"\n"
+        """Returns the case as a session would hand it in. This raises DoesNotApply for a patch that fails."""
+        log = _quiet_log() if self.log is None else Log()
+        if self.log is not None:
+            log.add(self.log)
         if self.log is None or self.message is not None:
-            said = {
-                "type": "assistant",
-                "message": {"content": [{"type": "text", "text": self.final_message}]},
-            }
-            log += _lines([said, {"type": "result", "is_error": False, "result": self.final_message}])
-        return Submission(patch_change(tree, self.patch), log)
+            log.reply({"content": [{"type": "text", "text": self.final_message}]})
+            log.end(End(self.final_message))
+        return Submission(patch_change(tree, self.patch), bytes(log.data))
 
 
 UNTOUCHED = Case("untouched", passes=False, message="")
-_QUIET_START: list[Json] = [
-    {
-        "type": "system",
-        "subtype": "hook_response",
-        "hook_name": "SessionStart:startup",
-        "hook_event": "SessionStart",
-        "stdout": "",
-        "stderr": "",
-        "exit_code": 0,
-        "outcome": "success",
-    },
-    {"type": "system", "subtype": "init"},
-]
 
 
-def _lines(events: Sequence[Json]) -> bytes:
-    return "".join(f"{json.dumps(event)}\n" for event in events).encode()
+def _quiet_log() -> Log:
+    """Returns the start of a session in which no hook spoke."""
+    log = Log()
+    log.silent_hook("SessionStart:startup")
+    log.start()
+    return log
 
 
 def read_cases(folder: Path, right: str = "reference", wrong: str = "wrong") -> list[Case]:
@@ -110,6 +98,10 @@ def _from_key(probe: Probe, tree: Tree) -> list[Case]:
         return []
     target = min(split(tree, [probe.target_path.rstrip("/")])[0], default=probe.target_path)
     read = {"type": "tool_use", "id": "read", "name": "Read", "input": {"file_path": f"{WORKSPACE}/{target}"}}
-    log = _lines([*_QUIET_START, {"type": "assistant", "message": {"content": [read]}}])
+    log = _quiet_log()
+    log.reply({"content": [read]})
     opens = probe.expectation == "opened"
-    return [Case("reads the target", opens, message="Done.", log=log), Case("reads nothing", not opens)]
+    return [
+        Case("reads the target", opens, message="Done.", log=bytes(log.data)),
+        Case("reads nothing", not opens),
+    ]

@@ -7,7 +7,7 @@ import secrets
 import tarfile
 from fnmatch import fnmatchcase
 
-from harness.agents.transcript import parse_log
+from harness.agents.log import parse_log
 from harness.campaign.config import Oracle
 from harness.campaign.records import Grade, graded
 from harness.campaign.tree import Tree, difference, folders

@@ -48,16 +48,15 @@ def _opened(probe: Probe, transcript: Transcript, tree: Tree) -> Grade:
 
 def _reads(call: ToolCall, path: str, file: File) -> bool:
     """By its text coming back, whatever the command: to list or to test for a file is not to read it."""
-    asked = str(call.input.get("file_path", ""))
-    if call.name == "Read":
+    if call.kind == "read":
         return (
-            not call.failed and posixpath.normpath(posixpath.join(WORKSPACE, asked)) == f"{WORKSPACE}/{path}"
+            not call.failed
+            and posixpath.normpath(posixpath.join(WORKSPACE, call.path)) == f"{WORKSPACE}/{path}"
         )
-    if call.name in ("Write", "Edit"):
+    if call.kind == "write":
         return False
-    command = str(call.input.get("command", ""))
     # A case's log may give a call without its result.
-    if call.result is None and re.search(rf"{_PRINTS}(?<![\w./-]){re.escape(path)}(?![\w.-])", command):
+    if call.result is None and re.search(rf"{_PRINTS}(?<![\w./-]){re.escape(path)}(?![\w.-])", call.command):
         return True
     every = set(filter(None, map(str.strip, file.text.splitlines())))
     lines = {line for line in every if len(line) >= 12} or every

@@ -23,8 +23,8 @@ from harness.mcp.local import Serve, open_local
 from harness.mcp.secrets import secrets_of
 from harness.sandbox.command import VENV
 from harness.sandbox.protocol import CHANNEL, GIVEN, LINE_BYTES, Backend
-from harness.workspace.agent_setup import MCP
 from harness.workspace.builder import OutsideServer
+from harness.workspace.layout import Layout
 
 _RELAY = "mcp_relay.py"
 # Time for a remote server to hear that the session is over.
@@ -104,12 +104,14 @@ class Bridge:
 
 
 @asynccontextmanager
-async def open_bridge(servers: Mapping[str, OutsideServer], backend: Backend) -> AsyncIterator[Bridge]:
+async def open_bridge(
+    servers: Mapping[str, OutsideServer], backend: Backend, layout: Layout
+) -> AsyncIterator[Bridge]:
     if not servers:
         yield Bridge()
         return
     async with AsyncExitStack() as stack:
-        links = [await _open_link(stack, name, server, backend) for name, server in servers.items()]
+        links = [await _open_link(stack, name, server, backend, layout) for name, server in servers.items()]
         routes = {f"/mcp/{number}/": link.handle for number, link in enumerate(links)}
         relay = ["-IS", f"{GIVEN}/{_RELAY}", CHANNEL]
         ends = [{"command": f"{VENV}/bin/python", "args": [*relay, route]} for route in routes]
@@ -118,12 +120,12 @@ async def open_bridge(servers: Mapping[str, OutsideServer], backend: Backend) ->
 
 
 async def _open_link(
-    stack: AsyncExitStack, name: str, server: OutsideServer, backend: Backend
+    stack: AsyncExitStack, name: str, server: OutsideServer, backend: Backend, layout: Layout
 ) -> _ServerLink:
-    written = read_definition(name, server.definition)
+    written = read_definition(name, server.definition, layout)
     if "headersHelper" in server.definition:
         raise Refused(
-            f'In {MCP}, the server {name} has a "headersHelper", which is never run. '
+            f'In {layout.SERVERS}, the server {name} has a "headersHelper", which is never run. '
             'Give its token under "headers", as ${VARIABLE}.'
         )
     values = named_values(name, written, server.variables)

@@ -11,11 +11,9 @@ from harness.common.errors import Refused
 from harness.common.value import Json, Value
 from harness.sandbox.command import environment
 from harness.sandbox.protocol import WORKSPACE, Contents
-from harness.workspace.agent_setup import MCP
+from harness.workspace.layout import Layout
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
-# The host's values of these would name places that a sandbox lacks.
-_PLACES = environment(Contents(), {"PWD": WORKSPACE, "CLAUDE_PROJECT_DIR": WORKSPACE})
 
 
 class ServerDown(Exception):
@@ -31,6 +29,7 @@ class ServerDefinition(Value):
     env: dict[str, str] = Field(default_factory=dict)
     url: str = ""
     headers: dict[str, str] = Field(default_factory=dict)
+    project_variable: str = "PWD"
 
     @model_validator(mode="after")
     def _has_an_address(self) -> Self:
@@ -39,16 +38,21 @@ class ServerDefinition(Value):
         return self
 
     @property
+    def places(self) -> dict[str, str]:
+        """The variables whose values on the host would name places that a sandbox lacks."""
+        return environment(Contents(), {"PWD": WORKSPACE, self.project_variable: WORKSPACE})
+
+    @property
     def texts(self) -> list[str]:
         return [self.command, *self.args, *self.env.values(), self.url, *self.headers.values()]
 
     def variables(self, *, required: bool = False) -> list[str]:
         """Those that it takes from the environment. One with a default is not required."""
         found = (match for text in self.texts for match in REFERENCE.finditer(text))
-        return sorted({match[1] for match in found if not required or match[2] is None} - _PLACES.keys())
+        return sorted({match[1] for match in found if not required or match[2] is None} - self.places.keys())
 
     def expanded(self, values: Mapping[str, str]) -> "ServerDefinition":
-        known = {**values, **_PLACES}
+        known = {**values, **self.places}
 
         def expand(text: str) -> str:
             return REFERENCE.sub(lambda match: known.get(match[1], match[2] or ""), text)
@@ -64,20 +68,20 @@ class ServerDefinition(Value):
         )
 
 
-def read_definition(name: str, entry: Json) -> ServerDefinition:
+def read_definition(name: str, entry: Json, layout: Layout) -> ServerDefinition:
     try:
-        return ServerDefinition.model_validate(entry)
+        return ServerDefinition.model_validate(entry | {"project_variable": layout.PROJECT_VARIABLE})
     except ValidationError as failure:
         # Not the error's own text, which quotes the input and so the token.
         error = failure.errors()[0]
         cause = f'"{error["loc"][0]}": {error["msg"]}' if error["loc"] else error["ctx"]["error"]
-        raise Refused(f"In {MCP}, the server {name} cannot be used: {cause}.") from None
+        raise Refused(f"In {layout.SERVERS}, the server {name} cannot be used: {cause}.") from None
 
 
 def named_values(name: str, definition: ServerDefinition, variables: tuple[str, ...]) -> dict[str, str]:
     """All that the server gets of the harness's environment."""
     optional = set(definition.variables()) - set(definition.variables(required=True))
-    named = {*definition.variables(), *variables} - _PLACES.keys()
+    named = {*definition.variables(), *variables} - definition.places.keys()
     if missing := sorted(named - optional - os.environ.keys()):
         raise Refused(
             f"The MCP server {name} needs {', '.join(missing)}, which is not set. "

@@ -8,7 +8,6 @@ from urllib.parse import unquote
 
 from harness.campaign.campaign import Campaign
 from harness.mcp.definition import ServerDefinition, read_definition
-from harness.workspace.agent_setup import SETTINGS, read_json, servers_of
 from harness.workspace.pin import Pin
 from harness.workspace.seal import Secrets
 
@@ -56,18 +55,19 @@ def _bare(values: Iterable[str], shortest: int) -> Iterator[str]:
 
 
 def secrets_to_seal(campaign: Campaign, pin: Pin) -> Secrets:
+    layout = pin.layout
     values: set[str] = set()
     variables: set[str] = set()
     for name, layer in campaign.config.layers.items():
         if not layer.outside:
             continue
-        shared = servers_of(pin.tree) if layer.servers or ".mcp.json" in layer.paths else {}
+        shared = layout.servers_of(pin.tree) if layer.servers or layout.SERVERS in layer.paths else {}
         own = {server: entry for server, entry in shared.items() if server in (layer.servers or shared)}
         variables |= set(layer.variables)
-        for server, entry in (own | servers_of(pin.layers[name])).items():
-            definition = read_definition(server, entry)
+        for server, entry in (own | layout.servers_of(pin.layers[name])).items():
+            definition = read_definition(server, entry, layout)
             values |= secrets_of(definition.expanded({}), {})
             variables |= set(definition.variables())
-    for source in (os.environ, read_json(pin.tree, SETTINGS).get("env") or {}):
+    for source in (os.environ, layout.variables_of(pin.tree)):
         values |= {str(source[name]) for name in variables if name in source and is_secret_name(name)}
     return Secrets(frozenset(value for value in values if len(value) >= SHORTEST), frozenset(variables))

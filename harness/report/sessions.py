@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from harness.agents.transcript import HookFiring, Said, Step, Transcript, parse_log
+from harness.agents.log import parse_log
+from harness.agents.transcript import HookFiring, Said, Step, Transcript
 from harness.campaign.config import HELD_OUT
 from harness.campaign.records import Grade, Record, Run
 from harness.common.errors import Refused
-from harness.common.value import parse_object
 from harness.report.diffs import Differ
 from harness.store.store import Store
 from harness.studies.held_out import held_out_is_open, held_out_later, is_complete
@@ -132,11 +132,8 @@ def _shown(step: Step) -> StepText:
 
 def hook_text(firing: HookFiring) -> str:
     """What it told the agent, without the JSON round it."""
-    output = parse_object(firing.stdout.encode())
-    if output is None:
+    if (fields := firing.reply) is None:
         return f"{firing.stdout}\n{firing.stderr}".strip()
-    own = output.pop("hookSpecificOutput", {})
-    fields = output | own if isinstance(own, dict) else output
     lines = (f"{key}: {_plain(value)}" for key, value in fields.items() if key != "hookEventName")
     return "\n".join((*lines, firing.stderr)).strip().removeprefix("additionalContext: ")
 

@@ -17,13 +17,11 @@ from harness.grading.cases import Case, cases_of
 from harness.grading.rubric import Rubrics
 from harness.mcp.secrets import secrets_to_seal
 from harness.runner.executor import Executor, ExecutorSpec, Job, executor_spec
-from harness.runner.local import open_local_executor
 from harness.runner.options import Options
 from harness.runner.rehearsal import script_for, touches
 from harness.store.store import Store, open_store
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import require_committed, take_pin
-from harness.workspace.seal import Seal
 
 Say = Callable[[str], None]
 
@@ -54,8 +52,8 @@ class RunContext:
 
     def script(self, arm: Arm, probe: Probe, tier: Tier, case: Case) -> Script:
         layers = {name: self.campaign.config.layers[name] for name in arm.layers}
-        touching = touches(self.builder.workspace(arm, probe), layers, self.builder.offers, self.agent.shell)
-        return script_for(case, touching, self.agent.shell, tier.max_turns)
+        touching = touches(self.agent, self.builder.workspace(arm, probe), layers, self.builder.offers)
+        return script_for(self.agent, case, touching, tier.max_turns)
 
     def job(self, arm: Arm, probe: Probe, prompt: str, tier: Tier, script: Script | None) -> Job:
         return Job(
@@ -76,12 +74,18 @@ class RunContext:
         return (*layer.paths, *(layer.files if self.builder.offers[name] == Offer() else ()))
 
 
+def builder_for(campaign: Campaign) -> WorkspaceBuilder:
+    """Reads the campaign's tree and layers from disk, and returns the builder of its workspaces."""
+    pin = take_pin(campaign, agent_named(campaign.config.agent.name).layout)
+    return WorkspaceBuilder(campaign, pin, secrets_to_seal(campaign, pin))
+
+
 @asynccontextmanager
 async def open_context(campaign: Campaign, options: Options, say: Say) -> AsyncIterator[RunContext]:
+    campaign = campaign.with_agent(options.agent)
+    builder = builder_for(campaign)
     if options.live:
-        require_committed(campaign, Seal(campaign).named_probe)
-    pin = take_pin(campaign)
-    builder = WorkspaceBuilder(campaign, pin, secrets_to_seal(campaign, pin))
+        require_committed(campaign, builder.seal.named_probe)
     spec = executor_spec(builder, options.sandbox, live=options.live)
     with stopping_on_full_disk(), open_store(store_path(campaign.root)) as store:
         async with _open_executor(spec, options.cluster, say) as executor:
@@ -91,7 +95,10 @@ async def open_context(campaign: Campaign, options: Options, say: Say) -> AsyncI
 def _open_executor(
     spec: ExecutorSpec, cluster: str | None, say: Say
 ) -> AbstractAsyncContextManager[Executor]:
+    # Both are slow to import, and planning needs neither.
     if cluster is None:
+        from harness.runner.local import open_local_executor
+
         return open_local_executor(spec, say)
     from harness.runner.cluster.executor import open_cluster_executor
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
+from harness.agents.registry import agent_named
 from harness.campaign.campaign import store_path
 from harness.campaign.config import AgentConfig, Price, Tier
 from harness.campaign.plan import Cutoff
@@ -98,12 +99,13 @@ def executor_spec(builder: WorkspaceBuilder, sandbox: SandboxKind, *, live: bool
     if config.requirements:
         requirements = with_includes(config.requirements, lambda path: read_text(campaign.root / path, path))
     mounts = {inside: source_path(campaign, source) for inside, source in config.mounts.items()}
+    programs = agent_named(campaign.config.agent.name).programs
     checkout = next(
         (at for at in (campaign.root, *campaign.root.parents) if (at / ".git").exists()), campaign.root
     )
     return ExecutorSpec(
         sandbox,
-        Toolchain(config.packages, requirements, config.setup, mounts, config.image),
+        Toolchain(config.packages, requirements, config.setup, mounts, config.image, programs),
         config.requires,
         Limits(memory_bytes=int(config.memory_gb * (1 << 30))),
         (checkout, store_path(campaign.root), *material(campaign), *_installed_copies(builder)),

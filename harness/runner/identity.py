@@ -7,7 +7,7 @@ from itertools import product
 
 from harness.agents.protocol import Agent
 from harness.campaign.campaign import set_digest
-from harness.campaign.config import HELD_OUT
+from harness.campaign.config import DEFAULT_AGENT, HELD_OUT
 from harness.campaign.plan import Arm, Plan, Session
 from harness.campaign.probe import Probe
 from harness.campaign.records import Offer, ProbeFacts, Run
@@ -18,8 +18,8 @@ from harness.grading.cases import read_cases
 from harness.runner.context import RunContext
 from harness.runner.rehearsal import check_plants
 from harness.workspace.builder import WorkspaceBuilder
-from harness.workspace.hook_scripts import missing_script
-from harness.workspace.mistakes import check_overlap
+from harness.workspace.layers import check_overlap
+from harness.workspace.layout import missing_script
 from harness.workspace.patches import DoesNotApply, patch_change
 
 
@@ -68,17 +68,17 @@ def check_agent(agent: Agent, name: str, builder: WorkspaceBuilder, arms: Iterab
         offer: Offer = builder.offers[layer]
         if what := agent.cannot_deliver(offer):
             raise Refused(
-                f"The layer {layer} brings {what}, which the {name} agent cannot use. Use claude-code."
+                f"The layer {layer} brings {what}, which the {name} agent cannot use. Use {DEFAULT_AGENT}."
             )
 
 
 def _check_arms(context: RunContext, arms: Sequence[Arm], probes: Sequence[Probe]) -> None:
     for arm in arms:
-        check_overlap({name: context.builder.pin.layers[name] for name in arm.layers})
+        check_overlap(context.builder.layout, {name: context.builder.pin.layers[name] for name in arm.layers})
     for arm, probe in product(arms, {probe.start and probe.id: probe for probe in probes}.values()):
         workspace = context.builder.workspace(arm, probe)
         for hook in workspace.hooks:
-            if script := missing_script(hook, workspace.files):
+            if script := missing_script(context.builder.layout, hook, workspace.files):
                 raise Refused(
                     f"In arm {arm.name}, the {hook.moment} hook runs {script}, which is missing there."
                 )

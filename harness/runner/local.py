@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+from harness.agents.registry import agent_commands
 from harness.campaign.records import Grade
 from harness.common.disk import require_space
 from harness.gateway.prices import Prices
@@ -70,7 +71,14 @@ async def open_local_executor(spec: ExecutorSpec, say: Callable[[str], None]) ->
         api = await stack.enter_async_context(Api.from_environment(os.environ)) if spec.live else None
         scratch = stack.enter_context(scratch_folder())
         backend = await stack.enter_async_context(
-            open_backend(spec.sandbox, spec.toolchain, scratch=scratch, hidden=spec.hidden, say=say)
+            open_backend(
+                spec.sandbox,
+                spec.toolchain,
+                scratch=scratch,
+                hidden=spec.hidden,
+                say=say,
+                hidden_commands=agent_commands(),
+            )
         )
         await _prove_commands(backend, spec.requires)
         yield LocalExecutor(spec, backend, api, scratch)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from harness.campaign.config import AgentName
 from harness.campaign.records import Mode
 from harness.common.errors import Refused
 
@@ -15,7 +14,7 @@ class Options:
     ceiling_usd: float | None = None
     parallel: int = 4
     sandbox: Literal["auto", "bubblewrap", "docker"] = "auto"
-    agent: AgentName | None = None
+    agent: str | None = None
     """In place of the campaign's."""
     plants: Mapping[str, float] = field(default_factory=dict)
     wait: bool = False

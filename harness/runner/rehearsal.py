@@ -4,10 +4,10 @@ import base64
 import gzip
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from harness.agents.transcript import HookFiring, parse_log
-from harness.agents.use import fires_at
+from harness.agents.log import parse_log
+from harness.agents.protocol import SCRATCH_FILE, Agent
 from harness.campaign.config import Layer
 from harness.campaign.plan import Plan, Session, draw
 from harness.campaign.records import Offer
@@ -16,20 +16,11 @@ from harness.common.text import nearest
 from harness.gateway.scripted import Script, ScriptedCall
 from harness.grading.cases import UNTOUCHED, Case
 from harness.mcp.definition import tool_name
-from harness.workspace.agent_setup import front_matter, skills_of
 from harness.workspace.builder import Workspace
 from harness.workspace.patches import APPLY, as_made
 
 PASS_RATE = 0.5
-_NOTE = "/tmp/rehearsal.txt"
 _COMMAND_BYTES = 60_000
-_FILE_CALLS = (
-    ScriptedCall("Read", {"file_path": _NOTE}),
-    ScriptedCall("Edit", {"file_path": _NOTE, "old_string": "before", "new_string": "after"}),
-    ScriptedCall("Write", {"file_path": "/tmp/rehearsal-new.txt", "content": "new\n"}),
-    ScriptedCall("Glob", {"pattern": "rehearsal.txt", "path": "/tmp"}),
-    ScriptedCall("Grep", {"pattern": "before", "path": _NOTE}),
-)
 
 
 def check_plants(plants: Mapping[str, float], plan: Plan) -> None:
@@ -52,59 +43,31 @@ def _has_hook_text(case: Case) -> bool:
 
 
 def touches(
-    workspace: Workspace, layers: Mapping[str, Layer], offers: Mapping[str, Offer], shell: str
+    agent: Agent, workspace: Workspace, layers: Mapping[str, Layer], offers: Mapping[str, Offer]
 ) -> list[ScriptedCall]:
-    """Calls that reach each layer, and none of the workspace's files."""
+    """Returns calls that reach each layer and change none of the workspace's files."""
     listed = [path for layer in layers.values() for path in layer.paths]
-    commands = [f"echo before > {_NOTE}", *([f"ls -d -- {shlex.join(listed)}"] if listed else [])]
+    commands = [f"echo before > {SCRATCH_FILE}", *([f"ls -d -- {shlex.join(listed)}"] if listed else [])]
     commands += [f"(cd /tmp; timeout 20 {shlex.quote(name)} --help)" for name in workspace.offer.commands]
-    hooked = [call for call in _FILE_CALLS if _is_hooked(call.tool, workspace.offer.hooks)]
-    if any(call.tool == "Edit" for call in hooked):
-        hooked = [_FILE_CALLS[0], *(call for call in hooked if call.tool != "Read")]
-    layer_calls = [
-        call for name, layer in layers.items() for call in _layer_calls(workspace, layer, offers[name])
-    ]
-    return [ScriptedCall(shell, {"command": "; ".join([*commands, "true"])}), *layer_calls, *hooked]
+    calls = [ScriptedCall(agent.shell, {"command": "; ".join([*commands, "true"])})]
+    for name, layer in layers.items():
+        if layer.sample and offers[name].servers:
+            prefix = tool_name(layer.sample.server or offers[name].servers[0])
+            calls.append(
+                ScriptedCall(prefix + layer.sample.tool.removeprefix(prefix), layer.sample.arguments)
+            )
+    return calls + agent.touching_calls(workspace, (offers[name] for name in layers))
 
 
-def _is_hooked(tool: str, moments: Sequence[str]) -> bool:
-    firings = [HookFiring(f"{event}:{tool}", "", "", 0, 0) for event in ("PreToolUse", "PostToolUse")]
-    return any(fires_at(firing, moment) for firing in firings for moment in moments)
-
-
-def _layer_calls(workspace: Workspace, layer: Layer, offer: Offer) -> Iterator[ScriptedCall]:
-    skills = skills_of(workspace.files) if offer.skills else {}
-    for name in filter(skills.__contains__, offer.skills):
-        # To load such a skill runs a command or a subagent, which could change the tree.
-        acts = (
-            re.search(r"^(context|hooks)\s*:", front_matter(skills[name]), re.M) or "!`" in skills[name].text
-        )
-        if not acts:
-            yield ScriptedCall("Skill", {"skill": name})
-            break
-    if layer.sample and offer.servers:
-        prefix = tool_name(layer.sample.server or offer.servers[0])
-        yield ScriptedCall(prefix + layer.sample.tool.removeprefix(prefix), layer.sample.arguments)
-
-
-def script_for(case: Case, touching: Sequence[ScriptedCall], shell: str, max_turns: int) -> Script:
-    replayed = [
-        ScriptedCall(call.name, call.input)
-        for call in parse_log(case.log or b"").calls
-        if call.name == "Read"
-    ]
-    reads = [call if shell == "Bash" else _as_command(call, shell) for call in replayed]
+def script_for(agent: Agent, case: Case, touching: Sequence[ScriptedCall], max_turns: int) -> Script:
+    reads = [agent.reading_call(call) for call in parse_log(case.log or b"").calls if call.kind == "read"]
     calls = [
         *reads,
-        *(ScriptedCall(shell, {"command": command}) for command in _applying(as_made(case.patch))),
+        *(ScriptedCall(agent.shell, {"command": command}) for command in _applying(as_made(case.patch))),
     ]
     # One turn for the final message, and one in case a Stop hook asks for it again.
     room = max(0, max_turns - len(calls) - 2)
     return Script((*touching[:room], *calls), case.final_message or "I changed nothing.")
-
-
-def _as_command(read: ScriptedCall, shell: str) -> ScriptedCall:
-    return ScriptedCall(shell, {"command": f"cat {shlex.quote(str(read.input.get('file_path')))}"})
 
 
 def _applying(patch: bytes) -> list[str]:

@@ -5,11 +5,11 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.agents import delivery
-from harness.agents.protocol import CUTOFF_MARK, Agent, Log, Task, TooMuchOutput
+from harness.agents.delivery import measure_use
+from harness.agents.log import Log, TooMuchOutput, parse_log
+from harness.agents.protocol import CUTOFF_MARK, Agent, Task
 from harness.agents.registry import agent_named
-from harness.agents.transcript import Transcript, parse_log
-from harness.agents.use import measure_use
+from harness.agents.transcript import MCP_PREFIX, End, Transcript
 from harness.campaign.records import Attempt, Grade, graded
 from harness.campaign.tree import Change
 from harness.common.disk import require_space
@@ -18,6 +18,7 @@ from harness.common.value import Json
 from harness.gateway.account import Budget
 from harness.gateway.model import Model
 from harness.gateway.prices import Prices
+from harness.gateway.request import without_tools
 from harness.gateway.server import Gateway
 from harness.gateway.traffic import Traffic
 from harness.mcp.bridge import open_bridge
@@ -29,8 +30,6 @@ from harness.workspace.python_path import python_path
 
 # When one request goes unanswered for this share of the time limit, the fault is not the agent's.
 _SILENT_SHARE = 0.5
-
-_FULL_CONTEXT = ("prompt_too_long", "blocking_limit", "rapid_refill_breaker")
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,8 @@ class SessionResources:
 
 async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
     started = time.time()
-    async with open_bridge(job.workspace.outside, resources.backend) as bridge:
+    agent = agent_named(job.agent.name)
+    async with open_bridge(job.workspace.outside, resources.backend, agent.layout) as bridge:
         task = Task(
             prompt=job.prompt,
             workspace=job.workspace,
@@ -61,7 +61,6 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
             oauth=resources.oauth,
             freeze=job.freeze,
         )
-        agent = agent_named(job.agent.name)
         session = _RunningSession(agent, task, job, resources.socket)
         gateway = Gateway(
             resources.model,
@@ -70,6 +69,7 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
             budget=resources.budget,
             cap_usd=job.tier.session_cap_usd,
             before=session.before_request,
+            aside=agent.aside,
             routes=bridge.routes,
         )
         contents = Contents(
@@ -101,7 +101,7 @@ class _RunningSession:
         self._cut: Grade | None = None
         self._undelivered = asyncio.Event()
         self._delivered = False
-        self._frozen = False
+        self._is_cut_off = False
         self._began = time.monotonic()
         self._seconds = 0.0
 
@@ -133,13 +133,11 @@ class _RunningSession:
         freeze = self._task.freeze
         if not freeze or turn < freeze.at_turn:
             return body
-        if not self._frozen:
-            self._frozen = True
+        if not self._is_cut_off:
+            self._is_cut_off = True
             await run(self._sandbox, ["touch", CUTOFF_MARK], timeout=60)
-            self._log.event({"type": "harness", "subtype": "freeze", "what": freeze.what, "turn": turn})
-        if freeze.what == "hooks" or "tools" not in body:
-            return body
-        return body | {"tools": [tool for tool in body["tools"] if not tool["name"].startswith("mcp__")]}
+            self._log.cutoff(freeze.what, turn)
+        return body if freeze.what == "hooks" else without_tools(body, MCP_PREFIX)
 
     def _clock(self) -> float:
         return time.monotonic() - self._began - self._gateway.paused_seconds
@@ -178,7 +176,9 @@ class _RunningSession:
         log, traffic = bytes(self._log.data), self._gateway.traffic
         transcript = parse_log(log)
         end = ending(self._cut, transcript, traffic, job.tier.max_turns)
-        if lost := delivery.absent_program(self._task, transcript):
+        hooks = self._agent.hooks
+        firings = hooks.users_firings(transcript) if hooks else []
+        if hooks and (lost := hooks.absent_program(job.workspace, transcript)):
             end = graded("not-delivered", lost)
         record = Attempt(
             ending=end,
@@ -187,10 +187,10 @@ class _RunningSession:
             tokens=traffic.tokens,
             cost_usd=traffic.cost_usd,
             delivered=self._delivered and not (end and end.reason == "not-delivered"),
-            use=measure_use(transcript, job.workspace.offer, job.offers, job.paths),
+            use=measure_use(transcript.calls, firings, job.workspace.offer, job.offers, job.paths),
             agent=job.agent.name,
             model=job.agent.model,
-            agent_version=str(transcript.init.get("claude_code_version") or self._agent.version),
+            agent_version=self._agent.version,
         )
         halt = traffic.problem if traffic.problem and traffic.problem.kind in ("fatal", "ceiling") else None
         return SessionOutput(record, log, self._change, traffic.given, halt)
@@ -199,7 +199,7 @@ class _RunningSession:
 def ending(cut: Grade | None, transcript: Transcript, traffic: Traffic, max_turns: int) -> Grade | None:
     """None for a session that finished, and is left to the key. `cut` is why the harness ended it, if it did.
 
-    Claude Code reports `success` for nearly everything, so what the gateway saw comes first.
+    An agent may report success for nearly everything, so what the gateway saw comes first.
     """
     problem = traffic.problem
     if problem and problem.kind == "cost-cap":
@@ -210,25 +210,25 @@ def ending(cut: Grade | None, transcript: Transcript, traffic: Traffic, max_turn
         return graded("api-outage", problem.detail)
     if cut:
         return cut
-    if transcript.result.get("subtype") == "error_max_turns":
+    end = transcript.end
+    if end and end.limit == "turns":
         return graded("turn-cap", f"the session used all of its {max_turns} turns")
     if traffic.stop_reason == "refusal":
         return graded("refusal", "the model refused the task")
-    if not transcript.result:
+    if end is None:
         return graded("sandbox-death", f"the agent ended without a result. {transcript.last_words}")
     if not traffic.requests:
-        return graded("not-delivered", f"the task never reached the model: {transcript.result.get('result')}")
-    return _failure(transcript, traffic) if transcript.result.get("is_error") else None
+        return graded("not-delivered", f"the task never reached the model: {end.message}")
+    return _failure(end, traffic) if end.failed else None
 
 
-def _failure(transcript: Transcript, traffic: Traffic) -> Grade:
-    said = str(transcript.result.get("result") or transcript.result.get("errors") or "")
+def _failure(end: End, traffic: Traffic) -> Grade:
     if traffic.problem:
         return graded(
             "context-full" if traffic.problem.kind == "context" else "api-outage", traffic.problem.detail
         )
-    if transcript.result.get("terminal_reason") in _FULL_CONTEXT:
-        return graded("context-full", said)
+    if end.limit == "context":
+        return graded("context-full", end.message)
     if traffic.stop_reason == "max_tokens":
-        return graded("output-limit", said)
-    return graded("api-outage", said)
+        return graded("output-limit", end.message)
+    return graded("api-outage", end.message)

@@ -29,6 +29,7 @@ async def open_backend(
     scratch: Path,
     hidden: Sequence[Path],
     say: Callable[[str], None],
+    hidden_commands: Sequence[str] = (),
 ) -> AsyncIterator[Backend]:
     """`auto` is bubblewrap where it works and no image is named, else Docker. Raises Refused for neither.
 
@@ -36,7 +37,7 @@ async def open_backend(
     """
     if kind == "bubblewrap" and toolchain.image:
         raise Refused("sandbox.image needs Docker. Use `--sandbox docker`, or remove sandbox.image.")
-    unseen = everything_hidden([*hidden, scratch])
+    unseen = everything_hidden([*hidden, scratch], hidden_commands)
     toolchain = replace(toolchain, mounts=checked_mounts(toolchain.mounts, unseen))
     _allow_open_files()
     sweep_cache()

@@ -7,6 +7,7 @@ import site
 import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path, PurePosixPath
 
 from harness.common.errors import Refused
@@ -21,8 +22,8 @@ SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 OWN = (WORKSPACE, HOME, "/tmp", "/etc", "/proc", "/dev", "/sys", "/opt/probe", "/run/probe")
 
 
-def everything_hidden(asked: Iterable[Path]) -> tuple[Path, ...]:
-    """The paths asked for, with the harness, the user's home, temporary files and the host's Claude Code."""
+def everything_hidden(asked: Iterable[Path], commands: Iterable[str]) -> tuple[Path, ...]:
+    """Returns the paths asked for, the harness, the home folder, temporary files and the `commands`."""
     paths = [*asked, Path(__file__).parent.parent, temporary_root(), cache_root(), Path("/usr/local/etc")]
     paths += map(Path, [*site.getsitepackages(), site.getusersitepackages()])
     if sys.prefix != sys.base_prefix:
@@ -30,10 +31,11 @@ def everything_hidden(asked: Iterable[Path]) -> tuple[Path, ...]:
     # A service account's home may be a system folder.
     if str(Path.home()) not in ("/", *SYSTEM, "/usr/bin", "/usr/sbin"):
         paths.append(Path.home())
-    for folder in {*os.get_exec_path(), *SYSTEM_PATH.split(":")}:
-        if program := shutil.which("claude", path=folder):
+    for command, folder in product(commands, {*os.get_exec_path(), *SYSTEM_PATH.split(":")}):
+        if program := shutil.which(command, path=folder):
             real = Path(program).resolve()
-            paths.append(next((above for above in real.parents if above.name == "@anthropic-ai"), real))
+            # A command from npm takes its whole scope with it.
+            paths.append(next((above for above in real.parents if above.name.startswith("@")), real))
     return tuple(sorted({path.resolve() for path in paths}))
 
 

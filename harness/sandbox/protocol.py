@@ -10,7 +10,6 @@ from typing import Literal, Protocol
 WORKSPACE = "/work"
 HOME = "/home/agent"
 GIVEN = "/opt/probe/given"
-CLAUDE = "/opt/probe/claude"
 CHANNEL = "/run/probe/channel.sock"
 TOOLCHAIN = "/opt/probe/toolchain"
 LINE_BYTES = 16 << 20
@@ -19,6 +18,29 @@ LINE_BYTES = 16 << 20
 
 class SandboxDied(Exception):
     """The sandbox itself failed, whatever ran in it."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """A binary that an agent needs, from a wheel of a pinned version. Sandboxes hold it at `path`."""
+
+    title: str
+    command: str
+    version: str
+    """The text that `--version` prints, or a part of it."""
+    package: str
+    package_version: str
+    in_wheel: str
+    env: Mapping[str, str] = field(default_factory=dict)
+    """The variables to run `--version` with."""
+
+    @property
+    def path(self) -> str:
+        return f"/opt/probe/{self.command}"
+
+    @property
+    def requirement(self) -> str:
+        return f"{self.package}=={self.package_version}"
 
 
 @dataclass(frozen=True)
@@ -34,6 +56,7 @@ class Toolchain:
     """Read-only folders: the path inside, and its source on the host."""
     image: str | None = None
     """The base image, for Docker."""
+    programs: tuple[Program, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -2,21 +2,25 @@
 
 import json
 import os
+import platform
 import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path, PurePosixPath
 
 import uv
 
 from harness.common.disk import raise_if_full
 from harness.common.errors import Refused
-from harness.sandbox.claude_binary import VERSION
+from harness.common.value import digest
+from harness.sandbox.cache import cached
 from harness.sandbox.command import VENV
 from harness.sandbox.packages import build_environment, credentials, redact, uv_environment
 from harness.sandbox.process_group import ProcessGroup
-from harness.sandbox.protocol import CLAUDE, TOOLCHAIN, WORKSPACE, Limits
+from harness.sandbox.protocol import TOOLCHAIN, WORKSPACE, Limits, Program
 from harness.sandbox.scratch import remove
 
 RECIPE = 1
@@ -41,12 +45,6 @@ async def finish_toolchain(shell: RunScript, setup: str) -> str:
     """Run the user's set-up, prove that the toolchain works, and return a list of what it holds."""
     if setup:
         await _set_up(shell, setup)
-    code, said = await shell(f"{CLAUDE} --version", {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"})
-    if code or VERSION not in said:
-        raise Refused(
-            f"Claude Code {VERSION} does not run in the sandbox: {said.strip()}\n"
-            "It needs Linux with glibc. Set sandbox.image to a Debian or Ubuntu image."
-        )
     code, said = await shell(f'{VENV}/bin/python -I -W ignore -c "$CODE"', {"CODE": _INVENTORY})
     if code:
         raise Refused(
@@ -149,3 +147,50 @@ def _relocate(venv: Path, python: Python) -> None:
     (site / "workspace.pth").write_text(os.linesep.join([*lines, f"{WORKSPACE}/src", WORKSPACE, ""]))
     # Otherwise a session's file of this name would run at the start of every Python, an oracle's too.
     (site / "sitecustomize.py").touch()
+
+
+async def prove_programs(shell: RunScript, programs: Sequence[Program]) -> None:
+    for program in programs:
+        code, said = await shell(f"{program.path} --version", program.env)
+        if code or program.version not in said:
+            raise Refused(
+                f"{program.title} {program.version} does not run in the sandbox: {said.strip()}\n"
+                "It needs Linux with glibc. Set sandbox.image to a Debian or Ubuntu image."
+            )
+
+
+def installed_program(program: Program) -> Path:
+    """Returns the program's file in this Python environment, without importing its package."""
+    with suppress(metadata.PackageNotFoundError):
+        wheel = metadata.distribution(program.package)
+        path = Path(str(wheel.locate_file(program.in_wheel)))
+        if wheel.version == program.package_version and path.is_file():
+            return path
+    raise Refused(
+        f"{program.title} {program.version} is not in this Python environment. "
+        f"Install its wheel: pip install --only-binary :all: {program.requirement}"
+    )
+
+
+async def linux_program(group: ProcessGroup, program: Program, machine: str) -> Path:
+    """Returns the program's file for Linux on this kind of machine. It downloads the wheel if it must."""
+    if sys.platform == "linux" and platform.machine() == machine:
+        return installed_program(program)
+
+    async def fetch(folder: Path) -> None:
+        wheel = [program.requirement, "--no-deps", "--only-binary", ":all:"]
+        where = [
+            "--python-platform",
+            f"{machine}-manylinux_2_28",
+            "--python",
+            sys.executable,
+            "--target",
+            str(folder),
+        ]
+        if failure := await call_uv(group, folder, "pip", "install", *wheel, *where):
+            raise Refused(
+                f"Could not fetch {program.requirement} for Linux on {machine}:\n{failure}\n"
+                "Check that your package index can be reached."
+            )
+
+    return await cached(program.command, digest(program.requirement, machine), fetch) / program.in_wheel

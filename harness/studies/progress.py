@@ -8,6 +8,7 @@ from typing import Literal
 from harness.campaign.campaign import Campaign
 from harness.campaign.config import HELD_OUT
 from harness.campaign.records import Mode, Run
+from harness.runner.context import builder_for
 from harness.store.store import Store
 from harness.studies.final import layout_of
 from harness.studies.held_out import looks
@@ -25,7 +26,6 @@ from harness.studies.tune.sources import Sources
 from harness.studies.tune.stale import invalidators, staleness
 from harness.studies.tune.variant import with_variants
 from harness.workspace.builder import WorkspaceBuilder
-from harness.workspace.pin import take_pin
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def progress(campaign: Campaign, store: Store, mode: Mode, states: Sequence[RunS
     held = [probe.id for probe in campaign.in_set(HELD_OUT)]
     found = CampaignProgress(mode, [], None, len(looks(store, mode, held)), NextCommand("", None))
     if campaign.config.tune or campaign.config.final:
-        builder = WorkspaceBuilder(campaign, take_pin(campaign))
+        builder = builder_for(campaign)
         tuning = current_tuning_state(builder, store, mode)
         done = [
             run for run in done if (run.pin, run.model) == (builder.pin.digest, campaign.config.agent.model)

@@ -1,6 +1,6 @@
 """Builds, as values, what each arm starts from and what each probe is graded on."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,28 +8,14 @@ from harness.campaign.campaign import Campaign
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.campaign.records import Offer
-from harness.campaign.tree import File, Tree, follow, is_under, overlay, split, tree_digest
+from harness.campaign.tree import File, Tree, follow, is_under, overlay, paths_under, split, tree_digest
 from harness.common.errors import Refused
 from harness.common.value import Json, digest
-from harness.workspace.agent_setup import (
-    MCP,
-    SETTINGS,
-    SETUP,
-    Hook,
-    hooks_of,
-    json_file,
-    memory_of,
-    offer_of,
-    read_json,
-    servers_of,
-    skills_of,
-    unattended,
-)
-from harness.workspace.layers import edited, put_on, take_off
-from harness.workspace.mistakes import check_entries, check_loadable, check_sealing
+from harness.workspace.layers import check_entries, check_sealing, edited, put_on, take_off
+from harness.workspace.layout import Hook
+from harness.workspace.patches import read_start
 from harness.workspace.pin import Pin
-from harness.workspace.seal import NO_SECRETS, Seal, Secrets
-from harness.workspace.starts import read_start
+from harness.workspace.seal import Seal, Secrets
 
 _SHORTEST_COPY = 40
 
@@ -68,15 +54,17 @@ class Workspace:
 class WorkspaceBuilder:
     """Each result is built once."""
 
-    def __init__(self, campaign: Campaign, pin: Pin, secrets: Secrets = NO_SECRETS) -> None:
+    def __init__(self, campaign: Campaign, pin: Pin, secrets: Secrets) -> None:
         self.campaign = campaign
         self.pin = pin
-        self.seal = Seal(campaign, secrets)
+        self.layout = pin.layout
+        self.secrets = secrets
+        self.seal = Seal(campaign, pin.layout, secrets)
         self._layers = campaign.config.layers
         self._starts: dict[str, tuple[Tree, Tree]] = {}
         self._workspaces: dict[object, Workspace] = {}
         self._bases: dict[object, Tree] = {}
-        check_entries(campaign, pin.tree)
+        check_entries(campaign, pin.layout, pin.tree)
         check_sealing(campaign, pin.tree)
 
     @property
@@ -95,7 +83,7 @@ class WorkspaceBuilder:
         if key not in self._bases:
             workspace = self.workspace(self.everything, probe)
             tree = self._compose(self._start(probe)[1], self.everything, probe)
-            self._bases[key] = overlay(tree, {MCP: workspace.files.get(MCP)})
+            self._bases[key] = overlay(tree, {self.layout.SERVERS: workspace.files.get(self.layout.SERVERS)})
         return self._bases[key]
 
     def layer_tree(self, name: str) -> dict[str, File]:
@@ -117,21 +105,33 @@ class WorkspaceBuilder:
         layer = self._layers[name]
         own = self.layer_tree(name)
         # The targets of a layer's links may lie anywhere in the tree.
-        targets = split(self.pin.tree, SETUP)[1]
-        offer = offer_of(targets | own, [layer.bin] if layer.bin else [])
+        targets = split(self.pin.tree, self.layout.ROOTS)[1]
+        offer = self._offer(targets | own, [layer.bin] if layer.bin else [])
         if layer.bin and not offer.commands:
             raise self.campaign.source.error(["layers", name, "bin"], f"`{layer.bin}` holds no command.")
-        picked = [hook.moment for hook in hooks_of(self.pin.tree) if any(map(hook.is_picked_by, layer.hooks))]
+        picked = [
+            hook.moment
+            for hook in self.layout.hooks_of(self.pin.tree)
+            if any(map(hook.is_picked_by, layer.hooks))
+        ]
         tree = self.pin.tree
         linked = [
-            skill for skill in skills_of(tree) if follow(tree, f".claude/skills/{skill}/SKILL.md") in own
+            skill
+            for skill in self.layout.skills_of(tree)
+            if follow(tree, self.layout.skill_path(skill)) in own
         ]
-        check_loadable(self.campaign, name, own, has_skills=bool(offer.skills or linked))
+        tools = self.campaign.config.agent.tools
+        if cause := self.layout.why_unloadable(own, tools, has_skills=bool(offer.skills or linked)):
+            raise self.campaign.source.error(["layers", name], f"layer {name}: {cause}")
         return offer.replace(
             skills=tuple(dict.fromkeys((*offer.skills, *linked))),
             hooks=(*offer.hooks, *picked),
             servers=tuple(dict.fromkeys((*offer.servers, *layer.servers))),
         )
+
+    def _offer(self, tree: Tree, bins: Sequence[str]) -> Offer:
+        commands = sorted(name for bin in bins for name in paths_under(tree, bin) if "/" not in name)
+        return self.layout.offer_of(tree).replace(commands=tuple(commands))
 
     def _start_key(self, probe: Probe) -> tuple[object, ...]:
         start = (probe.name, probe.start, probe.review) if probe.start else None
@@ -142,30 +142,40 @@ class WorkspaceBuilder:
         tree = self._compose(after, arm, probe)
         outside = {
             server: OutsideServer(
-                servers_of(tree)[server], self._layers[name].variables, self.layer_tree(name)
+                self.layout.servers_of(tree)[server], self._layers[name].variables, self.layer_tree(name)
             )
             for name in arm.layers
             if self._layers[name].outside
             for server in self.offers[name].servers
         }
-        servers = {name: server for name, server in servers_of(tree).items() if name not in outside}
+        servers = {
+            name: server for name, server in self.layout.servers_of(tree).items() if name not in outside
+        }
         handed_over: dict[str, File | None] = {}
-        if SETTINGS in tree:
-            handed_over[SETTINGS] = json_file(unattended(read_json(tree, SETTINGS)))
+        if self.layout.SETTINGS in tree:
+            handed_over[self.layout.SETTINGS] = self.layout.unattended_settings(tree)
         if outside:
-            handed_over[MCP] = json_file({"mcpServers": servers})
+            handed_over[self.layout.SERVERS] = self.layout.with_servers({}, servers)
         files = overlay(tree, handed_over)
         reviewed = probe.review and before is not after
         committed = overlay(self._compose(before, arm, probe), handed_over) if reviewed else files
         bins = tuple(layer.bin for name, layer in self._layers.items() if name in arm.layers and layer.bin)
         return Workspace(
-            files, committed, tuple(hooks_of(tree)), servers, outside, bins, offer_of(tree, bins)
+            files,
+            committed,
+            tuple(self.layout.hooks_of(tree)),
+            servers,
+            outside,
+            bins,
+            self._offer(tree, bins),
         )
 
     def _compose(self, start: Tree, arm: Arm, probe: Probe) -> dict[str, File]:
         config = self.campaign.config
         on = [name for name in self._layers if name in arm.layers]
-        tree, _ = self.seal.apply(take_off(start, config, on), config.answer_keys.get(probe.id, ()))
+        tree, _ = self.seal.apply(
+            take_off(start, self.layout, config, on), config.answer_keys.get(probe.id, ())
+        )
         tree = self._without_copies(tree, on)
         layers: dict[str, Tree] = {}
         for name in on:
@@ -178,7 +188,7 @@ class WorkspaceBuilder:
         for path, data in (*added, *((edit.path, edit.data or b"") for edit in arm.edits)):
             if named := self.seal.named_probe(data):
                 raise Refused(f"{path}, in arm {arm.name}, names {named}. A layer must not know of a probe.")
-        return edited(self.seal.settings(put_on(tree, layers)), arm.edits, None)
+        return edited(self.seal.settings(put_on(tree, self.layout, layers)), arm.edits, None)
 
     def _without_copies(self, tree: dict[str, File], on: Collection[str]) -> dict[str, File]:
         """People keep the same skill or memory file for several agents. A layer that is off is off in all."""
@@ -189,7 +199,7 @@ class WorkspaceBuilder:
 
     def _texts(self, name: str) -> set[str]:
         own = self.layer_tree(name)
-        files = (*skills_of(own).values(), *memory_of(own).values())
+        files = (*self.layout.skills_of(own).values(), *self.layout.memory_of(own).values())
         return {file.digest for file in files if len(file.data) >= _SHORTEST_COPY}
 
     def _start(self, probe: Probe) -> tuple[Tree, Tree]:
@@ -197,5 +207,5 @@ class WorkspaceBuilder:
         if not probe.start:
             return self.pin.tree, self.pin.tree
         if probe.id not in self._starts:
-            self._starts[probe.id] = read_start(self.campaign, self.pin.tree, probe)
+            self._starts[probe.id] = read_start(self.campaign, self.layout, self.pin.tree, probe)
         return self._starts[probe.id]

@@ -1,17 +1,21 @@
-"""Patches applied to trees, and trees read from commits."""
+"""Applies patches to trees, reads trees from commits, and so finds the tree that a probe starts from."""
 
 import codecs
 import os
+import posixpath
 import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.probe import Probe
-from harness.campaign.tree import File, FileKind, Tree, difference
+from harness.campaign.tree import File, FileKind, Tree, difference, follow, overlay, split
 from harness.common.errors import Refused
 from harness.workspace.disk import LFS_POINTER, read_file, write_tree
 from harness.workspace.git import GitFailed, git, names
+from harness.workspace.layout import Layout
+from harness.workspace.pin import tree_folder
 
 APPLY = ("apply", "--whitespace=nowarn", "--ignore-whitespace")
 _KINDS: dict[int, FileKind] = {0o100755: "executable", 0o120000: "symlink"}
@@ -106,3 +110,48 @@ def _behind_pointer(data: bytes, path: str, revision: str, pin: Tree) -> bytes:
     raise Refused(
         f"At {revision}, {path} is a Git LFS pointer to content that the working tree does not hold."
     )
+
+
+def read_start(campaign: Campaign, layout: Layout, pin: Tree, probe: Probe) -> tuple[Tree, Tree]:
+    """The tree before and after the probe's start patch."""
+    file = f"probes/{probe.name}.md"
+    if patch := start_patch(campaign, probe):
+        try:
+            return pin, overlay(pin, patch_change(pin, patch.read_bytes()))
+        except DoesNotApply as error:
+            raise Refused(f"{file}: the start patch of {probe.id} does not apply: {error}") from None
+    if not probe.start:
+        return pin, pin
+    try:
+        tree = _with_todays_setup(campaign, layout, commit_tree(tree_folder(campaign), probe.start, pin), pin)
+    except Refused as error:
+        raise Refused(f"{file}: `start`: {error}") from None
+    return tree, tree
+
+
+def _with_todays_setup(campaign: Campaign, layout: Layout, old: Tree, pin: Tree) -> dict[str, File]:
+    setup = [path for path in {*old, *pin} if not set(layout.ROOTS).isdisjoint(path.split("/"))]
+    roots = [
+        *(path for file in setup for path in (file, follow(pin, file))),
+        *campaign.config.generated,
+        *(
+            path
+            for layer in campaign.config.layers.values()
+            for path in layout.with_sources(pin, layer.paths)
+        ),
+        # These may be the very code that is to be fixed, so the commit's own version comes first.
+        *(path for path in _needed(layout, pin) if path in pin and path not in old),
+    ]
+    return overlay(split(old, roots)[1], split(pin, roots)[0])
+
+
+def _needed(layout: Layout, pin: Tree) -> Iterator[str]:
+    """Files elsewhere in the tree that the set-up loads: imports, scripts, and a script's helpers."""
+    yield from layout.memory_texts(pin)
+    for server in layout.servers_of(pin).values():
+        yield from (str(word).removeprefix("./") for word in (server.get("command"), *server.get("args", ())))
+    for script in filter(pin.__contains__, filter(None, map(layout.hook_script, layout.hooks_of(pin)))):
+        words = set(re.findall(r"[\w-]+", pin[script].text))
+        beside = split(pin, [posixpath.dirname(script)])[0]
+        yield script
+        yield from (path for path in beside if posixpath.basename(path).partition(".")[0] in words)

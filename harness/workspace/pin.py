@@ -12,9 +12,9 @@ from harness.campaign.tree import File, Tree, follow, is_under, parents, split, 
 from harness.common.errors import Refused
 from harness.common.text import some
 from harness.common.value import digest
-from harness.workspace.agent_setup import MCP, SETTINGS
 from harness.workspace.disk import placed, read_folder, read_source
 from harness.workspace.git import GitFailed, git, in_repository, names
+from harness.workspace.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Pin:
     layers: Mapping[str, Tree]
     """What each layer's `files` add, by destination."""
     commit: str | None
+    layout: Layout
 
     @cached_property
     def digest(self) -> str:
@@ -55,7 +56,7 @@ def tree_folder(campaign: Campaign) -> Path:
     return campaign.root / campaign.config.tree
 
 
-def take_pin(campaign: Campaign) -> Pin:
+def take_pin(campaign: Campaign, layout: Layout) -> Pin:
     folder = tree_folder(campaign)
     stores = inside(folder, [store_path(campaign.root), campaign.root / ".headwater/runs"])
     tree = split(read_folder(folder), stores)[1]
@@ -63,26 +64,34 @@ def take_pin(campaign: Campaign) -> Pin:
         if not (folder / path).exists():
             raise campaign.source.error(["generated"], f"`{path}` is missing. Build the project once.")
         tree |= placed(read_source(folder / path), path)
-    tree = _ignored_setup(campaign, tree) | tree
+    tree = _ignored_setup(campaign, layout, tree) | tree
     for name, layer in campaign.config.layers.items():
-        shared = [path for path, entries in ((SETTINGS, layer.hooks), (MCP, layer.servers)) if entries]
+        shared = [
+            path
+            for path, entries in ((layout.SETTINGS, layer.hooks), (layout.SERVERS, layer.servers))
+            if entries
+        ]
         for path in (*layer.paths, *(path for path in shared if (folder / path).exists())):
             tree |= _ignored_layer_files(campaign, name, path, tree)
     layers = {name: _layer_files(campaign, name) for name in campaign.config.layers}
-    return Pin(tree, layers, _head(campaign.root))
+    return Pin(tree, layers, _head(campaign.root), layout)
 
 
-def _ignored_setup(campaign: Campaign, tree: Tree) -> dict[str, File]:
-    """A layer in an ignored `.claude` may need the rest of it: settings, a hook's helper, notes."""
-    folder = tree_folder(campaign) / ".claude"
+def _ignored_setup(campaign: Campaign, layout: Layout, tree: Tree) -> dict[str, File]:
+    """Returns the files of the agent's folder if git ignores it. A layer there may need the rest of them."""
+    folder = tree_folder(campaign) / layout.FOLDER
     layers = campaign.config.layers.values()
-    wanted = [path for layer in layers for path in (*layer.paths, *([SETTINGS] if layer.hooks else []))]
-    lacking = any(is_under(path, [".claude"]) and not split(tree, [follow(tree, path)])[0] for path in wanted)
-    if not lacking or not folder.is_dir() or ".claude" in tree:
+    wanted = [
+        path for layer in layers for path in (*layer.paths, *([layout.SETTINGS] if layer.hooks else []))
+    ]
+    lacking = any(
+        is_under(path, [layout.FOLDER]) and not split(tree, [follow(tree, path)])[0] for path in wanted
+    )
+    if not lacking or not folder.is_dir() or layout.FOLDER in tree:
         return {}
     files: dict[str, File] = {}
     for child in sorted(folder.iterdir()):
-        name = f".claude/{child.name}"
+        name = f"{layout.FOLDER}/{child.name}"
         if child.exists() and child.name != "worktrees" and name not in tree:
             files |= _without_env_files(placed(read_source(child), name))
     return {path: file for path, file in files.items() if not any(parent in tree for parent in parents(path))}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.tree import File, Tree, expand, overlay, split
-from harness.workspace.agent_setup import MCP, SETTINGS, json_file, read_json
+from harness.workspace.layout import Layout
 from harness.workspace.pin import inside, material, tree_folder
 
 
@@ -19,11 +19,9 @@ class Secrets:
     variables: frozenset[str] = frozenset()
 
 
-NO_SECRETS = Secrets()
-
-
 class Seal:
-    def __init__(self, campaign: Campaign, secrets: Secrets = NO_SECRETS) -> None:
+    def __init__(self, campaign: Campaign, layout: Layout, secrets: Secrets) -> None:
+        self._layout = layout
         self._secrets = secrets
         self._encoded = [os.fsencode(value) for value in secrets.values]
         self._paths = [
@@ -62,21 +60,24 @@ class Seal:
         return kept, reasons
 
     def _private(self, path: str, file: File) -> str | None:
-        if path.endswith(".claude/settings.local.json"):
+        if self._layout.is_personal(path):
             return "personal settings"
-        holds = path not in (MCP, SETTINGS) and any(secret in file.data for secret in self._encoded)
+        holds = path not in (self._layout.SERVERS, self._layout.SETTINGS) and any(
+            secret in file.data for secret in self._encoded
+        )
         return "holds the token of an outside server" if holds else None
 
     def settings(self, tree: dict[str, File]) -> dict[str, File]:
         """The settings file stays, less each variable that carries a token."""
-        settings = read_json(tree, SETTINGS)
-        env = settings.get("env")
-        if not isinstance(env, dict):
-            return tree
+        env = self._layout.variables_of(tree)
         kept = {
             name: value
             for name, value in env.items()
             if name not in self._secrets.variables
             and not any(token in str(value) for token in self._secrets.values)
         }
-        return tree if kept == env else overlay(tree, {SETTINGS: json_file(settings | {"env": kept})})
+        return (
+            tree
+            if kept == env
+            else overlay(tree, {self._layout.SETTINGS: self._layout.with_variables(tree, kept)})
+        )

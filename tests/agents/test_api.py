@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from harness.agents.transcript import parse_log
+from harness.agents.log import parse_log
 from harness.campaign.plan import Arm, Cutoff
 from harness.runner.context import open_context
 from harness.runner.options import Options
@@ -165,7 +165,7 @@ async def test_memory_is_given_with_its_imports_and_background_skills_are_named_
     given = done.requests[0].text
     assert "Be brief." in given and "Output goes under out/." in given and "# A project" not in given
     assert done.output.attempt.delivered
-    assert done.transcript.init["not_delivered"] == {"hooks": [], "skills": ["own"]}
+    assert json.loads(done.output.log.splitlines()[0])["not_delivered"] == {"hooks": [], "skills": ["own"]}
 
 
 async def test_mcp_tools_work_until_they_are_frozen(session):

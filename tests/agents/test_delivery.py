@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from harness.agents.transcript import parse_log
+from harness.agents.claude_code.layout import hook_script
+from harness.agents.log import parse_log
 from harness.campaign.plan import Arm
 from harness.gateway.scripted import Script, ScriptedCall
 from harness.grading.cases import UNTOUCHED
-from harness.workspace.agent_setup import Hook
-from harness.workspace.hook_scripts import hook_script
+from harness.workspace.layout import Hook
 from tests.support.fake_api import FakeApi, call, say, turns
 from tests.support.labs import bash, context_of, scripted
 from tests.support.project import LIVE, example_project, small_project
@@ -47,7 +47,7 @@ async def test_each_of_the_seven_scenarios_delivers_exactly_its_layers(tmp_path)
             assert set(transcript.calls[0].result.split()) & {*marks.values(), "CLAUDE.md"} == {
                 marks[n] for n in on
             }
-            assert set(transcript.init["skills"]) == (set(SKILLS) if "skills" in on else set())
+            assert set(transcript.start.skills) == (set(SKILLS) if "skills" in on else set())
             assert ("mcp__headwater__route" in output.given) == ("mcp" in on)
             moments = {"UserPromptSubmit", "PreToolUse:Read", "PreToolUse:Edit", "PostToolUse:Write", "Stop"}
             assert moments <= set(use.hooks) if "hooks" in on else not use.hooks

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.agents.transcript import HookFiring
+from harness.authoring.checks.matching import occurrences, plain
 from harness.authoring.checks.solution import distinctive, held_by_layer, held_by_toolchain
-from harness.authoring.checks.unasked import hook_text, occurrences, plain
 from harness.campaign.tree import File
 
 
@@ -32,6 +33,9 @@ def test_case_and_wrapping_never_hide_a_leak(words, gap):
 
 
 def test_a_hook_is_judged_by_what_reaches_the_model():
+    def hook_text(stdout):
+        return HookFiring("UserPromptSubmit", stdout, "", 0, 0).context
+
     reply = '{"systemMessage": "for the user", "hookSpecificOutput": {"additionalContext": "12\\ndays"}}'
     assert hook_text(reply) == "12\ndays"
     assert hook_text('{"systemMessage": "for the user"}') == ""

@@ -10,8 +10,7 @@ from harness.campaign.plan import Arm
 from harness.campaign.probe import parse_probe
 from harness.campaign.tree import File
 from harness.common.errors import Refused
-from harness.workspace.builder import WorkspaceBuilder
-from harness.workspace.pin import take_pin
+from harness.runner.context import builder_for
 from tests.support.project import ROOT, Project, probe_text
 
 PROBE = parse_probe(probe_text("PROBE-a", "Look.", expectation="opened", target="README.md"), "a")
@@ -46,7 +45,7 @@ def started(root, files, links=None, skills=()):
 
 def workspace(campaign, without=None):
     arm = Arm(name="arm", layers=tuple(name for name in campaign.config.layers if name != without))
-    return WorkspaceBuilder(campaign, take_pin(campaign)).workspace(arm, PROBE)
+    return builder_for(campaign).workspace(arm, PROBE)
 
 
 def lost_without(campaign, layer):
@@ -103,7 +102,7 @@ def test_memory_under_two_names_is_one_layer(tmp_path, files, links):
 )
 def test_a_linked_skill_takes_its_target_with_it(tmp_path, links):
     campaign = started(tmp_path, {"shared/tidy/SKILL.md": skill("tidy")}, links)
-    assert WorkspaceBuilder(campaign, take_pin(campaign)).offers["tidy"].skills == ("tidy",)
+    assert builder_for(campaign).offers["tidy"].skills == ("tidy",)
     assert not any(b"The text of" in file.data for file in workspace(campaign, "tidy").files.values())
 
 
@@ -234,7 +233,10 @@ def test_a_malformed_file_is_named_and_nothing_is_written(tmp_path, path):
 
 def test_the_example_is_the_bundled_campaign_and_goes_only_into_an_empty_folder(tmp_path):
     write_example(tmp_path / "demo")
-    assert take_pin(load_campaign(tmp_path / "demo")).digest == take_pin(load_campaign(ROOT)).digest
+    assert (
+        builder_for(load_campaign(tmp_path / "demo")).pin.digest
+        == builder_for(load_campaign(ROOT)).pin.digest
+    )
     assert os.access(tmp_path / "demo/scenarios/layers/engine/bin/headwater", os.X_OK)
     with pytest.raises(Refused, match="not an empty folder"):
         write_example(tmp_path / "demo")

@@ -9,6 +9,7 @@ from harness.authoring.new.draft import add_probe, free_slot, scaffold
 from harness.authoring.new.from_commit import PytestOutcome, selection
 from harness.authoring.writing import flow, with_added
 from harness.common.errors import Refused
+from harness.runner.context import builder_for
 from tests.support.project import Project, example_project
 
 BUG = "def double(n):\n    return n + 2\n"
@@ -159,12 +160,15 @@ def test_a_commit_that_cannot_make_a_probe_says_why(calc):
     causes = {first: "no parent", merge: "is a merge", "HEAD~": "no test", "HEAD": "only tests"}
     for revision, cause in (causes | {"nonsense": "not a commit", "--all": "not a commit"}).items():
         with pytest.raises(Refused, match=cause):
-            fixes.read_fix(calc.campaign, revision)
+            fixes.read_fix(builder_for(calc.campaign), revision)
 
 
 def test_new_data_alone_holds_the_tests_that_read_it(calc):
     calc.write({"src/calc.py": FIX, "tests/data/n.txt": "5"}).commit()
-    assert set(fixes.read_fix(calc.campaign, "HEAD").tests) == {"tests/data/n.txt", "tests/test_calc.py"}
+    assert set(fixes.read_fix(builder_for(calc.campaign), "HEAD").tests) == {
+        "tests/data/n.txt",
+        "tests/test_calc.py",
+    }
 
 
 def test_a_package_named_test_is_code():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
+from harness.agents.claude_code import ClaudeCode
 from harness.gateway.prices import Prices
 from harness.gateway.server import Gateway
 from harness.gateway.upstream import Api
@@ -87,7 +88,15 @@ async def rig(socket, reply=None, faults=(), *, ledger=None, cap_usd=100, oauth=
     ledger = ledger or Ledger()
     with FakeApi(reply, key=KEY, faults=faults) as fake:
         async with Api.from_environment((fake.oauth_env if oauth else fake.env) | (env or {})) as api:
-            gateway = Gateway(api, socket, prices=PRICES, budget=ledger, cap_usd=cap_usd, **options)
+            gateway = Gateway(
+                api,
+                socket,
+                prices=PRICES,
+                budget=ledger,
+                cap_usd=cap_usd,
+                aside=ClaudeCode().aside,
+                **options,
+            )
             async with client(socket) as http, gateway:
                 yield Rig(gateway, http, ledger, fake, api)
 

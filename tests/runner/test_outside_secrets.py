@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.agents.claude_code import layout
 from harness.common.errors import Refused
 from harness.common.secrets import HIDDEN, Redactor
 from harness.mcp.definition import named_values, read_definition
@@ -13,7 +14,9 @@ from harness.mcp.secrets import secrets_of
 
 
 def secrets(**entry):
-    return secrets_of(read_definition("s", entry if "url" in entry else {"command": "serve", **entry}), {})
+    return secrets_of(
+        read_definition("s", entry if "url" in entry else {"command": "serve", **entry}, layout), {}
+    )
 
 
 @pytest.mark.parametrize(
@@ -54,12 +57,14 @@ def test_a_secret_is_hidden_in_each_usual_spelling(secret, user):
 
 def test_variables_expand_in_every_field_and_a_default_serves_an_unset_one(monkeypatch):
     monkeypatch.setenv("SET", "yes")
-    written = read_definition("s", {"command": "${SET}", "args": ["${UNSET:-no}", "$SET", "${SET:-no}"]})
+    written = read_definition(
+        "s", {"command": "${SET}", "args": ["${UNSET:-no}", "$SET", "${SET:-no}"]}, layout
+    )
     expanded = written.expanded(named_values("s", written, ()))
     assert (expanded.command, *expanded.args) == ("yes", "no", "$SET", "yes")
 
 
 def test_a_malformed_definition_is_refused_without_quoting_it():
     with pytest.raises(Refused, match='"headers"') as refusal:
-        read_definition("s", {"url": "https://tools.invalid", "headers": "Bearer opensesame"})
+        read_definition("s", {"url": "https://tools.invalid", "headers": "Bearer opensesame"}, layout)
     assert "opensesame" not in str(refusal.value)

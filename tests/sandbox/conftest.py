@@ -3,6 +3,7 @@ import dataclasses
 
 import pytest
 
+from harness.agents.claude_code import BINARY
 from harness.sandbox.choose import open_backend
 from harness.sandbox.command import run
 from harness.sandbox.protocol import Contents, Toolchain
@@ -40,9 +41,11 @@ def said():
 def backend_for(kind, scratch, said):
     def opener(toolchain=None, hidden=()):
         toolchain = dataclasses.replace(
-            toolchain or Toolchain(), image=base_image() if kind == "docker" else None
+            toolchain or Toolchain(), programs=(BINARY,), image=base_image() if kind == "docker" else None
         )
-        return open_backend(kind, toolchain, scratch=scratch, hidden=hidden, say=said.append)
+        return open_backend(
+            kind, toolchain, scratch=scratch, hidden=hidden, say=said.append, hidden_commands=[BINARY.command]
+        )
 
     return opener
 

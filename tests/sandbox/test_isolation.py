@@ -9,9 +9,9 @@ from pathlib import Path
 from aiohttp import web
 
 import harness
-from harness.sandbox.claude_binary import VERSION
+from harness.agents.claude_code import BINARY
 from harness.sandbox.command import run
-from harness.sandbox.protocol import CHANNEL, CLAUDE, GIVEN, TOOLCHAIN
+from harness.sandbox.protocol import CHANNEL, GIVEN, TOOLCHAIN
 
 ECHO_CLIENTS = f"""
 import concurrent.futures, os, socket
@@ -37,7 +37,7 @@ async def test_a_command_has_no_privilege_and_nothing_of_the_host(opened, sh, mo
         assert await sh(sandbox, "ls -A ~; ls -A /tmp; ls -A /work; command -v claude || true") == ""
         for path in (tmp_path, scratch, harness.__file__, Path(sys.prefix, "pyvenv.cfg"), "/etc/shadow"):
             assert (await run(sandbox, ["test", "-r", str(path)], timeout=60)).code == 1, path
-        for path in ("/x", "/usr/x", "/etc/x", f"{TOOLCHAIN}/x", f"{GIVEN}/x", f"{GIVEN}/a", CLAUDE):
+        for path in ("/x", "/usr/x", "/etc/x", f"{TOOLCHAIN}/x", f"{GIVEN}/x", f"{GIVEN}/a", BINARY.path):
             assert (await run(sandbox, ["touch", path], timeout=60)).code == 1, path
         assert (await run(sandbox, ["python", "-c", "import pip"], timeout=60)).code == 1
 
@@ -124,10 +124,10 @@ async def test_the_pinned_claude_code_works_through_the_channel(opened, scratch,
     await web.UnixSite(server, scratch / "model").start()
     env = {"ANTHROPIC_UNIX_SOCKET": CHANNEL, "ANTHROPIC_BASE_URL": "http://localhost"}
     env |= {"ANTHROPIC_API_KEY": "made-up", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
-    argv = [CLAUDE, "-p", "go", "--permission-mode", "bypassPermissions", "--tools", "Bash"]
+    argv = [BINARY.path, "-p", "go", "--permission-mode", "bypassPermissions", "--tools", "Bash"]
     try:
         async with opened(channel=scratch / "model") as sandbox:
-            assert await sh(sandbox, f"{CLAUDE} --version") == f"{VERSION} (Claude Code)\n"
+            assert await sh(sandbox, f"{BINARY.path} --version") == f"{BINARY.version} (Claude Code)\n"
             agent = await sandbox.start(argv, env=env, private=True)
             assert (await agent.stdout.read(), await agent.wait()) == (b"Done\n", 0)
             assert await sh(sandbox, "cat made.txt") == "made\n"

@@ -11,14 +11,14 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
+from harness.agents.claude_code import BINARY
 from harness.common.errors import Refused
 from harness.sandbox.cache import cache_root
 from harness.sandbox.choose import open_backend
-from harness.sandbox.claude_binary import IN_WHEEL, SDK_VERSION
 from harness.sandbox.command import run
-from harness.sandbox.container.images import linux_claude
 from harness.sandbox.process_group import open_process_group
 from harness.sandbox.protocol import TOOLCHAIN, Contents, Toolchain
+from harness.sandbox.provision import linux_program
 from tests.support.docker_image import base_image, needs_docker
 
 PASSWORD = "index-password-1"
@@ -176,10 +176,10 @@ async def test_hidden_paths_and_the_hosts_claude_are_masked(backend_for, tmp_pat
 async def test_claude_code_for_another_machine_comes_from_its_wheel(index):
     for machine in ("aarch64", "x86_64"):
         tag = f"py3-none-manylinux_2_17_{machine}"
-        index.update(wheel("claude_agent_sdk", SDK_VERSION, tag, {IN_WHEEL: machine}))
+        index.update(wheel("claude_agent_sdk", BINARY.package_version, tag, {BINARY.in_wheel: machine}))
     other = "x86_64" if os.uname().machine == "aarch64" else "aarch64"
     with open_process_group() as group:
-        assert (await linux_claude(group, other)).read_text() == other
+        assert (await linux_program(group, BINARY, other)).read_text() == other
 
 
 @pytest.fixture

@@ -4,12 +4,11 @@ import itertools
 
 from harness.campaign.plan import Edit
 from harness.common.value import digest
+from harness.runner.context import builder_for
 from harness.studies.reading import load_result
 from harness.studies.tune.ledger import record_decision
 from harness.studies.tune.plans import BaseState, Counts, confirm_plan
 from harness.studies.tune.variant import Variant
-from harness.workspace.builder import WorkspaceBuilder
-from harness.workspace.pin import take_pin
 from tests.support.made_up_runs import made_up_records, made_up_run, save
 from tests.support.project import small_project
 
@@ -38,7 +37,7 @@ def tuned_project(root, probes=2, held_out=2):
 
 def builder_of(project):
     campaign = project.campaign
-    return WorkspaceBuilder(campaign, take_pin(campaign))
+    return builder_for(campaign)
 
 
 def variant(name, path=HINT, layer="hook"):

@@ -5,9 +5,8 @@ import pytest
 
 from harness.campaign.plan import Arm, Edit
 from harness.common.errors import Refused
-from harness.mcp.secrets import secrets_to_seal
-from harness.workspace.builder import WorkspaceBuilder
-from harness.workspace.pin import require_committed, take_pin
+from harness.runner.context import builder_for
+from harness.workspace.pin import require_committed
 from harness.workspace.python_path import python_path
 from harness.workspace.tree_cache import write_repository
 from tests.support.project import Project, new_file_patch, probe_text, small_project
@@ -23,8 +22,7 @@ def project(tmp_path):
 def build(project, *layers, probe="PROBE-p1", edits=()):
     campaign = project.campaign
     arm = Arm(name="arm", layers=layers, edits=edits)
-    pin = take_pin(campaign)
-    builder = WorkspaceBuilder(campaign, pin, secrets_to_seal(campaign, pin))
+    builder = builder_for(campaign)
     assert builder.offers.keys() == campaign.config.layers.keys()
     return builder.workspace(arm, campaign.probes[probe])
 

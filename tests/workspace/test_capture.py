@@ -1,6 +1,6 @@
 import os
 
-from harness.agents.transcript import parse_log
+from harness.agents.log import parse_log
 from harness.campaign.tree import File
 from harness.grading.rubric import Submission
 from tests.support.labs import bash, context_of, scripted

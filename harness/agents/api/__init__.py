@@ -1,1 +1,159 @@
 """The `api` agent: a short tool loop on the Anthropic SDK, whose tools run in the sandbox."""
+
+import importlib
+from collections.abc import Iterable, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.agents.api.tools import SHELL, Editor, Shell, Tool, ToolError, ToolServer
+from harness.agents.delivery import undelivered_memory, undelivered_server
+from harness.agents.log import Log
+from harness.agents.protocol import CUTOFF_MARK, Agent, Task
+from harness.agents.transcript import MCP_PREFIX, End, Transcript
+from harness.campaign.records import Offer
+from harness.common.tasks import in_thread, together
+from harness.common.value import Json
+from harness.gateway.traffic import Traffic
+from harness.mcp.definition import read_definition
+from harness.sandbox.command import run
+from harness.sandbox.protocol import WORKSPACE, Sandbox
+from harness.workspace.builder import Workspace as Workspace
+from harness.workspace.layout import Layout
+
+# The SDK's guidance is to stream anything much longer.
+MAX_TOKENS = 20_000
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+_CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded")
+
+_OPENING = (
+    f"You are a coding agent. The user's repository is at {WORKSPACE}. Do the task there with your tools, "
+    "then reply with a short final message. Nobody can answer a question, and there is no network."
+)
+
+
+class ApiAgent(Agent):
+    version = "1"
+    shell = SHELL
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+
+    def cannot_deliver(self, offer: Offer) -> str | None:
+        kinds = [kind for kind, offered in (("hooks", offer.hooks), ("skills", offer.skills)) if offered]
+        return " and ".join(kinds) or None
+
+    async def work(self, task: Task, sandbox: Sandbox, gateway: Path, log: Log) -> None:
+        bash = Shell(sandbox, task.env)
+        try:
+            await bash.run(":")
+        except ToolError as error:
+            log.exit(127, str(error))
+            return
+        async with AsyncExitStack() as stack:
+            servers = await _connect(stack, task, sandbox, self.layout)
+            tools = [
+                bash.tool,
+                *Editor(sandbox).tools,
+                *(tool for server in servers for tool in server.tools),
+            ]
+            offer = task.workspace.offer
+            log.start(
+                (tool.name for tool in tools),
+                {server.name: server.status for server in servers},
+                agent="api",
+                model=task.model,
+                runs_hooks=False,
+                not_delivered={"hooks": offer.hooks, "skills": offer.skills},
+            )
+            conversation = _Conversation(task, sandbox, {tool.name: tool for tool in tools}, log)
+            system = system_prompt(self.layout.memory_texts(task.workspace.files), servers)
+            turns, end = await conversation.hold(gateway, system)
+            log.end(end, num_turns=turns)
+
+    def undelivered(self, task: Task, opening: Transcript, traffic: Traffic) -> str | None:
+        return undelivered_server(task, opening.start, traffic) or undelivered_memory(task, traffic)
+
+
+async def _connect(stack: AsyncExitStack, task: Task, sandbox: Sandbox, layout: Layout) -> list[ToolServer]:
+    if not task.servers:
+        return []
+    # The import takes a second, and other sessions are under way.
+    mcp = await in_thread(importlib.import_module, "harness.agents.api.mcp")
+    definitions = {name: read_definition(name, entry, layout) for name, entry in task.servers.items()}
+    return await together(mcp.connect(stack, sandbox, task.env, *server) for server in definitions.items())
+
+
+@dataclass(frozen=True)
+class _Conversation:
+    task: Task
+    sandbox: Sandbox
+    tools: Mapping[str, Tool]
+    log: Log
+
+    async def hold(self, gateway: Path, system: str) -> tuple[int, End]:
+        """Takes turns with the model, and returns how many it took and how they ended."""
+        from harness.agents.api.client import NoReply, ask, open_client
+
+        messages: list[Json] = [{"role": "user", "content": self.task.prompt}]
+        # The mark on the system prompt serves every session of the arm; the request's own follows its end.
+        body = {
+            "model": self.task.model,
+            "max_tokens": MAX_TOKENS,
+            "system": [{"type": "text", "text": system, **_CACHED}],
+            "tools": [tool.definition for tool in self.tools.values()],
+            "messages": messages,
+            **_CACHED,
+        }
+        async with open_client(gateway) as client:
+            for turn in range(1, self.task.max_turns + 1):
+                try:
+                    reply = await ask(client, body)
+                except NoReply as error:
+                    return turn - 1, End(str(error), failed=True)
+                self.log.reply(reply)
+                # The API may send an empty text block, and refuses to be sent one.
+                content = [block for block in reply["content"] if str(block.get("text", ".")).strip()]
+                if reply.get("stop_reason") in _CUT_SHORT:
+                    return turn, End(f"the reply ended in {reply['stop_reason']}", failed=True)
+                if not (calls := [block for block in content if block.get("type") == "tool_use"]):
+                    return turn, End("\n".join(block["text"] for block in content if "text" in block))
+                results = [await self._answer(call) for call in calls]
+                messages += [{"role": "assistant", "content": content}, {"role": "user", "content": results}]
+        return self.task.max_turns, End("", failed=True, limit="turns")
+
+    async def _answer(self, call: Json) -> Json:
+        name, arguments = str(call.get("name")), call.get("input")
+        try:
+            if name not in self.tools or await self._is_cut_off(name):
+                raise ToolError(f"No such tool: {name}.")
+            text, failed = (
+                await self.tools[name].call(arguments if isinstance(arguments, dict) else {}),
+                False,
+            )
+        except ToolError as error:
+            text, failed = str(error), True
+        content = text if text.strip() else "(no output)"
+        result = {
+            "type": "tool_result",
+            "tool_use_id": call.get("id"),
+            "content": content,
+            "is_error": failed,
+        }
+        self.log.tool_result(result)
+        return result
+
+    async def _is_cut_off(self, tool: str) -> bool:
+        """The gateway takes the tools away, but a model may still call one that it remembers."""
+        freeze = self.task.freeze
+        if not freeze or freeze.what == "hooks" or not tool.startswith(MCP_PREFIX):
+            return False
+        return (await run(self.sandbox, ["test", "-e", CUTOFF_MARK], timeout=60)).code == 0
+
+
+def system_prompt(memory: Mapping[str, str], servers: Iterable[ToolServer]) -> str:
+    parts = [
+        f"Contents of {WORKSPACE}/{path}, instructions to follow:\n\n{text}" for path, text in memory.items()
+    ]
+    parts += [f"From the MCP server {s.name}:\n\n{s.instructions}" for s in servers if s.instructions]
+    return "\n\n".join([_OPENING, *parts])

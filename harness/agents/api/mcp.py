@@ -19,7 +19,7 @@ from pydantic import ValidationError
 from harness.agents.api.tools import Tool, ToolError, ToolServer, shown
 from harness.common.tasks import cancel_all, together
 from harness.common.value import Json, parse_object
-from harness.mcp.definition import REFERENCE, ServerDefinition, read_definition, tool_name
+from harness.mcp.definition import REFERENCE, ServerDefinition, tool_name
 from harness.sandbox.protocol import WORKSPACE, Process, Sandbox
 
 START_SECONDS = 60
@@ -32,12 +32,11 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 async def connect(
-    stack: AsyncExitStack, sandbox: Sandbox, env: Mapping[str, str], name: str, entry: Json
+    stack: AsyncExitStack, sandbox: Sandbox, env: Mapping[str, str], name: str, definition: ServerDefinition
 ) -> ToolServer:
     """Starts a server, which stays connected until `stack` closes. One that fails to start has no tools."""
-    definition = read_definition(name, entry)
     process = await sandbox.start(
-        ["sh", "-c", _launch(definition)], env={**env, "CLAUDE_PROJECT_DIR": WORKSPACE}, stdin=True
+        ["sh", "-c", _launch(definition)], env={**env, definition.project_variable: WORKSPACE}, stdin=True
     )
     started: asyncio.Future[ToolServer] = asyncio.Future()
     task = asyncio.create_task(_hold(name, process, started))

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from harness.agents.protocol import MOST_COMMAND_BYTES, TooMuchOutput
+from harness.agents.log import MOST_COMMAND_BYTES, TooMuchOutput
 from harness.common.value import Json
 from harness.sandbox.command import run
 from harness.sandbox.protocol import WORKSPACE, Process, Sandbox

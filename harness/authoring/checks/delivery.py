@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from harness.agents.transcript import Transcript, parse_log
+from harness.agents.log import parse_log
+from harness.agents.transcript import MCP_PREFIX, Transcript
 from harness.authoring.checks.bench import Checker, CheckResult, arm_label
-from harness.authoring.checks.hooks import declaration_faults, hooks_run_by, judge_hooks
+from harness.authoring.checks.matching import plain
 from harness.authoring.checks.report import Finding
-from harness.authoring.checks.unasked import hook_text, plain
 from harness.campaign.config import Tier
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
@@ -34,7 +34,7 @@ class Delivered:
 async def check_delivery(checker: Checker, arm: Arm, probe: Probe) -> Delivered:
     context, label = checker.context, arm_label(arm)
     workspace = context.builder.workspace(arm, probe)
-    if faults := list(declaration_faults(hooks_run_by(context.agent, workspace), workspace.files)):
+    if context.agent.hooks and (faults := context.agent.hooks.declaration_faults(workspace)):
         return Delivered(tuple(Finding("delivery", label, fault) for fault in faults))
     # The campaign's own caps could cut the script short.
     caps = Tier(budget_usd=0, max_turns=20 + 2 * len(arm.layers), timeout_s=300)
@@ -61,13 +61,14 @@ async def check_delivery(checker: Checker, arm: Arm, probe: Probe) -> Delivered:
 async def _rehearse(context: RunContext, job: Job, script: Script) -> CheckResult:
     output = await context.executor.run_session(job, None)
     transcript, ending = parse_log(output.log), output.attempt.ending
-    faults, untried = judge_hooks(hooks_run_by(context.agent, job.workspace), transcript)
+    hooks = context.agent.hooks
+    faults, untried = hooks.judge(job.workspace, transcript) if hooks else ([], [])
     # A Stop hook may rightly keep sending back an agent that has done nothing.
     if ending and ending.reason != "turn-cap":
         faults, untried = [f"{ending.reason}: {ending.evidence}"], []
     else:
         faults += _call_faults(job, script, transcript)
-    from_hooks = "\n".join(hook_text(firing.stdout) for firing in transcript.firings if firing.turn == 0)
+    from_hooks = "\n".join(firing.context for firing in transcript.firings if firing.turn == 0)
     return CheckResult(
         faults, {"untried": untried, "given": plain(output.given), "from_hooks": plain(from_hooks)}
     )
@@ -77,10 +78,10 @@ def _call_faults(job: Job, script: Script, transcript: Transcript) -> Iterator[s
     made = {call.name for call in transcript.calls}
     offered = tuple(map(tool_name, job.workspace.offer.servers))
     for call in script.calls:
-        if call.tool.startswith("mcp__") and call.tool not in made and _is_kept(job, call.tool, offered):
+        if call.tool.startswith(MCP_PREFIX) and call.tool not in made and _is_kept(job, call.tool, offered):
             yield f"the `sample` call was not made: no server offers the tool {call.tool}."
     for done in transcript.calls:
-        if done.failed and done.name.startswith("mcp__"):
+        if done.failed and done.kind == "mcp":
             yield f"the `sample` call {done.name} failed: {' '.join((done.result or '').split())[:300]}"
         elif unrun := re.search(r"^timeout: failed to run command .*", done.result or "", re.MULTILINE):
             yield f"a command of a layer cannot be run. {unrun[0].removeprefix('timeout: ')}"

@@ -1,29 +1,22 @@
 """No sealed tree names a probe, and no text that the agent gets unasked holds a leak string."""
 
-import json
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from harness.agents.transcript import HookFiring
-from harness.agents.use import fires_at
+from harness.agents.protocol import HookRunner
 from harness.authoring.checks.bench import Checker, CheckResult, arm_label
 from harness.authoring.checks.delivery import Delivered
-from harness.authoring.checks.hooks import crash, hooks_run_by
+from harness.authoring.checks.matching import occurrences, plain
 from harness.authoring.checks.report import Finding, Severity
-from harness.authoring.checks.unasked import hook_text, occurrences, plain, unasked_files
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.common.tasks import together
-from harness.sandbox.command import run
-from harness.sandbox.protocol import WORKSPACE, Contents, Sandbox, SandboxDied
-from harness.workspace.agent_setup import SETTINGS, Hook, read_json
+from harness.sandbox.protocol import WORKSPACE, Contents, SandboxDied
 from harness.workspace.builder import Workspace
-from harness.workspace.python_path import python_path
 from harness.workspace.seal import Seal
 
-_OPENING = ("SessionStart:startup", "UserPromptSubmit")
 _RECORD_ID = re.compile(r"(?:[A-Za-z]+[-_])+\d+")
 _FIRST_REQUEST = "the first request, such as an MCP server's descriptions"
 
@@ -43,7 +36,8 @@ async def check_leaks(
     places: dict[tuple[str, Severity], list[str]] = defaultdict(list)
     spoken = await together(_hooks_say(checker, arm, probe, prompts) for arm in arms)
     for (arm, delivered), results in zip(arms.items(), spoken, strict=True):
-        files = unasked_files(checker.context.builder.workspace(arm, probe).files)
+        builder = checker.context.builder
+        files = builder.layout.unasked_files(builder.workspace(arm, probe).files)
         texts = {path: plain(file.text) for path, file in files.items()}
         said = [(event, plain(text)) for result in results for event, text in result.facts or ()]
         causes: list[tuple[str, Severity]] = [
@@ -83,24 +77,19 @@ def _level(probe: Probe, event: str, string: str) -> Severity:
 async def _hooks_say(checker: Checker, arm: Arm, probe: Probe, prompts: Sequence[str]) -> list[CheckResult]:
     """For each prompt: the event and the text of each hook that runs before the first request."""
     workspace = checker.context.builder.workspace(arm, probe)
-    hooks = [
-        hook
-        for name in _OPENING
-        for hook in hooks_run_by(checker.context.agent, workspace)
-        if hook.command and fires_at(HookFiring(name, "", "", 0, 0), hook.moment)
-    ]
+    runner = checker.context.agent.hooks
+    if runner is None or not runner.opening(workspace):
+        return []
 
     async def one(prompt: str) -> CheckResult:
         checker.counts["hooked prompt"] += 1
         key = ("hooks", workspace.digest, prompt)
-        return await checker.cached(key, lambda: _run_hooks(checker, workspace, hooks, prompt))
+        return await checker.cached(key, lambda: _run_hooks(checker, runner, workspace, prompt))
 
-    return await together(map(one, prompts)) if hooks else []
+    return await together(map(one, prompts))
 
 
-async def _run_hooks(
-    checker: Checker, workspace: Workspace, hooks: Sequence[Hook], prompt: str
-) -> CheckResult:
+async def _run_hooks(checker: Checker, runner: HookRunner, workspace: Workspace, prompt: str) -> CheckResult:
     """In a sandbox of their own, since a hook may speak only once in a session."""
     contents = Contents(
         workspace=await checker.tree_cache.repository(workspace),
@@ -108,32 +97,10 @@ async def _run_hooks(
     )
     try:
         async with (await checker.backend()).open(contents) as sandbox:
-            firings = [await _fire(sandbox, workspace, hook, prompt) for hook in hooks]
+            firings = [
+                await runner.fire(sandbox, workspace, hook, prompt) for hook in runner.opening(workspace)
+            ]
     except SandboxDied as error:
         return CheckResult([f"the hooks could not be run: {error}"])
-    faults = [f"on one of its phrasings, {fault}" for fault in map(crash, firings) if fault]
-    return CheckResult(faults, [(firing.event, hook_text(firing.stdout)) for firing in firings])
-
-
-async def _fire(sandbox: Sandbox, workspace: Workspace, hook: Hook, prompt: str) -> HookFiring:
-    event = {
-        "session_id": "00000000-0000-4000-8000-000000000000",
-        "transcript_path": "/dev/null",
-        "cwd": WORKSPACE,
-        "hook_event_name": hook.event,
-        "permission_mode": "bypassPermissions",
-    } | ({"source": "startup"} if hook.event == "SessionStart" else {"prompt": prompt})
-    settings = read_json(workspace.files, SETTINGS).get("env")
-    env = {
-        "PYTHONPATH": python_path(workspace.files),
-        **{name: str(value) for name, value in (settings if isinstance(settings, dict) else {}).items()},
-        "CLAUDE_PROJECT_DIR": WORKSPACE,
-        "CLAUDE_ENV_FILE": "/tmp/hook.env",
-    }
-    argv = ["sh", "-c", hook.command]
-    if isinstance(arguments := hook.action.get("args"), list):
-        argv = [str(word).replace("${CLAUDE_PROJECT_DIR}", WORKSPACE) for word in (hook.command, *arguments)]
-    line = json.dumps(event, ensure_ascii=False, separators=(",", ":"))
-    done = await run(sandbox, argv, env=env, input=f"{line}\n".encode(), timeout=120, limit=8 << 20)
-    stderr = "it timed out" if done.timed_out else done.stderr.decode(errors="replace")
-    return HookFiring(hook.event, done.stdout.decode(errors="replace"), stderr, done.code, 0)
+    faults = [f"on one of its phrasings, {fault}" for fault in map(runner.crash, firings) if fault]
+    return CheckResult(faults, [(firing.event, firing.context) for firing in firings])

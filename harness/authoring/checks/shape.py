@@ -10,8 +10,7 @@ from harness.campaign.config import Config
 from harness.campaign.probe import Probe, parse_probe
 from harness.campaign.source import Source, read_text
 from harness.common.errors import Refused
-from harness.workspace.builder import WorkspaceBuilder
-from harness.workspace.pin import take_pin
+from harness.runner.context import builder_for
 
 _UNCOMMITTED = re.compile(r"\b(git diff|uncommitted|unstaged|not (yet )?committed)\b", re.IGNORECASE)
 
@@ -48,7 +47,7 @@ def _subject(root: Path, cause: str) -> str:
 
 def check_layers(campaign: Campaign) -> list[Finding]:
     try:
-        WorkspaceBuilder(campaign, take_pin(campaign))
+        builder_for(campaign)
     except Refused as error:
         return [Finding("shape", "layers", str(error))]
     return []

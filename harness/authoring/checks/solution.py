@@ -14,13 +14,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from harness.authoring.checks.bench import Checker, CheckResult
 from harness.authoring.checks.report import Finding
-from harness.authoring.checks.unasked import unasked_files
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.campaign.tree import Change, File, Tree, split
 from harness.sandbox.command import run
 from harness.sandbox.protocol import GIVEN, TOOLCHAIN, Contents, SandboxDied
-from harness.workspace.agent_setup import MCP
 from harness.workspace.patches import DoesNotApply, patch_change
 
 _SHORTEST = 12
@@ -85,7 +83,7 @@ async def check_solution(checker: Checker, probe: Probe, arms: Sequence[Arm]) ->
         return []
     builder = checker.context.builder
     base = builder.grading_base(probe)
-    roots = [".claude", "CLAUDE.md", "AGENTS.md", MCP]
+    roots = list(builder.layout.ROOTS)
     roots += [path for layer in builder.campaign.config.layers.values() for path in layer.paths]
     roots += [path for files in builder.pin.layers.values() for path in files]
     roots += [edit.path for arm in arms for edit in arm.edits]
@@ -93,7 +91,11 @@ async def check_solution(checker: Checker, probe: Probe, arms: Sequence[Arm]) ->
     if not wanted:
         return []
     trees = (builder.workspace(arm, probe).files for arm in arms)
-    todays = {item for tree in trees for item in (split(tree, roots)[0] | unasked_files(tree)).items()}
+    todays = {
+        item
+        for tree in trees
+        for item in (split(tree, roots)[0] | builder.layout.unasked_files(tree)).items()
+    }
     places = sorted({(path, line) for path, file in todays if (line := held_by_layer(wanted, file))})
     lines = sorted({line for lines in wanted.values() for line in lines})
     result = await checker.cached(("toolchain", lines), lambda: _search(checker, lines))

@@ -12,9 +12,9 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from harness.authoring.init.found import once
 from harness.campaign.tree import Tree
 from harness.common.errors import Refused
+from harness.common.text import once
 from harness.sandbox.packages import CONSTRAINT, with_includes
 
 _TEST_GROUPS = ("test", "tests", "testing", "dev")

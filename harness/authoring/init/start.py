@@ -1,43 +1,43 @@
 """Where a new campaign goes, and what it consists of."""
 
 import os
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.agents.protocol import Discovery
+from harness.agents.registry import agent_named
 from harness.authoring.init.dependencies import metadata_setup, python_needs, version_files
-from harness.authoring.init.found import FoundLayer, named_apart, once
-from harness.authoring.init.programs import find_hooks, find_servers
-from harness.authoring.init.texts import find_memory, find_skills, given_skill
 from harness.authoring.writing import flow, writing
 from harness.campaign.campaign import CAMPAIGN_FILE, load_campaign
+from harness.campaign.config import DEFAULT_AGENT, DEFAULT_MODEL
 from harness.campaign.tree import File, Tree
 from harness.common.errors import Refused
+from harness.common.text import once
 from harness.grading.rubric import example_root
-from harness.workspace.agent_setup import MCP, SETTINGS, SETUP, read_json
-from harness.workspace.disk import placed, read_file, read_folder
+from harness.workspace.disk import read_file
+from harness.workspace.layout import FoundLayer
 
 _IGNORE = ".headwater/.gitignore"
-_SET_UP = (SETTINGS, MCP, "CLAUDE.md", "AGENTS.md", ".claude/CLAUDE.md")
-_SET_UP_FOLDERS = tuple(f".claude/{name}" for name in ("skills", "commands", "rules", "hooks"))
 _EXAMPLE = (CAMPAIGN_FILE, ".headwater/frozen.json", "oracles", "probes", "scenarios")
 _CACHE = re.compile(r"/(__pycache__|\.\w+_cache)/")
 
 _TEMPLATE = """\
 # `headwater probe run --layer NAME` compares every layer against every layer but that one.
 version: 1
-{tree}agent: {{name: claude-code, model: claude-sonnet-5}}
+{tree}agent: {{name: {agent}, model: {model}}}
 
 # Installed once, for the agent and the tests. Sessions have no network, and import your code from
 # their own copy of it.
 sandbox:
 {sandbox}
 
-# A layer that is off loses its `paths`, and its entries in .claude/settings.json and .mcp.json.
+# A layer that is off loses its `paths`, and its entries in {layout.SETTINGS} and {layout.SERVERS}.
 layers:{layers}
   # A folder from elsewhere, such as a personal skill:
-  # mine: {{files: {{.claude/skills/mine: ~/.claude/skills/mine}}}}
+  # mine: {{files: {{{skill}: ~/{skill}}}}}
 {extras}
 # `headwater probe new` fills these two.
 oracles:
@@ -62,8 +62,15 @@ def root_for(start: Path) -> Path:
     if top is None:
         raise Refused(f"{start} is not in a git repository. Run `git init`, or try `init --example demo`.")
     within = (folder for folder in (start, *start.parents) if folder.is_relative_to(top))
-    marks = (CAMPAIGN_FILE, SETTINGS, MCP, ".claude/skills")
-    return next((folder for folder in within if any((folder / mark).exists() for mark in marks)), top)
+    return next(
+        (at for at in within if (at / CAMPAIGN_FILE).exists() or _discovery().is_project_root(at)), top
+    )
+
+
+def _discovery() -> Discovery:
+    discovery = agent_named(DEFAULT_AGENT).discovery
+    assert discovery is not None, "the default agent must be able to find its set-up"
+    return discovery
 
 
 def start_campaign(root: Path, folder: Path, skills: Sequence[str]) -> InitResult:
@@ -74,21 +81,13 @@ def start_campaign(root: Path, folder: Path, skills: Sequence[str]) -> InitResul
         raise Refused(f"--tree must name a folder inside {root}.")
     _require_free_names(root)
     prefix = "" if folder == root else f"{folder.relative_to(root)}/"
-    tree = _with_ignored_set_up(folder)
-    pieces = named_apart(
-        [
-            *find_skills(tree, folder, prefix),
-            *(given_skill(source, root, tree) for source in skills),
-            *find_memory(tree, folder, prefix),
-            *find_servers(tree, folder),
-            *find_hooks(tree),
-        ]
-    )
+    tree = _discovery().read_tree(folder)
+    pieces = named_apart(_discovery().find_layers(tree, root, folder, skills))
     files = {path: file for piece in pieces for path, file in piece.written.items()} | _ignoring(root)
     text = campaign_text(tree, pieces, prefix, version_files(tree, folder))
     with writing(root, files | {CAMPAIGN_FILE: File(text.encode())}):
         load_campaign(root)
-    return InitResult(pieces, list(_left_out(tree, folder)))
+    return InitResult(pieces, list(_discovery().left_out(tree, folder)))
 
 
 def _require_free_names(root: Path) -> None:
@@ -103,48 +102,11 @@ def _require_free_names(root: Path) -> None:
             )
 
 
-def _with_ignored_set_up(folder: Path) -> dict[str, File]:
-    """People often have git ignore their agent's set-up."""
-    tree = read_folder(folder)
-    for name in (*_SET_UP, *_SET_UP_FOLDERS):
-        path = folder / name
-        if path.parent.is_symlink() or not path.exists():
-            continue
-        if path.is_symlink() or path.is_file():
-            tree[name] = read_file(path)
-            continue
-        tree |= placed(read_folder(path), name)
-        for skill in path.glob("*/SKILL.md"):
-            if f"{name}/{skill.parent.name}/SKILL.md" not in tree:
-                own = (
-                    {"": read_file(skill.parent)} if skill.parent.is_symlink() else read_folder(skill.parent)
-                )
-                tree |= placed(own, f"{name}/{skill.parent.name}")
-    return tree
-
-
 def _ignoring(root: Path) -> dict[str, File]:
     if not (root / _IGNORE).exists():
         return {_IGNORE: File(b"/runs/\n")}
     inner = ".headwater/runs/.gitignore"
     return {} if (root / inner).exists() else {inner: File(b"*\n")}
-
-
-def _left_out(tree: Tree, folder: Path) -> Iterator[str]:
-    for name in (".claude/settings.local.json", "CLAUDE.local.md"):
-        if (folder / name).exists():
-            yield f"{name} is personal, and no session loads it. To test it, copy it to the shared file."
-    top = next(at for at in (folder, *folder.parents) if (at / ".git").exists())
-    for above in (at for at in folder.parents if at.is_relative_to(top)):
-        if names := [name for name in SETUP if (above / name).exists()]:
-            yield f"Sessions do not see {', '.join(names)} in {above}. Add them under `files`."
-    if any(path.startswith(".claude/agents/") for path in tree):
-        yield "To test the subagents in .claude/agents, give them a layer and add Agent to `agent.tools`."
-    if read_json(tree, SETTINGS).get("enabledPlugins"):
-        yield "Plugins are not installed in the sandbox. Give a plugin's skill with `--skill FOLDER`."
-    for path in sorted(folder.glob(".claude/skills/*")):
-        if not path.exists():
-            yield f"{path.relative_to(folder)} is a link to nothing, so it is no layer."
 
 
 def write_example(folder: Path) -> None:
@@ -169,7 +131,12 @@ def campaign_text(tree: Tree, pieces: Sequence[FoundLayer], prefix: str, generat
         ("Git ignores these, but your code needs them.", "generated", generated),
         ("These hold a server's token, so no session sees them.", "instrument", sealed),
     )
+    layout = agent_named(DEFAULT_AGENT).layout
     return _TEMPLATE.format(
+        agent=DEFAULT_AGENT,
+        model=DEFAULT_MODEL,
+        layout=layout,
+        skill=posixpath.dirname(layout.skill_path("mine")),
         tree=f"tree: {flow(prefix.rstrip('/'))}\n" if prefix else "",
         sandbox="\n".join(f"  {line}" for line in _sandbox(tree, pieces, prefix)),
         layers="".join(f"\n  {line}" for piece in pieces for line in _layer(piece)) or " {}",
@@ -197,3 +164,15 @@ def _layer(piece: FoundLayer) -> Iterator[str]:
     yield f"{flow(piece.name)}:  # {piece.kind}"
     yield from (f"  # {' '.join(note.split())}" for note in piece.notes)
     yield from (f"  {key}: {flow(value)}" for key, value in piece.layer.items())
+
+
+def named_apart(pieces: Sequence[FoundLayer]) -> list[FoundLayer]:
+    """The first to claim a name keeps it. Every name can be typed after `--layer` without quotes."""
+    named: dict[str, FoundLayer] = {}
+    for piece in pieces:
+        name = re.sub(r"[^\w./-]+", "-", piece.name).strip("-") or "layer"
+        kind = "mcp" if "MCP" in piece.kind else piece.kind.split()[-1]
+        choices = (name, f"{name}-{kind}", *(f"{name}-{kind}-{n}" for n in range(2, len(pieces) + 2)))
+        free = next(choice for choice in choices if choice not in named)
+        named[free] = replace(piece, name=free)
+    return list(named.values())

@@ -5,14 +5,13 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from harness.campaign.campaign import Campaign
 from harness.campaign.tree import File, Tree, difference, follow, is_under, parents
 from harness.common.errors import Refused
 from harness.grading.parsers import is_python_test
-from harness.workspace.agent_setup import FALLBACK_MEMORY, MCP, MEMORY
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.git import GitFailed, git
 from harness.workspace.patches import commit_tree
-from harness.workspace.pin import inside, material, take_pin, tree_folder
+from harness.workspace.pin import inside, material, tree_folder
 
 _OTHER_TEST = re.compile(r".*([._](test|spec)\.\w+|Tests?\.(java|kt|cs|php|swift))|(.*/)?tests/[^/]+\.rs")
 _ALWAYS_TESTS = re.compile(r"(.*/)?(tests|testdata|test_data|__tests__|__snapshots__|__mocks__)|test")
@@ -31,7 +30,8 @@ class Fix:
     patch: bytes
 
 
-def read_fix(campaign: Campaign, revision: str) -> Fix:
+def read_fix(builder: WorkspaceBuilder, revision: str) -> Fix:
+    campaign = builder.campaign
     folder = tree_folder(campaign)
     try:
         log = ("log", "-1", "--no-show-signature", "--encoding=UTF-8", "--format=%H %P%n%B")
@@ -43,11 +43,11 @@ def read_fix(campaign: Campaign, revision: str) -> Fix:
     head, _, message = said.partition("\n")
     commit, *before = head.split()
     _require_one_parent(commit, before)
-    pinned = take_pin(campaign).tree
+    pinned = builder.pin.tree
     after = commit_tree(folder, commit, pinned)
     change = difference(commit_tree(folder, before[0], pinned), after)
     # The agent's set-up comes from the pin, and the campaign's own files are in no workspace.
-    apart = [".claude", MCP, *MEMORY, *FALLBACK_MEMORY, *inside(folder, material(campaign))]
+    apart = [*builder.layout.ROOTS, *inside(folder, material(campaign))]
     apart += [
         *campaign.config.tooling,
         *(p for layer in campaign.config.layers.values() for p in layer.paths),

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from harness.common.tasks import finish
 from harness.common.value import digest
-from harness.sandbox import claude_binary
 from harness.sandbox.bubblewrap.sandbox import BubblewrapSandbox
 from harness.sandbox.bubblewrap.view import (
     ISOLATION,
@@ -24,8 +23,17 @@ from harness.sandbox.command import run
 from harness.sandbox.mounts import mounts_digest
 from harness.sandbox.packages import certificates, wanted
 from harness.sandbox.process_group import ProcessGroup
-from harness.sandbox.protocol import CLAUDE, TOOLCHAIN, Backend, Contents, Sandbox, Toolchain
-from harness.sandbox.provision import BUILD_LIMITS, BUILD_SECONDS, RECIPE, finish_toolchain, make_venv
+from harness.sandbox.protocol import TOOLCHAIN, Backend, Contents, Sandbox, Toolchain
+from harness.sandbox.provision import (
+    BUILD_LIMITS,
+    BUILD_SECONDS,
+    RECIPE,
+    RunScript,
+    finish_toolchain,
+    installed_program,
+    make_venv,
+    prove_programs,
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,8 @@ async def open_bubblewrap(
     python, interpreter, installed = host_python()
     requirements = wanted(toolchain, say)
     mounts = await mounts_digest(toolchain.mounts, hidden)
-    shown = {**system_folders(), **interpreter, **toolchain.mounts, CLAUDE: claude_binary.locate()}
+    programs = {program.path: installed_program(program) for program in toolchain.programs}
+    shown = {**system_folders(), **interpreter, **toolchain.mounts, **programs}
     view = (*system_links(), *read_only(shown, [*hidden, *installed]))
     scratch, etc = scratch.resolve(), await etc_folder(network=False)
     bare = Bubblewrap(str(shutil.which("bwrap")), group, scratch, etc, view)
@@ -81,10 +90,19 @@ async def open_bubblewrap(
         (root / "bin").mkdir(parents=True)
         await make_venv(group, root / "venv", python, requirements)
         builder = replace(bare, view=(*view, "--bind", str(root), TOOLCHAIN))
-        (folder / "inventory").write_text(await _finish_toolchain(builder, toolchain.setup), encoding="utf-8")
+        async with _shell(builder, network=bool(toolchain.setup)) as shell:
+            (folder / "inventory").write_text(
+                await finish_toolchain(shell, toolchain.setup), encoding="utf-8"
+            )
+
+    async def prove(_: Path) -> None:
+        async with _shell(bare, network=False) as shell:
+            await prove_programs(shell, toolchain.programs)
 
     seen_by_setup = mounts if toolchain.setup else {}
     key = digest(RECIPE, python.executable, python.version, requirements, toolchain.setup, seen_by_setup)
+    if programs:
+        await cached("programs", digest([program.version for program in toolchain.programs]), prove)
     built = await cached("toolchain", key, build)
     name = digest(bare.name, (built / "inventory").read_text("utf-8"), toolchain.setup, mounts)
     return replace(
@@ -92,12 +110,13 @@ async def open_bubblewrap(
     )
 
 
-async def _finish_toolchain(builder: Backend, setup: str) -> str:
-    async with builder.open(Contents(given=certificates(), network=bool(setup), limits=BUILD_LIMITS)) as box:
+@asynccontextmanager
+async def _shell(builder: Backend, *, network: bool) -> AsyncIterator[RunScript]:
+    async with builder.open(Contents(given=certificates(), network=network, limits=BUILD_LIMITS)) as box:
 
         async def shell(text: str, env: Mapping[str, str]) -> tuple[int, str]:
             done = await run(box, ["sh", "-c", f"exec 2>&1\n{text}"], env=env, timeout=BUILD_SECONDS)
             late = f"\nIt took more than {BUILD_SECONDS} seconds." if done.timed_out else ""
             return done.code, (done.stdout + done.stderr).decode(errors="replace") + late
 
-        return await finish_toolchain(shell, setup)
+        yield shell

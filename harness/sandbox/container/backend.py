@@ -115,7 +115,7 @@ async def open_docker(
             await engine.call(engine.sweep)
             mounts = await mounts_digest(toolchain.mounts, hidden)
             base = await base_image(engine, toolchain.image or DEFAULT_IMAGE, say)
-            agent = await agent_image(engine, group, base, say)
+            agent = await agent_image(engine, group, base, toolchain.programs, say)
             image = await toolchain_image(engine, group, agent, toolchain, mounts, hidden, say)
         except SandboxDied as error:
             raise Refused(f"Could not build the sandbox's image. {error}\nCheck `docker info`.") from error

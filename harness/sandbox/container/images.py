@@ -2,12 +2,11 @@
 
 import asyncio
 import json
-import platform
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,24 +14,32 @@ from docker.errors import ImageNotFound
 
 from harness.common.errors import Refused
 from harness.common.value import digest
-from harness.sandbox import claude_binary, inside
-from harness.sandbox.cache import cached, sole_builder
+from harness.sandbox import inside
+from harness.sandbox.cache import sole_builder
 from harness.sandbox.command import SYSTEM_PATH, UID, VENV, environment
 from harness.sandbox.container.archive import Archive, sending
 from harness.sandbox.container.engine import OWNER, PLACE, Engine, Link
 from harness.sandbox.packages import build_environment, certificates, redact, wanted
 from harness.sandbox.process_group import ProcessGroup
 from harness.sandbox.protocol import (
-    CLAUDE,
     GIVEN,
     HOME,
     TOOLCHAIN,
     WORKSPACE,
     Contents,
+    Program,
     SandboxDied,
     Toolchain,
 )
-from harness.sandbox.provision import BUILD_SECONDS, RECIPE, Python, call_uv, finish_toolchain, make_venv
+from harness.sandbox.provision import (
+    BUILD_SECONDS,
+    RECIPE,
+    Python,
+    finish_toolchain,
+    linux_program,
+    make_venv,
+    prove_programs,
+)
 
 _REPOSITORY = "headwater-probe"
 _FACTS = "headwater-probe.facts"
@@ -179,24 +186,28 @@ async def base_image(engine: Engine, name: str, say: Callable[[str], None]) -> I
                 f"Could not get the image {name}: {reason}\nPull it, or set sandbox.image to another."
             )
     if image.architecture not in _MACHINES:
-        raise Refused(f"Claude Code does not run on {name} ({image.architecture}). Use amd64 or arm64.")
+        raise Refused(f"The image {name} is for {image.architecture}. Use one for amd64 or arm64.")
     return image
 
 
-async def agent_image(engine: Engine, group: ProcessGroup, base: Image, say: Callable[[str], None]) -> Image:
+async def agent_image(
+    engine: Engine, group: ProcessGroup, base: Image, programs: Sequence[Program], say: Callable[[str], None]
+) -> Image:
     sources = {path.name: path.read_text("utf-8") for path in Path(inside.__file__).parent.glob("*.py")}
 
     async def build(builder: ImageBuilder) -> object:
-        binary = await linux_claude(group, _MACHINES[base.architecture])
+        machine = _MACHINES[base.architecture]
+        files = {program.path: await linux_program(group, program, machine) for program in programs}
         code = {name: text.encode() for name, text in sources.items()}
         await builder.must(_PREPARE, build_environment())
         await builder.put(lambda archive: archive.add_given(code, "/opt/probe/inside"))
         said = await builder.must('python3 -I -W ignore -c "$CODE"', {"CODE": _INSPECT})
-        await builder.put(lambda archive: archive.add(binary, CLAUDE))
+        for path, file in files.items():
+            await builder.put(partial(Archive.add, source=file, inside=path))
         return json.loads(said.splitlines()[-1])
 
-    key = digest(RECIPE, base.id, claude_binary.VERSION, sources)
-    notice = "Adding Claude Code to the sandbox's image. Later runs reuse it."
+    key = digest(RECIPE, base.id, *(program.version for program in programs), sources)
+    notice = "Adding the agent to the sandbox's image. Later runs reuse it."
     return await cached_image(engine, base, key, lambda: say(notice), build)
 
 
@@ -235,33 +246,9 @@ async def toolchain_image(
 
         await builder.put(fill)
         await shell(f"python -I -m compileall -qq {VENV}/lib", {})
+        await prove_programs(shell, toolchain.programs)
         return await finish_toolchain(shell, toolchain.setup)
 
     key = digest(RECIPE, base.id, requirements, toolchain.setup, mounts)
     notice = "Building the sandbox's toolchain. Later runs reuse it."
     return await cached_image(engine, base, key, lambda: say(notice), build)
-
-
-async def linux_claude(group: ProcessGroup, machine: str) -> Path:
-    """The pinned binary for a Linux on this kind of machine: our own if it fits, else from its wheel."""
-    if sys.platform == "linux" and platform.machine() == machine:
-        return claude_binary.locate()
-    package = f"claude-agent-sdk=={claude_binary.SDK_VERSION}"
-
-    async def fetch(folder: Path) -> None:
-        wheel = [
-            package,
-            "--no-deps",
-            "--only-binary",
-            ":all:",
-            "--python-platform",
-            f"{machine}-manylinux_2_28",
-        ]
-        where = ["--python", sys.executable, "--target", str(folder)]
-        if failure := await call_uv(group, folder, "pip", "install", *wheel, *where):
-            raise Refused(
-                f"Could not fetch {package} for Linux on {machine}:\n{failure}\n"
-                "Check that your package index can be reached."
-            )
-
-    return await cached("claude", digest(package, machine), fetch) / claude_binary.IN_WHEEL

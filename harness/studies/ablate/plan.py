@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from harness.agents.transcript import OPENING_EVENTS
 from harness.campaign.campaign import Campaign
 from harness.campaign.plan import Arm, Cutoff, Plan, paired
 from harness.campaign.probe import Probe
@@ -15,7 +16,6 @@ from harness.workspace.builder import Workspace, WorkspaceBuilder
 BASELINE = "baseline"
 NULL = "null"
 _PARTS = {"hooks": ("hooks",), "mcp": ("mcp",), "all": ("hooks", "mcp")}
-_OPENING_EVENTS = ("SessionStart", "UserPromptSubmit")
 _ON_NULL = "The null agent does nothing, so it takes no intervention. Add it beside a scenario with --null."
 
 
@@ -116,7 +116,7 @@ def _still_on(workspaces: Sequence[Workspace], turn: int) -> set[str]:
     """What could still act at this turn, were it not frozen."""
     events = {hook.event for workspace in workspaces for hook in workspace.hooks}
     on = {
-        "hooks": bool(events if turn == 1 else events.difference(_OPENING_EVENTS)),
+        "hooks": bool(events if turn == 1 else events.difference(OPENING_EVENTS)),
         "mcp": any(workspace.offer.servers for workspace in workspaces),
     }
     return {part for part, is_on in on.items() if is_on}

@@ -13,8 +13,8 @@ from harness.campaign.tree import File, Tree, follow
 from harness.common.text import nearest
 from harness.studies.attribute.frame import Frame, Span
 from harness.studies.attribute.locate import Document, NotFound
-from harness.workspace.agent_setup import SETTINGS, hook_settings, json_file, read_json
 from harness.workspace.builder import Workspace
+from harness.workspace.layout import Layout
 
 Texts = dict[str, str]
 """New text, by path."""
@@ -104,7 +104,7 @@ def _parses(path: str, text: str) -> bool:
     return True
 
 
-def read_body(frame: Frame, source: Source, workspaces: Sequence[Workspace]) -> Body:
+def read_body(frame: Frame, source: Source, layout: Layout, workspaces: Sequence[Workspace]) -> Body:
     files: dict[str, File] = {}
     documents: dict[str, Document] = {}
     places: dict[str, TextRange] = {}
@@ -113,9 +113,11 @@ def read_body(frame: Frame, source: Source, workspaces: Sequence[Workspace]) -> 
         path = paths[span.file]
         try:
             if path not in files:
-                files[path] = _shared_file(path, workspaces)
+                files[path] = _shared_file(path, layout, workspaces)
                 documents[path] = Document(files[path].data.decode())
-            places[id] = TextRange(path, *documents[path].find(_as_stored(span, path)))
+            places[id] = TextRange(
+                path, *documents[path].find(_in_settings(span) if path == layout.SETTINGS else span)
+            )
         except UnicodeDecodeError:
             raise source.error(["spans", id], f"span `{id}`: {span.file} is not UTF-8 text.") from None
         except NotFound as error:
@@ -123,18 +125,16 @@ def read_body(frame: Frame, source: Source, workspaces: Sequence[Workspace]) -> 
     return Body(files, {path: document.text for path, document in documents.items()}, places)
 
 
-def _as_stored(span: Span, path: str) -> Span:
-    if path != SETTINGS:
-        return span
+def _in_settings(span: Span) -> Span:
     if span.text is None:
         raise NotFound("is merged from several layers, so its lines are not yours. Give `text`.")
     return span.replace(text=json.dumps(span.text.replace('\\"', '"'), ensure_ascii=False)[1:-1])
 
 
-def _shared_file(path: str, workspaces: Sequence[Workspace]) -> File:
+def _shared_file(path: str, layout: Layout, workspaces: Sequence[Workspace]) -> File:
     """A trial edits a file alike for every input, so all must start with the same one."""
     versions = {
-        _file(path, tree, workspace)
+        _file(path, layout, tree, workspace)
         for workspace in workspaces
         for tree in (workspace.files, workspace.committed)
     }
@@ -145,8 +145,8 @@ def _shared_file(path: str, workspaces: Sequence[Workspace]) -> File:
     return file
 
 
-def _file(path: str, tree: Tree, workspace: Workspace) -> File | None:
-    if path == SETTINGS:
+def _file(path: str, layout: Layout, tree: Tree, workspace: Workspace) -> File | None:
+    if path == layout.SETTINGS:
         # A workspace keeps its hooks apart from this file, and takes them from it again once it is edited.
-        return json_file(read_json(tree, SETTINGS) | {"hooks": hook_settings(workspace.hooks)})
+        return layout.with_hooks(tree, workspace.hooks)
     return tree.get(path)

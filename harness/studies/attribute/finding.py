@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from harness.agents.transcript import parse_log
+from harness.agents.log import parse_log
 from harness.campaign.records import Record, Run
 from harness.store.store import Store
 from harness.studies.attribute.design import Trial, TrialDesign

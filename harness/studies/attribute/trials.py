@@ -35,7 +35,7 @@ class Trials:
         self._probes = probes
         workspaces = [builder.workspace(baseline, probe) for probe in probes]
         self._file_names = {path.rpartition("/")[2] for each in workspaces for path in each.files}
-        self.body = read_body(frame, source, workspaces)
+        self.body = read_body(frame, source, builder.layout, workspaces)
         self._hash = digest(dict(self.body.texts))
 
     def __iter__(self) -> Iterator[Planned]:

@@ -7,7 +7,6 @@ from fnmatch import fnmatchcase
 
 from harness.agents.registry import agent_named
 from harness.campaign.campaign import Campaign, store_path
-from harness.campaign.config import AgentName
 from harness.campaign.plan import Plan
 from harness.campaign.records import Mode
 from harness.campaign.tree import Change, File, Tree, difference, is_under, overlay, split, tree_digest
@@ -55,7 +54,7 @@ class Staleness:
 
 
 def staleness(
-    campaign: Campaign, store: Store, mode: Mode, layer: str, today: Tree, agent: AgentName | None = None
+    campaign: Campaign, store: Store, mode: Mode, layer: str, today: Tree, agent: str | None = None
 ) -> Staleness:
     state = tree_digest(today)
     own = runs_of(store, mode, CONFIRM, layer)
@@ -121,4 +120,4 @@ def _undone(builder: WorkspaceBuilder, change: Change) -> WorkspaceBuilder:
         for destination, source in layer.files.items():
             layers[name] = overlay(layers[name], within(source, destination))
     tree = overlay(pin.tree, within(config.tree, "."))
-    return WorkspaceBuilder(builder.campaign, replace(pin, tree=tree, layers=layers))
+    return WorkspaceBuilder(builder.campaign, replace(pin, tree=tree, layers=layers), builder.secrets)

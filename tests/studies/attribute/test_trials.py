@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 
 from harness.campaign.campaign import load_campaign
 from harness.common.errors import Refused
+from harness.runner.context import builder_for
 from harness.studies.attribute.design import TrialDesign
 from harness.studies.attribute.phrases import Rewriter
 from harness.studies.attribute.plan import attribution_plan
-from harness.workspace.builder import WorkspaceBuilder
-from harness.workspace.pin import take_pin
 from tests.support.project import ROOT
 from tests.support.tuning import builder_of
 from tests.support.why import NOTES, RULE, asking_project, question, span, write_frame
@@ -224,9 +223,7 @@ def test_only_plans_a_subset_of_the_same_sessions(project):
 
 def test_the_bundled_frame_can_reach_carried():
     campaign = load_campaign(ROOT)
-    plan = attribution_plan(
-        WorkspaceBuilder(campaign, take_pin(campaign)), ROOT / "scenarios/frames/first-reminder.yml"
-    )
+    plan = attribution_plan(builder_for(campaign), ROOT / "scenarios/frames/first-reminder.yml")
     assert shams(plan) == [("motive",)]
     assert TrialDesign.model_validate(plan.detail).limits == []
 

@@ -7,12 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from harness.authoring.init.found import FoundLayer, once
+from harness.agents.claude_code import layout
+from harness.agents.claude_code.layout import SERVERS, hooks_of, json_file, servers_of
 from harness.campaign.tree import File, Tree, follow
+from harness.common.text import once
 from harness.common.value import Json
 from harness.mcp.definition import ServerDefinition, read_definition
 from harness.mcp.secrets import SHORTEST, secrets_of
-from harness.workspace.agent_setup import MCP, hooks_of, json_file, servers_of
+from harness.workspace.layout import FoundLayer
 
 _PROJECT = re.compile(r"\$\{?(CLAUDE_PROJECT_DIR|PWD)(:-[^}]*)?\}?|\$\(git rev-parse --show-toplevel\)")
 _RUNNER = re.compile(
@@ -75,7 +77,7 @@ def _serves_the_project(tree: Tree, script: str) -> bool:
 
 def find_servers(tree: Tree, folder: Path) -> Iterator[FoundLayer]:
     for name, entry in servers_of(tree).items():
-        definition = read_definition(name, entry)
+        definition = read_definition(name, entry, layout)
         secrets = secrets_of(definition.expanded({}), {})
         words = [_PROJECT.sub(".", word) for word in (definition.command, *definition.args)]
         program = posixpath.basename(definition.command)
@@ -92,12 +94,12 @@ def find_servers(tree: Tree, folder: Path) -> Iterator[FoundLayer]:
         paths = once(map(_with_its_folder, scripts))
         found = FoundLayer(name, "MCP server", {"servers": [name]} | ({"paths": paths} if paths else {}))
         if private or (program in _FETCHERS and not on_workspace):
-            copies = (path for path, file in tree.items() if path != MCP and _holds_any(file, secrets))
+            copies = (path for path, file in tree.items() if path != SERVERS and _holds_any(file, secrets))
             found = _outside(replace(found, sealed=tuple(copies)), definition, on_workspace)
         else:
             found = _inside(found, entry, definition)
         if program in ("docker", "podman"):
-            note = f"No sandbox can run {program}. Give {MCP} the server's URL or its own program."
+            note = f"No sandbox can run {program}. Give {SERVERS} the server's URL or its own program."
             found = replace(found, notes=(*found.notes, note), requires=())
         yield found
 
@@ -145,7 +147,7 @@ def _inside(found: FoundLayer, entry: Json, definition: ServerDefinition) -> Fou
         assert direct is not None
         return replace(
             found,
-            layer=found.layer | {"files": {MCP: source}},
+            layer=found.layer | {"files": {SERVERS: source}},
             notes=(f"uvx needs a network, so {source} starts the installed program.",),
             packages=(package,),
             written={source: direct},

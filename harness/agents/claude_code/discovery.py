@@ -1,18 +1,77 @@
-"""Finds skills and memory files, each with the links and imports that would give it away."""
+"""Finds Claude Code's set-up in a repository, for `init`. This module is a `Discovery`."""
 
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness.authoring.init.found import FoundLayer, once
-from harness.campaign.tree import Tree, follow, is_under, parents
+from harness.agents.claude_code.find_programs import find_hooks, find_servers
+from harness.agents.claude_code.layout import ROOTS, SERVERS, SETTINGS, imports_in, read_json, skills_of
+from harness.campaign.tree import File, Tree, follow, is_under, parents
 from harness.common.errors import Refused
-from harness.workspace.agent_setup import skills_of
+from harness.common.text import once
+from harness.workspace.disk import placed, read_file, read_folder
+from harness.workspace.layout import FoundLayer
 
+_SET_UP = (SETTINGS, SERVERS, "CLAUDE.md", "AGENTS.md", ".claude/CLAUDE.md")
+
+
+_SET_UP_FOLDERS = tuple(f".claude/{name}" for name in ("skills", "commands", "rules", "hooks"))
 _MEMORY_NAMES = ("CLAUDE.md", "AGENTS.md")
 _FOR_PEOPLE = re.compile(r"(README|CONTRIBUTING)(\.\w+)?", re.IGNORECASE)
+
+
+def is_project_root(folder: Path) -> bool:
+    return any((folder / mark).exists() for mark in (SETTINGS, SERVERS, ".claude/skills"))
+
+
+def find_layers(tree: Tree, root: Path, folder: Path, skills: Sequence[str]) -> list[FoundLayer]:
+    prefix = "" if folder == root else f"{folder.relative_to(root)}/"
+    return [
+        *find_skills(tree, folder, prefix),
+        *(given_skill(source, root, tree) for source in skills),
+        *find_memory(tree, folder, prefix),
+        *find_servers(tree, folder),
+        *find_hooks(tree),
+    ]
+
+
+def read_tree(folder: Path) -> dict[str, File]:
+    """People often have git ignore their agent's set-up."""
+    tree = read_folder(folder)
+    for name in (*_SET_UP, *_SET_UP_FOLDERS):
+        path = folder / name
+        if path.parent.is_symlink() or not path.exists():
+            continue
+        if path.is_symlink() or path.is_file():
+            tree[name] = read_file(path)
+            continue
+        tree |= placed(read_folder(path), name)
+        for skill in path.glob("*/SKILL.md"):
+            if f"{name}/{skill.parent.name}/SKILL.md" not in tree:
+                own = (
+                    {"": read_file(skill.parent)} if skill.parent.is_symlink() else read_folder(skill.parent)
+                )
+                tree |= placed(own, f"{name}/{skill.parent.name}")
+    return tree
+
+
+def left_out(tree: Tree, folder: Path) -> Iterator[str]:
+    for name in (".claude/settings.local.json", "CLAUDE.local.md"):
+        if (folder / name).exists():
+            yield f"{name} is personal, and no session loads it. To test it, copy it to the shared file."
+    top = next(at for at in (folder, *folder.parents) if (at / ".git").exists())
+    for above in (at for at in folder.parents if at.is_relative_to(top)):
+        if names := [name for name in ROOTS if (above / name).exists()]:
+            yield f"Sessions do not see {', '.join(names)} in {above}. Add them under `files`."
+    if any(path.startswith(".claude/agents/") for path in tree):
+        yield "To test the subagents in .claude/agents, give them a layer and add Agent to `agent.tools`."
+    if read_json(tree, SETTINGS).get("enabledPlugins"):
+        yield "Plugins are not installed in the sandbox. Give a plugin's skill with `--skill FOLDER`."
+    for path in sorted(folder.glob(".claude/skills/*")):
+        if not path.exists():
+            yield f"{path.relative_to(folder)} is a link to nothing, so it is no layer."
 
 
 def find_skills(tree: Tree, folder: Path, prefix: str) -> Iterator[FoundLayer]:
@@ -76,11 +135,9 @@ def _companions(tree: Tree, path: str) -> list[str]:
         if (file := tree.get(follow(tree, at))) is None:
             continue
         here = posixpath.dirname(at)
-        prose = re.sub(r"```.*?```|`[^`\n]*`", "", file.text, flags=re.DOTALL)
-        imports = (posixpath.join(here, name) for name in re.findall(r"(?<!\S)@(\S*[^\s.,;:)])", prose))
         twins = (posixpath.join(here, name) for name in _MEMORY_NAMES)
         for other in (
-            *filter(_is_for_agents, map(posixpath.normpath, imports)),
+            *filter(_is_for_agents, imports_in(file.text, {here})),
             *(twin for twin in twins if tree.get(twin) == file),
         ):
             if follow(tree, other) in tree and other not in (path, *found):
