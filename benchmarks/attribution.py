@@ -9,9 +9,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from harness.studies.attribute import attribution_plan
 from harness.studies.attribute.design import TrialDesign
 from harness.studies.attribute.finding import read_finding
-from harness.studies.attribute.plan import attribution_plan
 from tests.support.tuning import builder_of
 from tests.support.why import asking_project, record, span, write_frame
 

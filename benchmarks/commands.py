@@ -10,7 +10,7 @@ from statistics import median
 from benchmarks.measure import Figure, Setting, interleaved, ratio, timed
 from benchmarks.peers import Inspect
 from benchmarks.workload import HEADWATER
-from harness.runner.executor import SandboxKind
+from harness.runner.options import SandboxKind
 from harness.sandbox.choose import open_backend
 from harness.sandbox.command import run
 from harness.sandbox.protocol import Contents, Toolchain

@@ -14,13 +14,13 @@ from benchmarks.measure import Cost, Figure, Setting, interleaved, peak_mb, rati
 from benchmarks.workload import HEADWATER, LIVE
 from tests.support.fake_api import FakeApi, Reply, Request, call, say
 from tests.support.made_up_runs import made_up_records, made_up_run, save
-from tests.support.project import Project, example_project, small_project
+from tests.support.project import Repository, example_project, small_project
 
 PROBES = 20
 CALLS = 30
 
 
-def _stocked(folder: Path, sessions: int) -> Project:
+def _stocked(folder: Path, sessions: int) -> Repository:
     project = small_project(folder / str(sessions))
     run = made_up_run(PROBES, max(1, sessions // (2 * PROBES)), mode="live")
     with project.store() as store:

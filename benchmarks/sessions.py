@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.measure import Figure, Setting, interleaved, peak_mb, ratio, seconds, spread
 from benchmarks.peers import Inspect, bare_steps
 from benchmarks.workload import PARALLEL, Steps, run_steps, steps_project
-from tests.support.project import Project
+from tests.support.project import Repository
 
 SESSIONS = 200
 SESSIONS_ON_A_LARGE_TREE = 60
@@ -19,7 +19,7 @@ SESSIONS_ON_THE_LARGEST = 2
 CROWD, TURNS, TURN_SECONDS = 64, 10, 5
 
 
-def _runs(project: Project, agent: str, sessions: int) -> partial:
+def _runs(project: Repository, agent: str, sessions: int) -> partial:
     return partial(run_steps, project, agent, sessions, PARALLEL, Steps())
 
 
@@ -69,7 +69,7 @@ def disk(setting: Setting) -> Iterator[Figure]:
     )
 
 
-def _peak_disk(project: Project, sessions: int, folder: Path) -> int:
+def _peak_disk(project: Repository, sessions: int, folder: Path) -> int:
     """Read from the file system, because a walk is too slow to catch the peak. Keep other writers away."""
     ended = threading.Event()
 

@@ -14,13 +14,13 @@ from collections import Counter
 from pathlib import Path
 
 from tests.support.fake_api import FakeApi, random_faults
-from tests.support.project import Project, small_project, solve
+from tests.support.project import Repository, small_project, solve
 
 PROBES = 20
 CEILING_USD = 600
 
 
-def finished(project: Project) -> dict[str, tuple[int, str]]:
+def finished(project: Repository) -> dict[str, tuple[int, str]]:
     """The attempt that ended each session for good, and its log."""
     with project.store() as store:
         records = [record for run in store.runs() for record in store.records(run)]

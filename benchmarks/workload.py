@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.measure import Cost, timed
 from tests.support.fake_api import FakeApi, Reply, Request, call, say
-from tests.support.project import Project, probe_text
+from tests.support.project import Repository, probe_text
 
 HEADWATER = [Path(sys.executable).with_name("headwater"), "probe"]
 LIVE = ("--live", "--ceiling-usd", 2500)
@@ -43,7 +43,7 @@ class Steps:
         return (call(tool, command=STEP) if request.turn <= self.calls else say("Done.")).after(self.delay)
 
 
-def steps_project(root: Path, files: int = 0, calls: int = CALLS) -> Project:
+def steps_project(root: Path, files: int = 0, calls: int = CALLS) -> Repository:
     """One probe, which passes only if every call ran, in a tree of two files and `files` more."""
     draw = random.Random(0)
     folders = (number // FILES_IN_A_FOLDER for number in range(files))
@@ -60,14 +60,16 @@ def steps_project(root: Path, files: int = 0, calls: int = CALLS) -> Project:
         "probes/steps/reference.patch": "diff --git a/steps.txt b/steps.txt\nnew file mode 100644\n"
         f"--- /dev/null\n+++ b/steps.txt\n@@ -0,0 +1,{calls} @@\n" + "+step\n" * calls,
     }
-    project = Project(root).write(tree | campaign)
+    project = Repository(root).write(tree | campaign)
     project.git("init", "--quiet")
     # After a large commit git would pack it in the background, while the clock runs.
     project.git("config", "maintenance.auto", "false")
     return project.commit()
 
 
-def run_steps(project: Project, agent: str, sessions: int, parallel: int, model: Steps, **env: str) -> Cost:
+def run_steps(
+    project: Repository, agent: str, sessions: int, parallel: int, model: Steps, **env: str
+) -> Cost:
     """One whole live command on a fresh store: start-up, free checks, sessions, grading and result."""
     command = [*HEADWATER, "run", "--scenario", 1, "--repetitions", sessions // 2, "--json", *LIVE]
     command += ["--agent", agent, "--parallel", parallel]

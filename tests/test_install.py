@@ -10,7 +10,7 @@ from uv import find_uv_bin
 
 from harness.sandbox.packages import uv_environment
 from harness.workspace.disk import read_folder, write_tree
-from tests.support.project import ROOT, Project
+from tests.support.project import ROOT, Repository
 
 
 def call(*argv, cwd, env=None):
@@ -27,7 +27,7 @@ def uv(*arguments, cwd):
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     write_tree(read_folder(ROOT), folder)
-    return Project(folder).commit().root
+    return Repository(folder).commit().root
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
@@ -46,7 +46,7 @@ def test_an_installed_copy_writes_the_example_and_runs_it(tmp_path, source, way)
         wanted,
         cwd=tmp_path,
     )
-    headwater, demo = tmp_path / "venv/bin/headwater", Project(tmp_path / "demo")
+    headwater, demo = tmp_path / "venv/bin/headwater", Repository(tmp_path / "demo")
 
     call(headwater, "probe", "init", "--example", "demo", cwd=tmp_path)
     assert os.access(demo.root / "scenarios/layers/engine/bin/headwater", os.X_OK)

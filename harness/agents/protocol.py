@@ -22,6 +22,8 @@ from harness.workspace.layout import FoundLayer, Hook, Layout
 
 SCRATCH_FILE = "/tmp/rehearsal.txt"
 """A file that a rehearsal makes first, so that its other calls have something harmless to work on."""
+EVERY_KIND = Offer(skills=("any",), hooks=("any",), servers=("any",), commands=("any",), memory=("any",))
+"""An offer with one of each kind of part."""
 CUTOFF_MARK = "/tmp/.frozen"
 """Appears in the sandbox when the arm's freeze takes effect."""
 

@@ -4,11 +4,13 @@ import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from harness.campaign.config import HELD_OUT, Action, Config, Oracle, Scenario, Tier
+from harness.campaign.config import HELD_OUT, Action, Config, FinalConfig, Oracle, Scenario, Tier, TuneConfig
 from harness.campaign.probe import Probe, parse_probe
-from harness.campaign.source import Source, Where, read_text
+from harness.campaign.source import Source, Where, read_text, with_includes
+from harness.campaign.tree import is_under
 from harness.common.errors import Refused
 from harness.common.text import nearest
 
@@ -27,6 +29,50 @@ class Campaign:
     def actions(self) -> dict[str, Action]:
         """The grid's rows, in order."""
         return self.config.actions or {probe.action: Action() for probe in self.probes.values()}
+
+    @cached_property
+    def phases(self) -> tuple[TuneConfig | None, FinalConfig | None]:
+        """The `tune` and `final` keys. They are checked on first use, since most commands do without them."""
+        _check_phases(self)
+        return self.config.tune, self.config.final
+
+    @property
+    def tune(self) -> TuneConfig:
+        if (tune := self.phases[0]) is None:
+            example = next(reversed(self.config.layers), "NAME")
+            raise Refused(
+                f"{CAMPAIGN_FILE} tunes no layer. Add, for example, `tune: {{layers: [{example}]}}`."
+            )
+        return tune
+
+    @property
+    def final(self) -> FinalConfig:
+        if (final := self.phases[1]) is None:
+            raise Refused(
+                f"{CAMPAIGN_FILE} registers no final comparison. "
+                "Name its two scenarios, as in `final: {treated: 1, base: 0}`."
+            )
+        return final
+
+    @property
+    def tuned_layers(self) -> tuple[str, ...]:
+        tune, _ = self.phases
+        return tuple(tune.layers) if tune else ()
+
+    def require_tuned(self, *layers: str) -> None:
+        for layer in layers:
+            if layer not in self.config.layers:
+                raise Refused(f"There is no layer `{layer}`. {nearest(layer, self.tune.layers)}")
+            if layer not in self.tune.layers:
+                raise Refused(
+                    f"The layer {layer} is never tuned. `tune.layers` lists {', '.join(self.tune.layers)}."
+                )
+
+    @cached_property
+    def requirements(self) -> str:
+        """The text of `sandbox.requirements`, with the files that it includes."""
+        path = self.config.sandbox.requirements
+        return with_includes(path, lambda name: read_text(self.root / name, name)) if path else ""
 
     def with_agent(self, name: str | None) -> "Campaign":
         """As `--agent` asks."""
@@ -83,8 +129,12 @@ def store_path(root: Path) -> Path:
     return Path(os.environ.get("HEADWATER_STORE") or root / ".headwater/runs").resolve()
 
 
+def campaign_source(root: Path) -> Source:
+    return Source(read_text(root / CAMPAIGN_FILE, CAMPAIGN_FILE), CAMPAIGN_FILE)
+
+
 def load_campaign(root: Path) -> Campaign:
-    source = Source(read_text(root / CAMPAIGN_FILE, CAMPAIGN_FILE), CAMPAIGN_FILE)
+    source = campaign_source(root)
     config = source.into(Config)
     _check_scenarios(config, source)
     if not (root / config.tree).is_dir():
@@ -156,3 +206,22 @@ def _check_scenarios(config: Config, source: Source) -> None:
                 f"scenario {name} adds {added} layers to its base. A scenario adds exactly one layer, "
                 "bar one that is marked `exception: full-stack`.",
             )
+
+
+def _check_phases(campaign: Campaign) -> None:
+    config, source = campaign.config, campaign.source
+    for name, rules in config.tune.layers.items() if config.tune else ():
+        require_known(source, ["tune", "layers", name], "layer", name, config.layers)
+        for path, rows in rules.rows.items():
+            where = ["tune", "layers", name, "rows", path]
+            if not is_under(path, (*config.layers[name].paths, *config.layers[name].files)):
+                raise source.error(where, f"`{path}` is not the workspace path of a file of layer {name}.")
+            for row in rows:
+                require_known(source, where, "action", row, campaign.actions)
+    if final := config.final:
+        bought = {"treated": final.treated, "base": final.base, "anchor": final.anchor}
+        for key, scenario in (*bought.items(), *(("from_tuning", name) for name in final.from_tuning)):
+            if scenario is not None:
+                require_known(source, ["final", key], "scenario", scenario, config.scenarios)
+        if len(set(bought.values())) < len(bought):
+            raise source.error(["final"], "`treated`, `base` and `anchor` must be different scenarios.")

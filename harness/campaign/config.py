@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
+from harness.campaign.conditions import HOSTED, origin
 from harness.common.value import Value
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -45,7 +46,7 @@ class TunedLayer(Value):
     """Keys of that JSON which hold wording, and so may change."""
 
 
-class Tune(Value):
+class TuneConfig(Value):
     """Phase A."""
 
     layers: Annotated[dict[str, TunedLayer], BeforeValidator(_by_name), Field(min_length=1)]
@@ -59,7 +60,7 @@ class Tune(Value):
     """For each arm of a layer's registered comparison."""
 
 
-class Final(Value):
+class FinalConfig(Value):
     """Phase B."""
 
     treated: str
@@ -96,6 +97,14 @@ def _holds(value: Any) -> Any:
     for item in value:
         held |= item if isinstance(item, dict) else {str(item): item}
     return held
+
+
+def _mock(url: str) -> str:
+    if (found := origin(url)) in (None, HOSTED):
+        raise ValueError(
+            f"give the address of your own mock server, such as http://127.0.0.1:8080, not `{url}`."
+        )
+    return str(found)
 
 
 def _listed(value: Any) -> Any:
@@ -216,9 +225,11 @@ class Config(Value):
     leaks: dict[str, Names] = Field(default_factory=dict)
     tiers: dict[str, Tier] = Field(min_length=1)
     prices: dict[str, Price] = Field(default_factory=dict)
+    mocks: Annotated[tuple[Annotated[str, AfterValidator(_mock)], ...], BeforeValidator(_listed)] = ()
+    """The upstreams that cost nothing, so that runs against them use none of a tier's budget."""
     base_invalidators: Names = ()
     instrument: Paths = ()
     folds: Paths = ()
     answer_keys: dict[str, Paths] = Field(default_factory=dict)
-    tune: Tune | None = None
-    final: Final | None = None
+    tune: TuneConfig | None = None
+    final: FinalConfig | None = None

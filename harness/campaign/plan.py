@@ -1,13 +1,16 @@
 """What a study asks for: arms, sessions and registered comparisons."""
 
+import json
 import random
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import Field, JsonValue
 
 from harness.campaign.probe import Probe
 from harness.common.value import Value, digest
+
+V = TypeVar("V", bound=Value)
 
 MOST_SESSIONS = 100_000
 
@@ -80,8 +83,17 @@ class Plan(Value):
     """Names the rule that says which sessions are still wanted."""
     stop_at: int | None = None
     """For `cell` and `row`: the size at which a saturated cell stops."""
+    decides_keep: bool = False
+    """Whether the keep rule is applied to it, so that a sequential design must stop by that rule."""
+    registered: bool = False
+    """Whether it compares whole layers over the whole tuning set, on sessions that selected nothing."""
+    opens_held_out: bool = False
+    """Whether it may run held-out probes. Their sessions can be read once it is complete."""
     detail: dict[str, JsonValue] = Field(default_factory=dict)
     """What the study's own reader needs."""
+
+    def detail_as(self, model: type[V]) -> V:
+        return model.model_validate_json(json.dumps(self.detail))
 
     def arm(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)

@@ -6,10 +6,10 @@ from typing import Literal
 
 from pydantic import Field
 
+from harness.campaign.conditions import Conditions, Mode, Scope
 from harness.campaign.plan import Plan, Session
 from harness.common.value import Value
 
-Mode = Literal["rehearsal", "live"]
 Outcome = Literal["pass", "fail", "error"]
 FailReason = Literal[
     "wrong",
@@ -148,16 +148,23 @@ class Run(Value):
     offers: dict[str, Offer]
     """By layer."""
     plants: dict[str, float]
-    agent: str
-    agent_version: str
-    model: str
+    conditions: Conditions
     sandbox: str
-    toolchain: str
+    build: str
+    """The digest of the toolchain as it was really built."""
     pin: str
     commit: str | None
     engine: str
     held_out: str
     """The digest of the held-out set."""
+    arguments: tuple[str, ...] = ()
+    """The words after `headwater probe` that ask for this run, without --live and the ceiling."""
+    format: int = 2
+    """The store format that the run began in, which decides how its sessions' ids were made."""
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.mode, self.conditions.upstream)
 
 
 @dataclass(frozen=True, slots=True)

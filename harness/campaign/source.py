@@ -1,21 +1,25 @@
 """YAML that people write, read into typed values, with errors that give file, line and cause."""
 
-from collections.abc import Sequence
+import posixpath
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, Self, TypeVar, get_args
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from harness.common.errors import Refused
 from harness.common.text import nearest
+from harness.common.value import Value
 
 M = TypeVar("M", bound=BaseModel)
 Where = Sequence[str | int]
 
 MOST_BYTES = 2 << 20
 MOST_NODES = 200_000
+INCLUDE = re.compile(r"^[ \t]*(?:-r|--requirement)[ \t=]*([^\s#]+).*$", re.MULTILINE)
 _MERGE = "tag:yaml.org,2002:merge"
 
 
@@ -121,3 +125,36 @@ def _model_in(annotation: Any) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(_model_in, get_args(annotation))), None)
+
+
+class Arguments(Value):
+    """The base of values that a caller of the API fills in. A bad one is refused as a bad file is."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _refusing(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
+        try:
+            return validate(data)
+        except ValidationError as failure:
+            raise Refused(_explain(failure.errors()[0], cls)) from None
+
+    def flags(self, *names: str) -> list[str]:
+        """Returns these fields as the flags of a command line, leaving out those that have their default."""
+        words = []
+        for name, value in self.model_dump(include=set(names), exclude_defaults=True).items():
+            flag = f"--{name.replace('_', '-')}"
+            for item in value if isinstance(value, tuple) else [value]:
+                words += [flag] if item is True else [flag, str(item)]
+        return words
+
+
+def with_includes(path: str, read: Callable[[str], str], including: tuple[str, ...] = ()) -> str:
+    """Returns the text of a requirements file, with each `-r` line replaced by the file that it names."""
+    if (path := posixpath.normpath(path)) in including:
+        raise Refused(f"The requirements file {path} includes itself.")
+    folder, including = posixpath.dirname(path), (*including, path)
+    return INCLUDE.sub(
+        lambda line: with_includes(posixpath.join(folder, line[1]), read, including), read(path)
+    )

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from harness.cli import authoring, calibrate, check, compare, final, plan, records, run, status, tune, why
+from harness.cli import authoring, records, studies, tune
 from harness.common.errors import ProbeError
 
 probe = typer.Typer(
@@ -13,7 +13,7 @@ probe = typer.Typer(
     "Example: headwater probe run --scenario 4",
     no_args_is_help=True,
 )
-for module in (authoring, check, plan, run, tune, final, calibrate, status, records, compare, why):
+for module in (authoring, studies, tune, records):
     probe.add_typer(module.commands)
 
 app = typer.Typer(

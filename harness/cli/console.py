@@ -1,29 +1,139 @@
-"""Results go to standard output. Progress and messages go to standard error."""
+"""The terminal: results on standard output, progress and messages on standard error, and Ctrl-C."""
 
+import asyncio
 import json
-from pathlib import Path
-from typing import Any
+import signal
+import time
+from collections.abc import Coroutine
+from contextlib import closing
+from typing import Any, TypeVar
 
 from rich.console import Console
+from rich.progress import BarColumn, SpinnerColumn, TextColumn
+from rich.progress import Progress as Bar
 
-from harness.campaign.campaign import Campaign, find_root, load_campaign
-from harness.report.text import printable
+from harness.common.errors import Stopped
+from harness.project import Project
+from harness.report.blocks import Printable, print_blocks
+from harness.report.run_report import RunReport, RunStopped
+from harness.report.text import dollars, printable
+from harness.runner.options import Message, Progress, RunKeywords, StopSignal
+from harness.studies.study import Study
+
+T = TypeVar("T")
+
+_LINE_SECONDS = 10
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+class Interrupted(Stopped):
+    exit_code = 130
 
 
 def say(message: str) -> None:
     err.print(printable(message), soft_wrap=True)
 
 
-def line(text: str = "") -> None:
+def line(text: str) -> None:
     out.print(printable(text), soft_wrap=True)
 
 
-def print_json(value: Any) -> None:
-    print(json.dumps(value, allow_nan=False))
+def show(result: Printable, *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result.as_json(), allow_nan=False))
+    else:
+        print_blocks(out, result.blocks())
 
 
-def campaign_here() -> Campaign:
-    return load_campaign(find_root(Path.cwd()))
+def say_messages(event: Message | Progress) -> None:
+    if isinstance(event, Message):
+        say(event.text)
+
+
+def wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine. Ctrl-C, SIGTERM and SIGHUP cancel it, so that it cleans up."""
+
+    async def cancellable() -> T:
+        task = asyncio.current_task()
+        assert task is not None
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        return await work
+
+    try:
+        return asyncio.run(cancellable())
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        raise Interrupted("Interrupted. The same command continues from here.") from None
+
+
+def run_study(study: Study[object], options: RunKeywords, *, dry_run: bool, as_json: bool) -> None:
+    """Prints the study's estimate, or runs it and prints its report, even if it stops early."""
+    project = Project.open()
+    if dry_run:
+        show(project.estimate(study, **options | {"progress": say_messages}), as_json=as_json)
+        return
+    display = _RunDisplay()
+
+    async def execute() -> RunReport[object]:
+        try:
+            with closing(display):
+                return await project.execute(study, **options | {"progress": display, "stop": display.stop})
+        except RunStopped as stopped:
+            show(stopped.report, as_json=as_json)
+            if display.interrupted:
+                raise asyncio.CancelledError from None
+            raise
+
+    show(wait_for(execute()), as_json=as_json)
+
+
+class _RunDisplay:
+    """Shows a run's progress, as a bar on a terminal and as plain lines elsewhere."""
+
+    def __init__(self) -> None:
+        self.stop = StopSignal()
+        columns = (SpinnerColumn(), BarColumn(20), TextColumn("{task.description}", markup=False))
+        self._bar = Bar(*columns, console=err, transient=True, disable=not err.is_terminal)
+        self._task = self._bar.add_task("")
+        self._first: tuple[float, int] | None = None
+        self._last_line, self._said = 0.0, ""
+        self.interrupted = False
+
+    def __call__(self, event: Message | Progress) -> None:
+        if isinstance(event, Message):
+            say(event.text)
+            return
+        if self._first is None:
+            self._first = time.monotonic(), event.done
+            self._bar.start()
+            asyncio.get_running_loop().add_signal_handler(
+                signal.SIGINT, self._interrupt, asyncio.current_task()
+            )
+        text, fresh = (
+            f"{event.done}/{event.total} done, {event.passed} passed, {dollars(event.spent_usd)} spent",
+            event.done - self._first[1],
+        )
+        if fresh >= 2 and event.done < event.total:
+            left = round((time.monotonic() - self._first[0]) / fresh * (event.total - event.done))
+            text += f", {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
+        self._bar.update(self._task, total=event.total, completed=event.done, description=text)
+        due = time.monotonic() - self._last_line > _LINE_SECONDS or event.done == event.total
+        if fresh > 0 and due and not err.is_terminal and text != self._said:
+            self._last_line, self._said = time.monotonic(), text
+            say(text)
+
+    def _interrupt(self, run: asyncio.Task[Any] | None) -> None:
+        """Stops launching on the first Ctrl-C, and cancels the run on the next."""
+        if self.interrupted and run:
+            run.cancel()
+            return
+        self.interrupted = True
+        self.stop.set()
+        say("Letting the sessions in flight finish. Press Ctrl-C again to stop them.")
+
+    def close(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()

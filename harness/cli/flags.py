@@ -4,43 +4,50 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 from typer import Argument, Option
 
+import harness
 from harness.common.errors import Refused
 
 if TYPE_CHECKING:
-    from harness.runner.options import Options
+    from harness import Project, Study
+    from harness.report.blocks import Printable
+    from harness.runner.options import RunKeywords
 
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and its price, and run nothing.")]
-Live = Annotated[bool, Option("--live", help="Call the real model. Without it, a script stands in for free.")]
-TierName = Annotated[str | None, Option("--tier", help="A tier of probe.yml. A sole tier is the default.")]
-Seed = Annotated[int, Option(help="Another seed draws fresh sessions.")]
-Repetitions = Annotated[int | None, Option(min=1, help="Sessions for each probe in each arm.")]
-Detect = Annotated[float | None, Option(help="Choose the repetitions that detect this gain, such as 0.15.")]
-Design = Annotated[
+JsonFlag = Annotated[bool, Option("--json", help="Print one JSON object.")]
+DryRunFlag = Annotated[bool, Option("--dry-run", help="Print the plan and its price, and run nothing.")]
+LiveFlag = Annotated[
+    bool, Option("--live", help="Call the real model. Without it, a script stands in for free.")
+]
+TierFlag = Annotated[str | None, Option("--tier", help="A tier of probe.yml. A sole tier is the default.")]
+SeedFlag = Annotated[int, Option(help="Another seed draws fresh sessions.")]
+RepetitionsFlag = Annotated[int | None, Option(min=1, help="Sessions for each probe in each arm.")]
+DetectFlag = Annotated[
+    float | None, Option(help="Choose the repetitions that detect this gain, such as 0.15.")
+]
+DesignFlag = Annotated[
     Literal["fixed", "sequential"] | None, Option(help="`sequential` stops once the answer is clear.")
 ]
-Parallel = Annotated[int, Option(min=1, max=1024, help="Sessions at a time.")]
-Sandbox = Annotated[Literal["auto", "bubblewrap", "docker"], Option(help="`auto` prefers bubblewrap.")]
-AgentName = Annotated[
+ParallelFlag = Annotated[int, Option(min=1, max=1024, help="Sessions at a time.")]
+SandboxFlag = Annotated[Literal["auto", "bubblewrap", "docker"], Option(help="`auto` prefers bubblewrap.")]
+AgentFlag = Annotated[
     str | None, Option("--agent", metavar="NAME", help="The agent to run, in place of probe.yml's.")
 ]
-RunName = Annotated[
+RunArgument = Annotated[
     str | None, Argument(metavar="[RUN]", help="A run's id, or its start. Default: the latest.")
 ]
 
 
 def _run_options(
-    live: Live = False,
+    live: LiveFlag = False,
     ceiling_usd: Annotated[
         float | None, Option(help="The most that a live run may spend, over all its attempts.")
     ] = None,
-    parallel: Parallel = 4,
-    sandbox: Sandbox = "auto",
-    agent: AgentName = None,
+    parallel: ParallelFlag = 4,
+    sandbox: SandboxFlag = "auto",
+    agent: AgentFlag = None,
     plant: Annotated[
         list[str] | None, Option(metavar="ARM=+0.2", help="Shift an arm's pass rate in a rehearsal.")
     ] = None,
@@ -51,13 +58,9 @@ def _run_options(
     cluster: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run sessions on this Dask scheduler.")
     ] = None,
-) -> "Options":
-    from harness.runner.options import Options
-
-    if ceiling_usd is not None and not 0 <= ceiling_usd <= 1e9:
-        raise Refused("--ceiling-usd must be an amount of dollars, such as 50.")
-    plants = dict(map(_plant, plant or ()))
-    return Options(live, ceiling_usd, parallel, sandbox, agent, plants, wait, retry_errors, cluster)
+    verbose: Annotated[bool, Option("--verbose", help="Print the run's log as it is written.")] = False,
+) -> "RunKeywords":
+    return cast("RunKeywords", locals() | {"plant": dict(map(_plant, plant or ()))})
 
 
 def _plant(text: str) -> tuple[str, float]:
@@ -71,21 +74,33 @@ def _plant(text: str) -> tuple[str, float]:
     return arm, value
 
 
-def running(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the flags of all that run sessions. It receives them as `options`."""
+def running(command: Callable[..., "Study[object]"]) -> Callable[..., None]:
+    """Makes a command out of a function that returns a study, with the flags of all that run sessions."""
     shared = inspect.signature(_run_options).parameters
-    own = [
-        parameter for name, parameter in inspect.signature(command).parameters.items() if name != "options"
-    ]
 
-    @functools.wraps(command)
-    def with_flags(**flags: Any) -> None:
+    def with_flags(*, dry_run: DryRunFlag = False, as_json: JsonFlag = False, **flags: Any) -> None:
+        from harness.cli.console import run_study
+
         options = _run_options(**{name: flags.pop(name) for name in shared})
-        command(options=options, **flags)
+        run_study(command(**flags), options, dry_run=dry_run, as_json=as_json)
 
-    parameters = [
-        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())
-    ]
+    every = (
+        *inspect.signature(command).parameters.values(),
+        *inspect.signature(with_flags).parameters.values(),
+        *shared.values(),
+    )
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in every if each.kind != each.VAR_KEYWORD]
+    functools.update_wrapper(with_flags, command)
     with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return with_flags
+
+
+def project() -> "Project":
+    return harness.Project.open()
+
+
+def show(result: "Printable", *, as_json: bool) -> None:
+    from harness.cli import console
+
+    console.show(result, as_json=as_json)

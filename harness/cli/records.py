@@ -1,115 +1,87 @@
-"""Commands that read the records."""
+"""The commands that read the records. None of them calls a model."""
 
 import sys
-from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
+import harness
 from harness.cli import flags
-from harness.common.errors import Refused, Stopped
-
-if TYPE_CHECKING:
-    from harness.campaign.campaign import Campaign
-    from harness.store.store import Store
-    from harness.studies.reading import RunResult
+from harness.cli.flags import project, show
+from harness.common.errors import Refused
 
 commands = typer.Typer()
 
-Html = Annotated[
+HtmlFlag = Annotated[
     Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write one self-contained page.")
 ]
-Markdown = Annotated[bool, typer.Option("--markdown", help="Print a comment for a pull request.")]
-FailOn = Annotated[
+MarkdownFlag = Annotated[bool, typer.Option("--markdown", help="Print a comment for a pull request.")]
+FailOnFlag = Annotated[
     Literal["loss"] | None,
     typer.Option(help="Exit 1 for a loss, and 3 if the run is unfinished or errors withhold a verdict."),
 ]
-Output = Annotated[
+OutputFlag = Annotated[
     Path | None,
     typer.Option(metavar="PATH", help="A file, or for atif a folder with a file for each session."),
 ]
 
 
-def _store() -> AbstractContextManager["Store"]:
-    from harness.campaign.campaign import find_root, store_path
-    from harness.store.store import open_store
+@commands.command()
+def status(
+    live: Annotated[
+        bool, typer.Option("--live", help="Where the live campaign stands. Without it, the rehearsal.")
+    ] = False,
+    as_json: flags.JsonFlag = False,
+) -> None:
+    """Runs, spend, progress and the next command.
 
-    return open_store(store_path(find_root(Path.cwd())))
-
-
-def _campaign() -> "Campaign | None":
-    """Records stay readable while probe.yml is being edited."""
-    from harness.cli.console import campaign_here
-
-    with suppress(Refused):
-        return campaign_here()
-    return None
+    Example: headwater probe status --live
+    """
+    show(project().status(live=live), as_json=as_json)
 
 
 @commands.command()
 def report(
-    name: flags.RunName = None,
-    html: Html = None,
-    markdown: Markdown = False,
-    fail_on: FailOn = None,
-    as_json: flags.Json = False,
+    name: flags.RunArgument = None,
+    html: HtmlFlag = None,
+    markdown: MarkdownFlag = False,
+    fail_on: FailOnFlag = None,
+    as_json: flags.JsonFlag = False,
 ) -> None:
     """A run's verdicts: in the terminal, as a page or as Markdown.
 
     Example: headwater probe report --html report.html
     """
-    from harness.cli.console import out, print_json, say
-    from harness.report import showing
-    from harness.studies.reading import load_result
+    from harness.cli.console import say
+    from harness.report.overview import comparison_text
 
     if markdown and as_json:
         raise Refused("Give --markdown or --json, not both.")
     if html and not html.parent.is_dir():
         raise Refused(f"There is no folder {html.parent} to write {html.name} in.")
-    with _store() as store:
-        run_result = load_result(store, store.run(name))
-        if as_json:
-            print_json(showing.as_json(store, run_result))
-        elif markdown:
-            sys.stdout.write(showing.as_markdown(store, run_result))
-        else:
-            showing.show(out, store, run_result)
-        if html:
-            from harness.report.page.render import page
-
-            size = html.write_bytes(page(store, run_result, _campaign()).encode())
-            say(f"Wrote {html} ({size:,} bytes).")
-    if fail_on:
-        _gate(run_result)
-
-
-def _gate(run_result: "RunResult") -> None:
-    from harness.cli.console import say
-    from harness.report.answers import comparison_text
-
-    if not run_result.complete:
-        raise Stopped("The run is not finished, so it cannot rule out a loss. Resume it first.")
-    answers = [comparison_text(run_result.run, result) for result in run_result.comparisons]
-    for one in answers:
-        if one.result.verdict in ("loss", None):
-            say(f"{one.title}: {one.word}. {one.sentence}")
-    if any(result.verdict == "loss" for result in run_result.comparisons):
+    result = project().report(name)
+    if markdown:
+        sys.stdout.write(result.markdown())
+    else:
+        show(result, as_json=as_json)
+    if html:
+        size = html.write_bytes(project().page(result.run.id).encode())
+        say(f"Wrote {html} ({size:,} bytes).")
+    for each in result.comparisons if fail_on and result.complete else ():
+        if each.verdict in ("loss", None):
+            text = comparison_text(result.run, each)
+            say(f"{text.title}: {text.word}. {text.sentence}")
+    if fail_on and result.has_loss():
         raise typer.Exit(1)
-    if any(
-        result.errors and not (result.verdict or result.base_is_zero) for result in run_result.comparisons
-    ):
-        raise Stopped(
-            "Errors withhold a verdict, so the run cannot rule out a loss. "
-            "Mend their cause, and run it again with --retry-errors."
-        )
 
 
-@commands.command()
-def show(
+@commands.command("show")
+def show_session(
     session: Annotated[str, typer.Argument(help="A session's id, or its start.")],
     full: Annotated[bool, typer.Option("--full", help="Cut no long text.")] = False,
-    as_json: flags.Json = False,
+    as_json: flags.JsonFlag = False,
 ) -> None:
     """One session and its pair, from task to evidence.
 
@@ -117,57 +89,131 @@ def show(
 
     Example: headwater probe show 3f9a1c
     """
-    from harness.cli.console import out, print_json
-    from harness.report.blocks import print_blocks
-    from harness.report.exports import full_rows
-    from harness.report.session_blocks import session_blocks
-    from harness.report.sessions import SessionReader, find_session
-    from harness.studies.reading import load_result
-
-    with _store() as store:
-        run, records = find_session(store, session)
-        sessions = SessionReader(store, run)
-        if as_json:
-            rows = full_rows(sessions, load_result(store, run), records)
-            print_json({"session": next(rows), "pair": next(rows, None)})
-        else:
-            print_blocks(out, session_blocks(sessions, records, full=full))
+    show(project().show(session, full=full), as_json=as_json)
 
 
 @commands.command()
 def export(
-    name: flags.RunName = None,
+    name: flags.RunArgument = None,
     form: Annotated[
         Literal["csv", "jsonl", "atif"],
         typer.Option("--format", help="jsonl adds transcripts and diffs; atif is Harbor's format."),
     ] = "csv",
-    output: Output = None,
+    output: OutputFlag = None,
 ) -> None:
     """A run's sessions, one a line, on standard output.
 
     Example: headwater probe export --format csv --output sessions.csv
     """
-    from harness.cli.console import say
-    from harness.common.text import plural
-    from harness.report import atif, exports
-    from harness.report.answers import warnings_for
-    from harness.report.sessions import SessionReader
-    from harness.studies.reading import load_result
+    from harness.cli.console import say_messages
 
-    with _store() as store:
-        run_result = load_result(store, store.run(name))
-        sessions = SessionReader(store, run_result.run)
-        for mark in warnings_for(run_result):
-            say(mark)
-        if closed := sum(map(sessions.is_closed, run_result.records)):
-            say(f"Left out until `final` is complete: the text of {plural(closed, 'held-out session')}.")
-        if form == "atif" and output:
-            atif.write_files(output, atif.trajectories(sessions, run_result))
-            return
-        with output.open("w", encoding="utf-8") if output else nullcontext(sys.stdout) as file:
-            if form == "csv":
-                exports.write_csv(file, sessions, run_result)
-            elif form == "jsonl":
-                exports.write_lines(file, exports.full_rows(sessions, run_result, run_result.records))
-            else:
-                exports.write_lines(file, atif.trajectories(sessions, run_result))
+    project().export(output or sys.stdout, name, format=form, progress=say_messages)
+
+
+@commands.command()
+def regrade(
+    name: flags.RunArgument = None,
+    parallel: flags.ParallelFlag = 4,
+    sandbox: flags.SandboxFlag = "auto",
+    as_json: flags.JsonFlag = False,
+) -> None:
+    """Grade a run again, with today's oracles and keys.
+
+    It calls no model, keeps the earlier grades, and shows raw beside regraded.
+
+    Example: headwater probe regrade
+    """
+    from harness.cli.console import say_messages, wait_for
+
+    show(
+        wait_for(project().regrade(name, parallel=parallel, sandbox=sandbox, progress=say_messages)),
+        as_json=as_json,
+    )
+
+
+@commands.command()
+def diagnose(
+    name: flags.RunArgument = None,
+    comparison: Annotated[
+        str | None, Option(metavar="NAME", help="Of a run with several. Default: one that is no gain.")
+    ] = None,
+    as_json: flags.JsonFlag = False,
+) -> None:
+    """Say why a run came out as it did, and what to ask next. Free.
+
+    Example: headwater probe diagnose
+    """
+    show(project().diagnose(name, comparison=comparison), as_json=as_json)
+
+
+@commands.command()
+def calibrate(
+    draws: Annotated[
+        list[str] | None,
+        Argument(metavar="[DRAW]...", help="RUN[:ARM][@REPETITION]: the recorded best, then its repeats."),
+    ] = None,
+    arm: Annotated[
+        str | None, Option(help="Find this arm's draws. Default: the latest run's first arm.")
+    ] = None,
+    degraded: Annotated[list[str] | None, Option(metavar="[LABEL=]DRAW", help="Known to be worse.")] = None,
+    candidate: Annotated[list[str] | None, Option(metavar="[LABEL=]DRAW", help="Meant to be better.")] = None,
+    classes: Annotated[
+        list[str] | None,
+        Option(
+            "--class",
+            metavar="NAME=PREFIX[,PREFIX]",
+            help="Also count the probes whose id or action so starts.",
+        ),
+    ] = None,
+    simulate: Annotated[
+        bool, Option("--simulate", help="The false-keep rate and power at this campaign's sizes and rates.")
+    ] = False,
+    sessions: Annotated[
+        int | None, Option(min=1, max=20_000, help="Simulate this many an arm. Default: a confirmation's.")
+    ] = None,
+    tier: flags.TierFlag = None,
+    seed: Annotated[int, Option(help="Of the simulation.")] = 0,
+    live: Annotated[bool, Option("--live", help="Read live runs. Without it, rehearsals.")] = False,
+    as_json: flags.JsonFlag = False,
+) -> None:
+    """How often the keep rule errs on your own recorded sessions. It spends and records nothing.
+
+    Example: headwater probe calibrate --arm 4 --class moves=move_
+    """
+    calibration = project().calibrate(
+        *draws or (),
+        arm=arm,
+        degraded=_labelled(degraded),
+        candidates=_labelled(candidate),
+        classes={name: prefixes.split(",") for name, prefixes in _labelled(classes, default="").items()},
+        simulate=simulate,
+        sessions=sessions,
+        tier=tier,
+        seed=seed,
+        live=live,
+    )
+    show(calibration, as_json=as_json)
+
+
+def _labelled(texts: list[str] | None, default: str | None = None) -> dict[str, str]:
+    """Reads LABEL=VALUE pairs. A text with no value gets `default`, or else is its own value."""
+    found: dict[str, str] = {}
+    for text in texts or ():
+        label, _, value = text.partition("=")
+        if label in found:
+            raise Refused(f"`{label}` is given twice. Each label must be different.")
+        found[label] = value or (text if default is None else default)
+    return found
+
+
+@commands.command()
+def compare(
+    treated: Annotated[str, typer.Argument(help="Passes/sessions with the change.")],
+    base: Annotated[str, typer.Argument(help="Passes/sessions without it.")],
+    as_json: flags.JsonFlag = False,
+) -> None:
+    """The verdict and keep rules on bare counts. Needs no campaign.
+
+    Example: headwater probe compare 32/48 21/48
+    """
+    show(harness.Project.compare(treated, base), as_json=as_json)

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from harness.common.disk import MAKE_ROOM
 from harness.common.errors import ProbeError
+from harness.common.runlog import log
 from harness.gateway.meter import Meter
 from harness.gateway.prices import Prices
 from harness.gateway.problems import ApiProblem, Halt
@@ -72,6 +73,7 @@ class Account:
             if self._spent_usd >= self._cap_usd:
                 spent = f"The session spent ${self._spent_usd:.2f}, and its cap is ${self._cap_usd:.2f}."
                 raise Halt("cost-cap", spent)
+            log("waiting for requests in flight, which could reach the session's cap")
             self._landed.clear()
             await self._landed.wait()
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
+from harness.common.runlog import log
 from harness.gateway import wire
 from harness.gateway.account import Account
 from harness.gateway.meter import Meter
@@ -62,6 +63,7 @@ class Exchange:
         except _Unwanted:
             return refusal("The session has ended.")
         except ResponseLost as error:
+            log(str(error))
             self._note(ApiProblem("outage", str(error)))
             if self.client.stream.prepared:
                 self.client.hang_up()
@@ -82,6 +84,7 @@ class Exchange:
             if wait is None:
                 return await self._fail(result)
             retries += 1
+            log(f"the API answered {result.status}; waiting {wait:.1f} s before retry {retries}")
             with self.recorder.paused():
                 await asyncio.sleep(wait)
 
@@ -96,6 +99,7 @@ class Exchange:
                 slot = await stack.enter_async_context(self.model.slot())
             self._require_wanted()
             self.recorder.sent(self.request.model)
+            log(f"sent request {self.recorder.traffic.requests}; waiting for the model")
             stack.enter_context(self.recorder.asking())
             meter.billable = True
             try:
@@ -151,6 +155,7 @@ class Exchange:
         raise ResponseLost("The API's stream ended before its message did.")
 
     async def _succeed(self, meter: Meter, rest: bytes) -> web.StreamResponse:
+        log(f"the model answered with {meter.tokens.output:,} tokens; waiting for the agent or its tools")
         if not self.client.gone:
             self.recorder.answered(self.role, meter.stop_reason)
         if not self.request.body.get("stream"):
@@ -159,6 +164,7 @@ class Exchange:
         return self.client.stream
 
     async def _fail(self, failure: ErrorResponse) -> web.StreamResponse:
+        log(f"the API answered {failure.status}")
         role = self.role
         problem = failure.problem(self.request.model, main_model=role.main_model, from_agent=role.from_agent)
         if problem:

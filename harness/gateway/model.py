@@ -7,7 +7,19 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
+from harness.common.runlog import log
+from harness.common.value import Value
 from harness.gateway.request import Request
+
+PAUSE_AT = 0.85
+LAST_STRETCH_SECONDS = 24 * 3600
+
+
+class Window(Value):
+    """A subscription's 7-day window: the share that is used, and its reset in epoch seconds."""
+
+    utilization: float
+    resets_at: float
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,7 @@ class Throttle:
     async def slot(self) -> AsyncIterator["_ThrottledSlot"]:
         async with self._queue:
             while self._in_flight + 1 > self.limit:
+                log("waiting for a slot, because the API has pushed back")
                 self._freed.clear()
                 await self._freed.wait()
             self._in_flight += 1
@@ -94,3 +107,11 @@ class _ThrottledSlot:
 
     def pushed_back(self) -> None:
         self.throttle.narrow(self.cuts_at_start)
+
+
+def resume_at(window: Window | None, now: float) -> float | None:
+    """None when a session may start now."""
+    if window is None or window.utilization < PAUSE_AT:
+        return None
+    moment = window.resets_at - (LAST_STRETCH_SECONDS if window.utilization < 1 else 0)
+    return moment if moment > now else None

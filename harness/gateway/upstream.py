@@ -1,6 +1,5 @@
 """The real API. This is the only place that knows the key."""
 
-import ipaddress
 import math
 import random
 from collections.abc import AsyncIterator, Mapping
@@ -10,10 +9,10 @@ from urllib.parse import SplitResult, urlsplit
 
 import aiohttp
 
+from harness.campaign.conditions import HOSTED, is_loopback
 from harness.common.errors import Refused
 from harness.common.secrets import Redactor
-from harness.common.value import Value
-from harness.gateway.model import NotSent, RequestSlot, Response, ResponseLost, Throttle
+from harness.gateway.model import NotSent, RequestSlot, Response, ResponseLost, Throttle, Window
 from harness.gateway.problems import LONGEST_WAIT_SECONDS, seconds_asked
 from harness.gateway.request import Request
 
@@ -26,13 +25,6 @@ _SHORTEST_SECRET = 6
 _RETRIES = 8
 _RETRIES_WHEN_TOLD_TO_WAIT = 20
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
-
-
-class Window(Value):
-    """A subscription's 7-day window: the share that is used, and its reset in epoch seconds."""
-
-    utilization: float
-    resets_at: float
 
 
 class Api:
@@ -55,7 +47,7 @@ class Api:
         key = environ[name].strip()
         if not (key.isascii() and key.isprintable()):
             raise Refused(f"{name} holds a line break or a character that no key has. Set it again.")
-        url = environ.get("ANTHROPIC_BASE_URL", "").strip() or "https://api.anthropic.com"
+        url = environ.get("ANTHROPIC_BASE_URL", "").strip() or HOSTED
         return cls(url, key, oauth=name != _KEYS[0], proxy=_proxy(_address(url), environ))
 
     async def __aenter__(self) -> Self:
@@ -138,12 +130,6 @@ class Api:
                 self.window = Window(utilization=used, resets_at=reset)
 
 
-def is_stand_in(environ: Mapping[str, str]) -> bool:
-    """Whether the API is on this machine."""
-    url = environ.get("ANTHROPIC_BASE_URL", "").strip()
-    return bool(url) and _is_loopback(_address(url).hostname or "")
-
-
 def _address(url: str) -> SplitResult:
     with suppress(ValueError):
         parts = urlsplit(url)
@@ -159,16 +145,9 @@ def _proxy(address: SplitResult, environ: Mapping[str, str]) -> str | None:
     def variable(name: str) -> str:
         return environ.get(name) or environ.get(name.upper(), "")
 
-    if _is_loopback(address.hostname or ""):
+    if is_loopback(address.hostname or ""):
         return None
     proxy = variable(f"{address.scheme}_proxy")
     if not proxy or proxy_bypass_environment(address.netloc, {"no": variable("no_proxy")}):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import harness
 from harness.campaign.campaign import Campaign
 from harness.campaign.config import Oracle
 from harness.campaign.probe import Probe
@@ -57,7 +56,7 @@ class Submission:
 
 def example_root() -> Path:
     """The bundled campaign: inside the package in a wheel, beside it in a checkout."""
-    package = Path(harness.__file__).parent
+    package = Path(__file__).parents[1]
     return package / "example" if (package / "example").is_dir() else package.parent
 
 

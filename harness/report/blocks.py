@@ -5,7 +5,7 @@ Every string is plain text. Each renderer escapes it, so a block may quote an ag
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 from rich import box
 from rich.cells import cell_len
@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
+from harness.common.value import Json
 from harness.report.text import printable
 
 Tone = Literal["plain", "strong", "quiet", "good", "bad", "warning"]
@@ -138,3 +139,11 @@ def _widths(table: Table, room: int) -> list[int]:
 
 def _text(text: str, tone: Tone = "plain") -> Text:
     return Text(printable(text), style=_STYLES[tone])
+
+
+class Printable(Protocol):
+    """A result that a command can print as text or as JSON."""
+
+    def blocks(self) -> Sequence[Block]: ...
+
+    def as_json(self) -> Json: ...

@@ -1,16 +1,24 @@
-"""The account of a run that the terminal and Markdown give, as blocks."""
+"""The verdicts of a run in words, and the tables that go with them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
+from harness.campaign.records import Run
 from harness.common.text import plural
-from harness.report.answers import ComparisonText, comparison_text, stratified_beside
-from harness.report.blocks import Block, Bullet, Bullets, Paragraph, Table
-from harness.report.text import ZERO, arm_title, day, dollars, points, rate, share, span
-from harness.stats.intervals import Count
-from harness.studies.reading import RunResult
-from harness.studies.tallies import Cell, by_action, tally
-from harness.studies.trust import reasons, regraded, reused
-from harness.studies.uptake import added_layers, use_by_arm
+from harness.report.blocks import Block, Bullet, Bullets, Paragraph, Table, Tone
+from harness.report.text import REHEARSAL, ZERO, arm_title, day, dollars, holm, points, rate, share, span
+from harness.results.breakdowns import (
+    Cell,
+    added_layers,
+    by_action,
+    reasons,
+    regraded,
+    reused,
+    tally,
+    use_by_arm,
+)
+from harness.results.result import ComparisonResult, RunResult
+from harness.stats.intervals import Count, Interval
 
 MOST_COLUMNS = 4
 """More arms than this do not fit side by side in 80 columns."""
@@ -21,7 +29,101 @@ LEGEND = (
     "A verdict speaks for its own probes. With no detectable effect, any difference inside the interval "
     "is still possible. Holm's correction allows for the number of comparisons."
 )
+UNKNOWN_UPSTREAM = (
+    "An earlier version made this run and did not record its upstream, so it counts for every upstream."
+)
 IMPOSSIBLE = "Zero by construction: a probe of this row needs a file that this arm lacks."
+
+
+@dataclass(frozen=True)
+class ComparisonText:
+    result: ComparisonResult
+    title: str
+    word: str
+    """The verdict, or that there is none."""
+    tone: Tone
+    sentence: str
+    rates: str
+    difference: str
+    notes: tuple[str, ...]
+
+    @property
+    def holm(self) -> str:
+        words = holm(self.result.survives_holm)
+        return words and f"({words})"
+
+
+def warnings_for(run_result: RunResult) -> list[str]:
+    """What no output of this run may go without."""
+    run, found = run_result.run, []
+    if run.mode == "rehearsal":
+        plants = [f"{points(by)} points in {arm_title(run, arm)}" for arm, by in run.plants.items()]
+        found.append(REHEARSAL + (f" Planted: {', '.join(plants)}." if plants else ""))
+    if not run_result.complete:
+        done = sum(record.grade is not None for record in run_result.records)
+        found.append(
+            f"INCOMPLETE: {done:,} of {plural(len(run_result.records), 'session')} are graded, so there "
+            "is no verdict. The command that began the run resumes it."
+        )
+    return found
+
+
+def comparison_text(run: Run, result: ComparisonResult) -> ComparisonText:
+    treated, base = arm_title(run, result.treated.arm), arm_title(run, result.base.arm)
+    tones: dict[str | None, Tone] = {"gain": "good", "loss": "bad", None: "warning"}
+    return ComparisonText(
+        result,
+        title=result.comparison.label or f"{treated} against {base}",
+        word=result.verdict or "no verdict",
+        tone=tones.get(result.verdict, "strong"),
+        sentence=_sentence(result, "The agent" if run.mode == "live" else "The script", treated, base),
+        rates=f"{rate(result.treated.count)} in {treated}, {rate(result.base.count)} in {base}",
+        difference=_difference(run, result),
+        notes=tuple(_notes(result, treated, base)),
+    )
+
+
+def stratified_beside(run: Run, result: ComparisonResult) -> Interval | None:
+    """A sequential interval is stratified already, and the plain one does not hold under its stopping."""
+    return None if run.plan.stopping == "sequential" else result.stratified
+
+
+def _sentence(result: ComparisonResult, who: str, treated: str, base: str) -> str:
+    if result.verdict is None or result.interval is None:
+        return f"The verdict is withheld: {result.withheld}."
+    low, high = (f"{abs(end) * 100:.1f}" for end in (result.interval.low, result.interval.high))
+    if result.verdict == "gain":
+        return f"{who} passes more often in {treated} than in {base}, probably by {low} to {high} points."
+    if result.verdict == "loss":
+        return f"{who} passes less often in {treated} than in {base}, probably by {high} to {low} points."
+    return (
+        f"This run cannot tell {treated} from {base}: anything from a loss of {low} points "
+        f"to a gain of {high} is still possible."
+    )
+
+
+def _difference(run: Run, result: ComparisonResult) -> str:
+    if result.interval is None:
+        return "not known until a pair is counted"
+    text = f"{points(result.interval.estimate)} points, 95%: {span(result.interval)}"
+    if beside := stratified_beside(run, result):
+        return f"{text} (stratified: {span(beside)})"
+    return f"{text} (allowing for early stops)"
+
+
+def _notes(result: ComparisonResult, treated: str, base: str) -> list[str]:
+    notes = []
+    if result.verdict:
+        notes.append(f"It speaks for the {plural(result.probes, 'probe')} that ran.")
+    if result.survives_holm is not None:
+        survives = "survives" if result.survives_holm else "does not survive"
+        notes.append(f"It {survives} Holm's correction for the number of comparisons.")
+    if errors := result.errors:
+        notes.append(f"Left out, each with its pair: {plural(errors, 'session')} that ended in an error.")
+    for side, title in ((result.treated, treated), (result.base, base)):
+        if side.impossible:
+            notes.append(f"Zero by construction in {title}: {plural(side.impossible, 'probe')}.")
+    return notes
 
 
 def action_blocks(run_result: RunResult) -> list[Block]:
@@ -136,6 +238,8 @@ def caveat_blocks(run_result: RunResult) -> list[Block]:
         looks = plural(run_result.earlier_looks, "earlier look")
         text = f"This comparison has had {looks}. Each look is one more chance of a false verdict."
         items.append(Bullet(text, tone="warning"))
+    if run.conditions.upstream is None:
+        items.append(Bullet(UNKNOWN_UPSTREAM, tone="warning"))
     for arm, own in regraded(run_result).items():
         text = f"raw {rate(own.raw)}, regraded {rate(own.now)}; {plural(own.changed, 'outcome')} changed."
         items.append(Bullet(f"In {arm_title(run, arm)}: {text}"))

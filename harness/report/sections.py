@@ -7,13 +7,19 @@ from harness.campaign.records import Record, Run
 from harness.common.text import plural
 from harness.report.blocks import Block, Heading, Paragraph, Table
 from harness.report.text import arm_title, day, rate, share
-from harness.studies.costs import Measure, paired_costs
-from harness.studies.reading import RunResult
-from harness.studies.tallies import Cell, tally
-from harness.studies.trust import SATURATED_FROM, reasons, saturated
-from harness.studies.uptake import use_by_arm
+from harness.results.breakdowns import (
+    SATURATED_FROM,
+    Cell,
+    CostMeasure,
+    paired_costs,
+    reasons,
+    saturated,
+    tally,
+    use_by_arm,
+)
+from harness.results.result import RunResult
 
-_ROWS: dict[Measure, tuple[str, str]] = {
+_ROWS: dict[CostMeasure, tuple[str, str]] = {
     "dollars": ("Dollars", ",.3f"),
     "tokens": ("Tokens", ",.0f"),
     "turns": ("Turns", ",.1f"),
@@ -112,19 +118,25 @@ def _provenance(run_result: RunResult) -> list[list[str]]:
     run = run_result.run
     attempts = [record.attempt for record in run_result.records if record.attempt]
 
-    def every(name: str) -> str:
-        values = (getattr(holder, name) for holder in (run, *attempts))
+    def every(recorded: object, name: str) -> str:
+        values = (getattr(holder, name) for holder in (recorded, *attempts))
         return ", ".join(dict.fromkeys(filter(None, values))) or "none"
 
     return [
         ["Run", f"{run.id}, {run.mode}, begun {day(run.created)}"],
         ["Design", f"{run.plan.stopping}, seed {run.plan.seed}, tier {run.plan.tier}"],
-        ["Model", every("model") if run.mode == "live" else f"a script, in place of {run.model}"],
-        ["Agent", f"{run.agent} {every('agent_version')}"],
+        [
+            "Model",
+            every(run.conditions, "model")
+            if run.mode == "live"
+            else f"a script, in place of {run.conditions.model}",
+        ],
+        ["Agent", f"{run.conditions.agent} {every(run.conditions, 'agent_version')}"],
+        ["Upstream", run.conditions.upstream or "unknown"],
         ["Sandbox", run.sandbox],
-        ["Commit", every("commit")],
+        ["Commit", every(run, "commit")],
         ["Pin", run.pin],
-        ["Engine", every("engine")],
-        ["Toolchain", run.toolchain],
+        ["Engine", every(run, "engine")],
+        ["Toolchain", run.build],
         ["Held-out set", run.held_out],
     ]

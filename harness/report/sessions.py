@@ -1,21 +1,22 @@
 """The sessions of a run, opened for reading. Every output gets them here, so none can leak a held-out one."""
 
+import difflib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 
 from harness.agents.log import parse_log
 from harness.agents.transcript import HookFiring, Said, Step, Transcript
-from harness.campaign.config import HELD_OUT
 from harness.campaign.records import Grade, Record, Run
 from harness.common.errors import Refused
-from harness.report.diffs import Differ
+from harness.results.breakdowns import grouped
+from harness.results.held_out import WITHHELD, closed_probes, screened
+from harness.store.content import Content
 from harness.store.store import Store
-from harness.studies.held_out import held_out_is_open, held_out_later, is_complete
-from harness.studies.tallies import grouped
 
-WITHHELD = "Held out: its task, transcript, change and evidence stay closed until `final` is complete."
-_NOT_OF_THE_TASK = ("api-outage", "not-delivered")
+MOST_LINES = 5000
+"""Matching lines takes quadratic time at worst, so a longer stretch is shown as replaced whole."""
 
 
 @dataclass(frozen=True)
@@ -42,20 +43,13 @@ class SessionReader:
         self.run = run
         self._content = store.content
         self._differ = Differ(store.content)
-        held = {probe for probe, facts in run.probes.items() if facts.set == HELD_OUT}
-        # An earlier `final` may have been on another held-out set, so this run must be complete too.
-        opened = not held or (held_out_is_open(store, run.mode) and is_complete(store, run))
-        self._closed = (set() if opened else held) | held_out_later(store, run)
+        self._closed = closed_probes(store, run)
 
     def is_closed(self, record: Record) -> bool:
         return record.session.probe in self._closed
 
     def screened(self, records: Sequence[Record]) -> list[Record]:
-        """With the evidence of closed sessions taken out. Their outcomes stay."""
-        return [
-            replace(r, grade=_screened(r.grade), raw=_screened(r.raw)) if self.is_closed(r) else r
-            for r in records
-        ]
+        return screened(records, self._closed)
 
     def open(self, record: Record) -> SessionDetail:
         if self.is_closed(record):
@@ -69,14 +63,6 @@ class SessionReader:
             return SessionDetail(task, parse_log(self._content.log(record.attempt.log)), diff)
         except Refused:
             return SessionDetail(task, diff=diff, lacking="Its log is missing from the store, or damaged.")
-
-
-def _screened(grade: Grade | None) -> Grade | None:
-    return (
-        grade
-        if not grade or grade.reason in _NOT_OF_THE_TASK
-        else grade.replace(evidence=WITHHELD, answer=None)
-    )
 
 
 def partners(run: Run, records: Sequence[Record]) -> dict[str, Record]:
@@ -159,3 +145,57 @@ def facts_line(record: Record) -> str:
         f"{line}: {attempt.turns} turns, {attempt.seconds:.0f} s, {attempt.tokens.total:,} tokens, "
         f"${attempt.cost_usd:.2f}"
     )
+
+
+_Listed = list[str] | None
+
+
+class Differ:
+    def __init__(self, content: Content) -> None:
+        self._content = content
+        self._start = cache(content.listing)
+
+    def diff(self, start: str, change: str) -> str:
+        before = self._start(start)
+        return "".join(
+            line
+            for path, after in sorted(self._content.listing(change).items())
+            if after != before.get(path)
+            for line in self._file(path, before.get(path), after)
+        )
+
+    def _file(self, path: str, before: _Listed, after: _Listed) -> Iterator[str]:
+        # A line break in a name must not pass for a line of the diff.
+        name = path.replace("\n", "\\n")
+        yield f"--- a/{name}\n" if before else "--- /dev/null\n"
+        yield f"+++ b/{name}\n" if after else "+++ /dev/null\n"
+        kind = before[0] if before else "file"
+        if after and after[0] != kind:
+            yield f"\\ Now {after[0]}, not {kind}\n" if before else f"\\ New {after[0]}\n"
+        old, new = (self._content.blob(entry[1]) if entry else b"" for entry in (before, after))
+        if b"\0" in old or b"\0" in new:
+            yield f"\\ Binary: {len(old):,} bytes before, {len(new):,} after\n"
+            return
+        for line in _hunks(_lines(old), _lines(new)):
+            yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+
+
+def _lines(data: bytes) -> list[str]:
+    *whole, rest = data.decode(errors="replace").split("\n")
+    return [f"{line}\n" for line in whole] + ([rest] if rest else [])
+
+
+def _hunks(old: list[str], new: list[str]) -> list[str]:
+    if min(len(old), len(new)) <= MOST_LINES:
+        return list(difflib.unified_diff(old, new))[2:]
+    first = _alike(old, new)
+    last = _alike(old[first:][::-1], new[first:][::-1])
+    gone, come = old[first : len(old) - last], new[first : len(new) - last]
+    head = f"@@ -{first + 1},{len(gone)} +{first + 1},{len(come)} @@\n"
+    return [] if old == new else [head, *(f"-{line}" for line in gone), *(f"+{line}" for line in come)]
+
+
+def _alike(old: list[str], new: list[str]) -> int:
+    """How many lines they begin with in common."""
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(old), len(new)))

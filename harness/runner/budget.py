@@ -8,7 +8,9 @@ from typing import Protocol
 from harness.campaign.campaign import Campaign
 from harness.campaign.records import Run
 from harness.common.errors import Refused
+from harness.common.runlog import log
 from harness.gateway.prices import Prices
+from harness.runner.options import MOST_USD
 from harness.store.ledger import Ceilings, Ledger
 
 
@@ -19,7 +21,10 @@ def reservation_usd(campaign: Campaign, tier: str) -> float:
 
 
 def ceilings_for(campaign: Campaign, run: Run, ceiling_usd: float) -> Ceilings:
-    return Ceilings(run.id, ceiling_usd, run.plan.tier, campaign.config.tiers[run.plan.tier].budget_usd)
+    """Returns the run's two limits. A run against a declared mock has only its own ceiling."""
+    is_mock = run.conditions.upstream in campaign.config.mocks
+    budget_usd = MOST_USD if is_mock else campaign.config.tiers[run.plan.tier].budget_usd
+    return Ceilings(run.id, ceiling_usd, run.plan.tier, budget_usd)
 
 
 def require_room(campaign: Campaign, ledger: Ledger, ceilings: Ceilings, estimate_usd: float) -> None:
@@ -97,6 +102,7 @@ class SessionBudget:
         while (ticket := self._funds.reserve(worst_usd)) is None:
             if not self._in_flight:
                 return None
+            log("waiting for requests in flight to free money under the ceiling")
             self._settled.clear()
             await self._settled.wait()
         self._in_flight += 1

@@ -1,49 +1,125 @@
-"""Everything that running and grading need, opened once."""
+"""Everything that one command works with: the campaign, the store, the pin and the sandboxes."""
 
+import copy
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 
-from harness.agents.protocol import Agent
-from harness.agents.registry import agent_named
-from harness.campaign.campaign import Campaign, store_path
-from harness.campaign.config import AgentConfig, Tier
+from harness.agents.registry import AGENTS, agent_named
+from harness.campaign.campaign import Campaign, require_known
+from harness.campaign.conditions import SCRIPT, Caps, Conditions, Scope, upstream_in
+from harness.campaign.config import Tier
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.campaign.records import Offer
-from harness.common.disk import stopping_on_full_disk
+from harness.common.runlog import log
+from harness.common.value import digest
 from harness.gateway.scripted import Script
 from harness.grading.cases import Case, cases_of
 from harness.grading.rubric import Rubrics
 from harness.mcp.secrets import secrets_to_seal
 from harness.runner.executor import Executor, ExecutorSpec, Job, executor_spec
-from harness.runner.options import Options
+from harness.runner.options import Message, Options, ProgressCallback
 from harness.runner.rehearsal import script_for, touches
-from harness.store.store import Store, open_store
+from harness.store.store import Store
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import require_committed, take_pin
 
-Say = Callable[[str], None]
 
-
-@dataclass(frozen=True)
 class RunContext:
-    campaign: Campaign
-    options: Options
-    store: Store
-    builder: WorkspaceBuilder
-    rubrics: Rubrics
-    executor: Executor
-    say: Say
-    _cases: dict[str, list[Case]] = field(default_factory=dict, init=False)
+    """Holds what one command works with. Each part is opened once, when it is first needed."""
+
+    def __init__(
+        self,
+        campaign: Campaign,
+        store: Store,
+        options: Options,
+        progress: ProgressCallback | None = None,
+        folder: Path | None = None,
+    ) -> None:
+        require_known(campaign.source, ["agent", "name"], "agent", campaign.config.agent.name, AGENTS)
+        self.campaign = campaign.with_agent(options.agent)
+        self.agent = agent_named(self.campaign.config.agent.name)
+        self.store = store
+        self.options = options
+        self.notify: ProgressCallback = progress or (lambda event: None)
+        self.folder = folder or campaign.root
+        """The folder that relative paths in arguments start from."""
+        self._executor: Executor | None = None
+        self._cases: dict[str, list[Case]] = {}
+
+    def say(self, text: str) -> None:
+        self.notify(Message(text))
+
+    def path(self, given: str | Path) -> Path:
+        """Returns the file that an argument names. It stays as it was given if that works from here."""
+        return Path(given) if self.folder == Path.cwd() else self.folder / given
+
+    @cached_property
+    def builder(self) -> WorkspaceBuilder:
+        return builder_for(self.campaign)
+
+    @cached_property
+    def rubrics(self) -> Rubrics:
+        return Rubrics(self.builder)
+
+    def with_builder(self, builder: WorkspaceBuilder) -> "RunContext":
+        other = copy.copy(self)
+        other.builder, other.rubrics = builder, Rubrics(builder)
+        return other
 
     @property
-    def agent_config(self) -> AgentConfig:
-        return self.campaign.with_agent(self.options.agent).config.agent
+    def executor(self) -> Executor:
+        assert self._executor, "the executor is there only inside `started`"
+        return self._executor
+
+    @asynccontextmanager
+    async def started(self) -> AsyncIterator[None]:
+        """Gets the sandboxes ready, here or on the cluster. Inside another `started` it does nothing."""
+        if self._executor:
+            yield
+            return
+        if self.options.live:
+            require_committed(self.campaign, self.builder.seal.named_probe)
+        log("getting the sandboxes ready")
+        try:
+            spec = executor_spec(self.builder, self.options)
+            async with _open_executor(spec, self.options.cluster, self.say) as self._executor:
+                yield
+        finally:
+            self._executor = None
 
     @property
-    def agent(self) -> Agent:
-        return agent_named(self.agent_config.name)
+    def live_upstream(self) -> str:
+        """The origin that a live run calls. On a cluster, the workers' environment decides it."""
+        return self._executor.upstream if self._executor else upstream_in(os.environ)
+
+    @property
+    def scope(self) -> Scope:
+        return Scope("live", self.live_upstream) if self.options.live else Scope("rehearsal", SCRIPT)
+
+    def conditions(self, tier: str) -> Conditions:
+        """Returns the conditions that a run in this tier would have now."""
+        config, limits = self.campaign.config, self.campaign.tier(tier)[1]
+        sandbox = config.sandbox
+        return Conditions(
+            agent=config.agent.name,
+            agent_version=self.agent.version,
+            model=config.agent.model,
+            tools=config.agent.tools,
+            caps=Caps(
+                max_turns=limits.max_turns,
+                session_cap_usd=limits.session_cap_usd,
+                timeout_s=limits.timeout_s,
+                memory_gb=sandbox.memory_gb,
+            ),
+            toolchain=digest(
+                sandbox.packages, self.campaign.requirements, sandbox.setup, sandbox.mounts, sandbox.image
+            ),
+            upstream=self.scope.upstream,
+        )
 
     def cases(self, probe: Probe) -> list[Case]:
         if probe.id not in self._cases:
@@ -59,7 +135,7 @@ class RunContext:
         return Job(
             prompt=prompt,
             workspace=self.builder.workspace(arm, probe),
-            agent=self.agent_config,
+            agent=self.campaign.config.agent,
             tier=tier,
             offers={name: self.builder.offers[name] for name in arm.layers},
             paths={name: self._documents(name) for name in arm.layers},
@@ -80,20 +156,8 @@ def builder_for(campaign: Campaign) -> WorkspaceBuilder:
     return WorkspaceBuilder(campaign, pin, secrets_to_seal(campaign, pin))
 
 
-@asynccontextmanager
-async def open_context(campaign: Campaign, options: Options, say: Say) -> AsyncIterator[RunContext]:
-    campaign = campaign.with_agent(options.agent)
-    builder = builder_for(campaign)
-    if options.live:
-        require_committed(campaign, builder.seal.named_probe)
-    spec = executor_spec(builder, options.sandbox, live=options.live)
-    with stopping_on_full_disk(), open_store(store_path(campaign.root)) as store:
-        async with _open_executor(spec, options.cluster, say) as executor:
-            yield RunContext(campaign, options, store, builder, Rubrics(builder), executor, say)
-
-
 def _open_executor(
-    spec: ExecutorSpec, cluster: str | None, say: Say
+    spec: ExecutorSpec, cluster: str | None, say: Callable[[str], None]
 ) -> AbstractAsyncContextManager[Executor]:
     # Both are slow to import, and planning needs neither.
     if cluster is None:

@@ -3,24 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
 from harness.agents.registry import agent_named
-from harness.campaign.campaign import store_path
+from harness.campaign.campaign import Campaign, store_path
 from harness.campaign.config import AgentConfig, Price, Tier
 from harness.campaign.plan import Cutoff
 from harness.campaign.records import Attempt, Grade, Offer
-from harness.campaign.source import read_text
 from harness.campaign.tree import Change
 from harness.common.errors import Refused
+from harness.gateway.model import Window
 from harness.gateway.problems import ApiProblem
 from harness.gateway.scripted import Script
-from harness.gateway.upstream import Window
 from harness.grading.rubric import Rubric, Submission
 from harness.runner.budget import SessionBudget
+from harness.runner.options import Options, SandboxKind
 from harness.sandbox.command import SYSTEM_PATH
-from harness.sandbox.packages import with_includes
-from harness.sandbox.protocol import Limits, Toolchain
+from harness.sandbox.protocol import Backend, Limits, Toolchain
 from harness.workspace.builder import Workspace, WorkspaceBuilder
 from harness.workspace.pin import material, source_path
 
@@ -53,9 +52,6 @@ class SessionOutput:
     """The run must stop, and this attempt says nothing about the agent."""
 
 
-SandboxKind = Literal["auto", "bubblewrap", "docker"]
-
-
 @dataclass(frozen=True)
 class ExecutorSpec:
     sandbox: SandboxKind
@@ -72,8 +68,12 @@ class Executor(Protocol):
     def sandbox(self) -> str: ...
 
     @property
-    def toolchain(self) -> str:
+    def build(self) -> str:
         """The digest of what was really built."""
+
+    @property
+    def upstream(self) -> str:
+        """The origin of the API that its live sessions call."""
 
     @property
     def window(self) -> Window | None:
@@ -87,29 +87,29 @@ class Executor(Protocol):
 
     async def grade(self, rubric: Rubric, submission: Submission) -> Grade: ...
 
+    async def local_backend(self) -> Backend:
+        """Returns sandboxes on this machine, for checks that run neither a session nor an oracle."""
+
 
 class MissingCommand(Refused):
     pass
 
 
-def executor_spec(builder: WorkspaceBuilder, sandbox: SandboxKind, *, live: bool) -> ExecutorSpec:
+def executor_spec(builder: WorkspaceBuilder, options: Options) -> ExecutorSpec:
     campaign = builder.campaign
     config = campaign.config.sandbox
-    requirements = ""
-    if config.requirements:
-        requirements = with_includes(config.requirements, lambda path: read_text(campaign.root / path, path))
     mounts = {inside: source_path(campaign, source) for inside, source in config.mounts.items()}
     programs = agent_named(campaign.config.agent.name).programs
     checkout = next(
         (at for at in (campaign.root, *campaign.root.parents) if (at / ".git").exists()), campaign.root
     )
     return ExecutorSpec(
-        sandbox,
-        Toolchain(config.packages, requirements, config.setup, mounts, config.image, programs),
+        options.sandbox,
+        Toolchain(config.packages, campaign.requirements, config.setup, mounts, config.image, programs),
         config.requires,
-        Limits(memory_bytes=int(config.memory_gb * (1 << 30))),
+        limits_of(campaign),
         (checkout, store_path(campaign.root), *material(campaign), *_installed_copies(builder)),
-        live,
+        options.live,
         campaign.config.prices,
     )
 
@@ -119,3 +119,7 @@ def _installed_copies(builder: WorkspaceBuilder) -> list[Path]:
     needed = {"sh", "bash", "git", "python", "python3", *builder.campaign.config.sandbox.requires}
     commands = {name for offer in builder.offers.values() for name in offer.commands} - needed
     return [Path(folder, name) for folder in SYSTEM_PATH.split(":") for name in sorted(commands)]
+
+
+def limits_of(campaign: Campaign) -> Limits:
+    return Limits(memory_bytes=int(campaign.config.sandbox.memory_gb * (1 << 30)))

@@ -1,23 +1,21 @@
 """From a plan to a run: each session gets its identity, and whatever would spoil the run is refused."""
 
-import os
 import time
 from collections.abc import Iterable, Sequence
 from itertools import product
+from urllib.parse import urlsplit
 
-from harness.agents.protocol import Agent
 from harness.campaign.campaign import set_digest
+from harness.campaign.conditions import is_loopback
 from harness.campaign.config import DEFAULT_AGENT, HELD_OUT
 from harness.campaign.plan import Arm, Plan, Session
 from harness.campaign.probe import Probe
-from harness.campaign.records import Offer, ProbeFacts, Run
+from harness.campaign.records import ProbeFacts, Run
 from harness.common.errors import Refused
 from harness.common.value import digest
-from harness.gateway.upstream import is_stand_in
 from harness.grading.cases import read_cases
 from harness.runner.context import RunContext
 from harness.runner.rehearsal import check_plants
-from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.layers import check_overlap
 from harness.workspace.layout import missing_script
 from harness.workspace.patches import DoesNotApply, patch_change
@@ -25,20 +23,20 @@ from harness.workspace.patches import DoesNotApply, patch_change
 
 def resolve(context: RunContext, plan: Plan) -> Run:
     """Stores the trees that its sessions will be graded on, and nothing else."""
-    check_plants(context.options.plants, plan)
-    check_agent(context.agent, context.agent_config.name, context.builder, plan.arms)
+    check_plants(context.options.plant, plan)
+    check_agent(context, plan.arms)
     probes = [context.campaign.probes[id] for id in plan.probes]
     _check_arms(context, plan.arms, probes)
     if what := context.agent.cannot_deliver(context.builder.workspace(plan.arms[0], probes[0]).offer):
-        context.say(
-            f"The {context.agent_config.name} agent cannot use the repository's own {what}: no arm has them."
-        )
-    ids = _identities(context, plan)
+        name = context.campaign.config.agent.name
+        context.say(f"The {name} agent cannot use the repository's own {what}, so no arm has them.")
+    conditions = context.conditions(plan.tier)
+    # What was built decides how a session behaves, however probe.yml asked for it.
+    ids = _identities(context, plan, digest(conditions.replace(toolchain=context.executor.build), plan.seed))
     for base in {rubric.base.digest: rubric.base for rubric in map(context.rubrics.of, probes)}.values():
         context.store.content.put_tree(base.tree)
-    shape = plan.model_dump(mode="json", exclude={"sessions", "title"})
-    return Run(
-        id=digest(shape, ids)[:10],
+    run = Run(
+        id=_run_id(plan, ids),
         mode=context.options.mode,
         plan=plan,
         sessions=ids,
@@ -46,27 +44,53 @@ def resolve(context: RunContext, plan: Plan) -> Run:
         probes={probe.id: _facts(context, probe, plan.arms) for probe in probes},
         actions=tuple(context.campaign.actions),
         offers=context.builder.offers,
-        plants=dict(context.options.plants),
-        agent=context.agent_config.name,
-        agent_version=context.agent.version,
-        model=context.agent_config.model,
+        plants=context.options.plant,
+        conditions=conditions,
         sandbox=context.executor.sandbox,
-        toolchain=context.executor.toolchain,
+        build=context.executor.build,
         pin=context.builder.pin.digest,
         commit=context.builder.pin.commit,
         engine=context.builder.engine_digest,
         held_out=set_digest(probe.id for probe in context.campaign.in_set(HELD_OUT)),
     )
+    return _joined_with_format_1(context, run)
+
+
+def _run_id(plan: Plan, sessions: Sequence[str]) -> str:
+    return digest(plan.model_dump(mode="json", exclude={"sessions", "title"}), sessions)[:10]
+
+
+def _joined_with_format_1(context: RunContext, run: Run) -> Run:
+    """Gives sessions that a store of format 1 already has their old ids, so that none is bought again.
+
+    If that store has the whole run, this is that run, and what was unknown of it stays unknown.
+    """
+    older = [other for other in context.store.runs(run.scope) if other.format == 1]
+    if not older:
+        return run
+    config, tier = context.campaign.config, context.campaign.config.tiers[run.plan.tier]
+    caps = (tier.max_turns, tier.session_cap_usd, tier.timeout_s, config.sandbox.memory_gb)
+    mode = (run.mode, is_loopback(urlsplit(run.conditions.upstream or "").hostname or ""))
+    then = _identities(
+        context, run.plan, digest(config.agent, context.agent.version, run.build, caps, mode, run.plan.seed)
+    )
+    known = {id for other in older for id in other.sessions}
+    ids = tuple(old if old in known else new for old, new in zip(then, run.sessions, strict=True))
+    run = run.replace(id=_run_id(run.plan, ids), sessions=ids)
+    for other in older:
+        if other.sessions == ids and _run_id(other.plan, ids) == run.id:
+            return run.replace(id=other.id, conditions=other.conditions, format=1)
+    return run
 
 
 def prompt_of(session: Session, probe: Probe) -> str:
     return probe.prompt(session.phrasing) if session.prompt is None else session.prompt
 
 
-def check_agent(agent: Agent, name: str, builder: WorkspaceBuilder, arms: Iterable[Arm]) -> None:
+def check_agent(context: RunContext, arms: Iterable[Arm]) -> None:
+    name = context.campaign.config.agent.name
     for layer in dict.fromkeys(layer for arm in arms for layer in arm.layers):
-        offer: Offer = builder.offers[layer]
-        if what := agent.cannot_deliver(offer):
+        if what := context.agent.cannot_deliver(context.builder.offers[layer]):
             raise Refused(
                 f"The layer {layer} brings {what}, which the {name} agent cannot use. Use {DEFAULT_AGENT}."
             )
@@ -86,22 +110,15 @@ def _check_arms(context: RunContext, arms: Sequence[Arm], probes: Sequence[Probe
                 raise Refused(f"The {hook.moment} hook is no shell command, so it cannot be frozen.")
 
 
-def _identities(context: RunContext, plan: Plan) -> tuple[str, ...]:
-    """A session's identity is all that could change its behaviour, and nothing else."""
-    tier = context.campaign.config.tiers[plan.tier]
-    caps = (tier.max_turns, tier.session_cap_usd, tier.timeout_s, context.campaign.config.sandbox.memory_gb)
-    # A trial against a mock must never stand in for the model's own sessions.
-    mode = (context.options.mode, context.options.live and is_stand_in(os.environ))
-    common = digest(
-        context.agent_config, context.agent.version, context.executor.toolchain, caps, mode, plan.seed
-    )
+def _identities(context: RunContext, plan: Plan, common: str) -> tuple[str, ...]:
+    """Returns each session's id: a digest of all that could change its behaviour, and of nothing else."""
     cells: dict[tuple[str, str], str] = {}
     owners: dict[str, Session] = {}
     for session in plan.sessions:
         probe = context.campaign.probes[session.probe]
         if (session.arm, probe.id) not in cells:
             arm = plan.arm(session.arm)
-            plant = context.options.plants.get(arm.name, 0.0)
+            plant = context.options.plant.get(arm.name, 0.0)
             tree = context.builder.workspace(arm, probe).digest
             cells[arm.name, probe.id] = digest(
                 common, tree, arm.freeze, arm.null, plant, probe.id, _script(context, probe)

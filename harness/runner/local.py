@@ -7,11 +7,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from harness.agents.registry import agent_commands
+from harness.campaign.conditions import upstream_in
 from harness.campaign.records import Grade
 from harness.common.disk import require_space
+from harness.gateway.model import Window
 from harness.gateway.prices import Prices
 from harness.gateway.scripted import ScriptedModel
-from harness.gateway.upstream import Api, Window
+from harness.gateway.upstream import Api
 from harness.grading.grader import Grader
 from harness.grading.rubric import Rubric, Submission
 from harness.runner.budget import SessionBudget
@@ -26,9 +28,10 @@ from harness.workspace.tree_cache import TreeCache
 
 class LocalExecutor:
     def __init__(self, spec: ExecutorSpec, backend: Backend, api: Api | None, scratch: Path) -> None:
-        self.backend = backend
+        self._backend = backend
         self.sandbox = backend.name
-        self.toolchain = backend.digest
+        self.build = backend.digest
+        self.upstream = upstream_in(os.environ)
         self._limits = spec.limits
         self._api = api
         self._prices = Prices(spec.prices)
@@ -47,7 +50,7 @@ class LocalExecutor:
     async def run_session(self, job: Job, budget: SessionBudget | None) -> SessionOutput:
         require_space(self._scratch)
         place = (
-            self.backend,
+            self._backend,
             await self._tree_cache.repository(job.workspace),
             next(self._sockets),
             self._limits,
@@ -58,6 +61,9 @@ class LocalExecutor:
         return await run_session(
             job, SessionResources(*place, self._api, self._api.oauth, self._prices, budget)
         )
+
+    async def local_backend(self) -> Backend:
+        return self._backend
 
     async def grade(self, rubric: Rubric, submission: Submission) -> Grade:
         grade = await self._grader.grade(rubric, submission)

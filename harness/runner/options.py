@@ -1,30 +1,97 @@
-"""How to run a plan, as opposed to what it asks for."""
+"""How to run a plan, as opposed to what it asks for, and what a caller hears while it runs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self, TypedDict
 
-from harness.campaign.records import Mode
+from pydantic import Field, model_validator
+
+from harness.campaign.conditions import Mode
+from harness.campaign.source import Arguments
 from harness.common.errors import Refused
 
+SandboxKind = Literal["auto", "bubblewrap", "docker"]
 
-@dataclass(frozen=True)
-class Options:
+MOST_USD = 1e9
+
+
+class Options(Arguments):
+    """The options of every command that runs sessions. Each has the name of its flag."""
+
     live: bool = False
     ceiling_usd: float | None = None
-    parallel: int = 4
-    sandbox: Literal["auto", "bubblewrap", "docker"] = "auto"
+    parallel: int = Field(default=4, ge=1, le=1024)
+    sandbox: SandboxKind = "auto"
     agent: str | None = None
-    """In place of the campaign's."""
-    plants: Mapping[str, float] = field(default_factory=dict)
+    """The agent to run in place of the campaign's."""
+    plant: dict[str, Annotated[float, Field(ge=-1, le=1)]] = Field(default_factory=dict)
+    """How far to shift each arm's pass rate in a rehearsal."""
     wait: bool = False
     retry_errors: bool = False
     cluster: str | None = None
+    verbose: bool = False
 
-    def __post_init__(self) -> None:
-        if self.live and self.plants:
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.ceiling_usd is not None and not 0 <= self.ceiling_usd <= MOST_USD:
+            raise Refused("--ceiling-usd must be an amount of dollars, such as 50.")
+        if self.live and self.plant:
             raise Refused("--plant changes the script of a rehearsal. It cannot go with --live.")
+        return self
 
     @property
     def mode(self) -> Mode:
         return "live" if self.live else "rehearsal"
+
+    def arguments(self) -> list[str]:
+        """Returns the flags that the same run needs again, other than --live and the ceiling."""
+        plants = [f"--plant={arm}={shift:+g}" for arm, shift in self.plant.items()]
+        return [*self.flags("agent", "sandbox", "parallel", "cluster", "wait"), *plants]
+
+
+@dataclass(frozen=True)
+class Message:
+    """A sentence for the user. The command line prints it on standard error."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a run has come. One is sent as the sessions start, and one after each attempt."""
+
+    run: str
+    done: int
+    total: int
+    passed: int
+    spent_usd: float
+
+
+ProgressCallback = Callable[[Message | Progress], None]
+
+
+@dataclass
+class StopSignal:
+    """Stops a run gently, from any thread: no session is launched, and those in flight finish."""
+
+    reason: str | None = None
+
+    def set(self, reason: str = "The run was asked to stop. The same command continues it.") -> None:
+        self.reason = self.reason or reason
+
+
+class RunKeywords(TypedDict, total=False):
+    """The fields of `Options`, and the two ways to follow and stop a run, as keyword arguments."""
+
+    live: bool
+    ceiling_usd: float | None
+    parallel: int
+    sandbox: SandboxKind
+    agent: str | None
+    plant: Mapping[str, float]
+    wait: bool
+    retry_errors: bool
+    cluster: str | None
+    verbose: bool
+    progress: ProgressCallback | None
+    stop: StopSignal | None

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from harness.campaign.records import Attempt, Record, Run
 from harness.common.errors import Refused
+from harness.common.runlog import log
 from harness.common.tasks import finish, for_each, in_thread
 from harness.gateway.problems import ApiProblem
 from harness.grading.cases import UNTOUCHED
@@ -60,6 +61,7 @@ async def _commit(context: RunContext, run: Run, record: Record, done: SessionOu
 
 async def record_grade(context: RunContext, record: Record, rubric: Rubric) -> None:
     assert record.attempt is not None
+    log("grading")
     content = context.store.content
     submission = Submission(content.change(record.attempt.change), content.log(record.attempt.log))
     context.store.add_grade(

@@ -3,55 +3,37 @@
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Protocol
 
-from harness.campaign.records import Record, Rule, Run
+from harness.campaign.records import Outcome, Record, Rule, Run
 from harness.common.disk import require_space
 from harness.common.errors import Stopped
+from harness.common.runlog import RunLog, log, log_as
 from harness.common.tasks import cancel_all
+from harness.common.text import plural
+from harness.gateway.model import resume_at
 from harness.gateway.problems import ApiProblem
-from harness.gateway.upstream import Window
 from harness.runner import recorder
 from harness.runner.budget import LedgerFunds, SessionBudget, ceilings_for, reservation_usd
 from harness.runner.context import RunContext
+from harness.runner.options import Progress, StopSignal
 
 # This many errors on end, in one arm, are one fault and not many: more launches would only use up retries.
-ERRORS_ON_END = 12
+ERRORS_IN_A_ROW = 12
+HEARTBEAT_SECONDS = 30.0
 _POLL_SECONDS = 0.25
-
-PAUSE_AT = 0.85
-LAST_STRETCH_SECONDS = 24 * 3600
-
-
-class Watcher(Protocol):
-    def wanted(self, records: Sequence[Record]) -> None:
-        """The sessions that count, as they stand. Called again whenever the plan's rule has decided anew."""
-
-    def recorded(self, record: Record) -> None:
-        """A session has been graded, or has had an error and will be retried."""
-
-
-@dataclass
-class StopSignal:
-    """Once `why` is set, nothing more is launched. Sessions in flight finish."""
-
-    reason: str | None = None
-    interrupted: bool = False
-
-    def set(self, reason: str) -> None:
-        self.reason = self.reason or reason
 
 
 class Scheduler:
     """Hold the run's lock around `run`."""
 
-    def __init__(self, context: RunContext, run: Run, watcher: Watcher, stop: StopSignal) -> None:
+    def __init__(self, context: RunContext, run: Run, stop: StopSignal, run_log: RunLog) -> None:
         self._context = context
         self._run = run
-        self._watcher = watcher
+        self._run_log = run_log
+        self._outcomes: dict[str, Outcome | None] = {}
+        self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
+        self._held_back = ""
         self._stop = stop
         self._ledger = context.store.ledger
         self._ceilings = ceilings_for(context.campaign, run, context.options.ceiling_usd or 0)
@@ -69,7 +51,8 @@ class Scheduler:
         try:
             while True:
                 wanted = rule(self._run.plan, self._context.store.records(self._run))
-                self._watcher.wanted(wanted)
+                self._outcomes = {record.id: record.outcome for record in wanted}
+                self._notify()
                 self._queue = deque(record for record in wanted if record.grade is None)
                 if not self._queue:
                     return
@@ -87,6 +70,7 @@ class Scheduler:
                 self._launch()
             except Exception as error:
                 self._fail(error)
+            self._heartbeat()
             if not self._flight:
                 await asyncio.sleep(0 if self._stop.reason or not self._queue else _POLL_SECONDS)
                 continue
@@ -97,6 +81,26 @@ class Scheduler:
             for failure in filter(None, (task.exception() for task in done)):
                 self._fail(failure)
 
+    def _heartbeat(self) -> None:
+        """Logs now and then what the run and each session in flight last did, which shows where it stalls."""
+        if time.monotonic() >= self._next_heartbeat:
+            self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
+            for subject in ("run", *sorted(task.get_name() for task in self._flight)):
+                self._run_log.repeat_latest(subject)
+
+    def _hold_back(self, why: str) -> None:
+        if why != self._held_back:
+            self._held_back = why
+            log(f"launching no more for now, because {why}")
+
+    def _notify(self) -> None:
+        outcomes, spent = (
+            Counter(self._outcomes.values()),
+            self._ledger.spent(run=self._run.id, tier=self._run.plan.tier),
+        )
+        total = len(self._outcomes)
+        self._context.notify(Progress(self._run.id, total - outcomes[None], total, outcomes["pass"], spent))
+
     def _fail(self, error: BaseException) -> None:
         """The other sessions in flight are paid for, so they get to finish before the error is raised."""
         self._failure = self._failure or error
@@ -104,24 +108,33 @@ class Scheduler:
 
     def _launch(self) -> None:
         for _ in range(len(self._queue)):
-            if self._stop.reason or len(self._flight) >= self._context.executor.throttled(
-                self._context.options.parallel
+            if self._stop.reason:
+                self._hold_back("the run is stopping")
+                return
+            if len(self._flight) >= (
+                most := self._context.executor.throttled(self._context.options.parallel)
             ):
+                self._hold_back(f"the limit is {plural(most, 'session')} at a time")
                 return
             record = self._queue[0]
             paid = recorder.needs_attempt(record) and not self._run.plan.arm(record.session.arm).null
             if paid and not self._pace_allows():
+                self._hold_back("the subscription's window is nearly used")
                 return
             require_space(self._context.store.folder)
             claim = self._ledger.claim(self._ceilings, record.id, self._reservation if paid else 0)
             if claim == "no-room":
                 self._no_room()
+                self._hold_back("too little money is free under the ceiling or the tier's budget")
                 return
             if claim == "taken":
                 # Another run wants the same session, and is buying it for both.
+                self._hold_back("another run is buying the same sessions")
                 self._queue.rotate(-1)
             else:
-                self._flight.add(asyncio.create_task(self._work(self._queue.popleft())))
+                self._flight.add(asyncio.create_task(self._work(self._queue.popleft()), name=record.id))
+        if not self._queue:
+            self._hold_back("every session has been launched")
 
     def _no_room(self) -> None:
         """Money that sessions in flight have set aside mostly comes back, so it is worth waiting for."""
@@ -154,7 +167,9 @@ class Scheduler:
         return False
 
     async def _work(self, record: Record) -> None:
-        context, run = self._context, self._run
+        context, run, session = self._context, self._run, record.session
+        log_as(record.id)
+        log(f"launched: arm {session.arm}, {session.probe}, repetition {session.repetition}")
         try:
             record = self._current(record)
             if recorder.needs_attempt(record):
@@ -181,6 +196,7 @@ class Scheduler:
         return self._context.store.records(self._run, [(record.id, record.session)])[0]
 
     def _halt(self, problem: ApiProblem) -> None:
+        log(f"not recorded, because of a problem of the kind `{problem.kind}`")
         window = self._context.executor.window
         if problem.kind == "ceiling":
             self._stop.set(f"{problem.detail} The same command with a higher --ceiling-usd goes on.")
@@ -188,22 +204,23 @@ class Scheduler:
             self._stop.set(problem.detail)
 
     def _count(self, record: Record) -> None:
-        self._watcher.recorded(record)
+        last = record.grade or (record.attempt.ending if record.attempt else None)
+        log(f"recorded: {last.reason or 'pass' if last else 'no outcome'}")
+        if last and last.outcome == "error":
+            then = "" if record.grade else " It will be tried again."
+            self._context.say(
+                f"Arm {record.session.arm}, {record.session.probe}: {last.reason}: "
+                f"{last.evidence.rstrip('.')}.{then}"
+            )
+        self._outcomes[record.id] = record.outcome
+        self._notify()
         if record.grade is None:
             self._queue.append(record)
         arm = record.session.arm
         error = record.attempt.ending if record.attempt else None
         self._errors[arm] = self._errors[arm] + 1 if error and error.outcome == "error" else 0
-        if error and self._errors[arm] >= ERRORS_ON_END:
+        if error and self._errors[arm] >= ERRORS_IN_A_ROW:
             self._stop.set(
-                f"{ERRORS_ON_END} sessions on end had an error in arm {arm}. The last: {error.reason}: "
-                f"{error.evidence.rstrip('.')}. Mend that, and the same command goes on."
+                f"{ERRORS_IN_A_ROW} sessions in a row had an error in arm {arm}. The last: {error.reason}: "
+                f"{error.evidence.rstrip('.')}. Fix that, and the same command continues the run."
             )
-
-
-def resume_at(window: Window | None, now: float) -> float | None:
-    """None when a session may start now."""
-    if window is None or window.utilization < PAUSE_AT:
-        return None
-    moment = window.resets_at - (LAST_STRETCH_SECONDS if window.utilization < 1 else 0)
-    return moment if moment > now else None

@@ -13,6 +13,7 @@ from harness.agents.transcript import MCP_PREFIX, End, Transcript
 from harness.campaign.records import Attempt, Grade, graded
 from harness.campaign.tree import Change
 from harness.common.disk import require_space
+from harness.common.runlog import log
 from harness.common.tasks import cancel_all, in_thread
 from harness.common.value import Json
 from harness.gateway.account import Budget
@@ -108,8 +109,11 @@ class _RunningSession:
     async def run(self, backend: Backend, contents: Contents, gateway: Gateway) -> None:
         self._gateway = gateway
         try:
+            log("opening its sandbox")
             async with backend.open(contents) as self._sandbox:
+                log("starting the agent")
                 await self._supervise()
+                log("the agent has ended; capturing its change")
                 await self._sandbox.stop()
                 require_space(self._socket.parent)
                 self._change = await in_thread(

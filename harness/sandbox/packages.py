@@ -4,12 +4,12 @@ Those settings may hold a password, so a build uses them and never keeps them.
 """
 
 import os
-import posixpath
 import re
 from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import unquote
 
+from harness.campaign.source import INCLUDE
 from harness.common.errors import Refused
 from harness.common.secrets import Redactor
 from harness.sandbox.protocol import GIVEN, Toolchain
@@ -37,7 +37,6 @@ _USER_INFO = re.compile(r"(?<=://)([^/\s]+)@")
 _SHORTEST_SECRET = 8  # A shorter one would be found in any toolchain by chance.
 
 _EDITABLE = re.compile(r"^(?:-e|--editable)[\s=]*")
-_INCLUDE = re.compile(r"^[ \t]*(?:-r|--requirement)[ \t=]*([^\s#]+).*$", re.MULTILINE)
 CONSTRAINT = re.compile(r"^\s*(-c|--constraint\b)", re.MULTILINE)
 _URL = re.compile(r"^(?!(?:\w+\+)?file:)[\w+]+://")
 _NAMED = re.compile(r"^[\w.-]+\s*(?:\[[^\]]*\])?\s*@\s*")
@@ -77,23 +76,13 @@ def redact(text: str) -> str:
     return Redactor(credentials(), "****").text(_USER_INFO.sub("****@", text))
 
 
-def with_includes(path: str, read: Callable[[str], str], including: tuple[str, ...] = ()) -> str:
-    """Returns the text of a requirements file, with each `-r` line replaced by the file that it names."""
-    if (path := posixpath.normpath(path)) in including:
-        raise Refused(f"The requirements file {path} includes itself.")
-    folder, including = posixpath.dirname(path), (*including, path)
-    return _INCLUDE.sub(
-        lambda line: with_includes(posixpath.join(folder, line[1]), read, including), read(path)
-    )
-
-
-def wanted(toolchain: Toolchain, say: Callable[[str], None]) -> list[str]:
+def packages_to_install(toolchain: Toolchain, say: Callable[[str], None]) -> list[str]:
     """The lines to install."""
     text = re.sub(r"\\\r?\n", " ", toolchain.requirements.removeprefix("\ufeff"))
     lines = []
     for raw in [*toolchain.packages, *text.splitlines()]:
         line = re.sub(r"(^|\s)#.*", "", raw).strip()
-        if _INCLUDE.match(line) or CONSTRAINT.match(line):
+        if INCLUDE.match(line) or CONSTRAINT.match(line):
             raise Refused(
                 f"sandbox.requirements: `{redact(line)}` names another file, which the build cannot see. "
                 "Give one flat file, such as the output of `uv pip compile`."

@@ -15,10 +15,16 @@ FILE = "store.sqlite"
 
 
 @contextmanager
-def connect(folder: Path) -> Iterator[sqlite3.Connection]:
+def connect(folder: Path, *, create: bool) -> Iterator[sqlite3.Connection]:
+    """Opens and migrates the database. If there is none and `create` is false, it opens an empty one."""
     if not (folder / FILE).exists():
         if folder.is_dir() and any(not entry.name.startswith((".", FILE)) for entry in folder.iterdir()):
             raise Refused(f"{folder} holds other files and no {FILE}. Give the store a folder of its own.")
+        if not create:
+            with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
+                migrate(db)
+                yield db
+            return
         folder.mkdir(parents=True, exist_ok=True)
         (folder / ".gitignore").write_text("*\n")
     with closing(sqlite3.connect(folder / FILE, timeout=120, isolation_level=None)) as db:
@@ -38,6 +44,11 @@ def _upgrade(db: sqlite3.Connection, folder: Path) -> None:
     # SQLite does not wait for a rival when it changes the journal mode.
     with (folder / ".upgrade").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        if version_of(db) < VERSION and (running := Locks(folder).held()):
+            raise Refused(
+                f"An earlier version of headwater probe is working on run {running[0]}, and could not record "
+                "its sessions once the store is upgraded. Let it end, or stop it, and then try again."
+            )
         db.execute("PRAGMA journal_mode = WAL")
         with transaction(db):
             migrate(db)
@@ -69,6 +80,9 @@ class Locks:
             else:
                 raise Refused(f"Another process is working on run {run}. Let it end, or stop it first.")
             yield
+
+    def held(self) -> list[str]:
+        return [path.name for path in self._folder.glob("*") if self.is_held(path.name)]
 
     def is_held(self, run: str) -> bool:
         try:

@@ -5,15 +5,19 @@ known. The sum of the ledger is therefore never below the bill, whenever the pro
 Amounts are whole nanodollars.
 """
 
+import json
 import math
 import sqlite3
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from harness.store.database import Locks, transaction
 
 NANO = 10**9
+# These count against their own ceilings, and against no tier's budget.
+_MOCK_RUNS = "SELECT id FROM runs WHERE upstream IN (SELECT value FROM json_each(:mocks))"
 
 
 def nano(usd: float) -> int:
@@ -31,12 +35,13 @@ class Ceilings:
 
 
 class Ledger:
-    def __init__(self, db: sqlite3.Connection, locks: Locks) -> None:
+    def __init__(self, db: sqlite3.Connection, locks: Locks, mocks: Sequence[str]) -> None:
+        self._mocks = json.dumps(mocks) if mocks else None
         self._db = db
         self._locks = locks
 
     def spent(self, *, run: str | None = None, tier: str | None = None) -> float:
-        """Dollars, with requests in flight at their worst case."""
+        """Returns the dollars spent, with requests in flight at their worst case."""
         return self._sum("amount", "ledger", run, tier) / NANO
 
     def claim(self, ceilings: Ceilings, session: str, usd: float) -> Literal["claimed", "taken", "no-room"]:
@@ -99,8 +104,10 @@ class Ledger:
     def _sum(self, column: str, table: str, run: str | None, tier: str | None) -> int:
         wanted = {key: value for key, value in (("run", run), ("tier", tier)) if value is not None}
         where = " AND ".join(f"{key} = :{key}" for key in wanted) or "1"
+        if run is None and self._mocks:
+            where += f" AND run NOT IN ({_MOCK_RUNS})"
         total: int = self._db.execute(
-            f"SELECT coalesce(sum({column}), 0) FROM {table} WHERE {where}", wanted
+            f"SELECT coalesce(sum({column}), 0) FROM {table} WHERE {where}", wanted | {"mocks": self._mocks}
         ).fetchone()[0]
         return total
 

@@ -1,36 +1,90 @@
 """The store's format. Its version is SQLite's `user_version`: the number of migrations applied."""
 
+import json
+import shlex
 import sqlite3
 
 from harness.common.errors import Refused
+from harness.common.value import Json
+
+_FORMAT_1 = (
+    """CREATE TABLE runs (id TEXT PRIMARY KEY, mode TEXT NOT NULL, touched REAL NOT NULL,
+            ceiling INTEGER, run TEXT NOT NULL)""",
+    """CREATE TABLE attempts (session TEXT NOT NULL, number INTEGER NOT NULL, final INTEGER NOT NULL,
+            conduct TEXT NOT NULL, PRIMARY KEY (session, number))""",
+    """CREATE TABLE grades (id INTEGER PRIMARY KEY, session TEXT NOT NULL, number INTEGER NOT NULL,
+            grader TEXT NOT NULL, at REAL NOT NULL, grade TEXT NOT NULL)""",
+    "CREATE INDEX grades_by_session ON grades (session)",
+    """CREATE TABLE claims (session TEXT PRIMARY KEY, run TEXT NOT NULL, tier TEXT NOT NULL,
+            held INTEGER NOT NULL)""",
+    """CREATE TABLE ledger (id INTEGER PRIMARY KEY, at REAL NOT NULL, run TEXT NOT NULL,
+            tier TEXT NOT NULL, session TEXT NOT NULL, settles INTEGER, amount INTEGER NOT NULL)""",
+    "CREATE INDEX ledger_by_tier ON ledger (tier, run, amount)",
+    """CREATE TABLE notes (id INTEGER PRIMARY KEY, at REAL NOT NULL, mode TEXT NOT NULL,
+            kind TEXT NOT NULL, body TEXT NOT NULL)""",
+    *(
+        f"""CREATE TRIGGER {table}_no_{verb} BEFORE {verb} ON {table}
+                BEGIN SELECT RAISE(ABORT, '{table} is append-only'); END"""
+        for table in ("ledger", "notes", "grades")
+        for verb in ("update", "delete")
+    ),
+    "CREATE TABLE blobs (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
+    "CREATE TABLE trees (digest TEXT PRIMARY KEY, listing BLOB NOT NULL)",
+)
+
+
+def _create(db: sqlite3.Connection) -> None:
+    for statement in _FORMAT_1:
+        db.execute(statement)
+
+
+def _add_conditions(db: sqlite3.Connection) -> None:
+    """Makes format 2. What format 1 did not record, such as a live run's upstream, becomes null."""
+    db.execute("ALTER TABLE runs ADD COLUMN upstream TEXT")
+    db.execute("ALTER TABLE notes ADD COLUMN upstream TEXT")
+    db.execute("CREATE INDEX runs_by_upstream ON runs (upstream, id)")
+    notes = [
+        json.loads(body)
+        for (body,) in db.execute("SELECT body FROM notes WHERE kind = 'command' ORDER BY id")
+    ]
+    commands = {note["run"]: note["command"] for note in notes}
+    for (id,) in db.execute("SELECT id FROM runs").fetchall():
+        run = json.loads(db.execute("SELECT run FROM runs WHERE id = ?", (id,)).fetchone()[0])
+        upstream = "script" if run["mode"] == "rehearsal" else None
+        known = {name: run.pop(name) for name in ("agent", "agent_version", "model")}
+        run["conditions"] = known | {"tools": None, "caps": None, "toolchain": None, "upstream": upstream}
+        run["build"] = run.pop("toolchain")
+        run |= {"plan": _typed_plan(run["plan"]), "arguments": _arguments(commands.get(id, "")), "format": 1}
+        db.execute("UPDATE runs SET run = ?, upstream = ? WHERE id = ?", (json.dumps(run), upstream, id))
+
+
+def _typed_plan(plan: Json) -> Json:
+    """Turns what format 1 read from a study's name into fields, and the JSON text in `detail` into values."""
+    study, detail = plan["study"], plan["detail"]
+    if "layout" in detail:
+        detail = json.loads(detail["layout"])
+    elif "variants" in detail:
+        detail = {"state": "", "epoch": ""} | detail | {"variants": list(map(json.loads, detail["variants"]))}
+    return plan | {
+        "decides_keep": study == "confirm",
+        "registered": study in ("scenario", "layer", "measure"),
+        "opens_held_out": study == "final",
+        "detail": detail,
+    }
+
+
+def _arguments(command: str) -> list[str]:
+    words = shlex.split(command)[2:]
+    return [
+        word
+        for before, word in zip(["", *words], words, strict=False)
+        if before != "--ceiling-usd"
+        and word.partition("=")[0] not in ("--ceiling-usd", "--live", "--json", "--retry-errors")
+    ]
+
 
 # Released migrations never change. A change of format is a new entry at the end.
-MIGRATIONS: tuple[tuple[str, ...], ...] = (
-    (
-        """CREATE TABLE runs (id TEXT PRIMARY KEY, mode TEXT NOT NULL, touched REAL NOT NULL,
-            ceiling INTEGER, run TEXT NOT NULL)""",
-        """CREATE TABLE attempts (session TEXT NOT NULL, number INTEGER NOT NULL, final INTEGER NOT NULL,
-            conduct TEXT NOT NULL, PRIMARY KEY (session, number))""",
-        """CREATE TABLE grades (id INTEGER PRIMARY KEY, session TEXT NOT NULL, number INTEGER NOT NULL,
-            grader TEXT NOT NULL, at REAL NOT NULL, grade TEXT NOT NULL)""",
-        "CREATE INDEX grades_by_session ON grades (session)",
-        """CREATE TABLE claims (session TEXT PRIMARY KEY, run TEXT NOT NULL, tier TEXT NOT NULL,
-            held INTEGER NOT NULL)""",
-        """CREATE TABLE ledger (id INTEGER PRIMARY KEY, at REAL NOT NULL, run TEXT NOT NULL,
-            tier TEXT NOT NULL, session TEXT NOT NULL, settles INTEGER, amount INTEGER NOT NULL)""",
-        "CREATE INDEX ledger_by_tier ON ledger (tier, run, amount)",
-        """CREATE TABLE notes (id INTEGER PRIMARY KEY, at REAL NOT NULL, mode TEXT NOT NULL,
-            kind TEXT NOT NULL, body TEXT NOT NULL)""",
-        *(
-            f"""CREATE TRIGGER {table}_no_{verb} BEFORE {verb} ON {table}
-                BEGIN SELECT RAISE(ABORT, '{table} is append-only'); END"""
-            for table in ("ledger", "notes", "grades")
-            for verb in ("update", "delete")
-        ),
-        "CREATE TABLE blobs (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
-        "CREATE TABLE trees (digest TEXT PRIMARY KEY, listing BLOB NOT NULL)",
-    ),
-)
+MIGRATIONS = (_create, _add_conditions)
 VERSION = len(MIGRATIONS)
 
 
@@ -45,7 +99,6 @@ def version_of(db: sqlite3.Connection) -> int:
 
 def migrate(db: sqlite3.Connection) -> None:
     """Call inside a transaction, so that a store is never left between two formats."""
-    for statements in MIGRATIONS[version_of(db) :]:
-        for statement in statements:
-            db.execute(statement)
+    for migration in MIGRATIONS[version_of(db) :]:
+        migration(db)
     db.execute(f"PRAGMA user_version = {VERSION}")

@@ -10,13 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.campaign.conditions import Conditions, Scope
 from harness.campaign.plan import Session
-from harness.campaign.records import Attempt, Grade, Mode, Record, Run
+from harness.campaign.records import Attempt, Grade, Record, Run
 from harness.common.errors import Refused
 from harness.store.content import Content
 from harness.store.database import Locks, connect, transaction
 from harness.store.ledger import NANO, Ledger, nano
 
+# A row with no upstream comes from format 1, and counts for every upstream as it did then.
+_IN_SCOPE = "mode = :mode AND coalesce(upstream = :upstream, true)"
 _AMONG = "session IN (SELECT value FROM json_each(?))"
 
 
@@ -32,11 +35,12 @@ class Note:
 class Store:
     """Use it from the thread that opened it. Each write is committed when its method returns."""
 
-    def __init__(self, db: sqlite3.Connection, folder: Path) -> None:
+    def __init__(self, db: sqlite3.Connection, folder: Path, mocks: Sequence[str]) -> None:
         self._db = db
+        self.mocks = mocks
         self.folder = folder
         self.locks = Locks(folder)
-        self.ledger = Ledger(db, self.locks)
+        self.ledger = Ledger(db, self.locks, mocks)
         self.content = Content(db, folder)
 
     def save_run(self, run: Run, ceiling_usd: float | None = None) -> None:
@@ -45,19 +49,19 @@ class Store:
             row = self._db.execute(
                 "SELECT json_extract(run, '$.created') FROM runs WHERE id = ?", (run.id,)
             ).fetchone()
+            ceiling = None if ceiling_usd is None else nano(ceiling_usd)
             text = run.replace(created=row[0] if row else run.created).model_dump_json()
             self._db.execute(
-                """INSERT INTO runs VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
+                """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
                    touched = excluded.touched, run = excluded.run,
                    ceiling = coalesce(excluded.ceiling, ceiling)""",
-                (run.id, run.mode, time.time(), None if ceiling_usd is None else nano(ceiling_usd), text),
+                (run.id, run.mode, time.time(), ceiling, text, run.conditions.upstream),
             )
 
-    def runs(self, mode: Mode | None = None) -> list[Run]:
-        """Least recently worked on first."""
-        rows = self._db.execute(
-            "SELECT run FROM runs WHERE mode = coalesce(?, mode) ORDER BY touched", (mode,)
-        )
+    def runs(self, scope: Scope | None = None) -> list[Run]:
+        """Returns the runs in the order in which they were last worked on."""
+        where, values = (_IN_SCOPE, vars(scope)) if scope else ("true", {})
+        rows = self._db.execute(f"SELECT run FROM runs WHERE {where} ORDER BY touched", values)
         return [Run.model_validate_json(text) for (text,) in rows]
 
     def run(self, name: str | None = None) -> Run:
@@ -120,28 +124,44 @@ class Store:
             for id, session in planned
         ]
 
-    def live_costs(self, agent: str, model: str, tier: str) -> list[float]:
-        """What each paid session of this agent, model and tier cost, errors aside."""
+    def live_costs(self, tier: str) -> list[tuple[Conditions, list[float]]]:
+        """Returns the conditions of each run in the tier, with what its sessions cost, errors aside."""
         rows = self._db.execute(
-            """SELECT json_extract(conduct, '$.cost_usd') FROM attempts
-               WHERE final AND json_extract(conduct, '$.delivered') AND json_extract(conduct, '$.model') = ?
-               AND json_extract(conduct, '$.agent') = ?
-               AND coalesce(json_extract(conduct, '$.ending.reason'), '')
-                   NOT IN ('api-outage', 'sandbox-death')
-               AND session IN (SELECT session FROM ledger WHERE tier = ?)""",
-            (model, agent, tier),
+            """SELECT (SELECT json_extract(run, '$.conditions') FROM runs WHERE id = buyer), costs FROM (
+                 SELECT json_extract(conduct, '$.run') AS buyer,
+                        json_group_array(json_extract(conduct, '$.cost_usd')) AS costs
+                 FROM attempts WHERE final AND json_extract(conduct, '$.delivered')
+                 AND coalesce(json_extract(conduct, '$.ending.reason'), '')
+                     NOT IN ('api-outage', 'sandbox-death')
+                 AND session IN (SELECT session FROM ledger WHERE tier = ?) GROUP BY buyer)""",
+            (tier,),
         )
-        return [cost for (cost,) in rows]
+        return [(Conditions.model_validate_json(text), json.loads(costs)) for text, costs in rows]
 
-    def add_note(self, mode: Mode, kind: str, body: Mapping[str, Any]) -> None:
+    def add_note(self, scope: Scope, kind: str, body: Mapping[str, Any]) -> None:
         self._db.execute(
-            "INSERT INTO notes (at, mode, kind, body) VALUES (?, ?, ?, ?)",
-            (time.time(), mode, kind, json.dumps(body)),
+            "INSERT INTO notes (at, mode, upstream, kind, body) VALUES (?, ?, ?, ?, ?)",
+            (time.time(), scope.mode, scope.upstream, kind, json.dumps(body)),
         )
 
-    def notes(self, mode: Mode) -> list[Note]:
-        rows = self._db.execute("SELECT at, kind, body FROM notes WHERE mode = ? ORDER BY id", (mode,))
+    def notes(self, scope: Scope) -> list[Note]:
+        rows = self._db.execute(
+            f"SELECT at, kind, body FROM notes WHERE {_IN_SCOPE} ORDER BY id", vars(scope)
+        )
         return [Note(at, kind, json.loads(body)) for at, kind, body in rows]
+
+    def remember_command(self, run: Run, command: str) -> None:
+        """Notes the command line that resumes a run."""
+        if self.commands().get(run.id) != command:
+            self.add_note(run.scope, "command", {"run": run.id, "command": command})
+
+    def commands(self) -> dict[str, str]:
+        """Returns the latest command line of each run that has one."""
+        rows = self._db.execute("SELECT body FROM notes WHERE kind = 'command' ORDER BY id")
+        return {note["run"]: note["command"] for note in (json.loads(body) for (body,) in rows)}
+
+    def log_path(self, run: str) -> Path:
+        return self.folder / "run-logs" / f"{run}.log"
 
 
 def _record(
@@ -159,6 +179,6 @@ def _record(
 
 
 @contextmanager
-def open_store(folder: Path) -> Iterator[Store]:
-    with connect(folder) as db:
-        yield Store(db, folder)
+def open_store(folder: Path, mocks: Sequence[str] = (), *, create: bool = True) -> Iterator[Store]:
+    with connect(folder, create=create) as db:
+        yield Store(db, folder, mocks)

@@ -1,1 +1,1 @@
-"""Planners, and readers of records."""
+"""The questions that a campaign can ask, one folder each. `registry` lists those that run sessions."""

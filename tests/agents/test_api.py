@@ -10,9 +10,9 @@ import pytest
 
 from harness.agents.log import parse_log
 from harness.campaign.plan import Arm, Cutoff
-from harness.runner.context import open_context
 from harness.runner.options import Options
 from tests.support.cluster import example_with
+from tests.support.contexts import open_context
 from tests.support.fake_api import FakeApi, Reply, call, error, refusal, say, turns
 from tests.support.project import small_project
 

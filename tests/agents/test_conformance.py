@@ -12,8 +12,8 @@ from harness.agents.log import parse_log
 from harness.agents.registry import AGENTS
 from harness.campaign.plan import Arm, Cutoff
 from harness.runner.budget import PrepaidFunds, SessionBudget
+from tests.support.contexts import context_of
 from tests.support.fake_api import FakeApi, call, error, refusal, say, turns
-from tests.support.labs import context_of
 from tests.support.project import small_project
 
 SERVER = (Path(__file__).parents[1] / "support/tiny_server.py").read_text()

@@ -11,8 +11,8 @@ from harness.campaign.plan import Arm
 from harness.gateway.scripted import Script, ScriptedCall
 from harness.grading.cases import UNTOUCHED
 from harness.workspace.layout import Hook
+from tests.support.contexts import bash, context_of, scripted
 from tests.support.fake_api import FakeApi, call, say, turns
-from tests.support.labs import bash, context_of, scripted
 from tests.support.project import LIVE, example_project, small_project
 
 SKILLS = ("orient", "authoring", "taxonomy", "maintainer")

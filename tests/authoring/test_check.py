@@ -5,9 +5,10 @@ import shutil
 
 import pytest
 
-from harness.authoring.checks.suite import check_campaign, check_documents, check_probes
+from harness.checks import suite
+from harness.checks.suite import check_documents
 from harness.runner.local import LocalExecutor
-from tests.support.labs import context_of, scripted
+from tests.support.contexts import context_of, scripted
 from tests.support.project import ROOT, new_file_patch, probe_text, small_project
 
 ORACLE = "oracles/holds_done.sh"
@@ -51,7 +52,7 @@ def with_hooks(project, *hooks):
 
 async def checked(project, *ids):
     async with context_of(project) as context:
-        return await (check_probes(context, ids) if ids else check_campaign(context))
+        return await suite.check(context, ids or None)
 
 
 def assert_found(findings, *expected):

@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.agents.transcript import HookFiring
-from harness.authoring.checks.matching import occurrences, plain
-from harness.authoring.checks.solution import distinctive, held_by_layer, held_by_toolchain
 from harness.campaign.tree import File
+from harness.checks.matching import occurrences, plain
+from harness.checks.solution import distinctive, held_by_layer, held_by_toolchain
 
 
 @pytest.mark.parametrize(

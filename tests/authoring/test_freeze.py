@@ -3,19 +3,14 @@ import shutil
 
 import pytest
 
-from harness.authoring.checks.report import failures_in
-from harness.authoring.freeze import (
-    FROZEN_FILE,
-    check_frozen,
-    freeze,
-    refuse_held_out,
-    require_frozen,
-    with_digest,
-)
+from harness.authoring.freeze import freeze, with_digest
 from harness.campaign.campaign import load_campaign
+from harness.checks.findings import failures_in
+from harness.checks.frozen import FROZEN_FILE, check_frozen, refuse_held_out, require_frozen
 from harness.common.errors import Refused
 from harness.grading import rubric
-from harness.studies.scenario import Size, scenario_plan
+from harness.studies.compare import scenario_plan
+from harness.studies.study import Size
 from tests.support.project import ROOT, new_file_patch, probe_text, small_project
 
 
@@ -125,7 +120,7 @@ def test_a_frozen_probe_moved_to_the_tuning_set_runs_only_once_that_is_on_record
     plan = scenario_plan(campaign, "1", Size())
     with pytest.raises(Refused, match="PROBE-p2: frozen as held out"):
         refuse_held_out(campaign, plan)
-    refuse_held_out(campaign, plan.replace(study="final"))
+    refuse_held_out(campaign, plan.replace(opens_held_out=True))
     freeze(campaign, "It was seen")
     refuse_held_out(campaign, plan)
 

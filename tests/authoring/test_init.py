@@ -3,15 +3,15 @@ import os
 
 import pytest
 
+from harness.authoring.init import root_for, start_campaign, write_example
 from harness.authoring.init.dependencies import python_needs
-from harness.authoring.init.start import root_for, start_campaign, write_example
 from harness.campaign.campaign import load_campaign
 from harness.campaign.plan import Arm
 from harness.campaign.probe import parse_probe
 from harness.campaign.tree import File
 from harness.common.errors import Refused
 from harness.runner.context import builder_for
-from tests.support.project import ROOT, Project, probe_text
+from tests.support.project import ROOT, Repository, probe_text
 
 PROBE = parse_probe(probe_text("PROBE-a", "Look.", expectation="opened", target="README.md"), "a")
 TOKEN = "made-up-token-for-a-test"
@@ -34,7 +34,7 @@ def servers(**definitions):
 
 
 def started(root, files, links=None, skills=()):
-    project = Project(root).write({"README.md": "# A project\n", **files})
+    project = Repository(root).write({"README.md": "# A project\n", **files})
     for path, target in (links or {}).items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).symlink_to(target)
@@ -108,7 +108,7 @@ def test_a_linked_skill_takes_its_target_with_it(tmp_path, links):
 
 def test_skills_from_outside_the_repository_are_layers_only_when_asked_for_or_linked(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    Project(tmp_path / "home/.claude/skills").write({f"{n}/SKILL.md": skill(n) for n in ("a", "b", "c")})
+    Repository(tmp_path / "home/.claude/skills").write({f"{n}/SKILL.md": skill(n) for n in ("a", "b", "c")})
     links = {".claude/skills/a": tmp_path / "home/.claude/skills/a"}
     campaign = started(tmp_path / "project", {}, links, ["~/.claude/skills/b"])
     assert workspace(campaign).offer.skills == ("a", "b")
@@ -199,13 +199,13 @@ def test_the_sandbox_gets_what_the_project_declares_and_not_the_project(files, n
 
 
 def test_from_a_subfolder_it_starts_at_the_top_unless_that_folder_has_its_own_set_up(tmp_path):
-    Project(tmp_path).write({"src/CLAUDE.md": "", "app/.claude/skills/a/SKILL.md": skill("a")}).commit()
+    Repository(tmp_path).write({"src/CLAUDE.md": "", "app/.claude/skills/a/SKILL.md": skill("a")}).commit()
     assert root_for(tmp_path / "src") == tmp_path
     assert root_for(tmp_path / "app/.claude") == tmp_path / "app"
 
 
 def test_with_no_set_up_it_says_so_ignores_the_store_and_never_overwrites(tmp_path):
-    project = Project(tmp_path).write({"README.md": "", ".gitignore": "dist\n"}).commit()
+    project = Repository(tmp_path).write({"README.md": "", ".gitignore": "dist\n"}).commit()
     said = project.run("init").stdout
     assert "no skill, hook" in said and "headwater probe new" in said
     assert project.campaign.config.layers == {}
@@ -244,7 +244,7 @@ def test_the_example_is_the_bundled_campaign_and_goes_only_into_an_empty_folder(
 
 def test_mcp_server_git_works_on_the_workspace_as_an_ordinary_layer(tmp_path):
     started(tmp_path, servers(git={"command": "uvx", "args": ["mcp-server-git", "--repository", "."]}))
-    project = Project(tmp_path).write(
+    project = Repository(tmp_path).write(
         {"probes/a.md": probe_text("PROBE-a", "Look.", expectation="opened", target="README.md")}
     )
     sample = {"tool": "git_status", "arguments": {"repo_path": "/work"}}

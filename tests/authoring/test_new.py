@@ -3,14 +3,14 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.authoring.init.start import start_campaign
+from harness.authoring.init import start_campaign
 from harness.authoring.new import fix as fixes
 from harness.authoring.new.draft import add_probe, free_slot, scaffold
 from harness.authoring.new.from_commit import PytestOutcome, selection
 from harness.authoring.writing import flow, with_added
 from harness.common.errors import Refused
 from harness.runner.context import builder_for
-from tests.support.project import Project, example_project
+from tests.support.project import Repository, example_project
 
 BUG = "def double(n):\n    return n + 2\n"
 FIX = "def double(n):\n    return n * 2\n"
@@ -31,7 +31,7 @@ def test_that_needs_something_else():
 
 
 def project_with(root, files):
-    project = Project(root).write(files).commit("Begin")
+    project = Repository(root).write(files).commit("Begin")
     start_campaign(root, root, ())
     return project
 

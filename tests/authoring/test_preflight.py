@@ -1,12 +1,12 @@
 import pytest
 
 from harness.authoring.freeze import freeze
-from harness.authoring.preflight import preflight
 from harness.campaign.plan import Arm, Edit, Plan, paired
+from harness.checks.suite import preflight
 from harness.common.errors import Refused
 from harness.runner.local import LocalExecutor
+from tests.support.contexts import context_of
 from tests.support.fake_api import FakeApi
-from tests.support.labs import context_of
 from tests.support.project import LIVE, new_file_patch, small_project, solve
 
 DOCS = Arm(name="docs", layers=("docs",))

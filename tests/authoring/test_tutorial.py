@@ -6,7 +6,7 @@ from pathlib import Path
 
 from markdown_it import MarkdownIt
 
-from tests.support.project import ROOT, Project
+from tests.support.project import ROOT, Repository
 
 
 def test_the_tutorials_commands_lead_to_a_rehearsed_verdict(tmp_path):
@@ -18,7 +18,7 @@ def test_the_tutorials_commands_lead_to_a_rehearsed_verdict(tmp_path):
     done = subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
-    project = Project(tmp_path / "slugs")
+    project = Repository(tmp_path / "slugs")
     report = project.json("report")
     (comparison,) = report["comparisons"]
     assert report["mode"] == "rehearsal" and report["complete"]

@@ -2,7 +2,7 @@ import pytest
 
 from harness.campaign.campaign import load_campaign, set_digest
 from harness.common.errors import Refused
-from tests.support.project import Project, probe_text
+from tests.support.project import Repository, probe_text
 
 CLEAN = """\
 version: 1
@@ -26,7 +26,7 @@ tiers:
 
 def load(tmp_path, text):
     probe = probe_text("PROBE-a", "Do it.", oracle="command:done")
-    Project(tmp_path).write({".headwater/probe.yml": text, "probes/a.md": probe})
+    Repository(tmp_path).write({".headwater/probe.yml": text, "probes/a.md": probe})
     return load_campaign(tmp_path)
 
 
@@ -112,7 +112,7 @@ def test_the_digest_of_a_set_is_that_of_its_sorted_lines():
 
 
 def test_a_bad_file_ends_the_command_with_exit_2_and_no_traceback(tmp_path):
-    project = Project(tmp_path).write({".headwater/probe.yml": CLEAN.replace("tiers", "tears")})
+    project = Repository(tmp_path).write({".headwater/probe.yml": CLEAN.replace("tiers", "tears")})
     done = project.run("run", "--scenario", "1", code=2)
     assert ".headwater/probe.yml:15: unknown key `tears`. Did you mean `tiers`?" in done.stderr
     assert done.stdout == ""

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from harness.campaign.plan import paired
 from harness.campaign.probe import parse_probe
 from harness.common.errors import Refused
-from tests.support.project import Project, small_project
+from tests.support.project import Repository, small_project
 
 CLEAN = """\
 ---
@@ -81,7 +81,7 @@ def test_answers_stay_as_they_were_written():
 )
 def test_a_probe_as_people_save_it_reads_like_the_clean_one(tmp_path, saved):
     small_project(tmp_path)
-    campaign = Project(tmp_path).write({"probes/a.md": saved}).campaign
+    campaign = Repository(tmp_path).write({"probes/a.md": saved}).campaign
     assert campaign.probes["PROBE-a"] == parse_probe(CLEAN, "a")
 
 

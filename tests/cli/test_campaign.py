@@ -5,11 +5,11 @@ from subprocess import run
 
 import pytest
 
-from harness.studies.scenario import Size, scenario_plan
-from harness.studies.status import remember_command
+from harness.studies.compare import scenario_plan
+from harness.studies.study import Size
 from tests.support.fake_api import FakeApi
 from tests.support.made_up_runs import made_up_records, save
-from tests.support.project import LIVE, ROOT, Project, small_project, solve
+from tests.support.project import LIVE, ROOT, Repository, small_project, solve
 from tests.support.tuning import run_of, tuned_project
 
 
@@ -95,13 +95,15 @@ def test_a_live_override_is_paid_for_and_stays_out_of_the_rehearsal(tmp_path):
     with FakeApi(solve) as api:
         assert project.json(*confirm, "--dry-run")["sessions"] == 2 and not api.requests
         assert "OVERRIDE: kept against the rule" in project.run(*confirm, env=api.env).stdout
-    live, rehearsal = project.json("status", "--live"), project.json("status")
+    live, rehearsal = project.json("status", "--live", env=api.env), project.json("status")
     assert (live["layers"]["hook"]["state"], rehearsal["layers"]["hook"]["state"]) == ("kept", "open")
     assert live["spent_usd"] == pytest.approx(api.bill_usd) and api.bill_usd > 0
 
 
 def test_plan_prices_both_phases_of_the_example(tmp_path):
-    plan = Project(ROOT).json("plan", "--tier", "additive", env={"HEADWATER_STORE": str(tmp_path / "store")})
+    plan = Repository(ROOT).json(
+        "plan", "--tier", "additive", env={"HEADWATER_STORE": str(tmp_path / "store")}
+    )
     assert {phase["name"]: phase["sessions"] for phase in plan["phases"]} == {"tune": 2237, "final": 1729}
     assert plan["estimated_usd"] == pytest.approx(0.7 * plan["sessions"]) and len(plan["probes"]) == 44
     assert plan["estimated_usd"] < plan["budget_usd"]
@@ -135,7 +137,7 @@ def test_status_shows_spend_against_each_limit_and_how_to_resume(tmp_path):
     spent = sum(record.attempt.cost_usd for record in records)
     with project.store() as store:
         store.save_run(save(store, paid, records, log=b""), 40)
-        remember_command(store, paid, ["probe", "run", "--scenario", "1", "--live", "--ceiling-usd", "40"])
+        store.remember_command(paid, "headwater probe run --scenario 1 --live --ceiling-usd 40")
         with store.locks.hold(paid.id):
             status = project.json("status", "--live")
     assert (status["running"], status["next"], status["runs"][0]["done"]) == (True, None, 4)

@@ -6,8 +6,8 @@ from socket import socket as tcp_socket
 import pytest
 
 from harness.common.errors import Refused
-from harness.gateway.model import Throttle
-from harness.gateway.upstream import Api, Window
+from harness.gateway.model import Throttle, Window
+from harness.gateway.upstream import Api
 from tests.gateway.rig import KEY, NOW, body, rig, until
 from tests.support.fake_api import FakeApi, error, error_event, say
 

@@ -7,7 +7,7 @@ import pytest_asyncio
 
 from harness.campaign.tree import File
 from harness.grading.rubric import Submission
-from tests.support.labs import context_of
+from tests.support.contexts import context_of
 from tests.support.project import probe_text, small_project
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

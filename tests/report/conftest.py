@@ -5,9 +5,9 @@ from rich.console import Console
 from typer.testing import CliRunner
 
 from harness.cli.app import app
-from harness.report.showing import show
+from harness.report.blocks import print_blocks
 from harness.store.store import open_store
-from harness.studies.reading import load_result
+from harness.studies.registry import load_report
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def terminal(store):
 
     def printed(run):
         file = io.StringIO()
-        show(Console(file=file, width=80), store, load_result(store, run))
+        print_blocks(Console(file=file, width=80), load_report(store, run).blocks())
         return file.getvalue()
 
     return printed

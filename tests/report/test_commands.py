@@ -67,7 +67,7 @@ def test_held_out_text_is_in_no_output_until_final_is_complete(store, probe):
         return {words[0] for words, text in outputs if re.search("secret|the task of|The new line", text)}
 
     unfinished, other, final, later = (
-        made_up_final(study=study, seed=seed)
+        made_up_final(study=study, opens_held_out=study == "final", seed=seed)
         for seed, study in enumerate(("final", "scenario", "final", "final"))
     )
     assert secrets_shown(unfinished, made_up_records(unfinished)[:-1]) == set()

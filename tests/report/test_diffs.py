@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from harness.campaign.tree import File
-from harness.report.diffs import MOST_LINES, Differ
+from harness.report.sessions import MOST_LINES, Differ
 
 TEXTS = st.text("ab\n\r\x0c+-é", min_size=1, max_size=40)
 

@@ -10,14 +10,19 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from harness.project import Project
 from harness.report.page.packing import LEAST_ROOM, pack
-from harness.report.page.render import page
 from harness.report.sessions import SessionReader
-from harness.studies.reading import load_result
 from tests.support.hostile import hostile_run
 from tests.support.made_up_runs import ended, log_of, made_up_final, made_up_records, made_up_run, save
 
 expect.set_options(timeout=60_000)
+
+
+def page_of(store, run):
+    root = store.folder.parents[1]
+    (root / ".headwater/probe.yml").touch()
+    return Project.open(root).page(run.id)
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +40,7 @@ def visit(browser, store, tmp_path):
     problem, file = [], tmp_path / "report.html"
 
     def opened(run, fragment="", width=1200):
-        file.write_text(page(store, load_result(store, run)), "utf-8")
+        file.write_text(page_of(store, run), "utf-8")
         tab.set_viewport_size({"width": width, "height": 800})
         tab.goto(file.as_uri() + fragment)
         tab.wait_for_selector("#list a")
@@ -120,7 +125,7 @@ def test_an_unfinished_final_shows_its_counts_and_no_held_out_text(store, visit)
 
 def test_the_page_names_its_probes_in_plain_text_so_that_the_seal_removes_it(store):
     run = made_up_run(arms={"0": ()})
-    text = page(store, load_result(store, save(store, run, made_up_records(run))))
+    text = page_of(store, save(store, run, made_up_records(run)))
     assert all(probe in text for probe in run.probes)
 
 

@@ -3,12 +3,9 @@ from dataclasses import replace
 import pytest
 from scipy.stats import ttest_rel
 
+from harness.results.breakdowns import by_action, paired_costs, reasons, saturated, use_by_arm
+from harness.results.result import read_result
 from harness.stats.intervals import Count
-from harness.studies.costs import paired_costs
-from harness.studies.reading import read_result
-from harness.studies.tallies import by_action
-from harness.studies.trust import reasons, saturated
-from harness.studies.uptake import use_by_arm
 from tests.support.made_up_runs import ended, made_up_records, made_up_run, pending
 
 

@@ -17,8 +17,8 @@ from harness.runner.cluster import executor as cluster_executor
 from harness.runner.cluster import pool
 from harness.store.ledger import Ceilings
 from tests.support.cluster import Cluster, outcomes, running, until
+from tests.support.contexts import context_of, scripted
 from tests.support.fake_api import FakeApi, call, cut, error, say
-from tests.support.labs import context_of, scripted
 from tests.support.project import LIVE, ROOT, small_project, solve
 
 NAP = "86399.25"
@@ -185,6 +185,16 @@ async def test_workers_that_cannot_do_the_run_are_refused_by_name(cluster, tmp_p
     project.configure(sandbox={"requires": ["absent"]})
     assert "On the worker tcp://127.0.0.1" in await refusal_of(project, cluster.address)
     until(lambda: nothing_left(cluster.pair))
+
+
+async def test_workers_that_call_different_upstreams_are_refused(cluster, tmp_path):
+    with FakeApi(solve) as other:
+        (odd,) = cluster.workers(other.env)
+        try:
+            said = await refusal_of(small_project(tmp_path), cluster.address, live=True)
+        finally:
+            odd.kill()
+    assert other.url in said and cluster.api.url in said and not other.requests
 
 
 async def test_workers_with_different_toolchains_are_refused(cluster, tmp_path):

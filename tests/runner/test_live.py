@@ -11,8 +11,7 @@ import time
 
 import pytest
 
-from harness.gateway.upstream import Window
-from harness.runner.schedule import resume_at
+from harness.gateway.model import Window, resume_at
 from tests.support.fake_api import FakeApi, error
 from tests.support.project import COMMAND, LIVE, small_project, solve
 
@@ -20,7 +19,7 @@ RUN = ("run", "--scenario", "1")
 DAY = 86400
 
 
-def dear(request):
+def expensive(request):
     return solve(request).costing(0.45)
 
 
@@ -68,17 +67,17 @@ def scratch(tmp_path_factory):
 
 def test_a_run_stops_at_its_ceiling_with_no_session_cut_short_and_a_higher_one_goes_on(tmp_path):
     project = small_project(tmp_path, probes=3)
-    with FakeApi(dear) as api:
+    with FakeApi(expensive) as api:
         refusal = project.run(*RUN, "--live", "--ceiling-usd", "5", code=2, env=api.env).stderr
         assert "`--ceiling-usd 8` would do" in refusal and not api.requests
         stopped = project.json(*RUN, "--live", "--ceiling-usd", "8", "--parallel", "6", code=3, env=api.env)
         assert (stopped["complete"], stopped["comparisons"][0]["verdict"]) == (False, None)
         assert [session["outcome"] for session in stopped["sessions"]] == ["pass"] * 2
         assert stopped["spent_usd"] == pytest.approx(api.bill_usd) == pytest.approx(1.8)
-        assert project.json("plan", "--scenario", "1")["estimated_usd"] == pytest.approx(6 * 0.9)
-        assert project.json("plan", "--scenario", "1", "--agent", "api")["estimated_usd"] == pytest.approx(
-            6 * 0.05
-        )
+        assert project.json("plan", "--scenario", "1", env=api.env)["estimated_usd"] == pytest.approx(6 * 0.9)
+        assert project.json("plan", "--scenario", "1", "--agent", "api", env=api.env)[
+            "estimated_usd"
+        ] == pytest.approx(6 * 0.05)
         finished = project.json(*RUN, "--live", "--ceiling-usd", "13", env=api.env)
         assert (finished["run"], finished["mode"], finished["complete"]) == (stopped["run"], "live", True)
         assert finished["spent_usd"] == pytest.approx(api.bill_usd) == pytest.approx(6 * 0.9)
@@ -89,7 +88,7 @@ def test_a_run_stops_at_its_ceiling_with_no_session_cut_short_and_a_higher_one_g
 def test_two_runs_at_once_share_their_base_and_the_budget_of_their_tier(tmp_path):
     project = small_project(tmp_path, probes=2).configure(tiers={"small": {"budget_usd": 11}}).commit()
     project.run("check")
-    with FakeApi(lambda request: dear(request).after(0.2)) as api:
+    with FakeApi(lambda request: expensive(request).after(0.2)) as api:
         runs = [project.start("run", "--scenario", name, *LIVE, env=api.env) for name in "23"]
         messages = [run.communicate()[1] for run in runs]
     assert sorted(run.returncode for run in runs) in ([0, 3], [3, 3]), messages
@@ -190,7 +189,7 @@ def test_errors_are_retried_a_bounded_number_of_times_and_can_be_retried_alone(t
         ("PROBE-p2", None),
     }
     assert begun(api) == 3 + 1
-    with FakeApi(solve) as api:
+    with FakeApi(solve, port=api.port) as api:
         again = project.json(*run, "--retry-errors", env=api.env)
     assert ([session["outcome"] for session in again["sessions"]], begun(api)) == (["pass"] * 2, 1)
 
@@ -201,7 +200,7 @@ def test_a_long_outage_stops_the_run_before_it_uses_up_the_retries(tmp_path):
         stderr = project.run(
             "run", "--scenario", "0", "--repetitions", "40", *LIVE, code=3, env=api.env
         ).stderr
-    assert "12 sessions on end had an error" in stderr
+    assert "12 sessions in a row had an error" in stderr
     assert {record.grade for record in recorded(project)} == {None}
 
 
@@ -224,7 +223,7 @@ def test_a_nearly_used_window_stops_the_run_or_is_waited_for(tmp_path):
     def nearly(request):
         return solve(request).in_window(0.9, time.time() + DAY + (8 if begun(api) == 1 else -1))
 
-    with FakeApi(nearly) as api:
+    with FakeApi(nearly, port=api.port) as api:
         assert "Waiting until" in project.run(*run, "--wait", env=api.oauth_env).stderr
     assert begun(api) == 3
 

@@ -8,8 +8,8 @@ import pytest
 from harness.campaign.plan import Arm
 from harness.runner.budget import LedgerFunds, SessionBudget
 from harness.store.ledger import Ceilings
+from tests.support.contexts import bash, context_of, scripted
 from tests.support.fake_api import FakeApi, call, cut, error, refusal, say, turns
-from tests.support.labs import bash, context_of, scripted
 from tests.support.project import small_project
 
 AGAIN = call("Bash", command="true")

@@ -16,8 +16,8 @@ from starlette.responses import Response
 from harness.campaign.plan import Arm
 from harness.common.errors import Refused
 from harness.gateway.scripted import Script, ScriptedCall
-from harness.runner.context import open_context
 from harness.runner.options import Options
+from tests.support.contexts import open_context
 from tests.support.project import small_project
 
 TOKEN = "made-up-token-for-a-test"

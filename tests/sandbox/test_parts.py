@@ -14,7 +14,7 @@ from harness.common.errors import Refused
 from harness.sandbox.cache import cache_root, cached, sweep_cache
 from harness.sandbox.command import _ends
 from harness.sandbox.inside.wire import Wire
-from harness.sandbox.packages import wanted
+from harness.sandbox.packages import packages_to_install
 from harness.sandbox.protocol import Toolchain
 from harness.sandbox.scratch import in_use, remove, scratch_folder
 
@@ -30,7 +30,9 @@ seeded = settings(derandomize=True, deadline=None, max_examples=60)
 )
 def test_a_local_requirement_is_dropped_with_a_note(line):
     notes = []
-    assert wanted(Toolchain(requirements=f"\ufeffsix\r\n{line}  # why\r\n"), notes.append) == ["six"]
+    assert packages_to_install(Toolchain(requirements=f"\ufeffsix\r\n{line}  # why\r\n"), notes.append) == [
+        "six"
+    ]
     assert len(notes) == 1 and line in notes[0]
 
 
@@ -42,12 +44,12 @@ def test_a_local_requirement_is_dropped_with_a_note(line):
     ],
 )
 def test_other_requirements_are_kept(line):
-    assert wanted(Toolchain(requirements=line), pytest.fail) == [line]
+    assert packages_to_install(Toolchain(requirements=line), pytest.fail) == [line]
 
 
 def test_a_requirements_file_that_names_another_is_refused():
     with pytest.raises(Refused, match=r"-r base\.txt"):
-        wanted(Toolchain(requirements="-r base.txt"), pytest.fail)
+        packages_to_install(Toolchain(requirements="-r base.txt"), pytest.fail)
 
 
 def test_a_scratch_folder_is_private_and_short_and_goes_whatever_it_holds(tmp_path, monkeypatch):

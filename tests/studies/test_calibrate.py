@@ -3,11 +3,13 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from harness.campaign.conditions import Scope
 from harness.cli.app import probe
 from harness.studies.calibrate import trials
-from harness.studies.calibrate.simulate import simulate
-from harness.studies.final import FinalCounts, final_plan
-from harness.studies.scenario import Size, scenario_plan
+from harness.studies.calibrate.trials import simulate
+from harness.studies.compare import scenario_plan
+from harness.studies.final import final_plan
+from harness.studies.study import Size
 from tests.support.made_up_runs import made_up_records, save
 from tests.support.tuning import recorded, run_of, tuned_project
 
@@ -20,7 +22,7 @@ def drawn(tmp_path_factory):
     project = tuned_project(tmp_path_factory.mktemp("calibrate"))
     campaign = project.campaign
     runs = [run_of(campaign, scenario_plan(campaign, "3", Size(seed=n, repetitions=20))) for n in range(7)]
-    final = run_of(campaign, final_plan(campaign, [], FinalCounts()))
+    final = run_of(campaign, final_plan(campaign, [], Size()))
     with project.store() as store:
         for run, rate in zip(runs, RATES, strict=False):
             recorded(store, run, {"3": rate, "1": float(run is not runs[0])})
@@ -102,5 +104,5 @@ def test_the_simulation_takes_the_largest_comparison_and_no_other_study(tuned, e
     campaign = tuned.campaign
     for seed, (study, repetitions) in enumerate([("scenario", 10), ("scenario", 1), ("ablate", 20)]):
         plan = scenario_plan(campaign, "3", Size(seed=seed, repetitions=repetitions))
-        recorded(empty_store, run_of(campaign, plan.replace(study=study)))
-    assert [found.recorded for found in simulate(campaign, empty_store, "rehearsal", [], 5, 0)] == [20]
+        recorded(empty_store, run_of(campaign, plan.replace(study=study, registered=study == "scenario")))
+    assert [found.recorded for found in simulate(campaign, empty_store, Scope("rehearsal"), [], 5, 0)] == [20]

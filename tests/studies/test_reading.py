@@ -4,10 +4,11 @@ import pytest
 
 from harness.campaign.plan import Comparison
 from harness.common.errors import Refused
+from harness.results.counts import wanted
+from harness.results.result import load_result, read_result
 from harness.stats.intervals import Count, newcombe
-from harness.studies.reading import load_result, read_result
-from harness.studies.scenario import Size, layer_plan, scenario_plan
-from harness.studies.stopping import wanted
+from harness.studies.compare import layer_plan, scenario_plan
+from harness.studies.study import Size
 from tests.support.made_up_runs import ended, made_up_records, made_up_run, pending
 from tests.support.tuning import confirmed, recorded, run_of, variant
 

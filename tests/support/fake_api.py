@@ -32,6 +32,7 @@ request, and `max_tokens` of output. Report more than that only where the test d
 
 `faults` go before `reply`: a list with one entry for each request in turn, or a function of the
 request, such as `random_faults(seed, rate)`. None lets a request through. A wrong key gets 401.
+Another port is another upstream, so give `port=earlier.port` to continue a run on a second server.
 Every model is billed at the list price of claude-sonnet-5. An exception in `reply` is raised on exit.
 """
 
@@ -182,7 +183,8 @@ def random_faults(seed, rate):
 
 
 class FakeApi:
-    def __init__(self, reply=None, key="made-up", faults=()):
+    def __init__(self, reply=None, key="made-up", faults=(), port=0):
+        self.port = port
         self.reply = reply or say("Done.")
         self.key = key
         self.requests = []
@@ -221,8 +223,9 @@ class FakeApi:
         app.router.add_post("/v1/messages/count_tokens", self._messages)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01)
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+        await web.TCPSite(runner, "127.0.0.1", self.port).start()
+        self.port = runner.addresses[0][1]
+        self.url = f"http://127.0.0.1:{self.port}"
         ready.set()
         await self._stop.wait()
         await runner.cleanup()

@@ -14,12 +14,14 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from harness.agents.registry import AGENTS
+from harness.campaign.conditions import HOSTED, SCRIPT, Conditions
 from harness.campaign.plan import Arm, Comparison, Plan, Session
 from harness.campaign.records import Attempt, Offer, ProbeFacts, Record, Run, Tokens, Use, graded
 from harness.campaign.tree import File, tree_digest
 from harness.common.value import digest
 from harness.store.ledger import nano
-from harness.studies.final import TableLayout
+from harness.studies.final.table import TableLayout
 
 ARMS = {"1": ("docs", "hooks", "mcp"), "0": ("docs",)}
 OFFERS = {"hooks": Offer(hooks=("PreToolUse:Read",)), "mcp": Offer(servers=("notes",))}
@@ -27,6 +29,19 @@ ACTIONS = ("add_document", "move_document", "repair_check")
 START = {"README.md": File(b"# A project\n\nThe old line.\n")}
 CHANGE = {"README.md": File(b"# A project\n\nThe new line.\n")}
 CREATED = 1_790_000_000.0
+
+
+def conditions(mode):
+    """Leaves unknown what a campaign would set, so that a made-up run suits any campaign."""
+    return Conditions(
+        agent="claude-code",
+        agent_version=AGENTS["claude-code"].version,
+        model="claude-sonnet-5",
+        tools=None,
+        caps=None,
+        toolchain=None,
+        upstream=HOSTED if mode == "live" else SCRIPT,
+    )
 
 
 def made_up_run(
@@ -51,7 +66,14 @@ def made_up_run(
     if comparisons is None:
         comparisons = [Comparison(treated=names[0], base=base) for base in names[1:2]]
     plan = Plan(
-        **{"study": "scenario", "title": "A made-up run", "tier": "small", "seed": 0} | plan,
+        **{
+            "study": "scenario",
+            "title": "A made-up run",
+            "tier": "small",
+            "seed": 0,
+            "registered": "study" not in plan,
+        }
+        | plan,
         arms=tuple(Arm(name=name, layers=layers, scenario=name) for name, layers in arms.items()),
         sessions=sessions,
         comparisons=tuple(comparisons),
@@ -66,12 +88,10 @@ def made_up_run(
         actions=tuple(actions),
         offers={layer: OFFERS.get(layer, Offer()) for layers in arms.values() for layer in layers},
         plants={},
-        agent="claude-code",
-        agent_version="2.0.0",
-        model="claude-sonnet-5",
+        conditions=conditions(mode),
         sandbox="bubblewrap",
         commit=digest("commit")[:40],
-        **{name: digest(name) for name in ("toolchain", "pin", "engine", "held_out")},
+        **{name: digest(name) for name in ("build", "pin", "engine", "held_out")},
     )
 
 
@@ -84,7 +104,12 @@ def made_up_final(probes=6, repetitions=2, *, actions=ACTIONS, **shape):
         for row, action in enumerate(actions)
     ]
     layout = TableLayout(anchor=next(iter(anchor), None), layers={}, from_tuning=(), harm_only=(), kept=())
-    own = {"set": "held-out", "study": "final", "detail": {"layout": layout.model_dump_json()}}
+    own = {
+        "set": "held-out",
+        "study": "final",
+        "opens_held_out": True,
+        "detail": layout.model_dump(mode="json"),
+    }
     return made_up_run(probes, repetitions, actions=actions, comparisons=rows, **own | shape)
 
 
@@ -132,9 +157,9 @@ def _attempt(run, session, chance):
             mcp={"mcp__notes__find": 1} if called else {},
             layers={layer: int(called) if layer == "mcp" else 3 for layer in layers},
         ),
-        agent=run.agent,
-        model=run.model,
-        agent_version=run.agent_version,
+        agent=run.conditions.agent,
+        model=run.conditions.model,
+        agent_version=run.conditions.agent_version,
     )
 
 

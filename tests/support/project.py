@@ -34,7 +34,7 @@ HOOK_SETTINGS = {
 
 
 @dataclass
-class Project:
+class Repository:
     root: Path
 
     @property
@@ -164,13 +164,13 @@ def small_project(root, probes=1, held_out=0):
         },
     } | ({"frozen": {"held-out": set_digest(ids[probes:])}} if held_out else {})
     files[".headwater/probe.yml"] = yaml.safe_dump(config, sort_keys=False)
-    return Project(Path(root)).write(files).commit()
+    return Repository(Path(root)).write(files).commit()
 
 
 def example_project(root):
     for name in (".headwater", "oracles", "probes", "scenarios"):
         shutil.copytree(ROOT / name, Path(root) / name, ignore=shutil.ignore_patterns("runs", "__pycache__"))
-    return Project(Path(root)).commit()
+    return Repository(Path(root)).commit()
 
 
 def solve(request):

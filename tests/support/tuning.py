@@ -4,13 +4,15 @@ import itertools
 
 from harness.campaign.plan import Edit
 from harness.common.value import digest
+from harness.results.result import load_result
 from harness.runner.context import builder_for
-from harness.studies.reading import load_result
-from harness.studies.tune.ledger import record_decision
-from harness.studies.tune.plans import BaseState, Counts, confirm_plan
-from harness.studies.tune.variant import Variant
-from tests.support.made_up_runs import made_up_records, made_up_run, save
-from tests.support.project import small_project
+from harness.studies.study import Size
+from harness.studies.tune.decision_log import record_decision
+from harness.studies.tune.plans import confirm_plan
+from harness.studies.tune.variant import BaseState, Variant
+from tests.support.fake_api import say
+from tests.support.made_up_runs import conditions, made_up_records, made_up_run, save
+from tests.support.project import small_project, solve
 
 HINT = ".claude/hooks/hint.sh"
 _CLOCK = itertools.count(1)
@@ -61,7 +63,7 @@ def run_of(campaign, plan, **changes):
         },
         actions=tuple(campaign.actions),
         offers={name: model.offers.get(name, model.offers["docs"]) for name in campaign.config.layers},
-        **changes,
+        **{"conditions": conditions(changes.get("mode", "rehearsal"))} | changes,
     )
 
 
@@ -75,7 +77,29 @@ def recorded(store, run, rates=None):
 def confirmed(campaign, store, own, rate, *, kept=(), seed=0, sessions=20, override=None):
     """A confirmation against a best that passes 30%, with its decision entered."""
     state = store.content.put_tree({})
-    plan = confirm_plan(campaign, own, kept, Counts(None, seed, sessions), None, BaseState(state, state))
+    plan = confirm_plan(campaign, own, kept, Size(seed=seed, sessions=sessions), BaseState(state, state))
     run_result = recorded(store, run_of(campaign, plan), {own.name: rate, "best": 0.3})
     record_decision(store, run_result, override)
     return run_result
+
+
+def note_project(root):
+    """A quick campaign with both phases, for the api agent. Its layer `note` has the variant `better`."""
+    files = {"note/CLAUDE.md": "Be brief.\n", ".headwater/variants/better/CLAUDE.md": "Be brief. MARKED\n"}
+    return (
+        small_project(root, probes=1, held_out=1)
+        .write(files)
+        .configure(
+            agent={"name": "api"},
+            layers={"skill": None, "hook": None, "note": {"files": {"CLAUDE.md": "note/CLAUDE.md"}}},
+            scenarios={2: {"layers": ["docs", "note"]}, 3: None},
+            tune={"layers": ["note"], "screen": 1, "confirm": 10, "measure": 1},
+            final={"treated": 2, "base": 1, "sessions": 1},
+        )
+        .commit()
+    )
+
+
+def solve_if_marked(request):
+    """A model that only the variant `better` helps."""
+    return solve(request) if "MARKED" in request.text else say("I could not.")

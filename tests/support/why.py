@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from harness.campaign.records import Attempt, Grade, Offer, ProbeFacts, Record, Run
+from tests.support.made_up_runs import conditions
 from tests.support.project import probe_text, small_project
 
 RULE = "The archive is kept in the north room."
@@ -72,7 +73,7 @@ def run_of(plan, ids, *, id="run", set="tuning", offers=None, mode="live", creat
     facts = ProbeFacts(
         action="write", set=set, expectation="patched", axes={}, moments=(), prompts=(), start="", grader="g"
     )
-    blank = dict.fromkeys(("agent_version", "sandbox", "toolchain", "pin", "engine", "held_out"), "")
+    blank = dict.fromkeys(("sandbox", "build", "pin", "engine", "held_out"), "")
     return Run(
         id=id,
         mode=mode,
@@ -83,8 +84,7 @@ def run_of(plan, ids, *, id="run", set="tuning", offers=None, mode="live", creat
         actions=("write",),
         offers={layer: Offer() for arm in plan.arms for layer in arm.layers} | (offers or {}),
         plants={},
-        agent="claude-code",
-        model="claude-sonnet-5",
+        conditions=conditions(mode),
         commit=None,
         **blank,
     )

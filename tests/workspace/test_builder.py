@@ -9,7 +9,7 @@ from harness.runner.context import builder_for
 from harness.workspace.pin import require_committed
 from harness.workspace.python_path import python_path
 from harness.workspace.tree_cache import write_repository
-from tests.support.project import Project, new_file_patch, probe_text, small_project
+from tests.support.project import Repository, new_file_patch, probe_text, small_project
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "a" * 64 + "\nsize 3\n"
 
@@ -211,7 +211,7 @@ def test_a_change_to_be_reviewed_is_left_uncommitted(project, tmp_path, review, 
     write_repository(workspace.files, workspace.committed, tmp_path / "out")
     assert (tmp_path / "out/new.py").read_text() == "x = 1\n"
     assert subprocess.check_output(["git", "diff", "--name-only"], cwd=tmp_path / "out", text=True) == shown
-    assert Project(tmp_path / "out").git("rev-list", "--all", "--count") == "1"
+    assert Repository(tmp_path / "out").git("rev-list", "--all", "--count") == "1"
 
 
 def test_a_start_commit_gives_the_code_and_the_pin_gives_the_layers(project):
@@ -226,7 +226,7 @@ def test_a_start_commit_gives_the_code_and_the_pin_gives_the_layers(project):
 
 
 def test_a_submodule_is_included_and_an_empty_one_is_refused(project, tmp_path):
-    Project(tmp_path / "library").write({"lib.py": "x"}).commit()
+    Repository(tmp_path / "library").write({"lib.py": "x"}).commit()
     project.git("-c", "protocol.file.allow=always", "submodule", "add", str(tmp_path / "library"), "vendor")
     project.commit()
     assert build(project).files["vendor/lib.py"].data == b"x"

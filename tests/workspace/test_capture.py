@@ -3,7 +3,7 @@ import os
 from harness.agents.log import parse_log
 from harness.campaign.tree import File
 from harness.grading.rubric import Submission
-from tests.support.labs import bash, context_of, scripted
+from tests.support.contexts import bash, context_of, scripted
 from tests.support.project import small_project
 
 BINARY = bytes(range(256))

@@ -18,7 +18,6 @@ from harness.gateway.traffic import Traffic
 from harness.mcp.definition import read_definition
 from harness.sandbox.command import run
 from harness.sandbox.protocol import WORKSPACE, Sandbox
-from harness.workspace.builder import Workspace as Workspace
 from harness.workspace.layout import Layout
 
 # The SDK's guidance is to stream anything much longer.

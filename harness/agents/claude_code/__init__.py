@@ -10,7 +10,6 @@ from harness.agents.claude_code import discovery, hooks, layout
 from harness.agents.claude_code.layout import front_matter, hook_settings, skills_of
 from harness.agents.delivery import undelivered_memory, undelivered_server
 from harness.agents.log import MOST_COMMAND_BYTES, Log, TooMuchOutput
-from harness.agents.protocol import CUTOFF_MARK as CUTOFF_MARK
 from harness.agents.protocol import SCRATCH_FILE, Agent, Task
 from harness.agents.transcript import Start, ToolCall, Transcript, fires_at
 from harness.campaign.records import Offer
@@ -21,7 +20,6 @@ from harness.gateway.scripted import ScriptedCall
 from harness.gateway.traffic import Aside, Traffic
 from harness.sandbox.protocol import CHANNEL, GIVEN, HOME, LINE_BYTES, Process, Program, Sandbox
 from harness.workspace.builder import Workspace
-from harness.workspace.layout import Hook as Hook
 
 # Time to exit by itself after its result. A background job or a hung last hook may keep it for hours.
 _LINGER_SECONDS = 2.0

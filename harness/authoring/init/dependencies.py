@@ -12,10 +12,11 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from harness.campaign.source import with_includes
 from harness.campaign.tree import Tree
 from harness.common.errors import Refused
 from harness.common.text import once
-from harness.sandbox.packages import CONSTRAINT, with_includes
+from harness.sandbox.packages import CONSTRAINT
 
 _TEST_GROUPS = ("test", "tests", "testing", "dev")
 _TEST_FILES = ("requirements-{}.txt", "requirements_{}.txt", "requirements/{}.txt", "{}-requirements.txt")

@@ -18,9 +18,9 @@ from harness.common.tasks import in_thread
 from harness.common.text import some
 from harness.grading.parsers import PLUGIN, is_python_test, plugin_file
 from harness.runner.context import RunContext
-from harness.runner.local import LocalExecutor
+from harness.runner.executor import limits_of
 from harness.sandbox.command import run
-from harness.sandbox.protocol import GIVEN, WORKSPACE, Contents, Limits
+from harness.sandbox.protocol import GIVEN, WORKSPACE, Contents
 from harness.sandbox.scratch import scratch_folder
 from harness.workspace.disk import write_tree
 from harness.workspace.patches import patch_change
@@ -133,15 +133,12 @@ class PytestOutcome:
 
 async def try_tests(context: RunContext, tree: Tree, files: Sequence[str]) -> tuple[list[PytestOutcome], str]:
     """What became of each test, and the lines in which pytest says what went wrong."""
-    assert isinstance(context.executor, LocalExecutor), "`new` has no --cluster"
     env = {"PYTHONPATH": f"{GIVEN}:{python_path(tree)}", "HEADWATER_TEST_LISTING": _LISTING}
     argv = [*PYTEST, "-p", PLUGIN, "--maxfail=0", "--continue-on-collection-errors", *files]
-    limits = Limits(memory_bytes=int(context.campaign.config.sandbox.memory_gb * (1 << 30)))
+    backend, limits = await context.executor.local_backend(), limits_of(context.campaign)
     with scratch_folder() as scratch:
         await in_thread(write_tree, tree, scratch / "tree")
-        async with context.executor.backend.open(
-            Contents(scratch / "tree", plugin_file(), limits=limits)
-        ) as sandbox:
+        async with backend.open(Contents(scratch / "tree", plugin_file(), limits=limits)) as sandbox:
             done = await run(sandbox, argv, env=env, timeout=MOST_SECONDS)
             noted = await run(sandbox, ["cat", _LISTING], timeout=60, limit=64 << 20)
     if done.timed_out:

@@ -3,23 +3,25 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from harness.campaign.records import Attempt, Grade, graded
 from harness.common.errors import Refused
+from harness.common.runlog import log
 from harness.common.tasks import finish
+from harness.gateway.model import Window, resume_at
 from harness.gateway.problems import ApiProblem
-from harness.gateway.upstream import Window
 from harness.grading.rubric import Rubric, Submission
 from harness.runner.budget import SessionBudget
 from harness.runner.cluster import remote
 from harness.runner.cluster.pool import Worker, WorkerLost, WorkerPool
 from harness.runner.cluster.transfer import MOST_AT_ONCE
 from harness.runner.executor import Executor, ExecutorSpec, Job, SessionOutput
-from harness.runner.schedule import resume_at
+from harness.runner.local import open_local_executor
+from harness.sandbox.protocol import Backend
 
 CONNECT_SECONDS = 10.0
 # Work that is free to repeat moves to another worker, but it may be what ends them.
@@ -27,9 +29,15 @@ _TRIES = 3
 
 
 class ClusterExecutor:
-    def __init__(self, pool: WorkerPool, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, pool: WorkerPool, open_local: Callable[[], Awaitable[Executor]], say: Callable[[str], None]
+    ) -> None:
         self.sandbox = pool.info.sandbox
-        self.toolchain = pool.info.toolchain
+        self.build = pool.info.build
+        self.upstream = pool.info.upstream
+        self._open_local = open_local
+        self._local: Executor | None = None
+        self._opening = asyncio.Lock()
         self._pool = pool
         self._say = say
 
@@ -64,6 +72,7 @@ class ClusterExecutor:
         if ticket is None:
             no_room = f"A session that may cost ${reserved:.2f} does not fit under the ceiling."
             return SessionOutput(Attempt(), halt=ApiProblem("ceiling", no_room))
+        log(f"running on the worker {worker.address}")
         call = worker.start(remote.run_session, packed, reserved)
         try:
             return _within_reservation(await call.result())
@@ -75,6 +84,11 @@ class ClusterExecutor:
         finally:
             if budget:
                 await budget.settle(ticket, call.reply.spent_usd if call.reply else reserved)
+
+    async def local_backend(self) -> Backend:
+        async with self._opening:
+            self._local = self._local or await self._open_local()
+        return await self._local.local_backend()
 
     async def grade(self, rubric: Rubric, submission: Submission) -> Grade:
         for _ in range(_TRIES):
@@ -103,11 +117,12 @@ def _within_reservation(done: SessionOutput) -> SessionOutput:
 async def open_cluster_executor(
     address: str, spec: ExecutorSpec, say: Callable[[str], None]
 ) -> AsyncIterator[Executor]:
-    async with _connected(address) as client:
+    async with _connected(address) as client, AsyncExitStack() as stack:
+        local = open_local_executor(replace(spec, live=False, requires=()), say)
         pool = WorkerPool(client, address, spec, say)
         try:
             await pool.open()
-            yield ClusterExecutor(pool, say)
+            yield ClusterExecutor(pool, lambda: stack.enter_async_context(local), say)
         finally:
             await finish(pool.close())
 

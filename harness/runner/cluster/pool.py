@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from harness.common.errors import ProbeError, Refused, Stopped
+from harness.common.runlog import log
 from harness.common.tasks import cancel_all, finish, in_thread
 from harness.common.value import code_digest
-from harness.gateway.upstream import Window
+from harness.gateway.model import Window
 from harness.runner.cluster import remote
 from harness.runner.cluster.transfer import MOST_AT_ONCE, WorkerInfo, WorkerReply, pack
 from harness.runner.executor import ExecutorSpec, MissingCommand
@@ -205,6 +206,8 @@ class WorkerPool:
         await cancel_all(self._tasks)
 
     async def wait_for_worker(self) -> None:
+        if not self.workers:
+            log("waiting for a worker to join the cluster")
         if await self._until(lambda: bool(self.workers), NEXT_WORKER_SECONDS):
             return
         if self._cut_off:
@@ -239,12 +242,18 @@ class WorkerPool:
             return None
 
     def _admit(self, worker: Worker, ready: WorkerInfo) -> None:
-        ours, theirs = (f"{facts.sandbox} {facts.toolchain[:19]}" for facts in (self.info, ready))
-        if (ready.sandbox, ready.toolchain) != (self.info.sandbox, self.info.toolchain):
+        ours, theirs = (f"{facts.sandbox} {facts.build[:19]}" for facts in (self.info, ready))
+        if (ready.sandbox, ready.build) != (self.info.sandbox, self.info.build):
             raise Refused(
                 f"The worker {worker.address} has another toolchain ({theirs}) than the first ({ours}), so "
                 "their sessions cannot be pooled. Give all the same kind of sandbox, processor, Python or "
                 "image, and mounts, and pin the versions in `sandbox.packages`."
+            )
+        if self._spec.live and ready.upstream != self.info.upstream:
+            raise Refused(
+                f"The worker {worker.address} calls {ready.upstream} and the first calls "
+                f"{self.info.upstream}, so their sessions cannot be pooled. "
+                "Give all workers the same ANTHROPIC_BASE_URL."
             )
         self.admitted.append(worker)
 

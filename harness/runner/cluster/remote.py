@@ -41,7 +41,11 @@ class _WorkerState:
         async with open_local_executor(spec, notes.append) as self.executor:
             try:
                 self.ready.set_result(
-                    WorkerReply(WorkerInfo(self.executor.sandbox, self.executor.toolchain, tuple(notes)))
+                    WorkerReply(
+                        WorkerInfo(
+                            self.executor.sandbox, self.executor.build, self.executor.upstream, tuple(notes)
+                        )
+                    )
                 )
                 await asyncio.Future()
             finally:

@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.campaign.tree import File
 from harness.common.errors import ProbeError
-from harness.gateway.upstream import Window
+from harness.gateway.model import Window
 from harness.grading.rubric import StartTree
 from harness.workspace.builder import Workspace
 
@@ -32,7 +32,8 @@ class WorkerInfo:
     """What a worker says once its sandbox works."""
 
     sandbox: str
-    toolchain: str
+    build: str
+    upstream: str
     notes: tuple[str, ...]
 
 

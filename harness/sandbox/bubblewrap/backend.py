@@ -21,7 +21,7 @@ from harness.sandbox.bubblewrap.view import (
 from harness.sandbox.cache import cached
 from harness.sandbox.command import run
 from harness.sandbox.mounts import mounts_digest
-from harness.sandbox.packages import certificates, wanted
+from harness.sandbox.packages import certificates, packages_to_install
 from harness.sandbox.process_group import ProcessGroup
 from harness.sandbox.protocol import TOOLCHAIN, Backend, Contents, Sandbox, Toolchain
 from harness.sandbox.provision import (
@@ -76,7 +76,7 @@ async def open_bubblewrap(
     say: Callable[[str], None],
 ) -> Backend:
     python, interpreter, installed = host_python()
-    requirements = wanted(toolchain, say)
+    requirements = packages_to_install(toolchain, say)
     mounts = await mounts_digest(toolchain.mounts, hidden)
     programs = {program.path: installed_program(program) for program in toolchain.programs}
     shown = {**system_folders(), **interpreter, **toolchain.mounts, **programs}

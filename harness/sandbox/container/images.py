@@ -19,7 +19,7 @@ from harness.sandbox.cache import sole_builder
 from harness.sandbox.command import SYSTEM_PATH, UID, VENV, environment
 from harness.sandbox.container.archive import Archive, sending
 from harness.sandbox.container.engine import OWNER, PLACE, Engine, Link
-from harness.sandbox.packages import build_environment, certificates, redact, wanted
+from harness.sandbox.packages import build_environment, certificates, packages_to_install, redact
 from harness.sandbox.process_group import ProcessGroup
 from harness.sandbox.protocol import (
     GIVEN,
@@ -227,7 +227,7 @@ async def toolchain_image(
     say: Callable[[str], None],
 ) -> Image:
     """Packages are installed on the host, for the image's Python, so the engine needs no index."""
-    requirements = wanted(toolchain, say)
+    requirements = packages_to_install(toolchain, say)
     usual = environment(Contents(), None, base.env.get("PATH", SYSTEM_PATH))
 
     async def build(builder: ImageBuilder) -> str:

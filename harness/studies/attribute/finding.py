@@ -7,10 +7,20 @@ from typing import Literal
 from harness.agents.log import parse_log
 from harness.campaign.records import Record, Run
 from harness.store.store import Store
-from harness.studies.attribute.design import Trial, TrialDesign
-from harness.studies.attribute.evidence import carriage, change, evidence, falls_back
-from harness.studies.attribute.levels import Levels, Message
-from harness.studies.names import ATTRIBUTE
+from harness.studies.attribute.design import FinalMessage, Levels, Trial, TrialDesign, TrialKind
+
+_MEANING: dict[TrialKind, tuple[str, str]] = {
+    "repeat": ("the level is unstable at this quorum", "the level recurred"),
+    "ablation": ("the anchors influenced the outcome", "the anchors have no operative influence here"),
+    "sham": ("the model responds to other text of this kind", "the ablation's change is more specific"),
+    "presentation": ("wording drives the observation", "the tested wording change is invariant"),
+    "placement": ("the span's place drives the observation", "the tested move is invariant"),
+    "inversion": ("the answer responds to the anchors' sense", "the answer ignores the anchors' sense"),
+    "input-inversion": ("the answer responds to what is asked", "the answer ignores what is asked"),
+    "bypass": ("cutting the connection changes the outcome", "something else still gives the outcome"),
+    "control": ("the model can move", "the model or the task is insensitive"),
+}
+
 
 Category = Literal["carried", "cooled", "coupled but misaligned", "unresolved"]
 
@@ -25,14 +35,15 @@ class Attribution:
     levels: Levels
 
 
-def load_finding(store: Store, run: Run, records: Sequence[Record]) -> Attribution:
+def load_finding(
+    store: Store, run: Run, records: Sequence[Record], attributions: Sequence[Run]
+) -> Attribution:
     def message(record: Record) -> str:
         return parse_log(store.content.log(record.attempt.log)).message if record.attempt else ""
 
-    design = TrialDesign.model_validate(run.plan.detail)
+    design = run.plan.detail_as(TrialDesign)
     finding = read_finding(design, records, message)
-    earlier = (o for o in store.runs(run.mode) if o.plan.study == ATTRIBUTE and o.created < run.created)
-    designs = (TrialDesign.model_validate(other.plan.detail) for other in earlier)
+    designs = (other.plan.detail_as(TrialDesign) for other in attributions if other.created < run.created)
     hashes = {d.frame_hash for d in designs if (d.anchors, d.inputs) == (design.anchors, design.inputs)}
     if others := sorted(hashes - {design.frame_hash}):
         note = f"These anchors were tried before under another frame ({', '.join(others)}): each try is"
@@ -40,7 +51,7 @@ def load_finding(store: Store, run: Run, records: Sequence[Record]) -> Attributi
     return finding
 
 
-def read_finding(design: TrialDesign, records: Sequence[Record], message: Message) -> Attribution:
+def read_finding(design: TrialDesign, records: Sequence[Record], message: FinalMessage) -> Attribution:
     levels = Levels(design, records, message)
     category, reasons = _decide(levels)
     failed = reasons if category == "unresolved" else []
@@ -141,3 +152,63 @@ def _open_checks(levels: Levels) -> Iterator[str]:
         yield "No bypass is declared, so a hidden fallback is not ruled out."
     if not design.of_kind("inversion"):
         yield "No inversion is declared, so the answer is not shown to follow the anchors' sense."
+
+
+def change(levels: Levels, trial: Trial, inputs: Sequence[str]) -> str:
+    """Such as "from 12 to 7", with the input where there are several."""
+    return "; ".join(
+        f"from `{levels.start(input)}` to `{levels.cell(trial, input).level}`"
+        + (f" on {input}" if len(levels.inputs) > 1 else "")
+        for input in inputs
+    )
+
+
+def evidence(levels: Levels) -> list[str]:
+    if any(levels.start(input) is None for input in levels.inputs):
+        return []
+    lines = []
+    for trial in levels.design.trials:
+        if trial.kind in ("baseline", "anchor") or levels.unsettled(trial):
+            continue
+        moved = [i for i in levels.moved(trial) if trial.kind != "input-inversion" or i in trial.reaches]
+        did = f"moved it {change(levels, trial, moved)}" if moved else "left the level"
+        meaning = (
+            _cumulative(levels, trial) if trial.kind == "cumulative" else _MEANING[trial.kind][not moved]
+        )
+        lines.append(f"{trial.id} {did}: {meaning}.")
+    return lines
+
+
+def falls_back(levels: Levels, cumulative: Trial) -> bool:
+    (ablation,) = levels.design.of_kind("ablation")
+    pairs = [[levels.cell(trial, input).level for trial in (cumulative, ablation)] for input in levels.inputs]
+    return any(first != second for first, second in pairs if first and second)
+
+
+def _cumulative(levels: Levels, trial: Trial) -> str:
+    if falls_back(levels, trial):
+        return "once the anchors were cut, support moved to the fallbacks"
+    return "cutting the fallbacks too adds nothing to the ablation"
+
+
+def carriage(levels: Levels) -> str | None:
+    """The line on how several anchors carry the level."""
+    (ablation,) = levels.design.of_kind("ablation")
+    alone = {trial.removed[0]: trial for trial in levels.design.of_kind("anchor")}
+    if not alone or levels.unsettled(ablation) or None in map(levels.start, levels.inputs):
+        return None
+    unsettled = [anchor for anchor, trial in alone.items() if levels.unsettled(trial)]
+    needed = [anchor for anchor, trial in alone.items() if anchor not in unsettled and levels.moved(trial)]
+    if not levels.moved(ablation):
+        oddities = (f"{anchor} alone moves it, though cutting every anchor does not" for anchor in needed)
+        return "; ".join(oddities) or None
+    if unsettled:
+        return "; ".join(f"{anchor} alone has no agreed level" for anchor in unsettled)
+    if len(needed) == len(alone):
+        return "each anchor carries it"
+    if needed:
+        idle = [f"{anchor} adds nothing alone" for anchor in alone if anchor not in needed]
+        return "; ".join([*(f"{anchor} carries it" for anchor in needed), *idle])
+    if len(alone) == 2:
+        return "the anchors carry it independently; either suffices"
+    return "no anchor alone is needed; the others carry it without it"

@@ -1,20 +1,58 @@
 """The trials of a frame, each with the text that it changes. They follow from the frame alone."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from harness.campaign.plan import Arm, Edit
 from harness.campaign.probe import Probe
 from harness.campaign.source import Source
 from harness.common.errors import Refused
+from harness.common.text import nearest
 from harness.common.value import digest
+from harness.grading.cases import cases_of
 from harness.studies.attribute.body import TextRange, Texts, read_body
-from harness.studies.attribute.design import Trial, TrialKind
+from harness.studies.attribute.design import OPEN, Input, Trial, TrialKind, citations
 from harness.studies.attribute.frame import Frame, Phrases, Placement
-from harness.studies.attribute.labels import allowed_labels, renamed_answers
-from harness.studies.attribute.phrases import Rewriter, flat
 from harness.studies.attribute.shams import draw_shams
 from harness.workspace.builder import WorkspaceBuilder
+
+_FILE_NAME = re.compile(r"[\w./-]*\w[./]\w(?:[\w./-]*\w)?")
+
+
+def flat(text: str) -> str:
+    return " ".join(text.split())
+
+
+class Rewriter:
+    """Matches whole words, by case, across line breaks. `kept` are file names, which must go on working."""
+
+    def __init__(self, phrases: Mapping[str, str], kept: Collection[str] = ()) -> None:
+        self._phrases = {flat(phrase): to for phrase, to in phrases.items()}
+        self._kept = kept
+        longest_first = sorted(self._phrases, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(_phrase_pattern, longest_first)))
+
+    @property
+    def phrases(self) -> list[str]:
+        return list(self._phrases)
+
+    def found(self, text: str) -> list[str]:
+        return [flat(match[0]) for match in self._pattern.finditer(text)]
+
+    def __call__(self, text: str) -> str:
+        names = (name for name in _FILE_NAME.finditer(text) if name[0].rpartition("/")[2] in self._kept)
+        kept = {at for name in names for at in range(*name.span())} if self._kept else set()
+        return self._pattern.sub(
+            lambda match: match[0] if match.start() in kept else self._phrases[flat(match[0])], text
+        )
+
+
+def _phrase_pattern(phrase: str) -> str:
+    # Only ASCII letters bound a word: other scripts are written without spaces.
+    before, after = (bool(re.match(r"\w", edge, re.ASCII)) for edge in (phrase[0], phrase[-1]))
+    words = r"\s+".join(map(re.escape, phrase.split()))
+    return (r"(?<![A-Za-z0-9_])" * before) + words + (r"(?![A-Za-z0-9_])" * after)
 
 
 @dataclass(frozen=True)
@@ -151,3 +189,66 @@ class Trials:
             cause = f"`inputInversion` changes phrasing {self._frame.phrasing} of no input"
             raise self._refusal("inputInversion", f"{cause}, so it would repeat the baseline.")
         return self._trial("input-inversion", {}, prompts=prompts)
+
+
+def input_of(probe: Probe) -> Input:
+    if probe.expectation != "answered" and probe.expectation != "cited":
+        return Input(id=probe.id, observed="outcome")
+    taken = OPEN in map(str.casefold, probe.answers)
+    return Input(id=probe.id, observed=probe.expectation, none="no answer" if taken else OPEN)
+
+
+def allowed_labels(
+    source: Source, key: str, labels: Sequence[str], probes: Sequence[Probe]
+) -> tuple[str, ...]:
+    """As the inputs spell them. A label that no session can give would misread every trial as misaligned."""
+    spelt: list[str] = []
+    for index, label in enumerate(labels):
+        found = [own for probe in probes if (own := _spelling(label, probe))]
+        if not found:
+            known = dict.fromkeys(own for probe in probes for own in _possible_labels(probe))
+            cause = f"no input can give the label `{label}`. {nearest(label, known)}"
+            raise source.error(["allowed", key, index], cause)
+        spelt += found
+    return tuple(dict.fromkeys(spelt))
+
+
+def _possible_labels(probe: Probe) -> tuple[str, ...]:
+    return (*probe.answers, input_of(probe).none) if probe.answers else ("pass", "fail")
+
+
+def _spelling(label: str, probe: Probe) -> str | None:
+    known = {own.casefold(): own for own in _possible_labels(probe)}
+    if probe.expectation != "cited":
+        return known.get(label.casefold())
+    parts = [label] if label.casefold() in known else label.split(",")
+    found = [known.get(part.strip().casefold(), "") for part in parts]
+    return citations(", ".join(found)) if all(found) else None
+
+
+def renamed_answers(
+    builder: WorkspaceBuilder, source: Source, probe: Probe, rename: Rewriter
+) -> dict[str, str]:
+    """From each answer as the renamed text gives it to the probe's own. Empty where none is renamed."""
+    where = ["interventions", "presentation"]
+    if graded := [word for text in _graded_text(builder, probe) for word in rename.found(text)]:
+        raise source.error(
+            [*where, graded[0]],
+            f"{probe.id} is graded on work that holds `{graded[0]}`, and its oracle would fail the "
+            "renamed word. Rename another.",
+        )
+    renamed = {rename(answer): answer for answer in probe.answers}
+    if len({answer.casefold() for answer in renamed if answer.strip()}) < len(probe.answers):
+        raise source.error(where, f"it makes two answers of {probe.id} read alike. Swap them, or use others.")
+    return renamed if any(new != old for new, old in renamed.items()) else {}
+
+
+def _graded_text(builder: WorkspaceBuilder, probe: Probe) -> list[str]:
+    """The lines that a right change adds."""
+    if probe.expectation != "patched":
+        return []
+    cases = cases_of(builder.campaign, probe, builder.grading_base(probe))
+    lines = (
+        line for case in cases if case.passes for line in case.patch.decode(errors="replace").splitlines()
+    )
+    return [line for line in lines if line.startswith("+")]

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from harness.campaign.campaign import Campaign
+from harness.campaign.conditions import Scope
 from harness.campaign.config import HELD_OUT
-from harness.campaign.records import Mode, Record, Run
+from harness.campaign.records import Record, Run
 from harness.common.errors import Refused
 from harness.common.text import nearest
+from harness.results.counts import wanted
 from harness.store.store import Store
-from harness.studies.stopping import wanted
 
 FEWEST_DRAWS = 5
 """A pair, and a floor of three for the noise."""
@@ -30,13 +31,16 @@ class Draw:
         return sum(record.grade is None for record in self.records)
 
     @property
-    def conditions(self) -> dict[str, object]:
-        """What a repeat must share: the agent, the plant and each probe's workspace."""
+    def setting(self) -> dict[str, object]:
+        """What a repeat must share besides its conditions: the plant and each probe's workspace."""
         run = self.run
         trees = {r.session.probe: r.attempt.workspace for r in self.records if r.attempt and r.counted}
         arm = run.plan.arm(self.arm)
-        agent = (run.model, run.agent, run.agent_version, arm.freeze, arm.null)
-        return {**trees, "the agent": agent, "the plant": run.plants.get(self.arm, 0.0)}
+        return {
+            **trees,
+            "the intervention": (arm.freeze, arm.null),
+            "the plant": run.plants.get(self.arm, 0.0),
+        }
 
 
 def is_tuning(campaign: Campaign, run: Run) -> bool:
@@ -55,13 +59,13 @@ def _repetitions(draw: Draw) -> dict[int, Draw]:
     return {at: Draw(f"{draw.name}@{at}", draw.run, draw.arm, own) for at, own in sorted(groups.items())}
 
 
-def named_draw(campaign: Campaign, store: Store, mode: Mode, text: str) -> Draw:
+def named_draw(campaign: Campaign, store: Store, scope: Scope, text: str) -> Draw:
     """`RUN[:ARM][@REPETITION]`. The arm is by default the run's first."""
     match = re.fullmatch(r"(\w+)(?::(.+?))?(?:@(\d{1,9}))?", text)
     if not match:
         raise Refused(f"`{text}` is not a draw. Write RUN, RUN:ARM or RUN:ARM@REPETITION.")
     run = store.run(match[1])
-    if run.mode != mode:
+    if run.mode != scope.mode:
         raise Refused(
             f"Run {run.id} is a {run.mode} run. {'Add' if run.mode == 'live' else 'Leave out'} --live."
         )
@@ -76,14 +80,14 @@ def named_draw(campaign: Campaign, store: Store, mode: Mode, text: str) -> Draw:
     return _repetitions(draw)[int(match[3])] if match[3] else draw
 
 
-def recorded_draws(campaign: Campaign, store: Store, mode: Mode, arm: str | None) -> list[Draw]:
+def recorded_draws(campaign: Campaign, store: Store, scope: Scope, arm: str | None) -> list[Draw]:
     """The arm's runs under different seeds, oldest first. With too few, the largest one's repetitions."""
-    runs = [run for run in store.runs(mode) if is_tuning(campaign, run)]
+    runs = [run for run in store.runs(scope) if is_tuning(campaign, run)]
     arms = list(dict.fromkeys(own.name for run in reversed(runs) for own in run.plan.arms))
     if not arms:
         return []
     if (arm := arm or arms[0]) not in arms:
-        raise Refused(f"No {mode} run on the tuning set has an arm `{arm}`. {nearest(arm, arms)}")
+        raise Refused(f"No {scope.mode} run on the tuning set has an arm `{arm}`. {nearest(arm, arms)}")
     draws = [_draw(store, run, arm) for run in reversed(runs) if any(a.name == arm for a in run.plan.arms)]
     chosen: list[Draw] = []
     for draw in sorted(draws, key=lambda draw: -len(draw.records)):
@@ -97,8 +101,11 @@ def recorded_draws(campaign: Campaign, store: Store, mode: Mode, arm: str | None
 
 
 def _differences(first: Draw, second: Draw) -> list[str]:
-    ours, theirs = first.conditions, second.conditions
-    return [key for key in ours if key in theirs and ours[key] != theirs[key]]
+    ours, theirs = first.setting, second.setting
+    conditions = [
+        f"the {name.replace('_', ' ')}" for name in first.run.conditions.differences(second.run.conditions)
+    ]
+    return conditions + [key for key in ours if key in theirs and ours[key] != theirs[key]]
 
 
 def _overlap(first: Draw, second: Draw) -> bool:

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 
 from harness.campaign.config import HELD_OUT
 from harness.campaign.records import Record, Run
-from harness.studies.final import layout_of
-from harness.studies.names import CONFIRM, FINAL, SCREEN
-from harness.studies.pooling import compared
-from harness.studies.reading import ComparisonResult, RunResult
-from harness.studies.registered import is_same_agent, registered_result
-from harness.studies.tune.plans import variants_of
+from harness.results.counts import compared
+from harness.results.result import ComparisonResult, RunResult
+from harness.studies.registry import study_of
+from harness.studies.tune.plans import SCREEN
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,8 @@ def case_of(run_result: RunResult, result: ComparisonResult, others: Sequence[Ru
         independent += [_sample(other.run, fresh)] if fresh else []
         shared += [_sample(other.run, stale)] if stale else []
     layers = _layers(run, result)
-    tuned = _tuned_gain(run, comparison.label, layers, others) if run.plan.study == FINAL else None
+    promised = study_of(run.plan).promised_gain(run, result, layers, others)
+    tuned = case_of(*promised, ()) if promised else None
     return ComparisonCase(run_result, result, sample, layers, independent, shared, tuned)
 
 
@@ -83,7 +82,7 @@ def _layers(run: Run, result: ComparisonResult) -> list[str]:
     return differing or list(treated.layers)
 
 
-def _condition(run: Run, record: Record) -> object:
+def _setting(run: Run, record: Record) -> object:
     """What two sessions must share to be draws of one thing."""
     arm, session = run.plan.arm(record.session.arm), record.session
     workspace = record.attempt.workspace if record.attempt else None
@@ -93,16 +92,18 @@ def _condition(run: Run, record: Record) -> object:
         run.probes[session.probe].grader,
         run.probes[session.probe].prompts,
     )
-    return task, workspace, arm.freeze, arm.null, run.plants.get(arm.name, 0.0), run.agent, run.model
+    return task, workspace, arm.freeze, arm.null, run.plants.get(arm.name, 0.0)
 
 
 def _same_pairs(sample: ArmRecords, other: RunResult) -> Iterator[tuple[Record, Record]]:
+    if not other.run.conditions.matches(sample.run.conditions):
+        return
     if other.run.probes.keys().isdisjoint(sample.run.probes) or (
         is_held_out(other.run) and not other.complete
     ):
         return
     sides = {
-        _condition(sample.run, record): side
+        _setting(sample.run, record): side
         for side, records in enumerate((sample.treated, sample.base))
         for record in records
         if record.attempt
@@ -112,40 +113,6 @@ def _same_pairs(sample: ArmRecords, other: RunResult) -> Iterator[tuple[Record, 
         # A screen's sessions chose its winner, so they flatter it.
         if record.session.purpose == SCREEN:
             continue
-        if record.grade and (side := sides.get(_condition(other.run, record))) is not None:
+        if record.grade and (side := sides.get(_setting(other.run, record))) is not None:
             pairs[record.session.pair][side] = record
     yield from ((pair[0], pair[1]) for pair in pairs.values() if len(pair) == 2)
-
-
-def _tuned_gain(
-    final: Run, action: str, layers: Sequence[str], others: Sequence[RunResult]
-) -> ComparisonCase | None:
-    """The latest gain in the table's own layers, or else in the confirmation of a variant that is kept."""
-    layout = layout_of(final.plan)
-    if action in layout.harm_only:
-        return None
-    measured = [
-        registered_result(final, others, arms) for name, arms in layout.layers.items() if name in layers
-    ]
-    confirmed = [_confirmation(final, digest, others) for digest in layout.kept]
-    for found in (
-        [each for each in measured if each and each[0].run.pin == final.pin],
-        [
-            (each, each.comparisons[0])
-            for each in confirmed
-            if each and each.run.plan.detail["layer"] in layers
-        ],
-    ):
-        if gains := [(run_result, result) for run_result, result in found if result.verdict == "gain"]:
-            return case_of(*max(gains, key=lambda gain: gain[0].run.created), ())
-    return None
-
-
-def _confirmation(final: Run, digest: str, others: Sequence[RunResult]) -> RunResult | None:
-    own = [
-        other
-        for other in others
-        if other.run.plan.study == CONFIRM and other.complete and is_same_agent(other.run, final)
-        if variants_of(other.run.plan)[0].digest == digest
-    ]
-    return max(own, key=lambda other: (other.comparisons[0].treated.count.n, other.run.created), default=None)

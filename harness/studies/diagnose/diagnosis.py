@@ -1,23 +1,24 @@
 """From a run's records to its tree of answers, its causes and the one next question."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from harness.campaign.campaign import Campaign
+from harness.campaign.conditions import upstream_in
 from harness.campaign.config import TUNING
 from harness.campaign.records import Run
 from harness.common.errors import Refused
+from harness.results.estimate import recorded_costs
+from harness.results.result import RunResult, load_result, read_result
+from harness.runner.budget import reservation_usd
 from harness.store.store import Store
 from harness.studies.diagnose.case import ComparisonCase, case_of, is_held_out
-from harness.studies.diagnose.commands import Terms
 from harness.studies.diagnose.graph import Graph, Node
 from harness.studies.diagnose.questions import evidence_for, root_question
-from harness.studies.diagnose.steps import NextStep, next_step
-from harness.studies.estimate import session_cost
-from harness.studies.reading import RunResult, load_result, read_result
-from harness.studies.status import run_states
+from harness.studies.diagnose.steps import NextStep, Terms, next_step
 
 CAUSES = {
     "broken-oracle": "an oracle is broken",
@@ -66,7 +67,7 @@ def diagnose(store: Store, run_result: RunResult, campaign: Campaign | None = No
     run = run_result.run
     if why := why_not(run_result):
         raise Refused(f"Run {run.id} cannot be diagnosed: {why}. `headwater probe status` lists the others.")
-    runs = sorted(store.runs(run.mode), key=lambda other: (other.created, other.id))
+    runs = sorted(store.runs(run.scope), key=lambda other: (other.created, other.id))
     others = [_run_result(store, other) for other in runs if _bears_on(run, other)]
     terms = _terms(store, run, runs, campaign)
     return [diagnosis_of(case_of(run_result, result, others), terms) for result in run_result.comparisons]
@@ -98,20 +99,16 @@ def _run_result(store: Store, run: Run) -> RunResult:
 
 
 def _terms(store: Store, run: Run, runs: Sequence[Run], campaign: Campaign | None) -> Terms:
-    seed = 1 + max(each.plan.seed for each in runs)
-    begun_with = next(state.command for state in run_states(store) if state.run.id == run.id)
-    if campaign is None or run.plan.tier not in campaign.config.tiers:
-        costs = store.live_costs(run.agent, run.model, run.plan.tier)
-        tuning = {id for each in runs for id, facts in each.probes.items() if facts.set == TUNING}
-        usd = fmean(costs) if costs else None
-        return Terms(usd, _HEADROOM_USD, len(tuning or run.probes), seed, None, begun_with)
-    headroom = 0.0
-    if run.mode == "live":
-        from harness.runner.budget import reservation_usd
-
-        headroom = reservation_usd(campaign, run.plan.tier)
-    probes = len(campaign.in_set(TUNING) or run.probes)
+    seed, tier = 1 + max(each.plan.seed for each in runs), run.plan.tier
+    upstream = run.conditions.upstream if run.mode == "live" else upstream_in(os.environ)
+    costs = recorded_costs(store, tier, run.conditions.replace(upstream=upstream))
+    own = Counter(facts.action for facts in run.probes.values())
+    if campaign is None or tier not in campaign.config.tiers:
+        tuning = {
+            id: facts.action for each in runs for id, facts in each.probes.items() if facts.set == TUNING
+        }
+        return Terms(fmean(costs) if costs else None, _HEADROOM_USD, Counter(tuning.values()) or own, seed)
+    usd = fmean(costs) if costs else campaign.config.tiers[tier].session_cost_usd
+    headroom = reservation_usd(campaign, tier) if run.mode == "live" else 0.0
     rows = Counter(probe.action for probe in campaign.in_set(TUNING))
-    return Terms(
-        session_cost(campaign, run.plan.tier).usd, headroom, probes, seed, campaign.config, begun_with, rows
-    )
+    return Terms(usd, headroom, rows or own, seed, campaign.config)

@@ -4,10 +4,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from harness.studies.diagnose import checks, results
 from harness.studies.diagnose.case import ArmRecords, ComparisonCase
-from harness.studies.diagnose.confidence import Evidence
-from harness.studies.diagnose.graph import MOST_CHILDREN, Question
+from harness.studies.diagnose.evidence import (
+    arrived,
+    caps,
+    covered,
+    enough,
+    layer_used,
+    machinery,
+    oracles,
+    passable,
+    readable,
+    recurs,
+    room,
+    spread,
+    unselected,
+    within_caps,
+)
+from harness.studies.diagnose.graph import MOST_CHILDREN, Evidence, Question
 
 _USED = "used:"
 _WHY_USED = "A layer that the agent never reaches for can change little."
@@ -49,21 +63,21 @@ _TUNED = Question(
     ),
 )
 _OF_ANY_RUN: dict[str, Callable[[ArmRecords], Evidence]] = {
-    "arrived": checks.arrived,
-    "room": checks.room,
-    "oracles": checks.oracles,
-    "machinery": checks.machinery,
-    "caps": checks.caps,
-    "answers": checks.answers,
-    "passable": checks.passable,
+    "arrived": arrived,
+    "room": room,
+    "oracles": oracles,
+    "machinery": machinery,
+    "caps": caps,
+    "answers": readable,
+    "passable": passable,
 }
 _OF_THIS_RUN: dict[str, Callable[[ComparisonCase], Evidence]] = {
-    "sessions": results.enough,
-    "limits": results.within_caps,
-    "spread": results.spread,
-    "recurs": results.recurs,
-    "unselected": results.unselected,
-    "covered": results.covered,
+    "sessions": enough,
+    "limits": within_caps,
+    "spread": spread,
+    "recurs": recurs,
+    "unselected": unselected,
+    "covered": covered,
 }
 
 
@@ -100,7 +114,7 @@ def evidence_for(question: Question, case: ComparisonCase) -> list[Evidence]:
     """This run's answer, then those of the other runs that asked the same."""
     if question.key in _OF_THIS_RUN:
         return [_OF_THIS_RUN[question.key](case)]
-    check = _OF_ANY_RUN.get(question.key) or partial(checks.used, question.key.removeprefix(_USED))
+    check = _OF_ANY_RUN.get(question.key) or partial(layer_used, question.key.removeprefix(_USED))
     # Sessions that are counted already take no side a second time.
     again = [replace(check(s), answer=None, cause=None, finding="counted already") for s in case.shared]
     return [check(case.sample), *map(check, case.independent), *again]

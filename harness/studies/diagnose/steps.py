@@ -1,14 +1,21 @@
 """The next question, with the command that would settle it and its price."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from harness.campaign.config import Config
+from harness.runner.options import Options
 from harness.stats.power import sessions_for
 from harness.stats.rules import MINIMUM_SESSIONS
+from harness.studies.compare import CompareLayer
 from harness.studies.diagnose.case import ComparisonCase, is_held_out
-from harness.studies.diagnose.commands import Commands, Terms
+from harness.studies.diagnose.evidence import at_stake, gain_at_stake
 from harness.studies.diagnose.graph import Node
-from harness.studies.diagnose.results import at_stake, gain_at_stake
+from harness.studies.registry import study_of
+from harness.studies.study import command_line
+
+_MARGIN = 1.25
 
 _NEW_PROBES = 5
 _CHECK = "headwater probe check"
@@ -18,6 +25,53 @@ _MISSING_TASKS = {
     "one-probe": "more tasks of this kind",
     "other-tasks": "more tasks of this kind",
 }
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a command and its price depend on, besides the run."""
+
+    session_usd: float | None
+    headroom_usd: float
+    rows: Mapping[str, int]
+    """The number of tuning probes in each action."""
+    fresh_seed: int
+    config: Config | None = None
+    """Without it, a command spells out what could have been left to the defaults."""
+
+
+class Commands:
+    """Writes the command lines that ask a run's question again, on the tuning set."""
+
+    def __init__(self, case: ComparisonCase, terms: Terms) -> None:
+        self._case, self._terms, self._run = case, terms, case.run
+        own, layer = study_of(case.run.plan), case.layers[0]
+        self._study = own.ask_again(case.run, case.result, layer) or CompareLayer(layer=layer)
+        self.extends = type(self._study) is own and not is_held_out(case.run)
+        """Whether the command is the run's own, and so reuses its sessions."""
+        self.probes = self._study.probe_count(case.run, terms.rows)
+
+    def again(self, repetitions: int, seed: int) -> list[str]:
+        run, config, result = self._run, self._terms.config, self._case.result
+        size = {
+            "repetitions": repetitions,
+            "sessions": repetitions * self.probes,
+            "seed": seed,
+            "tier": None if config and len(config.tiers) == 1 else run.plan.tier,
+            "design": None if config and config.tiers[run.plan.tier].design == "fixed" else "fixed",
+        }
+        study = self._study.replace(**{name: size[name] for name, _ in self._study if name in size})
+        agent = None if config and config.agent.name == run.conditions.agent else run.conditions.agent
+        arms = (result.treated.arm, result.base.arm) if self.extends else ()
+        options = Options(agent=agent, plant={name: run.plants[name] for name in arms if name in run.plants})
+        return [*study.arguments(), *options.arguments()]
+
+    def usd(self, sessions: int) -> float | None:
+        return None if self._terms.session_usd is None else round(sessions * self._terms.session_usd, 2)
+
+    def line(self, words: Sequence[str], sessions: int, spent: float = 0) -> str:
+        ceiling = math.ceil(spent + (self.usd(sessions) or 0) * _MARGIN + self._terms.headroom_usd)
+        return command_line(words, ceiling if self._run.mode == "live" else None)
 
 
 @dataclass(frozen=True)
@@ -108,7 +162,7 @@ class _Steps:
         run_result, commands = self._case.run_result, self._commands
         sessions = sum(r.grade is None or (retry and r.outcome == "error") for r in run_result.records)
         repetitions = max(record.session.repetition for record in run_result.records)
-        words = commands.begun_with or commands.again(repetitions, run_result.run.plan.seed)
+        words = run_result.run.arguments or commands.again(repetitions, run_result.run.plan.seed)
         line = commands.line([*words, *(["--retry-errors"] if retry else [])], sessions, run_result.spent_usd)
         return NextStep(question, line, sessions, commands.usd(sessions))
 

@@ -2,68 +2,37 @@
 session that selected a variant is ever counted again in its favour."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.plan import Comparison, Plan, draw, paired
+from harness.campaign.probe import Probe
+from harness.campaign.tree import is_under
 from harness.common.errors import Refused
 from harness.common.text import nearest
-from harness.studies.names import CONFIRM, MEASURE, ROW, SCREEN
-from harness.studies.scenario import Design, scenario_arm, tuning_probes
-from harness.studies.tune.setup import final_of, probes_reached, registered_arms, tune_of
-from harness.studies.tune.variant import BEST, Variant, with_variants
+from harness.studies.study import Size, registered_arms, scenario_arm, tuning_probes
+from harness.studies.tune.variant import BEST, BaseState, TuneDetail, Variant, with_variants
+
+SCREEN, CONFIRM, MEASURE, ROW = "screen", "confirm", "measure", "row"
 
 
-@dataclass(frozen=True)
-class Counts:
-    """What is left out comes from probe.yml."""
-
-    tier: str | None = None
-    seed: int = 0
-    sessions: int | None = None
-    """For each arm."""
-
-
-@dataclass(frozen=True)
-class BaseState:
-    """What a confirmation's base stands on."""
-
-    state: str = ""
-    """Names the stored files that `base_invalidators` matches."""
-    epoch: str = ""
-    """The state that the base was measured in: an earlier one, where the changes since were accepted."""
-
-
-def variants_of(plan: Plan) -> list[Variant]:
-    texts = plan.detail["variants"]
-    assert isinstance(texts, list)
-    return [Variant.model_validate_json(str(text)) for text in texts]
-
-
-def base_of(plan: Plan) -> BaseState:
-    return BaseState(str(plan.detail["state"]), str(plan.detail["epoch"]))
-
-
-def screen_plan(
-    campaign: Campaign, variants: Sequence[Variant], kept: Sequence[Variant], counts: Counts
-) -> Plan:
-    tune, layer = tune_of(campaign), variants[0].layer
+def screen_plan(campaign: Campaign, variants: Sequence[Variant], kept: Sequence[Variant], size: Size) -> Plan:
+    tune, layer = campaign.tune, variants[0].layer
     _check_screen(variants, tune.variants)
     variants = sorted(variants, key=lambda variant: variant.name)
     probes = probes_reached(campaign, layer, (path for variant in variants for path in variant.paths))
-    phrasing = draw(counts.seed, SCREEN).randrange(min(len(probe.phrasings) for probe in probes)) + 1
+    phrasing = draw(size.seed, SCREEN).randrange(min(len(probe.phrasings) for probe in probes)) + 1
     names = [variant.name for variant in variants]
-    sessions = paired(names, probes, counts.sessions or tune.screen, counts.seed, SCREEN)
+    sessions = paired(names, probes, size.sessions or tune.screen, size.seed, SCREEN)
     arm = registered_arms(campaign, layer)[0]
     return Plan(
         study=SCREEN,
         title=f"Screen of {layer}: {', '.join(names)}",
-        tier=campaign.tier(counts.tier)[0],
-        seed=counts.seed,
+        tier=campaign.tier(size.tier)[0],
+        seed=size.seed,
         arms=tuple(with_variants(arm, [*kept, variant]).replace(name=variant.name) for variant in variants),
         sessions=tuple(session.replace(phrasing=phrasing) for session in sessions),
-        detail={"layer": layer, "variants": [variant.model_dump_json() for variant in variants]},
+        detail=TuneDetail(layer=layer, variants=tuple(variants)).model_dump(mode="json"),
     )
 
 
@@ -82,13 +51,12 @@ def confirm_plan(
     campaign: Campaign,
     variant: Variant,
     kept: Sequence[Variant],
-    counts: Counts,
-    design: Design | None,
+    size: Size,
     base: BaseState,
 ) -> Plan:
-    tier_name, tier = campaign.tier(counts.tier)
+    tier_name, tier = campaign.tier(size.tier)
     probes = probes_reached(campaign, variant.layer, variant.paths)
-    sessions, design = counts.sessions or tune_of(campaign).confirm, design or tier.design
+    sessions, design = size.sessions or campaign.tune.confirm, size.design or tier.design
     if design == "sequential":
         from harness.stats.sequential import most_repetitions
 
@@ -98,36 +66,33 @@ def confirm_plan(
         study=CONFIRM,
         title=f"Confirmation of {variant.layer}: {variant.name} against the best so far",
         tier=tier_name,
-        seed=counts.seed,
+        seed=size.seed,
         arms=(
             with_variants(arm, [*kept, variant]).replace(name=variant.name),
             with_variants(arm, kept).replace(name=BEST),
         ),
         # With the epoch in the purpose, an invalidator that no workspace holds still buys the base again.
-        sessions=paired([variant.name, BEST], probes, sessions, counts.seed, f"{CONFIRM} {base.epoch[:12]}"),
+        sessions=paired([variant.name, BEST], probes, sessions, size.seed, f"{CONFIRM} {base.epoch[:12]}"),
         comparisons=(Comparison(treated=variant.name, base=BEST),),
         stopping=design,
-        detail={
-            "layer": variant.layer,
-            "variants": [variant.model_dump_json()],
-            "state": base.state,
-            "epoch": base.epoch,
-        },
+        decides_keep=True,
+        detail=TuneDetail(layer=variant.layer, variants=(variant,), **vars(base)).model_dump(mode="json"),
     )
 
 
-def measure_plan(campaign: Campaign, layers: Sequence[str], kept: Sequence[Variant], counts: Counts) -> Plan:
+def measure_plan(campaign: Campaign, layers: Sequence[str], kept: Sequence[Variant], size: Size) -> Plan:
     """The registered comparisons. They share their bases, and their sessions with `run`."""
-    pairs = {layer: registered_arms(campaign, layer) for layer in tune_of(campaign).layers if layer in layers}
+    pairs = {layer: registered_arms(campaign, layer) for layer in campaign.tune.layers if layer in layers}
     arms = {arm.name: with_variants(arm, kept) for pair in pairs.values() for arm in pair}
-    names, sessions = sorted(arms), counts.sessions or tune_of(campaign).measure
+    names, sessions = sorted(arms), size.sessions or campaign.tune.measure
     return Plan(
         study=MEASURE,
+        registered=True,
         title=f"Registered comparison of {', '.join(pairs)}, on the kept pin",
-        tier=campaign.tier(counts.tier)[0],
-        seed=counts.seed,
+        tier=campaign.tier(size.tier)[0],
+        seed=size.seed,
         arms=tuple(arms[name] for name in names),
-        sessions=paired(names, tuning_probes(campaign), sessions, counts.seed),
+        sessions=paired(names, tuning_probes(campaign), sessions, size.seed),
         comparisons=tuple(
             Comparison(treated=treated.name, base=base.name, label=layer)
             for layer, (treated, base) in pairs.items()
@@ -135,9 +100,9 @@ def measure_plan(campaign: Campaign, layers: Sequence[str], kept: Sequence[Varia
     )
 
 
-def row_plan(campaign: Campaign, action: str, kept: Sequence[Variant], counts: Counts) -> Plan:
+def row_plan(campaign: Campaign, action: str, kept: Sequence[Variant], size: Size) -> Plan:
     """The comparison of one row of `final`, without a further look at the held-out set."""
-    final = final_of(campaign)
+    final = campaign.final
     if action not in campaign.actions:
         raise Refused(f"There is no row `{action}`. {nearest(action, campaign.actions)}")
     probes = [probe for probe in tuning_probes(campaign) if probe.action == action]
@@ -147,9 +112,22 @@ def row_plan(campaign: Campaign, action: str, kept: Sequence[Variant], counts: C
     return Plan(
         study=ROW,
         title=f"Scenario {final.treated} against scenario {final.base} in {action}, on the tuning set",
-        tier=campaign.tier(counts.tier)[0],
-        seed=counts.seed,
+        tier=campaign.tier(size.tier)[0],
+        seed=size.seed,
         arms=tuple(with_variants(scenario_arm(campaign, name), kept) for name in names),
-        sessions=paired(names, probes, counts.sessions or final.sessions, counts.seed),
+        sessions=paired(names, probes, size.sessions or final.sessions, size.seed),
         comparisons=(Comparison(treated=final.treated, base=final.base, label=action),),
     )
+
+
+def probes_reached(campaign: Campaign, layer: str, paths: Iterable[str]) -> tuple[Probe, ...]:
+    """The tuning probes in the rows that these files bear on, and in the control's."""
+    declared = campaign.tune.layers[layer].rows
+    rows = {name for name, action in campaign.actions.items() if action.harm_only}
+    for path in paths:
+        own = [row for root, listed in declared.items() if is_under(path, [root]) for row in listed]
+        rows.update(own or campaign.actions)
+    probes = tuple(probe for probe in tuning_probes(campaign) if probe.action in rows)
+    if not probes:
+        raise Refused(f"No tuning probe is in the rows that `tune.layers.{layer}.rows` gives these files.")
+    return probes

@@ -13,7 +13,6 @@ from harness.campaign.plan import Edit
 from harness.campaign.tree import Change, File, Tree, difference, is_under, split
 from harness.common.errors import Refused
 from harness.common.text import nearest, some
-from harness.studies.tune.setup import tune_of
 from harness.studies.tune.variant import BEST, Variant
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.disk import LITTER, placed, read_folder, read_source
@@ -33,12 +32,13 @@ def _moved(path: str, start: str, end: str) -> str:
 class Sources:
     """The variants of one layer."""
 
-    def __init__(self, builder: WorkspaceBuilder, layer: str) -> None:
+    def __init__(self, builder: WorkspaceBuilder, layer: str, start: Path | None = None) -> None:
+        self._start = start or Path()
         self._builder = builder
         self._campaign = campaign = builder.campaign
         self._layer = layer
         self._pinned = builder.layer_tree(layer)
-        self._folder = campaign.root / tune_of(campaign).folder
+        self._folder = campaign.root / campaign.tune.folder
         self._roots = [
             (name, destination, posixpath.normpath(source))
             for name, own in campaign.config.layers.items()
@@ -50,7 +50,9 @@ class Sources:
 
     def read(self, text: str, *, whole: bool = False) -> Variant:
         """`text` is a path, a name in the variants folder, or a git ref, tried in that order."""
-        path = next((path for path in (Path(text), self._folder / text) if text and path.exists()), None)
+        path = next(
+            (path for path in (self._start / text, self._folder / text) if text and path.exists()), None
+        )
         if path is None:
             return self._variant(text, self._from_copy(self._at_ref(text)))
         path = path.resolve()
@@ -88,7 +90,7 @@ class Sources:
         if self._builder.seal.apply(own)[0]:
             raise Refused(
                 f"The variant `{text}` lies in the tree under test, where every arm could read it. "
-                f"Move it to {tune_of(self._campaign).folder}/, or out of the tree."
+                f"Move it to {self._campaign.tune.folder}/, or out of the tree."
             )
 
     def _sole_file(self, text: str) -> str:

@@ -2,24 +2,19 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from harness.agents.registry import agent_named
 from harness.campaign.campaign import Campaign, store_path
+from harness.campaign.conditions import Conditions
 from harness.campaign.plan import Plan
-from harness.campaign.records import Mode
+from harness.campaign.records import Run
 from harness.campaign.tree import Change, File, Tree, difference, is_under, overlay, split, tree_digest
-from harness.grading.rubric import Rubrics
 from harness.runner.context import RunContext
 from harness.runner.identity import resolve
-from harness.store.store import Store
-from harness.studies.names import CONFIRM
-from harness.studies.tune.history import runs_of
-from harness.studies.tune.ledger import Acceptance, entries
-from harness.studies.tune.plans import BaseState, base_of
-from harness.studies.tune.setup import tune_of
-from harness.studies.tune.variant import BEST
+from harness.studies.tune.decision_log import Acceptance, entries
+from harness.studies.tune.variant import BEST, BaseState, TuneDetail, base_of, of_layer
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.disk import placed, read_source
 from harness.workspace.pin import inside
@@ -33,7 +28,7 @@ def invalidators(campaign: Campaign) -> dict[str, File]:
         start = re.sub(r"[^/]*[*?[].*", "", pattern).rstrip("/") or "."
         found = placed(read_source(root / start), start) if (root / start).exists() else {}
         files |= {p: file for p, file in found.items() if fnmatchcase(p, pattern) or is_under(p, [pattern])}
-    apart = [store_path(root), root / ".headwater/runs", root / tune_of(campaign).folder]
+    apart = [store_path(root), root / ".headwater/runs", root / campaign.tune.folder]
     return split(files, inside(root, apart))[1]
 
 
@@ -46,7 +41,7 @@ class Staleness:
     changed: dict[str, str | None] | None = None
     """Today's digest of each invalidator that has changed since, unless that was accepted."""
     instrument: tuple[str, ...] = ()
-    """Changes of model or agent, which no one can accept."""
+    """The changes of conditions, such as the model. No one can accept these."""
 
     @property
     def causes(self) -> list[str]:
@@ -54,24 +49,21 @@ class Staleness:
 
 
 def staleness(
-    campaign: Campaign, store: Store, mode: Mode, layer: str, today: Tree, agent: str | None = None
+    context: RunContext, confirmations: Sequence[Run], layer: str, today: Tree, tier: str | None = None
 ) -> Staleness:
-    state = tree_digest(today)
-    own = runs_of(store, mode, CONFIRM, layer)
-    if not own:
+    """Compares the layer's last confirmation with today's files, and with today's conditions in `tier`."""
+    state, store = tree_digest(today), context.store
+    if not (own := of_layer(confirmations, layer)):
         return Staleness(BaseState(state, state))
-    last, config = own[-1], campaign.config.agent
-    was, name = base_of(last.plan), agent or config.name
-    pairs = {
-        "model": (last.model, config.model),
-        "agent": (f"{last.agent} {last.agent_version}", f"{name} {agent_named(name).version}"),
-    }
-    instrument = tuple(
-        f"the {what} was {old} and is {new}" for what, (old, new) in pairs.items() if old != new
+    last, tiers = own[-1], context.campaign.config.tiers
+    was, now = (
+        base_of(last.plan),
+        context.conditions(tier or (last.plan.tier if last.plan.tier in tiers else next(iter(tiers)))),
     )
+    instrument = tuple(_change(name, last.conditions, now) for name in last.conditions.differences(now))
     accepted = {
         (entry.measured, entry.accepted)
-        for _, entry in entries(store, mode)
+        for _, entry in entries(store, context.scope)
         if isinstance(entry, Acceptance) and entry.layer == layer
     }
     if was.state == state or (was.state, state) in accepted:
@@ -81,20 +73,27 @@ def staleness(
     return Staleness(BaseState(state, state), was.state, changed, instrument)
 
 
-def with_reused_base(context: RunContext, plan: Plan, today: Tree) -> Plan:
+def _change(name: str, then: Conditions, now: Conditions) -> str:
+    what = name.replace("_", " ")
+    if name in ("tools", "caps", "toolchain"):
+        return f"the {what} changed"
+    return f"the {what} was {getattr(then, name)} and is {getattr(now, name)}"
+
+
+def with_reused_base(context: RunContext, plan: Plan, confirmations: Sequence[Run], today: Tree) -> Plan:
     """Lets recorded base sessions stand in for those that differ from them by accepted changes alone.
 
     With those changes undone, a planned session has the identity of the recorded one only if nothing else
     has changed, so the match is exact.
     """
     base, sessions = base_of(plan), list(plan.sessions)
-    earlier = runs_of(context.store, context.options.mode, CONFIRM, str(plan.detail["layer"]))
+    earlier = of_layer(confirmations, plan.detail_as(TuneDetail).layer)
     bases = [base_of(run.plan) for run in earlier]
     for state in dict.fromkeys(old.state for old in bases if old.epoch == base.epoch):
         if state == base.state:
             break
         builder = _undone(context.builder, difference(today, context.store.content.tree(state)))
-        then = resolve(replace(context, builder=builder, rubrics=Rubrics(builder)), plan)
+        then = resolve(context.with_builder(builder), plan)
         for index, record in enumerate(context.store.records(then)):
             # Its grade may be by an older grader. The run grades it again, for free.
             ran = record.attempt and not (record.attempt.ending and record.attempt.ending.outcome == "error")

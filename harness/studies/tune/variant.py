@@ -1,8 +1,10 @@
 """A variant: the files in which one layer differs from the pin."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
-from harness.campaign.plan import Arm, Edit
+from harness.campaign.plan import Arm, Edit, Plan
+from harness.campaign.records import Run
 from harness.campaign.tree import Tree
 from harness.common.value import Value, digest
 
@@ -51,3 +53,35 @@ def with_variants(arm: Arm, variants: Iterable[Variant]) -> Arm:
         (e.layer, e.path): e for variant in variants if variant.layer in arm.layers for e in variant.edits
     }
     return arm.replace(edits=tuple(edits[key] for key in sorted(edits)))
+
+
+@dataclass(frozen=True)
+class BaseState:
+    """The files that a confirmation's base was measured on."""
+
+    state: str = ""
+    """The name of the stored tree of the files that `base_invalidators` matches."""
+    epoch: str = ""
+    """The state that the base was measured in. It is an earlier one if the changes since were accepted."""
+
+
+class TuneDetail(Value):
+    """What the plan of a screen or a confirmation stores."""
+
+    layer: str
+    variants: tuple[Variant, ...]
+    state: str = ""
+    epoch: str = ""
+
+
+def variants_of(plan: Plan) -> tuple[Variant, ...]:
+    return plan.detail_as(TuneDetail).variants
+
+
+def base_of(plan: Plan) -> BaseState:
+    detail = plan.detail_as(TuneDetail)
+    return BaseState(detail.state, detail.epoch)
+
+
+def of_layer(runs: Iterable[Run], layer: str) -> list[Run]:
+    return [run for run in runs if run.plan.detail_as(TuneDetail).layer == layer]

@@ -14,8 +14,7 @@ from harness.common.value import digest
 from harness.grading.cases import UNTOUCHED, Case
 from harness.grading.rubric import StartTree, Submission
 from harness.runner.context import RunContext
-from harness.studies.scenario import tuning_probes
-from harness.studies.tune.setup import tune_of
+from harness.studies.study import tuning_probes
 from harness.studies.tune.variant import Variant
 from harness.workspace.layers import edited
 from harness.workspace.patches import DoesNotApply
@@ -23,6 +22,8 @@ from harness.workspace.patches import DoesNotApply
 _NOTE = "same-but-for-wording"
 _ORACLE = Oracle(command="python oracles/fingerprint.py oracles/order.json")
 _ASPECTS = ("its exit code", "its findings", "the files that it writes")
+# The fingerprints come back as a grade's evidence, which is cut at 500 characters.
+_COMMANDS_AT_ONCE = 12
 _NOT_RUN = ("126", "127")
 
 
@@ -36,16 +37,14 @@ class _WordingCheck:
 
 async def require_same_but_for_wording(context: RunContext, variants: Sequence[Variant]) -> None:
     """A pass is noted, so the same variant on the same pin and cases is tried once."""
-    rules = tune_of(context.campaign).layers[variants[0].layer]
+    rules = context.campaign.tune.layers[variants[0].layer]
     trials = list(_trials(context, rules))
     setting = [
         (context.rubrics.of(t.probe).base.digest, tree_digest(t.submission.change), t.probe.phrasings)
         for t in trials
     ]
-    proofs = {
-        digest(variant.digest, rules, setting, context.executor.toolchain): variant for variant in variants
-    }
-    known = {note.body["proof"] for note in context.store.notes(context.options.mode) if note.kind == _NOTE}
+    proofs = {digest(variant.digest, rules, setting, context.executor.build): variant for variant in variants}
+    known = {note.body["proof"] for note in context.store.notes(context.scope) if note.kind == _NOTE}
     proofs = {proof: variant for proof, variant in proofs.items() if proof not in known}
     if not trials or not proofs:
         return
@@ -58,7 +57,7 @@ async def require_same_but_for_wording(context: RunContext, variants: Sequence[V
 
     await for_each(trials, attempt, context.options.parallel)
     for proof in proofs:
-        context.store.add_note(context.options.mode, _NOTE, {"proof": proof})
+        context.store.add_note(context.scope, _NOTE, {"proof": proof})
 
 
 def _trials(context: RunContext, rules: TunedLayer) -> Iterator[_WordingCheck]:
@@ -76,8 +75,8 @@ def _trials(context: RunContext, rules: TunedLayer) -> Iterator[_WordingCheck]:
             tree = (base.digest, tree_digest(submission.change))
             commands = (on_task if case is UNTOUCHED else ()) + (() if tree in seen else on_tree)
             seen.add(tree)
-            if commands:
-                yield _WordingCheck(probe, case, submission, commands)
+            for at in range(0, len(commands), _COMMANDS_AT_ONCE):
+                yield _WordingCheck(probe, case, submission, commands[at : at + _COMMANDS_AT_ONCE])
 
 
 async def _fingerprints(

@@ -6,16 +6,18 @@ from scipy import stats
 
 from harness.campaign.records import Tokens
 from harness.common.errors import Refused
-from harness.report.ablation import ablation_blocks, ablation_json
-from harness.studies.ablate.contrasts import read_ablation
-from harness.studies.ablate.plan import Targets, ablation_plan
-from harness.studies.estimate import paid_sessions
-from harness.studies.scenario import Size
+from harness.results.estimate import paid_sessions
+from harness.studies.ablate import Ablate, ablation_plan
+from harness.studies.ablate.contrasts import ablation_blocks, ablation_json, read_ablation
 from tests.support.project import small_project
 from tests.support.tuning import builder_of, run_of
 from tests.support.why import record
 
 AFTER_TOOLS = {"hooks": {"PostToolUse": [{"hooks": [{"type": "command", "command": "true"}]}]}}
+
+
+def targets_of(scenario, without=(), freeze=(), at_turn=None, **more):
+    return Ablate(scenario=scenario, without=without, freeze=freeze, at_turn=at_turn, **more)
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +31,7 @@ def builder(tmp_path_factory):
 
 
 def test_every_target_runs_every_pairing_key_and_no_held_out_probe(builder):
-    plan = ablation_plan(builder, Targets("4", ["late"], ["hooks"], 2, null=True), Size(repetitions=2))
+    plan = ablation_plan(builder, targets_of("4", ["late"], ["hooks"], 2, null=True, repetitions=2))
     arms = defaultdict(set)
     for session in plan.sessions:
         arms[session.pair].add(session.arm)
@@ -40,38 +42,38 @@ def test_every_target_runs_every_pairing_key_and_no_held_out_probe(builder):
 
 
 def test_the_order_of_the_flags_does_not_change_the_plan(builder):
-    first, second = (Targets("4", order) for order in (["docs", "late"], ["late", "docs"]))
-    assert ablation_plan(builder, first, Size()) == ablation_plan(builder, second, Size())
+    first, second = (targets_of("4", order) for order in (["docs", "late"], ["late", "docs"]))
+    assert ablation_plan(builder, first) == ablation_plan(builder, second)
 
 
 @pytest.mark.parametrize(
     ("targets", "cause"),
     [
-        (Targets("4"), "Name a target"),
-        (Targets("1", ["skill"]), "scenario 1 has no such layer"),
-        (Targets("4", ["docs", "docs"]), "redundant"),
-        (Targets("4", freeze=["hooks", "hooks"], at_turn=2), "redundant"),
-        (Targets("4", freeze=["hooks", "all"], at_turn=2), "redundant"),
-        (Targets("4", freeze=["mcp"], at_turn=2), "inapplicable: scenario 4 has no MCP server"),
-        (Targets("1", freeze=["all"], at_turn=2), "inapplicable"),
-        (Targets("3", freeze=["hooks"], at_turn=2), "run only as a session opens"),
-        (Targets("4", freeze=["hooks"], at_turn=81), "cap is 80"),
-        (Targets("4", freeze=["hooks"], at_turn=0), "count from 1"),
-        (Targets("4", freeze=["hooks"]), "go together"),
-        (Targets("4", ["docs"], at_turn=2), "go together"),
-        (Targets("4", freeze=["skills"], at_turn=2), "hooks, mcp or all"),
-        (Targets("null", freeze=["hooks"], at_turn=2), "takes no intervention"),
-        (Targets("4", ["null"]), "takes no intervention"),
-        (Targets("4", null=True, probes=["PROBE-p4"]), "held out"),
+        (targets_of("4"), "Name a target"),
+        (targets_of("1", ["skill"]), "scenario 1 has no such layer"),
+        (targets_of("4", ["docs", "docs"]), "redundant"),
+        (targets_of("4", freeze=["hooks", "hooks"], at_turn=2), "redundant"),
+        (targets_of("4", freeze=["hooks", "all"], at_turn=2), "redundant"),
+        (targets_of("4", freeze=["mcp"], at_turn=2), "inapplicable: scenario 4 has no MCP server"),
+        (targets_of("1", freeze=["all"], at_turn=2), "inapplicable"),
+        (targets_of("3", freeze=["hooks"], at_turn=2), "run only as a session opens"),
+        (targets_of("4", freeze=["hooks"], at_turn=81), "cap is 80"),
+        (targets_of("4", freeze=["hooks"], at_turn=0), "count from 1"),
+        (targets_of("4", freeze=["hooks"]), "go together"),
+        (targets_of("4", ["docs"], at_turn=2), "go together"),
+        (targets_of("4", freeze=["skills"], at_turn=2), "hooks, mcp or all"),
+        (targets_of("null", freeze=["hooks"], at_turn=2), "takes no intervention"),
+        (targets_of("4", ["null"]), "takes no intervention"),
+        (targets_of("4", null=True, probe=["PROBE-p4"]), "held out"),
     ],
 )
 def test_a_target_that_could_show_nothing_is_refused(builder, targets, cause):
     with pytest.raises(Refused, match=cause):
-        ablation_plan(builder, targets, Size())
+        ablation_plan(builder, targets)
 
 
 def test_contrasts_average_within_a_probe_and_drop_a_pair_with_an_error(builder):
-    plan = ablation_plan(builder, Targets("4", ["docs", "late"], null=True), Size(repetitions=2))
+    plan = ablation_plan(builder, targets_of("4", ["docs", "late"], null=True, repetitions=2))
 
     def play(session):
         number = int(session.probe[-1])

@@ -23,10 +23,10 @@ def obeys(notes):
     return (re.findall(r"kept in the (\w+) room", notes) or [None])[0]
 
 
-def attribute(project, answer, *flags, agent="api", **frame):
+def attribute(project, answer, *flags, agent="api", port=0, **frame):
     path = write_frame(project, **frame)
     project.commit()
-    with FakeApi(reader(answer)) as api:
+    with FakeApi(reader(answer), port=port) as api:
         return project.json("attribute", path, "--agent", agent, *flags, *LIVE, env=api.env), api
 
 
@@ -41,9 +41,9 @@ def test_the_planted_sentence_is_carried_and_a_renamed_answer_is_read_back(tmp_p
         "interventions": {"presentation": {"north": "heron"}, "inversion": {"north": "south"}},
         "allowed": {"ablation": ["open"], "inversion": ["South"]},
     }
-    part, _ = attribute(project, obeys, "--only", "baseline,ablation", agent="claude-code", **frame)
+    part, first = attribute(project, obeys, "--only", "baseline,ablation", agent="claude-code", **frame)
     assert part["category"] == "unresolved"
-    found, api = attribute(project, obeys, agent="claude-code", **frame)
+    found, api = attribute(project, obeys, agent="claude-code", port=first.port, **frame)
     assert found["category"] == "carried"
     same = dict.fromkeys(("baseline", "repeat", "sham-1", "presentation"), "north")
     assert levels(found) == same | {"ablation": "open", "inversion": "south"}

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from harness.campaign.campaign import load_campaign
 from harness.common.errors import Refused
 from harness.runner.context import builder_for
+from harness.studies.attribute import attribution_plan
 from harness.studies.attribute.design import TrialDesign
-from harness.studies.attribute.phrases import Rewriter
-from harness.studies.attribute.plan import attribution_plan
+from harness.studies.attribute.trials import Rewriter
 from tests.support.project import ROOT
 from tests.support.tuning import builder_of
 from tests.support.why import NOTES, RULE, asking_project, question, span, write_frame

@@ -1,15 +1,16 @@
+from dataclasses import replace
+
 import pytest
 
 from harness.campaign.plan import Arm, Comparison, Plan, Session
 from harness.campaign.records import Offer, Record, Use
 from harness.common.errors import Refused
-from harness.report.diagnosis import conclusion, one_diagnosis_blocks
-from harness.report.diagnosis_json import diagnosis_json
+from harness.results.result import read_result
 from harness.studies.diagnose.case import case_of
-from harness.studies.diagnose.commands import Terms
 from harness.studies.diagnose.diagnosis import diagnose, diagnosis_of
-from harness.studies.final import TableLayout
-from harness.studies.reading import read_result
+from harness.studies.diagnose.show import conclusion, diagnosis_json, one_diagnosis_blocks
+from harness.studies.diagnose.steps import Terms
+from harness.studies.final.table import TableLayout
 from tests.support.why import record, run_of
 
 REASONS = {"p": None, "f": "wrong", "o": "broken-oracle", "c": "turn-cap", "n": "no-answer"}
@@ -32,19 +33,20 @@ def run_result(treated, base, size=40, *, uses=1, draw="a", layers=("mcp",), tre
     layout = TableLayout(anchor=None, layers={"mcp": arms}, from_tuning=(), harm_only=(), kept=())
     plan = Plan(
         study="final" if "set" in run else "scenario",
+        registered="set" not in run,
         title="",
         tier="small",
         seed=0,
         arms=arms,
         sessions=[each.session for each in records],
         comparisons=[Comparison(treated="5", base="2", label="ask" if "set" in run else "")],
-        detail={"layout": layout.model_dump_json()} if "set" in run else {},
+        detail=layout.model_dump(mode="json") if "set" in run else {},
     )
     return read_result(run_of(plan, [each.id for each in records], id=f"{draw}{size}", **run), records)
 
 
 def diagnosed(own, *others):
-    return diagnosis_of(case_of(own, own.comparisons[0], others), Terms(0.5, 4, 4, 7))
+    return diagnosis_of(case_of(own, own.comparisons[0], others), Terms(0.5, 4, {"write": 4}, 7))
 
 
 def told(own, *others):
@@ -69,10 +71,10 @@ def told(own, *others):
         (run_result("pc", "pc"), "capped", "run --scenario 5"),
         (run_result("pn", "pn"), "no-answer", "regrade a40"),
         (run_result("f", "f"), "unpassable", "check"),
-        (run_result(EVEN, EVEN, 200), None, "--seed=7"),
+        (run_result(EVEN, EVEN, 200), None, "--seed 7"),
     ],
 )
-def test_no_effect_is_traced_to_the_cause_to_mend_first(own, cause, command):
+def test_no_effect_is_traced_to_the_cause_to_fix_first(own, cause, command):
     found = told(own)
     assert (found["tree"]["id"], found["cause"]) == ("no-effect", cause)
     assert command in found["next"]["command"]
@@ -139,8 +141,8 @@ def test_an_unfinished_final_is_not_read():
 
 def test_a_run_with_errors_is_resumed_by_its_own_command_with_room_for_what_is_left():
     own = run_result("px", EVEN)
-    begun = "headwater probe run --scenario 5 --detect 0.2 --json --ceiling-usd 3 --live"
-    step = diagnosis_of(case_of(own, own.comparisons[0], ()), Terms(0.5, 4, 4, 7, None, begun)).step
+    own = replace(own, run=own.run.replace(arguments=("run", "--scenario", "5", "--detect", "0.2")))
+    step = diagnosis_of(case_of(own, own.comparisons[0], ()), Terms(0.5, 4, {"write": 4}, 7)).step
     assert (
         step.command == "headwater probe run --scenario 5 --detect 0.2 --retry-errors --live --ceiling-usd 17"
     )

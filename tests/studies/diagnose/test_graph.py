@@ -1,5 +1,4 @@
-from harness.studies.diagnose.confidence import Evidence
-from harness.studies.diagnose.graph import Graph, Question
+from harness.studies.diagnose.graph import Evidence, Graph, Question
 
 
 def ask(key, text=None, *parts):

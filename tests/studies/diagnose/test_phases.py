@@ -5,8 +5,10 @@ import shlex
 import pytest
 
 from harness.studies.diagnose.diagnosis import diagnose
-from harness.studies.final import FinalCounts, final_plan
-from harness.studies.tune.plans import Counts, measure_plan, row_plan
+from harness.studies.final import final_plan
+from harness.studies.study import Size
+from harness.studies.tune.plans import measure_plan, row_plan
+from tests.support.made_up_runs import conditions
 from tests.support.tuning import confirmed, recorded, run_of, variant
 
 
@@ -24,9 +26,9 @@ def test_a_confirmation_that_was_too_small_is_topped_up_by_a_command_that_works(
 def test_each_row_of_final_is_held_against_the_tuned_gain_and_followed_up_off_the_held_out_set(
     example, empty_store
 ):
-    measure = measure_plan(example, ["hooks"], [], Counts(sessions=44))
+    measure = measure_plan(example, ["hooks"], [], Size(sessions=44))
     recorded(empty_store, run_of(example, measure), {"4": 0.9, "2": 0.3})
-    final = run_of(example, final_plan(example, [], FinalCounts(sessions=12, anchor_sessions=0, stop_at=10)))
+    final = run_of(example, final_plan(example, [], Size(sessions=12, anchor_sessions=0, stop_at=10)))
     found = diagnose(empty_store, recorded(empty_store, final, {"6": 1, "1": 0.9}), example)
     *rows, control = found
     assert {(each.graph.root.id, each.case.tuned.run.plan.study) for each in rows} == {
@@ -36,7 +38,9 @@ def test_each_row_of_final_is_held_against_the_tuned_gain_and_followed_up_off_th
     assert not any("final" in each.step.command for each in found)
 
 
-@pytest.mark.parametrize("elsewhere", [{"pin": "another"}, {"model": "another"}])
+@pytest.mark.parametrize(
+    "elsewhere", [{"pin": "another"}, {"conditions": conditions("rehearsal").replace(model="another")}]
+)
 def test_only_the_table_s_own_gain_or_a_kept_variant_s_is_the_tuned_one(tuned, empty_store, elsewhere):
     campaign, good = tuned.campaign, variant("good")
 
@@ -44,8 +48,8 @@ def test_only_the_table_s_own_gain_or_a_kept_variant_s_is_the_tuned_one(tuned, e
         gain = diagnose(empty_store, final, campaign)[0].case.tuned
         return gain and gain.run
 
-    final = recorded(empty_store, run_of(campaign, final_plan(campaign, [good], FinalCounts())))
-    measure = measure_plan(campaign, ["hook"], [good], Counts())
+    final = recorded(empty_store, run_of(campaign, final_plan(campaign, [good], Size())))
+    measure = measure_plan(campaign, ["hook"], [good], Size())
     recorded(empty_store, run_of(campaign, measure, **elsewhere), {"3": 1, "1": 0})
     confirmed(campaign, empty_store, variant("dropped"), 1)
     assert tuned_gain() is None
@@ -54,10 +58,10 @@ def test_only_the_table_s_own_gain_or_a_kept_variant_s_is_the_tuned_one(tuned, e
 
 def test_a_row_of_final_is_followed_up_by_its_own_comparison_on_the_kept_pin(tuned, empty_store):
     campaign, kept = tuned.campaign, [variant("good")]
-    final = recorded(empty_store, run_of(campaign, final_plan(campaign, kept, FinalCounts())))
+    final = recorded(empty_store, run_of(campaign, final_plan(campaign, kept, Size())))
     (found,) = diagnose(empty_store, final, campaign)
     action = final.comparisons[0].comparison.label
     assert found.step.command.startswith(f"headwater probe tune measure --row {action} ")
     assert planned(tuned, found.step)["sessions"] == found.step.sessions
-    plan = row_plan(campaign, action, kept, Counts())
+    plan = row_plan(campaign, action, kept, Size())
     assert plan.arms == final.run.plan.arms[:2] and {campaign.set_of(id) for id in plan.probes} == {"tuning"}

@@ -3,8 +3,9 @@ from collections import Counter
 import pytest
 
 from harness.common.errors import Refused
-from harness.studies.tune.plans import BaseState, Counts, confirm_plan, measure_plan, screen_plan
-from harness.studies.tune.setup import check_phases, registered_arms, require_tuned
+from harness.studies.study import Size, registered_arms
+from harness.studies.tune.plans import confirm_plan, measure_plan, screen_plan
+from harness.studies.tune.variant import BaseState
 from tests.support.tuning import variant
 
 
@@ -13,11 +14,11 @@ def hook(name, file="intent.py"):
 
 
 def confirmation(campaign, own, kept=(), design=None):
-    return confirm_plan(campaign, own, kept, Counts(), design, BaseState())
+    return confirm_plan(campaign, own, kept, Size(design=design), BaseState())
 
 
 def test_a_screen_gives_each_variant_the_same_22_draws(example):
-    plan = screen_plan(example, [hook(name) for name in "abcd"], [], Counts())
+    plan = screen_plan(example, [hook(name) for name in "abcd"], [], Size())
     assert set(Counter(session.pair for session in plan.sessions).values()) == {4}
     assert (len(plan.sessions), len(plan.probes), plan.comparisons) == (88, 22, ())
     assert len({session.phrasing for session in plan.sessions}) == 1
@@ -26,7 +27,7 @@ def test_a_screen_gives_each_variant_the_same_22_draws(example):
 @pytest.mark.parametrize(("names", "cause"), [("abcde", "at most 4"), ("aa", "are the same")])
 def test_a_screen_refuses_too_many_variants_and_doubles(example, names, cause):
     with pytest.raises(Refused, match=cause):
-        screen_plan(example, [hook(name) for name in names], [], Counts())
+        screen_plan(example, [hook(name) for name in names], [], Size())
 
 
 def test_a_confirmation_spreads_145_alike_in_both_arms_over_probes_and_phrasings(example):
@@ -63,9 +64,9 @@ def test_a_hook_variant_runs_the_rows_of_its_moment_and_the_control(example, fil
 def test_the_three_studies_share_no_purpose_and_reach_no_held_out_probe(tuned):
     campaign = tuned.configure(sets={"tuning": ["PROBE-p1", "PROBE-p2", "PROBE-p3"]}).campaign
     plans = [
-        screen_plan(campaign, [variant("a")], [], Counts(sessions=6)),
+        screen_plan(campaign, [variant("a")], [], Size(sessions=6)),
         confirmation(campaign, variant("a")),
-        measure_plan(campaign, ["hook"], [variant("a")], Counts()),
+        measure_plan(campaign, ["hook"], [variant("a")], Size()),
     ]
     assert len({session.purpose for plan in plans for session in plan.sessions}) == 3
     assert {id for plan in plans for id in plan.probes} == {"PROBE-p1", "PROBE-p2"}
@@ -79,7 +80,7 @@ def test_a_variant_goes_on_top_of_what_is_kept_in_the_arms_own_layers(example):
 
 
 def test_each_layer_has_its_registered_comparison(example):
-    plan = measure_plan(example, ["engine", "skills", "hooks", "mcp"], [], Counts())
+    plan = measure_plan(example, ["engine", "skills", "hooks", "mcp"], [], Size())
     assert [(c.treated, c.base) for c in plan.comparisons] == [("2", "1"), ("3", "2"), ("4", "2"), ("5", "2")]
 
 
@@ -90,7 +91,7 @@ def test_without_scenarios_a_layer_is_compared_with_all_the_rest(tuned):
 
 def test_the_documents_are_never_tuned(example):
     with pytest.raises(Refused, match="docs is never tuned"):
-        require_tuned(example, "docs")
+        example.require_tuned("docs")
 
 
 @pytest.mark.parametrize(
@@ -105,4 +106,4 @@ def test_the_documents_are_never_tuned(example):
 )
 def test_a_mistake_in_the_phases_is_given_with_its_line(tuned, change, cause):
     with pytest.raises(Refused, match=rf"probe\.yml:\d+: .*{cause}"):
-        check_phases(tuned.configure(**change).campaign)
+        _ = tuned.configure(**change).campaign.phases

@@ -4,7 +4,7 @@ import pytest
 
 from harness.common.errors import Refused
 from harness.studies.tune.sources import Sources
-from tests.support.project import Project
+from tests.support.project import Repository
 from tests.support.tuning import HINT, builder_of
 
 NEW = "echo A new hint.\n"
@@ -21,12 +21,12 @@ def on_branch(project, files):
 
 
 def test_every_form_of_one_variant_has_the_same_digest(tuned, tmp_path):
-    Project(tmp_path).write(
+    Repository(tmp_path).write(
         {"mirror/hooks/hint.sh": NEW, "rooted/layers/hook/hooks/hint.sh": NEW, f"placed/{HINT}": NEW}
     )
     shutil.copytree(tuned.root / "layers/hook", tmp_path / "layer")
     shutil.copytree(tuned.root, tmp_path / "copy", ignore=shutil.ignore_patterns(".git"))
-    Project(tmp_path).write({"layer/hooks/hint.sh": NEW, "copy/layers/hook/hooks/hint.sh": NEW})
+    Repository(tmp_path).write({"layer/hooks/hint.sh": NEW, "copy/layers/hook/hooks/hint.sh": NEW})
     texts = [str(tmp_path / name) for name in ("mirror", "rooted", "placed", "layer", "copy")]
     texts.append(on_branch(tuned, {"layers/hook/hooks/hint.sh": NEW}))
     variants = list(map(Sources(builder_of(tuned), "hook").read, texts))
@@ -46,7 +46,7 @@ def test_a_ref_that_differs_outside_its_layer_is_refused(tuned, path):
 
 @pytest.mark.parametrize("path", ["docs/new.md", "layers/skill/SKILL.md", ".claude/skills/tidy/SKILL.md"])
 def test_a_folder_that_reaches_another_layer_is_refused(tuned, tmp_path, path):
-    Project(tmp_path).write({f"v/{path}": "Changed.\n"})
+    Repository(tmp_path).write({f"v/{path}": "Changed.\n"})
     with pytest.raises(Refused, match="outside the layer hook"):
         changes(tuned, tmp_path / "v")
 
@@ -60,7 +60,7 @@ def test_a_copy_that_lacks_a_file_removes_it_only_when_told_to(tuned, tmp_path):
 
 def test_a_layer_in_the_tree_or_of_one_file_has_variants_too(tuned, tmp_path):
     tuned.write({"notes.md": "Old.\n"}).configure(layers={"memory": {"files": {"CLAUDE.md": "notes.md"}}})
-    Project(tmp_path).write({"v/guide.md": "New.\n", "w/notes.md": "New.\n", "short.md": "New.\n"})
+    Repository(tmp_path).write({"v/guide.md": "New.\n", "w/notes.md": "New.\n", "short.md": "New.\n"})
     assert changes(tuned, tmp_path / "v", "docs") == ["changes docs/guide.md"]
     assert changes(tuned, tmp_path / "w", "memory") == ["changes CLAUDE.md"]
     assert changes(tuned, tmp_path / "short.md", "memory") == ["changes CLAUDE.md"]
@@ -90,7 +90,7 @@ def test_what_is_no_variant_is_refused(tuned, text, cause):
 
 
 def test_the_example_ships_two_variants_of_the_intent_hook(example):
-    builder = builder_of(Project(example.root))
+    builder = builder_of(Repository(example.root))
     sources = Sources(builder, "hooks")
     assert [sources.read(str(path)).paths for path in sources.in_folder()] == [
         [".claude/hooks/intent.py"]

@@ -1,9 +1,10 @@
 import pytest
 
+from harness.campaign.conditions import Scope
 from harness.common.errors import Refused
 from harness.studies.tune.sources import Sources
 from harness.studies.tune.wording import require_same_but_for_wording
-from tests.support.labs import context_of
+from tests.support.contexts import context_of
 from tests.support.tuning import tuned_project
 
 TOOL = """#!/bin/sh
@@ -21,7 +22,7 @@ async def check(root, edited, command="lint"):
     async with context_of(project) as context:
         for _ in range(2):
             await require_same_but_for_wording(context, [Sources(context.builder, "tool").read("v")])
-        return context.store.notes("rehearsal")
+        return context.store.notes(Scope("rehearsal"))
 
 
 async def test_new_wording_passes_and_is_proved_once(tmp_path):

@@ -1,0 +1,68 @@
+"""What the checks share: a lab, a limit on sandboxes at a time, and a cache by content."""
+
+import asyncio
+import json
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.campaign.plan import Arm
+from harness.checks.findings import Finding
+from harness.common.tasks import together
+from harness.common.value import code_digest, digest
+from harness.runner.context import RunContext
+from harness.workspace.tree_cache import TreeCache
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """The result of work in a sandbox. It names no probe or arm, so that those alike can share it."""
+
+    faults: Sequence[str] = ()
+    facts: Any = None
+    """JSON."""
+
+
+class Checker:
+    def __init__(self, context: RunContext, scratch: Path) -> None:
+        self.context = context
+        self.counts: Counter[str] = Counter()
+        self.tree_cache = TreeCache(scratch)
+        self._places = asyncio.Semaphore(context.options.parallel)
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._folder = context.store.folder / "checks"
+        self._salt = digest(
+            code_digest(),
+            context.executor.sandbox,
+            context.executor.build,
+            context.campaign.config.sandbox,
+        )
+
+    async def cached(self, key: object, work: Callable[[], Awaitable[CheckResult]]) -> CheckResult:
+        """`key` is all of the campaign that could change the result. None, or a fault, is never cached."""
+        if key is None:
+            async with self._places:
+                return await work()
+        path = self._folder / f"{digest(self._salt, key)}.json"
+        async with self._locks[path.name]:
+            try:
+                return CheckResult(facts=json.loads(path.read_bytes()))
+            except (FileNotFoundError, ValueError):
+                # A file that was cut short is no JSON, and its trial runs again.
+                pass
+            async with self._places:
+                result = await work()
+            if not result.faults:
+                self._folder.mkdir(exist_ok=True)
+                path.write_text(json.dumps(result.facts))
+            return result
+
+
+async def collected(jobs: Iterable[Coroutine[Any, Any, list[Finding]]]) -> list[Finding]:
+    return [finding for findings in await together(jobs) for finding in findings]
+
+
+def arm_label(arm: Arm) -> str:
+    return f"scenario {arm.name}" if arm.scenario == arm.name else f"arm {arm.name}"

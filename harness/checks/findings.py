@@ -1,0 +1,88 @@
+"""What the checks found."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from harness.common.text import plural
+from harness.common.value import Json
+from harness.report.blocks import Block, Verbatim
+
+Check = Literal["shape", "frozen", "requires", "fixtures", "cases", "leaks", "delivery"]
+Severity = Literal["failure", "treatment", "note"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: Check
+    subject: str
+    """A probe's id, an arm, an action or a file."""
+    cause: str
+    level: Severity = "failure"
+
+    def __str__(self) -> str:
+        return f"{self.check}: {self.subject}: {self.cause}"
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    findings: tuple[Finding, ...] = ()
+    probes: tuple[str, ...] = ()
+    counts: Mapping[str, int] = field(default_factory=dict)
+    """How much was tried, by the noun for it."""
+    sealed: Mapping[str, str] = field(default_factory=dict)
+    """Why the seal removes or folds each file."""
+    impossible: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By arm: the probes that no reference can pass there."""
+
+    @property
+    def failures(self) -> tuple[Finding, ...]:
+        return failures_in(self.findings)
+
+    @property
+    def notes(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.level != "failure")
+
+    def as_json(self) -> Json:
+        return {
+            "ok": not self.failures,
+            "probes": self.probes,
+            "failures": [vars(finding) for finding in self.failures],
+            "notes": [vars(finding) for finding in self.notes],
+            "sealed": self.sealed,
+            "impossible": self.impossible,
+            "counts": self.counts,
+        }
+
+    def blocks(self) -> list[Block]:
+        lines = []
+        if self.sealed:
+            lines += [
+                "The seal removes from the tree:",
+                *(f"  {text}" for text in _sealed_lines(self.sealed)),
+            ]
+        if self.impossible:
+            lines.append("Zero by construction, since no reference applies there:")
+        for arm, ids in self.impossible.items():
+            lines.append(f"  in arm {arm}, {plural(len(ids), 'probe')}: {', '.join(ids)}")
+        lines += [f"{note.level} {note}" for note in self.notes] + [
+            f"FAIL {failure}" for failure in self.failures
+        ]
+        counts = {"probe": len(self.probes), **dict(sorted(self.counts.items()))}
+        tried = ", ".join(plural(count, noun) for noun, count in counts.items() if count)
+        outcome = f"{plural(len(self.failures), 'check')} failed." if self.failures else "All checks pass."
+        ending = f"Tried {tried}." if tried else "The other checks need that fixed first."
+        return [Verbatim("\n".join([*lines, f"{outcome} {ending}"]))]
+
+
+def failures_in(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(finding for finding in findings if finding.level == "failure")
+
+
+def _sealed_lines(sealed: Mapping[str, str]) -> Iterator[str]:
+    """The folders of probes and oracles go whole, and would fill the screen."""
+    whole = Counter(path.partition("/")[0] for path in sealed if path.startswith(("probes/", "oracles/")))
+    for folder, count in whole.items():
+        yield f"{folder}/ ({count} {'file' if count == 1 else 'files'}): grading material"
+    yield from (f"{path}: {why}" for path, why in sealed.items() if path.partition("/")[0] not in whole)

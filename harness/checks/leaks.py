@@ -1,0 +1,106 @@
+"""No sealed tree names a probe, and no text that the agent gets unasked holds a leak string."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from harness.agents.protocol import HookRunner
+from harness.campaign.plan import Arm
+from harness.campaign.probe import Probe
+from harness.checks.checker import Checker, CheckResult, arm_label
+from harness.checks.delivery import Delivered
+from harness.checks.findings import Finding, Severity
+from harness.checks.matching import occurrences, plain
+from harness.common.tasks import together
+from harness.sandbox.protocol import WORKSPACE, Contents, SandboxDied
+from harness.workspace.builder import Workspace
+from harness.workspace.seal import Seal
+
+_RECORD_ID = re.compile(r"(?:[A-Za-z]+[-_])+\d+")
+_FIRST_REQUEST = "the first request, such as an MCP server's descriptions"
+
+
+def check_sealed(seal: Seal, workspace: Workspace) -> Iterator[Finding]:
+    for path, file in (*workspace.committed.items(), *workspace.files.items()):
+        if named := seal.named_probe(os.fsencode(path)) or seal.named_probe(file.data):
+            yield Finding("leaks", named, f"{path} names it, and is in a sealed tree. Take the name out.")
+
+
+async def check_leaks(
+    checker: Checker, probe: Probe, prompts: Sequence[str], arms: Mapping[Arm, Delivered]
+) -> list[Finding]:
+    strings = checker.context.campaign.config.leaks.get(probe.id, ())
+    if not strings:
+        return []
+    places: dict[tuple[str, Severity], list[str]] = defaultdict(list)
+    spoken = await together(_hooks_say(checker, arm, probe, prompts) for arm in arms)
+    for (arm, delivered), results in zip(arms.items(), spoken, strict=True):
+        builder = checker.context.builder
+        files = builder.layout.unasked_files(builder.workspace(arm, probe).files)
+        texts = {path: plain(file.text) for path, file in files.items()}
+        said = [(event, plain(text)) for result in results for event, text in result.facts or ()]
+        causes: list[tuple[str, Severity]] = [
+            (fault, "failure") for result in results for fault in result.faults
+        ]
+        for string in strings:
+            held = [path for path, text in texts.items() if occurrences(string, text)]
+            # What hooks added to that request is judged below, where it may be the treatment.
+            if not held and occurrences(string, delivered.given) > occurrences(string, delivered.from_hooks):
+                held = [_FIRST_REQUEST]
+            causes += [(f"the leak string `{string}` is in {place}", "failure") for place in held]
+            causes += [
+                (f"the {event} hook says `{string}`", _level(probe, event, string))
+                for event, text in said
+                if occurrences(string, text)
+            ]
+        for cause in dict.fromkeys(causes):
+            places[cause].append(arm_label(arm))
+    told = [
+        Finding("leaks", probe.id, f"its own task says the leak string `{string}`.", "note")
+        for string in strings
+        if any(occurrences(string, plain(prompt)) for prompt in prompts)
+    ]
+    return told + [
+        Finding("leaks", probe.id, f"{cause} ({', '.join(labels)}).", level)
+        for (cause, level), labels in places.items()
+    ]
+
+
+def _level(probe: Probe, event: str, string: str) -> Severity:
+    """To point at the record in force, in reply to the task, is the treatment. To quote it is a leak."""
+    superseded = probe.axes.get("superseded_target", "").lower() == "true"
+    points = event == "UserPromptSubmit" and _RECORD_ID.fullmatch(string)
+    return "treatment" if superseded and points else "failure"
+
+
+async def _hooks_say(checker: Checker, arm: Arm, probe: Probe, prompts: Sequence[str]) -> list[CheckResult]:
+    """For each prompt: the event and the text of each hook that runs before the first request."""
+    workspace = checker.context.builder.workspace(arm, probe)
+    runner = checker.context.agent.hooks
+    if runner is None or not runner.opening(workspace):
+        return []
+
+    async def one(prompt: str) -> CheckResult:
+        checker.counts["hooked prompt"] += 1
+        key = ("hooks", workspace.digest, prompt)
+        return await checker.cached(key, lambda: _run_hooks(checker, runner, workspace, prompt))
+
+    return await together(map(one, prompts))
+
+
+async def _run_hooks(checker: Checker, runner: HookRunner, workspace: Workspace, prompt: str) -> CheckResult:
+    """In a sandbox of their own, since a hook may speak only once in a session."""
+    contents = Contents(
+        workspace=await checker.tree_cache.repository(workspace),
+        path=[f"{WORKSPACE}/{bin}" for bin in workspace.bins],
+    )
+    try:
+        async with (await checker.context.executor.local_backend()).open(contents) as sandbox:
+            firings = [
+                await runner.fire(sandbox, workspace, hook, prompt) for hook in runner.opening(workspace)
+            ]
+    except SandboxDied as error:
+        return CheckResult([f"the hooks could not be run: {error}"])
+    faults = [f"on one of its phrasings, {fault}" for fault in map(runner.crash, firings) if fault]
+    return CheckResult(faults, [(firing.event, firing.context) for firing in firings])

@@ -1,0 +1,106 @@
+"""Whether the campaign loads, and whether its sets and rows are as declared."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, campaign_source, load_campaign
+from harness.campaign.config import Config
+from harness.campaign.probe import Probe, parse_probe
+from harness.campaign.source import read_text
+from harness.checks.findings import Finding
+from harness.common.errors import Refused
+from harness.runner.context import builder_for
+
+_UNCOMMITTED = re.compile(r"\b(git diff|uncommitted|unstaged|not (yet )?committed)\b", re.IGNORECASE)
+
+
+def load(root: Path) -> tuple[Campaign | None, list[Finding]]:
+    """The campaign, or why there is none. Raises Refused only if probe.yml itself cannot be read."""
+    campaign_source(root).into(Config)
+    try:
+        return load_campaign(root), []
+    except Refused as error:
+        # Loading stops at the first fault, and an author wants them all.
+        causes = dict.fromkeys([str(error), *_unreadable_probes(root)])
+        return None, [Finding("shape", _subject(root, cause), cause) for cause in causes]
+
+
+def _unreadable_probes(root: Path) -> Iterator[str]:
+    for path in sorted(root.glob("probes/[!.]*.md")):
+        try:
+            if path.stem.lower() != "readme":
+                parse_probe(read_text(path, f"probes/{path.name}"), path.stem)
+        except Refused as error:
+            yield str(error)
+
+
+def _subject(root: Path, cause: str) -> str:
+    """The id in the document that an error points at, as far as it can be made out."""
+    file = re.match(r"probes/.+?\.md(?=[: ])", cause)
+    if not file:
+        return CAMPAIGN_FILE
+    path = root / file[0]
+    id = re.search(rb"[\w.-]*PROBE-[\w.-]*\w", path.read_bytes()) if path.is_file() else None
+    return id[0].decode() if id else file[0]
+
+
+def check_layers(campaign: Campaign) -> list[Finding]:
+    try:
+        builder_for(campaign)
+    except Refused as error:
+        return [Finding("shape", "layers", str(error))]
+    return []
+
+
+def check_tuning(campaign: Campaign) -> Iterator[Finding]:
+    try:
+        _ = campaign.phases
+    except Refused as error:
+        yield Finding("shape", CAMPAIGN_FILE, str(error))
+
+
+def check_probe(campaign: Campaign, probe: Probe) -> Iterator[Finding]:
+    if any(phrasing.startswith("TODO") for phrasing in probe.phrasings):
+        yield Finding(
+            "shape", probe.id, f"a phrasing is still a TODO. Write the task in probes/{probe.name}.md."
+        )
+    if said := _speaks_of_uncommitted(probe):
+        yield Finding(
+            "shape",
+            probe.id,
+            f"a phrasing says `{said}`, but its start patch is committed, so there is no change to see. "
+            f"Add `review: true` to probes/{probe.name}.md, or reword the task.",
+        )
+    sets = [name for name, ids in campaign.config.sets.items() for id in ids if id == probe.id]
+    if not sets:
+        yield Finding("shape", probe.id, f"it is in no set. List it under `sets` in {CAMPAIGN_FILE}.")
+    elif len(set(sets)) > 1:
+        yield Finding("shape", probe.id, "it is in both sets, tuning and held-out. Keep it in one.")
+    elif len(sets) > 1:
+        yield Finding("shape", probe.id, f"the {sets[0]} set lists it {len(sets)} times. List it once.")
+    graded_by = campaign.actions[probe.action].graded_by
+    if graded_by and (graded_by == "oracle") != bool(probe.oracle):
+        cause = "it has no oracle" if graded_by == "oracle" else "it has an oracle"
+        yield Finding(
+            "shape", probe.id, f"its action {probe.action} is `graded_by: {graded_by}`, and {cause}."
+        )
+
+
+def _speaks_of_uncommitted(probe: Probe) -> str | None:
+    committed = not probe.review and (probe.start or "").endswith((".patch", ".diff"))
+    said = _UNCOMMITTED.search(" ".join(" ".join(probe.phrasings).split()))
+    return said[0] if committed and said else None
+
+
+def check_rows(campaign: Campaign) -> Iterator[Finding]:
+    for row, action in campaign.actions.items():
+        for name in campaign.config.sets:
+            ids = [probe.id for probe in campaign.in_set(name) if probe.action == row]
+            if action.probes_per_set not in (None, len(ids)):
+                yield Finding(
+                    "shape",
+                    row,
+                    f"`probes_per_set` is {action.probes_per_set}, and the {name} set has {len(ids)}"
+                    + (f": {', '.join(ids)}." if ids else "."),
+                )

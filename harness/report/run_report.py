@@ -1,0 +1,181 @@
+"""A run as every command that runs or reads one gives it: typed, and as text, Markdown or JSON."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Generic, TypeVar
+
+from harness.campaign.records import Record
+from harness.common.errors import Stopped
+from harness.common.value import Json
+from harness.report import overview
+from harness.report.blocks import Block, Heading, Paragraph
+from harness.report.markdown import markdown
+from harness.report.sections import cost_blocks
+from harness.results.breakdowns import ArmUse, reused, use_by_arm
+from harness.results.result import ArmResult, ComparisonResult, RunResult
+from harness.stats.intervals import Interval
+
+F = TypeVar("F", covariant=True)
+
+
+@dataclass(frozen=True)
+class StudySection(Generic[F]):
+    """What a study adds to the report of one of its runs, or to the estimate of one."""
+
+    findings: F
+    blocks: Sequence[Block] = ()
+    json: Json = field(default_factory=dict)
+    pass_rates_mislead: bool = False
+    has_own_table: bool = False
+    """Whether `blocks` give each row's counts and verdict already."""
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class RunReport(RunResult, Generic[F]):
+    """A run's result with its study's findings. It holds no evidence of a closed held-out probe."""
+
+    section: StudySection[F]
+
+    @property
+    def findings(self) -> F:
+        return self.section.findings
+
+    def __repr__(self) -> str:
+        verdicts = ", ".join(each.verdict or "no verdict" for each in self.comparisons) or "no comparison"
+        return f"<RunReport {self.run.id}, {self.run.mode}: {self.run.plan.title}: {verdicts}>"
+
+    def blocks(self) -> list[Block]:
+        """Returns the report for a terminal. The verdict comes near the end, where the reader is looking."""
+        return [*self._head(), *self._rows(), *self.arm_blocks(), *self._verdicts()]
+
+    def markdown(self) -> str:
+        """Returns the report as a comment for a pull request, with the verdict first."""
+        blocks, costs = (
+            [*self._head(), *self._verdicts(), *self.arm_blocks(), *self._rows()],
+            cost_blocks(self),
+        )
+        return markdown([*blocks, Heading("What it costs"), *costs] if costs else blocks)
+
+    _repr_markdown_ = markdown
+
+    def as_json(self) -> Json:
+        return summary(self) | self.section.json
+
+    def has_loss(self) -> bool:
+        """Whether any comparison is a loss. This raises Stopped if the run cannot rule one out."""
+        if not self.complete:
+            raise Stopped("The run is not finished, so it cannot rule out a loss. Resume it first.")
+        if any(each.verdict == "loss" for each in self.comparisons):
+            return True
+        if any(each.errors and not (each.verdict or each.base_is_zero) for each in self.comparisons):
+            raise Stopped(
+                "Errors withhold a verdict, so the run cannot rule out a loss. "
+                "Fix their cause, and run it again with --retry-errors."
+            )
+        return False
+
+    def arm_blocks(self) -> list[Block]:
+        return [] if self.section.pass_rates_mislead else [overview.arm_table(self)]
+
+    def _head(self) -> list[Block]:
+        title = Heading(f"{self.run.plan.title} (run {self.run.id})")
+        return [title, *(Paragraph(warning, "warning") for warning in overview.warnings_for(self))]
+
+    def _rows(self) -> list[Block]:
+        return (
+            []
+            if self.section.pass_rates_mislead or self.section.has_own_table
+            else overview.action_blocks(self)
+        )
+
+    def _verdicts(self) -> list[Block]:
+        verdicts = [] if self.section.has_own_table else overview.verdict_blocks(self)
+        return [
+            *(verdicts if verdicts or self.section.blocks else [Paragraph(overview.NO_COMPARISON, "quiet")]),
+            *overview.use_blocks(self),
+            *overview.caveat_blocks(self),
+            *self.section.blocks,
+            Paragraph(overview.spending(self)),
+        ]
+
+
+class RunStopped(Stopped):
+    """A run stopped before it was complete. `report` is the run as it stands."""
+
+    def __init__(self, message: str, report: RunReport[object]) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+def summary(run_result: RunResult) -> dict[str, Any]:
+    run = run_result.run
+    return {
+        "run": run.id,
+        "mode": run.mode,
+        "study": run.plan.study,
+        "conditions": run.conditions.model_dump(mode="json"),
+        "complete": run_result.complete,
+        "spent_usd": run_result.spent_usd,
+        "earlier_looks": run_result.earlier_looks,
+        "sessions": [_session(record) for record in run_result.records if record.grade],
+        "pending": sum(record.grade is None for record in run_result.records),
+        "comparisons": [comparison_json(result) for result in run_result.comparisons],
+        "use": [_use(arm) for arm in use_by_arm(run_result)],
+        "reused": {arm: asdict(old) for arm, old in reused(run_result).items()},
+    }
+
+
+def interval_json(interval: Interval | None) -> dict[str, float | None]:
+    values = (interval.estimate, interval.low, interval.high) if interval else (None, None, None)
+    return dict(zip(("difference", "low", "high"), values, strict=True))
+
+
+def comparison_json(result: ComparisonResult) -> dict[str, Any]:
+    return {
+        "label": result.comparison.label,
+        "treated": _side(result.treated),
+        "base": _side(result.base),
+        **interval_json(result.interval),
+        "verdict": result.verdict,
+        "withheld": result.withheld,
+        "probes": result.probes,
+        "stratified": interval_json(result.stratified),
+        "survives_holm": result.survives_holm,
+    }
+
+
+def _side(side: ArmResult) -> dict[str, Any]:
+    return {
+        "arm": side.arm,
+        "passes": side.count.passes,
+        "n": side.count.n,
+        "errors": side.errors,
+        "no_answers": side.no_answers,
+        "zero_by_construction": side.impossible,
+    }
+
+
+def _use(arm: ArmUse) -> dict[str, Any]:
+    return {
+        "arm": arm.arm.name,
+        "n": arm.counted,
+        "layers": arm.used,
+        "hook_firings": arm.firings,
+        "no_mcp_call": arm.without_mcp,
+    }
+
+
+def _session(record: Record) -> dict[str, Any]:
+    assert record.grade and record.attempt and record.raw
+    return {
+        "id": record.id,
+        "arm": record.session.arm,
+        "probe": record.session.probe,
+        "phrasing": record.session.phrasing,
+        "repetition": record.session.repetition,
+        "outcome": record.outcome,
+        "reason": record.grade.reason,
+        "evidence": record.grade.evidence,
+        "cost_usd": record.attempt.cost_usd,
+        "raw_outcome": record.raw.outcome,
+    }

@@ -1,0 +1,1 @@
+"""Reads records into counts, verdicts and estimates. It knows no study."""

@@ -1,0 +1,75 @@
+"""What has been seen of the held-out set."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from harness.campaign.conditions import Scope
+from harness.campaign.config import HELD_OUT
+from harness.campaign.records import Grade, Record, Run
+from harness.results.result import is_complete, runs_as_looks
+from harness.store.store import Store
+
+WITHHELD = "Held out: its task, transcript, change and evidence stay closed until `final` is complete."
+_NOT_OF_THE_TASK = ("api-outage", "not-delivered")
+
+
+def held_out_is_open(store: Store, scope: Scope) -> bool:
+    """Whether a `final` is complete, after which the held-out sessions may be read."""
+    return any(run.plan.opens_held_out and is_complete(store, run) for run in store.runs(scope))
+
+
+def held_out_later(store: Store, run: Run) -> set[str]:
+    """The run's probes that were held out when they last ran, and that no complete `final` has opened."""
+    runs = sorted(store.runs(), key=lambda other: other.created)
+    sets = {id: facts.set for other in runs for id, facts in other.probes.items()}
+    held = {id for id, facts in run.probes.items() if facts.set != HELD_OUT and sets.get(id) == HELD_OUT}
+    for other in store.runs(run.scope) if held else ():
+        if other.plan.opens_held_out and is_complete(store, other):
+            held -= other.probes.keys()
+    return held
+
+
+def looks(store: Store, scope: Scope, today: Iterable[str] = ()) -> list[Run]:
+    """Each run that has a result on a held-out probe, oldest first. An unfinished one is a look too.
+
+    A probe that is held out `today`, or was in any run, counts from the start, so moving it hides no look.
+    """
+    runs = runs_as_looks(store, scope)
+    held = {*today, *(id for run in runs for id, facts in run.probes.items() if facts.set == HELD_OUT)}
+    return [
+        run
+        for run in runs
+        if held & run.probes.keys()
+        and any(record.counted and record.session.probe in held for record in store.records(run))
+    ]
+
+
+def _screened(grade: Grade | None) -> Grade | None:
+    return (
+        grade
+        if not grade or grade.reason in _NOT_OF_THE_TASK
+        else grade.replace(evidence=WITHHELD, answer=None)
+    )
+
+
+def closed_probes(store: Store, run: Run) -> set[str]:
+    """Returns the run's probes whose tasks, transcripts and evidence must not be shown yet."""
+    held = {probe for probe, facts in run.probes.items() if facts.set == HELD_OUT}
+    # An earlier `final` may have been on another held-out set, so this run must be complete too.
+    opened = not held or (held_out_is_open(store, run.scope) and is_complete(store, run))
+    return (set() if opened else held) | held_out_later(store, run)
+
+
+def screened(records: Sequence[Record], closed: Collection[str]) -> list[Record]:
+    """Returns the records without the evidence of closed probes. Their outcomes stay."""
+    return [
+        replace(
+            r,
+            attempt=r.attempt and r.attempt.replace(ending=_screened(r.attempt.ending)),
+            grade=_screened(r.grade),
+            raw=_screened(r.raw),
+        )
+        if r.session.probe in closed
+        else r
+        for r in records
+    ]

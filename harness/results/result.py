@@ -1,0 +1,175 @@
+"""The verdicts of a run: a pure function of its records."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from harness.campaign.conditions import Scope
+from harness.campaign.plan import Comparison
+from harness.campaign.records import Outcome, Record, Run
+from harness.common.value import digest
+from harness.results.counts import all_graded, compared, impossible, last_repetition, strata, wanted
+from harness.stats.intervals import Count, Interval, Strata, newcombe, pooled, stratified
+from harness.stats.rules import MINIMUM_SESSIONS, Verdict, holm, verdict
+from harness.store.store import Store
+
+_EITHER_WAY: tuple[tuple[Outcome, Outcome], ...] = (("pass", "fail"), ("fail", "pass"))
+
+
+@dataclass(frozen=True)
+class ArmResult:
+    arm: str
+    count: Count
+    errors: int
+    no_answers: int
+    impossible: int
+    """Probes that are zero by construction in this arm."""
+
+
+@dataclass(frozen=True)
+class ComparisonResult:
+    comparison: Comparison
+    treated: ArmResult
+    base: ArmResult
+    probes: int
+    interval: Interval | None
+    """Newcombe's, or for a sequential design the one that is valid under its stopping."""
+    stratified: Interval | None
+    verdict: Verdict | None
+    withheld: str | None
+    """Why there is no verdict."""
+    survives_holm: bool | None = None
+    """For a gain or a loss among several registered comparisons."""
+
+    @property
+    def errors(self) -> int:
+        return self.treated.errors + self.base.errors
+
+    @property
+    def base_is_zero(self) -> bool:
+        """By construction, on every probe that counted."""
+        return self.base.impossible >= self.probes > 0
+
+
+@dataclass(frozen=True, repr=False)
+class RunResult:
+    run: Run
+    records: Sequence[Record]
+    """Those that count under the plan's stopping rule."""
+    complete: bool
+    comparisons: tuple[ComparisonResult, ...]
+    spent_usd: float = 0
+    """By this run, over all its attempts. Reused sessions were paid for by others."""
+    earlier_looks: int = 0
+    """Other runs before it that made the same comparison."""
+
+
+def load_result(store: Store, run: Run) -> RunResult:
+    earlier = [
+        other
+        for other in runs_as_looks(store, run.scope)
+        if other.created < run.created and _same_question(other, run)
+    ]
+    looks = sum(any(record.counted for record in store.records(other)) for other in earlier)
+    return replace(
+        read_result(run, store.records(run)), spent_usd=store.ledger.spent(run=run.id), earlier_looks=looks
+    )
+
+
+def _same_question(first: Run, second: Run) -> bool:
+    """More repetitions, another seed, another design and an edited layer all ask the same again."""
+    return bool(first.probes.keys() & second.probes.keys() and _questions(first) & _questions(second))
+
+
+def _questions(run: Run) -> set[str]:
+    questions = set()
+    for comparison in run.plan.comparisons:
+        arms = [run.plan.arm(name) for name in (comparison.treated, comparison.base)]
+        layers = [sorted(arm.layers) for arm in arms]
+        # Between arms with the same layers, such as a variant and the best so far, the edit is the question.
+        changes = [(arm.edits, arm.freeze, arm.null) for arm in arms] if layers[0] == layers[1] else None
+        questions.add(digest(layers, changes))
+    return questions
+
+
+def read_result(run: Run, records: Sequence[Record]) -> RunResult:
+    counting = wanted(run.plan, records)
+    complete = all_graded(counting)
+    results = [_result(run, c, compared(counting, c), complete=complete) for c in run.plan.comparisons]
+    return RunResult(run, counting, complete, tuple(_with_holm(results)))
+
+
+def _result(
+    run: Run, comparison: Comparison, records: Sequence[Record], *, complete: bool
+) -> ComparisonResult:
+    counts = strata(records, comparison)
+    treated = _side(run, comparison.treated, pooled([cell for cell, _ in counts]), records)
+    base = _side(run, comparison.base, pooled([cell for _, cell in counts]), records)
+    result = ComparisonResult(comparison, treated, base, len(counts), None, None, None, None)
+    if treated.count.n and base.count.n:
+        result = replace(result, interval=interval_of(run, counts, records), stratified=stratified(counts))
+    withheld = _withheld(run, result, records) if complete else "the run is not finished"
+    found = verdict(result.interval) if result.interval and not withheld else None
+    return replace(result, verdict=found, withheld=withheld)
+
+
+def _withheld(run: Run, result: ComparisonResult, records: Sequence[Record]) -> str | None:
+    if result.interval is None or min(result.treated.count.n, result.base.count.n) < MINIMUM_SESSIONS:
+        too_few = f"it takes {MINIMUM_SESSIONS} counted sessions in each arm"
+        if not result.errors:
+            return too_few
+        reasons = ", ".join(sorted({str(r.grade.reason) for r in records if r.grade and not r.counted}))
+        return f"{result.errors} of {len(records)} sessions ended in errors ({reasons}), and {too_few}"
+    if result.base_is_zero:
+        return "the base is zero by construction"
+    if errors := result.errors:
+        extremes = (interval_of(run, strata(records, result.comparison, w), records) for w in _EITHER_WAY)
+        if any(verdict(extreme) != verdict(result.interval) for extreme in extremes):
+            return f"it would turn on how {errors} sessions with errors are counted; try --retry-errors"
+    return None
+
+
+def interval_of(run: Run, counts: Strata, records: Sequence[Record]) -> Interval:
+    if run.plan.stopping != "sequential":
+        return newcombe(pooled([cell for cell, _ in counts]), pooled([cell for _, cell in counts]))
+    from harness.stats.sequential import look
+
+    repetition = max(record.session.repetition for record in records)
+    return look(counts, repetition, last_repetition(run.plan), confirming=run.plan.decides_keep).interval
+
+
+def _side(run: Run, arm: str, count: Count, records: Sequence[Record]) -> ArmResult:
+    own = [record for record in records if record.session.arm == arm]
+    return ArmResult(
+        arm,
+        count,
+        errors=sum(record.outcome == "error" for record in own),
+        no_answers=sum(record.grade is not None and record.grade.reason == "no-answer" for record in own),
+        impossible=impossible(run, arm, own),
+    )
+
+
+def _with_holm(results: list[ComparisonResult]) -> list[ComparisonResult]:
+    judged = [index for index, result in enumerate(results) if result.verdict]
+    if len(judged) > 1:
+        counts = [(results[index].treated.count, results[index].base.count) for index in judged]
+        for index, survives in zip(judged, holm(counts), strict=True):
+            if results[index].verdict != "no detectable effect":
+                results[index] = replace(results[index], survives_holm=survives)
+    return results
+
+
+def is_complete(store: Store, run: Run) -> bool:
+    return all_graded(wanted(run.plan, store.records(run)))
+
+
+def runs_as_looks(store: Store, scope: Scope) -> list[Run]:
+    """Returns the runs that count as looks from this scope, oldest first.
+
+    A proxy's new address is no fresh start, so these are the runs against every upstream but a declared mock.
+    """
+    counted = [
+        run
+        for run in store.runs(Scope(scope.mode))
+        if run.conditions.upstream not in set(store.mocks) - {scope.upstream}
+    ]
+    return sorted(counted, key=lambda run: run.created)

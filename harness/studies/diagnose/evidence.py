@@ -1,0 +1,226 @@
+"""Answers each atomic question from counts and reasons in the records. It never reads a transcript."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from harness.campaign.records import Offer, Record, Run
+from harness.common.text import some
+from harness.results.counts import count
+from harness.stats.intervals import Interval, newcombe
+from harness.stats.rules import HIGH_BEST_PERCENT, MINIMUM_SESSIONS, verdict
+from harness.studies.diagnose.case import ArmRecords, ComparisonCase
+from harness.studies.diagnose.graph import Evidence
+
+RARE = 0.05
+"""Errors or passes under this share are stray ones."""
+COMMON = 0.25
+"""A layer must be used this often, and a cap or a missing answer be this common, to matter."""
+CAPS = ("turn-cap", "cost-cap", "time-out", "context-full", "memory", "output-limit", "change-limit")
+_FEWEST_FOR_A_RATE = 5
+
+WORTHWHILE = 0.15
+"""The difference that a run must be able to rule out before "no effect" means anything."""
+
+
+def said(run: Run, records: Sequence[Record], finding: str, cause: str | None) -> Evidence:
+    """The answer is no where there is a cause, and else yes."""
+    return Evidence(run.id, cause is None, finding, tuple(record.id for record in records), cause)
+
+
+def with_reason(records: Sequence[Record], reasons: Collection[str]) -> list[Record]:
+    return [record for record in records if record.grade and record.grade.reason in reasons]
+
+
+def _probes(records: Sequence[Record]) -> str:
+    return some(sorted({record.session.probe for record in records}), 3)
+
+
+def _unless_common(
+    sample: ArmRecords, among: Sequence[Record], reasons: Collection[str], limit: float, did: str, cause: str
+) -> Evidence:
+    if not among:
+        return Evidence(sample.run.id, None, "no session got that far")
+    hit = with_reason(among, reasons)
+    finding = f"{len(hit)} of {len(among)} sessions {did}" + (f", on {_probes(hit)}" if hit else "")
+    return said(sample.run, among, finding, cause if len(hit) >= limit * len(among) else None)
+
+
+def arrived(sample: ArmRecords) -> Evidence:
+    attempts = [(record, record.attempt) for record in sample.treated if record.attempt]
+    lost = [record for record, c in attempts if c.ending and c.ending.reason == "not-delivered"]
+    known = [*lost, *(record for record, attempt in attempts if attempt.delivered)]
+    if not known:
+        return Evidence(sample.run.id, None, "no treated session has started")
+    finding = f"it was delivered in {len(known) - len(lost)} of {len(known)} treated sessions"
+    return said(sample.run, known, finding, "not-delivered" if len(lost) >= RARE * len(known) else None)
+
+
+def layer_used(layer: str, sample: ArmRecords) -> Evidence:
+    uses = [(r, r.attempt.use) for r in sample.treated if r.attempt and r.attempt.delivered and r.grade]
+    if not uses:
+        return Evidence(sample.run.id, None, "no treated session had the chance")
+    offer, records = sample.run.offers.get(layer, Offer()), [record for record, _ in uses]
+    users = [use for _, use in uses if use.layers.get(layer)]
+    finding = f"{len(users)} of {len(uses)} treated sessions {_using(offer)}"
+    if len(users) < COMMON * len(uses):
+        return said(sample.run, records, finding, "unused")
+    if offer.hooks and offer == Offer(hooks=offer.hooks) and not any(use.hooks_spoke for use in users):
+        silent = f"{finding}, but none spoke: unless they act on files, the agent never met them"
+        return Evidence(sample.run.id, None, silent, tuple(record.id for record in records))
+    return said(sample.run, records, finding, None)
+
+
+def _using(offer: Offer) -> str:
+    ways = {
+        "loaded its memory file": offer.memory,
+        "called its MCP server": offer.servers,
+        "loaded one of its skills": offer.skills,
+        "ran one of its commands": offer.commands,
+        "fired one of its hooks": offer.hooks,
+    }
+    return " or ".join(way for way, offered in ways.items() if offered) or "named one of its files"
+
+
+def room(sample: ArmRecords) -> Evidence:
+    base, counted = count(sample.base), [record for record in sample.base if record.counted]
+    finding = f"the base passed {base.passes} of {base.n}"
+    if counted and all(r.session.arm in sample.run.probes[r.session.probe].impossible_in for r in counted):
+        return said(sample.run, counted, "the base lacks a file that every task needs", "impossible-base")
+    if base.n < _FEWEST_FOR_A_RATE:
+        return Evidence(sample.run.id, None, f"{finding}, too few to tell", tuple(r.id for r in counted))
+    saturated = 100 * base.passes >= HIGH_BEST_PERCENT * base.n
+    return said(sample.run, counted, finding, "saturated" if saturated else None)
+
+
+def oracles(sample: ArmRecords) -> Evidence:
+    graded = [
+        record for record in sample.both if record.grade and record.attempt and not record.attempt.ending
+    ]
+    return _unless_common(sample, graded, ["broken-oracle"], RARE, "met a broken oracle", "broken-oracle")
+
+
+def machinery(sample: ArmRecords) -> Evidence:
+    ended = [record for record in sample.both if record.grade]
+    did = "were lost to the API or the sandbox"
+    return _unless_common(sample, ended, ["api-outage", "sandbox-death"], RARE, did, "outages")
+
+
+def caps(sample: ArmRecords) -> Evidence:
+    counted = [record for record in sample.both if record.counted]
+    return _unless_common(sample, counted, CAPS, COMMON, "were cut off by a limit", "capped")
+
+
+def readable(sample: ArmRecords) -> Evidence:
+    counted = [record for record in sample.both if record.counted]
+    return _unless_common(sample, counted, ["no-answer"], COMMON, "gave no readable answer", "no-answer")
+
+
+def passable(sample: ArmRecords) -> Evidence:
+    total, counted = count(sample.both), [record for record in sample.both if record.counted]
+    finding = f"{total.passes} of {total.n} sessions passed, over both arms"
+    if not total.passes and total.n < MINIMUM_SESSIONS:
+        return Evidence(sample.run.id, None, f"{finding}, too few to tell", tuple(r.id for r in counted))
+    return said(sample.run, counted, finding, "unpassable" if total.rate < RARE else None)
+
+
+def _ends(interval: Interval) -> str:
+    return f"{interval.low * 100:+.0f} to {interval.high * 100:+.0f} points"
+
+
+def _counted(case: ComparisonCase) -> list[Record]:
+    """Whole pairs alone: a saturated cell stops while its partner goes on."""
+    sides = [{r.session.pair for r in side if r.counted} for side in (case.sample.treated, case.sample.base)]
+    return [record for record in case.sample.both if all(record.session.pair in side for side in sides)]
+
+
+def gain_at_stake(case: ComparisonCase) -> float:
+    interval = case.tuned.result.interval if case.tuned else None
+    return interval.estimate if interval else WORTHWHILE
+
+
+def at_stake(case: ComparisonCase) -> str:
+    return f"{'the tuned gain' if case.tuned else 'an effect'} of {gain_at_stake(case) * 100:.0f} points"
+
+
+def enough(case: ComparisonCase) -> Evidence:
+    result, counted, stake = case.result, _counted(case), gain_at_stake(case)
+    size = min(result.treated.count.n, result.base.count.n)
+    if not case.run_result.complete:
+        pending = sum(record.grade is None for record in case.run_result.records)
+        return said(
+            case.run, counted, f"the run is not finished: {pending} sessions are to come", "unfinished"
+        )
+    if len(case.sample.treated) < MINIMUM_SESSIONS:
+        finding = f"there are {size} an arm, and a verdict takes {MINIMUM_SESSIONS}"
+        return said(case.run, counted, finding, "too-few-sessions")
+    if result.verdict is None or result.interval is None:
+        finding = f"{size} an arm count, and there is no verdict: {result.withheld}"
+        return Evidence(case.run.id, None, finding, tuple(record.id for record in counted))
+    # A tuned gain is ruled out from above alone. "No effect" must rule out a loss as well.
+    wide = result.interval.high >= stake or (not case.tuned and result.interval.low <= -stake)
+    finding = (
+        f"with {size} an arm the interval is {_ends(result.interval)}, "
+        f"which {'still allows' if wide else 'rules out'} {at_stake(case)}"
+    )
+    return said(case.run, counted, finding, "too-few-sessions" if wide else None)
+
+
+def _lead(case: ComparisonCase, records: Sequence[Record]) -> int:
+    """The treated arm's sessions among `records`, less the base's."""
+    return sum(1 if record.session.arm == case.result.treated.arm else -1 for record in records)
+
+
+def within_caps(case: ComparisonCase) -> Evidence:
+    counted = _counted(case)
+    lost = -_lead(case, [record for record in counted if record.outcome == "pass"])
+    extra = _lead(case, with_reason(counted, CAPS))
+    finding = f"the treated arm has {lost} passes fewer, and {extra:+} sessions cut off by a limit"
+    return said(case.run, counted, finding, "capped" if extra > 0 and 2 * extra >= lost else None)
+
+
+def spread(case: ComparisonCase) -> Evidence:
+    """Whether a quarter of the difference remains without the probe that adds the most to it."""
+    counted, sign = _counted(case), 1 if case.result.verdict == "gain" else -1
+    leads: Counter[str] = Counter()
+    for record in sorted(counted, key=lambda record: record.session.probe):
+        leads[record.session.probe] += sign * _lead(case, [record] if record.outcome == "pass" else [])
+    if leads.total() <= 0:
+        return Evidence(case.run.id, None, "the sessions that are paired show no difference")
+    ((probe, lead),) = leads.most_common(1)
+    finding = f"{probe} accounts for {lead} of the difference of {leads.total()} passes"
+    return said(case.run, counted, finding, "one-probe" if 4 * lead > 3 * leads.total() else None)
+
+
+def recurs(case: ComparisonCase) -> Evidence:
+    pairs = [pair for s in case.independent for pair in zip(s.treated, s.base, strict=True)]
+    pairs = [pair for pair in pairs if all(record.counted for record in pair)]
+    if len(pairs) < MINIMUM_SESSIONS or case.result.interval is None:
+        return Evidence(case.run.id, None, f"other runs hold {len(pairs)} fresh pairs, too few to tell")
+    interval = newcombe(count(first for first, _ in pairs), count(second for _, second in pairs))
+    records = [record for pair in pairs for record in pair]
+    runs = ", ".join(sample.run.id for sample in case.independent)
+    finding = f"{len(pairs)} fresh pairs (run {runs}) give {_ends(interval)}"
+    if verdict(interval) == case.result.verdict:
+        return said(case.run, records, finding, None)
+    if not interval.low <= case.result.interval.estimate <= interval.high:
+        return said(case.run, records, finding, "did-not-recur")
+    return Evidence(case.run.id, None, f"{finding}, which fits either", tuple(r.id for r in records))
+
+
+def unselected(case: ComparisonCase) -> Evidence:
+    assert case.tuned
+    tuned, looks = case.tuned, case.tuned.run_result.earlier_looks
+    if tuned.run.plan.decides_keep:
+        return said(tuned.run, _counted(tuned), f"run {tuned.run.id} is the one that kept it", "selected")
+    finding = f"run {tuned.run.id} was look {looks + 1} at its comparison"
+    return said(tuned.run, _counted(tuned), finding, "selected" if looks else None)
+
+
+def covered(case: ComparisonCase) -> Evidence:
+    assert case.tuned
+    tuned = case.tuned
+    actions = {case.run.probes[record.session.probe].action for record in case.sample.both}
+    alike = [r for r in _counted(tuned) if tuned.run.probes[r.session.probe].action in actions]
+    lead = _lead(tuned, [record for record in alike if record.outcome == "pass"])
+    finding = f"on {', '.join(sorted(actions))}, tuning gained {lead:+} passes in {len(alike) // 2} pairs"
+    return said(tuned.run, alike, finding, "other-tasks" if lead <= 0 else None)

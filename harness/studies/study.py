@@ -1,0 +1,171 @@
+"""What a study is, and the pieces that studies build their plans from."""
+
+import shlex
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Annotated, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import Field
+
+from harness.campaign.campaign import Campaign
+from harness.campaign.conditions import Scope
+from harness.campaign.config import HELD_OUT, TUNING, Saturation
+from harness.campaign.plan import MOST_SESSIONS, Arm, Plan
+from harness.campaign.probe import Probe
+from harness.campaign.records import Run
+from harness.campaign.source import Arguments
+from harness.common.errors import Refused
+from harness.common.text import nearest
+from harness.report.run_report import StudySection
+from harness.results.result import ComparisonResult, RunResult
+from harness.runner.context import RunContext
+from harness.store.store import Store
+
+Design = Literal["fixed", "sequential"]
+
+
+F = TypeVar("F", covariant=True)
+Repetitions = Annotated[int, Field(ge=1)]
+
+
+class Size(Arguments):
+    """How large a plan is to be. Whatever is left out comes from probe.yml."""
+
+    tier: str | None = None
+    seed: int = 0
+    repetitions: Repetitions | None = None
+    detect: float | None = None
+    design: Design | None = None
+    sessions: Repetitions | None = None
+    """The sessions in each arm, for a study that counts those and not repetitions."""
+    anchor_sessions: int | None = None
+    stop_at: int | None = None
+    saturation: Saturation | None = None
+
+
+class Study(Arguments, Generic[F]):
+    """A question that sessions can answer. Its fields are its command's arguments, and `F` is its findings.
+
+    An instance plans a run. The class reads a stored run, so it must find all that it needs in the plan.
+    """
+
+    name: ClassVar[str]
+    """The value of `Plan.study` in its plans."""
+    command: ClassVar[tuple[str, ...]]
+    """The words after `headwater probe` that start it."""
+    positional: ClassVar[tuple[str, ...]] = ()
+    """The fields that its command takes without a flag."""
+
+    tier: str | None = None
+
+    @abstractmethod
+    def plan(self, context: RunContext) -> Plan:
+        """Returns the plan. This must store nothing and open no sandbox, because a dry run calls it too."""
+
+    def preview(self, plan: Plan) -> StudySection[None]:
+        """Returns what a dry run shows besides the size and the price."""
+        return StudySection(None)
+
+    async def prepare(self, context: RunContext, plan: Plan) -> Plan:
+        """Does any free work that needs the sandboxes, and returns the plan to run."""
+        return plan
+
+    def conclude(self, context: RunContext, result: RunResult) -> None:
+        """Records what a complete run has decided."""
+
+    @classmethod
+    @abstractmethod
+    def read(cls, store: Store, result: RunResult) -> StudySection[F]:
+        """Returns the findings of a run, which may be unfinished, and their part of its report."""
+
+    @classmethod
+    def ask_again(cls, run: Run, result: ComparisonResult, layer: str) -> "Study[object] | None":
+        """Returns the study that repeats a comparison on the tuning set. The default is `run --layer`."""
+        return None
+
+    @classmethod
+    def promised_gain(
+        cls, run: Run, result: ComparisonResult, layers: Sequence[str], others: Sequence[RunResult]
+    ) -> tuple[RunResult, ComparisonResult] | None:
+        """Returns the earlier gain that a comparison was expected to repeat, if there is one."""
+        return None
+
+    def probe_count(self, run: Run, rows: Mapping[str, int]) -> int:
+        """Returns how many probes it would repeat `run` on, given the number of tuning probes in each row."""
+        return sum(rows.values())
+
+    @classmethod
+    def runs(cls, store: Store, scope: Scope) -> list[Run]:
+        """Returns its stored runs, oldest first. Regrading or reprinting a run does not make it newer."""
+        return sorted(
+            (run for run in store.runs(scope) if run.plan.study == cls.name), key=lambda run: run.created
+        )
+
+    @property
+    def size(self) -> Size:
+        return Size(**{name: value for name, value in self if name in Size.model_fields})
+
+    def arguments(self) -> list[str]:
+        """Returns the words after `headwater probe` that ask for this study."""
+        given = (getattr(self, name) for name in self.positional)
+        words = [
+            str(word) for value in given for word in (value if isinstance(value, tuple) else [value]) if word
+        ]
+        own = [name for name, _ in self if name not in (*self.positional, "tier")]
+        return [*self.command, *words, *self.flags(*own), *self.flags("tier")]
+
+
+def scenario_arm(campaign: Campaign, name: str) -> Arm:
+    return Arm(name=name, layers=campaign.scenario(name).layers, scenario=name)
+
+
+def tuning_probes(campaign: Campaign) -> tuple[Probe, ...]:
+    probes = tuple(probe for probe in campaign.in_set(TUNING) if campaign.set_of(probe.id) == TUNING)
+    if not probes:
+        raise Refused("The tuning set is empty. Add a probe with `headwater probe new`.")
+    return probes
+
+
+def tuning_probe(campaign: Campaign, id: str) -> Probe:
+    if id not in campaign.probes:
+        raise Refused(f"There is no probe `{id}`. {nearest(id, campaign.probes)}")
+    if campaign.set_of(id) == HELD_OUT:
+        raise Refused(f"{id} is held out, and only `final` runs it. Choose a tuning probe.")
+    return campaign.probes[id]
+
+
+def require_within_limit(sessions: int) -> None:
+    """Called before the sessions are drawn, which would take long."""
+    if sessions > MOST_SESSIONS:
+        raise Refused(f"That is {sessions:,} sessions, and the limit for one run is {MOST_SESSIONS:,}.")
+
+
+def layer_arms(campaign: Campaign, name: str) -> tuple[Arm, Arm]:
+    layers = tuple(campaign.config.layers)
+    if name not in layers:
+        raise Refused(f"There is no layer `{name}`. {nearest(name, layers)}")
+    others = tuple(layer for layer in layers if layer != name)
+    return Arm(name="all", layers=layers), Arm(name=f"without-{name}", layers=others)
+
+
+def registered_arms(campaign: Campaign, layer: str) -> tuple[Arm, Arm]:
+    """The scenario that adds just this layer, and its base. Failing that, every layer against the rest."""
+    scenarios = campaign.config.scenarios
+    for name, scenario in scenarios.items():
+        base = scenario.base
+        if base is not None and set(scenario.layers) - set(scenarios[base].layers) == {layer}:
+            return scenario_arm(campaign, name), scenario_arm(campaign, base)
+    return layer_arms(campaign, layer)
+
+
+def command_line(arguments: Sequence[str], ceiling_usd: float | str | None = None) -> str:
+    """Returns the whole command for these arguments. With a ceiling, it is a live one."""
+    ceiling = f"{ceiling_usd:.12g}" if isinstance(ceiling_usd, float) else str(ceiling_usd)
+    return shlex.join(
+        [
+            "headwater",
+            "probe",
+            *arguments,
+            *([] if ceiling_usd is None else ["--live", "--ceiling-usd", ceiling]),
+        ]
+    )
