@@ -1,5 +1,6 @@
 #!/bin/sh
-# Installs what `make demo` needs, and with --tests what `make test` needs too. Says what it installs.
+# Installs what `make demo` needs, and with --tests what `make test` needs too. It says what it installs,
+# and it ends by running a command in a sandbox.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -16,9 +17,28 @@ system() {
     elif has pacman; then
         $as_root pacman -S --needed --noconfirm "$@"
     else
-        echo "No apt-get, dnf or pacman here. Install $* yourself, then run this again." >&2
-        exit 1
+        echo "This machine has no apt-get, dnf or pacman. Install $* yourself, then run this again." >&2
+        return 1
     fi
+}
+
+python_packages() {
+    if has uv; then
+        uv=uv
+    else
+        uv=.tools/bin/uv
+        if [ ! -x $uv ]; then
+            echo "Installing uv in .tools"
+            has python3 || system python3
+            python3 -c "import ensurepip" 2> /dev/null || system python3-venv
+            python3 -m venv .tools
+            .tools/bin/pip install --quiet "$(grep '^uv==' requirements.lock)"
+        fi
+    fi
+    echo "Installing the versions of requirements.lock, Claude Code among them, in .venv"
+    $uv venv --quiet --allow-existing --python ">=3.11" .venv
+    $uv pip install --quiet --python .venv --compile-bytecode --requirements requirements.lock
+    $uv pip install --quiet --python .venv --no-deps --editable .
 }
 
 has git || system git
@@ -27,28 +47,15 @@ if [ "${1:-}" = --tests ]; then
     has bwrap || system bubblewrap
     has chromium || system chromium fonts-dejavu-core
     has debootstrap || system debootstrap
-elif ! has bwrap && ! docker info > /dev/null 2>&1; then
-    system bubblewrap
+elif [ "$(uname)" = Linux ]; then
+    # A Docker engine that answers may still be unable to get an image, so bubblewrap comes first.
+    has bwrap || system bubblewrap || echo "bubblewrap could not be installed, so Docker will be tried." >&2
 fi
 
-stamp=$(cat requirements.lock pyproject.toml | cksum)
-[ "$(cat .venv/.installed 2> /dev/null)" != "$stamp $PWD" ] || exit 0
-
-if has uv; then
-    uv=uv
-else
-    uv=.tools/bin/uv
-    if [ ! -x $uv ]; then
-        echo "Installing uv in .tools"
-        has python3 || system python3
-        python3 -c "import ensurepip" 2> /dev/null || system python3-venv
-        python3 -m venv .tools
-        .tools/bin/pip install --quiet "$(grep '^uv==' requirements.lock)"
-    fi
+stamp="$(cat requirements.lock pyproject.toml | cksum) $PWD"
+if [ "$(cat .venv/.installed 2> /dev/null)" != "$stamp" ]; then
+    python_packages
+    echo "$stamp" > .venv/.installed
 fi
 
-echo "Installing the versions of requirements.lock, Claude Code among them, in .venv"
-$uv venv --quiet --allow-existing --python ">=3.11" .venv
-$uv pip install --quiet --python .venv --compile-bytecode --requirements requirements.lock
-$uv pip install --quiet --python .venv --no-deps --editable .
-echo "$stamp $PWD" > .venv/.installed
+.venv/bin/python tools/try_sandbox.py

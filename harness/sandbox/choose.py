@@ -1,8 +1,8 @@
-"""Pick the kind of sandbox, and get its toolchain ready."""
+"""Picks the kind of sandbox, and gets its toolchain ready."""
 
 import resource
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -15,10 +15,6 @@ from harness.sandbox.process_group import open_process_group
 from harness.sandbox.protocol import Backend, Toolchain
 
 _OPEN_FILES = 16384
-_GET_BUBBLEWRAP = (
-    "On Linux, install bubblewrap (`apt install bubblewrap`, `dnf install bubblewrap`) "
-    "and allow it to make user namespaces."
-)
 
 
 @asynccontextmanager
@@ -31,7 +27,7 @@ async def open_backend(
     say: Callable[[str], None],
     hidden_commands: Sequence[str] = (),
 ) -> AsyncIterator[Backend]:
-    """`auto` is bubblewrap where it works and no image is named, else Docker. Raises Refused for neither.
+    """Opens a backend. `auto` is bubblewrap where it works and no image is named, and otherwise Docker.
 
     Sandboxes live under `scratch`. No sandbox sees `hidden`, even below /usr or a mount.
     """
@@ -41,20 +37,26 @@ async def open_backend(
     toolchain = replace(toolchain, mounts=checked_mounts(toolchain.mounts, unseen))
     _allow_open_files()
     sweep_cache()
-    with open_process_group() as group:
-        advice = ""
+    async with AsyncExitStack() as stack:
+        group, obstacle = stack.enter_context(open_process_group()), None
         if kind != "docker" and not toolchain.image:
             obstacle = await why_no_bubblewrap(group)
             if obstacle is None:
                 yield await open_bubblewrap(toolchain, group, scratch, unseen, say)
                 return
-            advice = f"bubblewrap does not work here: {obstacle}\n{_GET_BUBBLEWRAP}"
             if kind == "bubblewrap":
-                raise Refused(f"{advice} Or use `--sandbox docker`.")
+                raise Refused(f"{obstacle}\nOr use `--sandbox docker`.")
         from harness.sandbox.container.backend import open_docker  # The SDK is slow to import.
 
-        async with open_docker(toolchain, group, unseen, say, advice) as backend:
-            yield backend
+        try:
+            backend = await stack.enter_async_context(open_docker(toolchain, group, unseen, say))
+        except Refused as error:
+            if obstacle:
+                raise Refused(f"{obstacle}\nDocker does not work either. {error}") from error
+            raise
+        if obstacle:
+            say(f"{obstacle}\nDocker is used instead. `--sandbox docker` chooses it without this note.")
+        yield backend
 
 
 def _allow_open_files() -> None:

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import io
 import os
+import re
 import secrets
 import zipfile
 from pathlib import Path
@@ -189,8 +190,8 @@ def forbidden_bubblewrap(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
 
 
-async def chosen(kind, scratch, toolchain=None):
-    async with open_backend(kind, toolchain or Toolchain(), scratch=scratch, hidden=[], say=len) as backend:
+async def chosen(kind, scratch, toolchain=None, say=len):
+    async with open_backend(kind, toolchain or Toolchain(), scratch=scratch, hidden=[], say=say) as backend:
         return backend.name
 
 
@@ -205,10 +206,12 @@ async def test_auto_is_docker_for_an_image_or_where_bubblewrap_is_forbidden(scra
     assert await chosen("auto", scratch, Toolchain(image=base_image())) == "docker"
     request.getfixturevalue("forbidden_bubblewrap")
     monkeypatch.setattr("harness.sandbox.container.backend.DEFAULT_IMAGE", base_image())
-    assert await chosen("auto", scratch) == "docker"
+    said = []
+    assert await chosen("auto", scratch, say=said.append) == "docker"
+    assert re.search(r"(?s)uid map.*AppArmor.*apparmor_parser.*Docker is used instead", said[-1])
 
 
 async def test_with_neither_the_refusal_says_how_to_get_one(scratch, forbidden_bubblewrap, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{scratch}/none")
-    with pytest.raises(Refused, match=r"(?s)uid map.*apt install bubblewrap.*start Docker"):
+    with pytest.raises(Refused, match=r"(?s)uid map.*AppArmor.*start Docker"):
         await chosen("auto", scratch)

@@ -1,5 +1,6 @@
-"""Build the toolchain for bubblewrap, and open sandboxes on it."""
+"""Builds the toolchain for bubblewrap, and opens sandboxes on it."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -35,6 +36,24 @@ from harness.sandbox.provision import (
     prove_programs,
 )
 
+_INSTALL = "On Linux, install it with `apt install bubblewrap` or `dnf install bubblewrap`."
+# The fix for each way in which bubblewrap says that it was refused a user namespace.
+_FIXES = {
+    "uid map: Permission denied|loopback: Failed RTM_NEW": """\
+The kernel does not let it use a user namespace. AppArmor does this by default on Ubuntu 24.04 and later.
+To allow bubblewrap alone, run:
+  echo 'abi <abi/4.0>, profile bwrap {bwrap} flags=(unconfined) {{ userns, }}' |
+    sudo tee /etc/apparmor.d/bwrap
+  sudo apparmor_parser --replace /etc/apparmor.d/bwrap
+To allow every program until the next restart, run:
+  sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0""",
+    "(create|Creating) (a )?new namespace": """\
+The kernel refuses to make a user namespace. To allow that, run whichever of these your kernel knows:
+  sudo sysctl kernel.unprivileged_userns_clone=1
+  sudo sysctl user.max_user_namespaces=15000
+Inside a container, its seccomp and AppArmor profiles must allow user namespaces too.""",
+}
+
 
 @dataclass(frozen=True)
 class Bubblewrap:
@@ -60,12 +79,19 @@ class Bubblewrap:
 
 
 async def why_no_bubblewrap(group: ProcessGroup) -> str | None:
-    """Tries it, because a container or a security policy often forbids what is installed."""
+    """Returns why bubblewrap does not work here and how to fix that, or None if it works.
+
+    It starts a sandbox to find out, because a container or a security policy often forbids what is installed.
+    """
     bwrap = shutil.which("bwrap")
     if bwrap is None:
-        return "`bwrap` is not on PATH."
+        return f"bubblewrap does not work here: `bwrap` is not on PATH.\n{_INSTALL}"
     view = [*system_links(), *read_only(system_folders(), [])]
-    return await group.call([bwrap, *ISOLATION, *view, "/bin/sh", "-c", ":"], env={})
+    said = await group.call([bwrap, *ISOLATION, *view, "/bin/sh", "-c", ":"], env={})
+    if said is None:
+        return None
+    fixes = [fix.format(bwrap=Path(bwrap).resolve()) for sign, fix in _FIXES.items() if re.search(sign, said)]
+    return "\n".join([f"bubblewrap does not work here: {said}", *fixes])
 
 
 async def open_bubblewrap(

@@ -106,10 +106,9 @@ def _confinement(contents: Contents) -> dict[str, Any]:
 
 @asynccontextmanager
 async def open_docker(
-    toolchain: Toolchain, group: ProcessGroup, hidden: Sequence[Path], say: Callable[[str], None], advice: str
+    toolchain: Toolchain, group: ProcessGroup, hidden: Sequence[Path], say: Callable[[str], None]
 ) -> AsyncIterator[Backend]:
-    """`advice` goes before the refusal if no engine answers."""
-    api = await in_thread(connect, advice)
+    api = await in_thread(connect)
     with scratch_folder() as owner, closing(Engine(api, owner)) as engine:
         try:
             await engine.call(engine.sweep)

@@ -41,8 +41,8 @@ _ABANDONED_SECONDS = 86400
 _REMOVAL_SECONDS = 120
 
 
-def connect(advice: str) -> docker.APIClient:
-    """To the engine that the `docker` command would use."""
+def connect() -> docker.APIClient:
+    """Connects to the engine that the `docker` command would use."""
     try:
         settings: dict[str, Any] = dict(kwargs_from_env())
         if not settings and (context := ContextAPI.get_current_context()):
@@ -50,8 +50,8 @@ def connect(advice: str) -> docker.APIClient:
         api = docker.APIClient(**settings, timeout=10, max_pool_size=_CALLS_AT_ONCE)
     except (DockerException, OSError) as error:
         raise Refused(
-            f"{advice}\nNo Docker engine answers: {error}\n"
-            "Install and start Docker, or point DOCKER_HOST at an engine that you may use.".strip()
+            f"No Docker engine answers: {error}\n"
+            "Install and start Docker, or point DOCKER_HOST at an engine that you may use."
         ) from error
     api.timeout = BUILD_SECONDS
     return api
