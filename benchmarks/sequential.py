@@ -30,7 +30,7 @@ def population(name, trials, random):
 
 
 def moved(rates, gain, model):
-    """Rates higher by `gain` on average: one odds ratio, or one share of failures mended."""
+    """Rates higher by `gain` on average: one odds ratio, or one share of failures fixed."""
     if gain == 0:
         return rates
     if model == "share":

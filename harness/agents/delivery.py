@@ -48,7 +48,7 @@ def measure_use(
     layers: Mapping[str, Offer],
     paths: Mapping[str, Sequence[str]],
 ) -> Use:
-    """`whole` is all that the workspace offers. `layers` and `paths` cover the arm's layers."""
+    """Counts a session's use of its layers. `whole` is all that the workspace offers."""
     own = _firings(firings, whole.hooks)
     return Use(
         tool_calls=len(calls),

@@ -30,7 +30,7 @@ class Log:
     def __init__(self) -> None:
         self.data = bytearray()
         self.started = asyncio.Event()
-        """Is set once the log has the agent's start."""
+        """This is set once the log has the agent's start."""
 
     def add(self, line: bytes) -> None:
         """Adds a line that is in the format already."""

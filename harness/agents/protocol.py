@@ -25,7 +25,7 @@ SCRATCH_FILE = "/tmp/rehearsal.txt"
 EVERY_KIND = Offer(skills=("any",), hooks=("any",), servers=("any",), commands=("any",), memory=("any",))
 """An offer with one of each kind of part."""
 CUTOFF_MARK = "/tmp/.frozen"
-"""Appears in the sandbox when the arm's freeze takes effect."""
+"""The file that appears in the sandbox when the arm's freeze takes effect."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Agent(ABC):
     """An agent under test. It does a task in a sandbox, and reaches the model only through the gateway."""
 
     version: str
-    """Part of each session's identity. It must change with any change to what the model is given."""
+    """The agent's version, which is part of each session's id. It must change if the model's input does."""
     shell: str
     """The name of the agent's tool that runs a `command`."""
     layout: Layout

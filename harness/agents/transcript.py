@@ -127,7 +127,7 @@ class Transcript:
     steps: tuple[Step, ...] = ()
     start: Start = Start()
     end: End | None = None
-    """None if the agent never finished."""
+    """How the agent finished, or None if it never did."""
     last_words: str = ""
     """The exit code and standard error of an agent that never finished."""
 
@@ -149,7 +149,8 @@ class Transcript:
 
 
 def fires_at(name: str, moment: str) -> bool:
-    """Whether a firing of this name, such as `PreToolUse:Read`, belongs to a hook declared at `moment`."""
+    """Says whether a firing of this name, such as `PreToolUse:Read`, belongs to a hook declared at
+    `moment`."""
     event, _, matcher = moment.partition(":")
     fired, _, subject = name.partition(":")
     if event != fired:

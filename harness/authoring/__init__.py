@@ -1,1 +1,1 @@
-"""Start, extend, freeze and check a campaign."""
+"""Starts, extends and freezes a campaign."""

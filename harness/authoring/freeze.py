@@ -17,7 +17,7 @@ from harness.report.blocks import Block, Verbatim
 
 
 def freeze(campaign: Campaign, reason: str | None) -> FreezeEntry | None:
-    """The new entry of the history. None if nothing has changed."""
+    """Freezes the held-out set. Returns the new entry of the history, or None if nothing has changed."""
     before, now = read_frozen(campaign.root), held_out_parts(campaign)
     declared, actual = campaign.config.frozen.get("held-out"), set_digest(now)
     if not now and not before and not declared:
@@ -45,7 +45,7 @@ def freeze(campaign: Campaign, reason: str | None) -> FreezeEntry | None:
 
 
 def with_digest(original: str, value: str) -> str:
-    """The text of probe.yml with `frozen` set, and all else as it was."""
+    """Returns the text of probe.yml with `frozen` set, and all else as it was."""
     text = original.removeprefix("\ufeff")
     root = yaml.compose(text, Loader=yaml.SafeLoader)
     assert isinstance(root, yaml.MappingNode), "it has been loaded as a campaign"

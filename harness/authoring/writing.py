@@ -15,7 +15,7 @@ from harness.campaign.tree import Tree, parents
 
 
 def flow(value: Any) -> str:
-    """YAML on one line, quoted so that it may stand anywhere."""
+    """Returns YAML on one line, quoted so that it may stand anywhere."""
     text: str = yaml.safe_dump(
         [value], default_flow_style=True, width=sys.maxsize, allow_unicode=True, sort_keys=False
     ).strip()
@@ -26,7 +26,7 @@ def flow(value: Any) -> str:
 
 @contextmanager
 def writing(root: Path, new: Tree, replaced: Mapping[str, bytes] | None = None) -> Iterator[None]:
-    """No file of `new` may exist. An exception, here or in the block, puts everything back."""
+    """Writes files, and puts everything back if that or the block fails. No file of `new` may exist."""
     with ExitStack() as undo:
         for path, file in new.items():
             for folder in (root / parent for parent in parents(path) if not (root / parent).is_dir()):
@@ -56,7 +56,8 @@ def _replace(path: Path, data: bytes) -> None:
 
 
 def with_added(text: str, where: Sequence[str], addition: dict[str, Any] | list[str]) -> str:
-    """`text` with more entries in the mapping, or more items in the list, at `where`. Lines end in LF."""
+    """Returns `text` with more entries in the mapping, or more items in the list, at `where`. Lines end in
+    LF."""
     text = text if text.endswith("\n") else f"{text}\n"
     node: Any = yaml.compose(text)
     key = None
@@ -79,7 +80,7 @@ def with_added(text: str, where: Sequence[str], addition: dict[str, Any] | list[
 
 
 def _filled(text: str, key: yaml.Node, node: yaml.Node, addition: dict[str, Any] | list[str]) -> str:
-    """Where there is nothing yet, or one bare item in place of a list."""
+    """Adds to a key that has no value yet, or one bare item in place of a list."""
     start, end = node.start_mark.index, node.end_mark.index
     if isinstance(addition, dict) and key.start_mark.column == 0:
         kept = text[:start].rstrip(" ")
@@ -90,7 +91,7 @@ def _filled(text: str, key: yaml.Node, node: yaml.Node, addition: dict[str, Any]
 
 
 def _end(node: yaml.Node, text: str) -> int:
-    """Of its last text. A block's own end mark lies after the comments that follow it."""
+    """Returns where a node's last text ends. A block's own end mark lies after the comments below it."""
     if isinstance(node, yaml.CollectionNode) and not node.flow_style:
         return _end(node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1], text)
     return len(text[: node.end_mark.index].rstrip())

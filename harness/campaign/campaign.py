@@ -23,7 +23,7 @@ class Campaign:
     config: Config
     probes: Mapping[str, Probe]
     source: Source
-    """For errors that point at a line of probe.yml."""
+    """The text of probe.yml, for errors that point at a line."""
 
     @property
     def actions(self) -> dict[str, Action]:
@@ -75,7 +75,7 @@ class Campaign:
         return with_includes(path, lambda name: read_text(self.root / name, name)) if path else ""
 
     def with_agent(self, name: str | None) -> "Campaign":
-        """As `--agent` asks."""
+        """Returns the campaign with the agent that `--agent` names."""
         agent = self.config.agent.replace(name=name or self.config.agent.name)
         return replace(self, config=self.config.replace(agent=agent))
 
@@ -86,7 +86,7 @@ class Campaign:
         return tuple(self.probes[id] for id in sorted(set(sets.get(name, ()))))
 
     def set_of(self, probe: str) -> str:
-        """Held-out wins where a probe is in both, so that no tuning command can reach it."""
+        """Returns a probe's set. Held-out wins if it is in both, so that no tuning command can reach it."""
         if probe in self.config.sets.get("held-out", ()):
             return HELD_OUT
         return "tuning" if probe in self.config.sets.get("tuning", ()) else ""
@@ -106,7 +106,7 @@ class Campaign:
         return self.config.scenarios[name]
 
     def oracles_of(self, probe: Probe) -> dict[str, Oracle]:
-        """The probe's own oracle, then the one that its row adds. All must pass."""
+        """Returns the probe's own oracle, then the one that its row adds. All must pass."""
         names = (probe.oracle, self.actions[probe.action].also)
         return {name: self.config.oracles[name] for name in names if name}
 
@@ -204,7 +204,7 @@ def _check_scenarios(config: Config, source: Source) -> None:
             raise source.error(
                 ["scenarios", name],
                 f"scenario {name} adds {added} layers to its base. A scenario adds exactly one layer, "
-                "bar one that is marked `exception: full-stack`.",
+                "except one that is marked `exception: full-stack`.",
             )
 
 

@@ -48,10 +48,6 @@ class Conditions(Value):
     def matches(self, other: "Conditions") -> bool:
         return not self.differences(other)
 
-    @property
-    def unknown(self) -> list[str]:
-        return [name for name, value in self if value is None]
-
 
 @dataclass(frozen=True)
 class Scope:
@@ -59,7 +55,7 @@ class Scope:
 
     mode: Mode
     upstream: str | None = None
-    """None stands for every upstream."""
+    """The upstream's origin, or None for every upstream."""
 
 
 def origin(url: str) -> str | None:

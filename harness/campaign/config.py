@@ -31,7 +31,7 @@ SessionCount = Annotated[int, Field(ge=1, le=20_000)]
 
 
 def _by_name(layers: Any) -> Any:
-    """A list of names stands for layers with nothing more to say."""
+    """Reads a list of names as layers with the default rules."""
     if isinstance(layers, list) and all(isinstance(name, str) for name in layers):
         return {name: {} for name in layers}
     return {name: rules or {} for name, rules in layers.items()} if isinstance(layers, dict) else layers
@@ -47,7 +47,7 @@ class TunedLayer(Value):
 
 
 class TuneConfig(Value):
-    """Phase A."""
+    """The settings of phase A."""
 
     layers: Annotated[dict[str, TunedLayer], BeforeValidator(_by_name), Field(min_length=1)]
     folder: str = ".headwater/variants"
@@ -57,16 +57,16 @@ class TuneConfig(Value):
     screen: SessionCount = 22
     confirm: SessionCount = 145
     measure: SessionCount = 145
-    """For each arm of a layer's registered comparison."""
+    """The sessions in each arm of a layer's registered comparison."""
 
 
 class FinalConfig(Value):
-    """Phase B."""
+    """The settings of phase B."""
 
     treated: str
     base: str
     sessions: SessionCount = 72
-    """For each row in each of the two scenarios."""
+    """The sessions for each row in each of the two scenarios."""
     saturation: Saturation = "cell"
     stop_at: SessionCount = 24
     anchor: str | None = None
@@ -89,7 +89,7 @@ def _words(command: str) -> str:
 
 
 def _holds(value: Any) -> Any:
-    """A list of paths and `destination: source` pairs, as one mapping."""
+    """Reads a list of paths and `destination: source` pairs as one mapping."""
     value = _listed(value)
     if not isinstance(value, list):
         return value
@@ -156,7 +156,7 @@ class Sample(Value):
 
 
 class HookEntry(Value):
-    """Picks hooks out of the tree's own `.claude/settings.json`."""
+    """Picks hooks out of the tree's own settings file."""
 
     event: str
     command: str | None = None
@@ -193,7 +193,7 @@ class Oracle(Value):
     parser: Literal["exit", "pytest", "cargo-test"] = "exit"
     paths: Names = ()
     holds: Annotated[dict[Inside, Inside], BeforeValidator(_holds)] = Field(default_factory=dict)
-    """Destination in the grading copy, and source in the campaign."""
+    """The source in the campaign of each held file, by its destination in the grading copy."""
     timeout_s: Positive = 300
 
 

@@ -19,11 +19,11 @@ class Edit(Value):
     """Replaces one file, or removes it when `data` is None."""
 
     path: str
-    """Relative to the workspace."""
+    """The file's path, relative to the workspace."""
     data: bytes | None
     executable: bool = False
     layer: str | None = None
-    """Edit that layer before it is merged with the others. By default, edit the finished workspace."""
+    """The layer to edit before it is merged with the others. None edits the finished workspace."""
 
 
 class Cutoff(Value):
@@ -51,9 +51,9 @@ class Session(Value):
     phrasing: int
     repetition: int
     purpose: str = "measure"
-    """Sessions are reused only for the same purpose: a screen's can never count in a confirmation."""
+    """What the session is for. It is reused only for that, so a screen's never counts in a confirmation."""
     prompt: str | None = None
-    """Stands in for the probe's own prompt."""
+    """A prompt to use in place of the probe's own."""
     reuse: str | None = None
     """The id of a recorded session that stands in for this one, though its tree has changed since."""
 
@@ -67,7 +67,7 @@ class Comparison(Value):
     base: str
     label: str = ""
     probes: tuple[str, ...] | None = None
-    """By default, all that the plan runs."""
+    """The probes to compare on, or None for all that the plan runs."""
 
 
 class Plan(Value):
@@ -80,9 +80,9 @@ class Plan(Value):
     """The most that may run, in the order of launch."""
     comparisons: tuple[Comparison, ...] = ()
     stopping: Literal["fixed", "sequential", "cell", "row"] = "fixed"
-    """Names the rule that says which sessions are still wanted."""
+    """The rule that says which sessions are still wanted."""
     stop_at: int | None = None
-    """For `cell` and `row`: the size at which a saturated cell stops."""
+    """The size at which a saturated cell stops, under the rules `cell` and `row`."""
     decides_keep: bool = False
     """Whether the keep rule is applied to it, so that a sequential design must stop by that rule."""
     registered: bool = False
@@ -104,12 +104,12 @@ class Plan(Value):
 
 
 def draw(seed: int, *subject: object) -> random.Random:
-    """A stream of its own for each subject, so that no draw depends on the order of the others."""
+    """Returns a random stream for one subject, so that no draw depends on the order of the others."""
     return random.Random(digest(seed, *subject))
 
 
 def phrasing_for(probe: Probe, repetition: int, seed: int) -> int:
-    """Repetitions go round the phrasings from a drawn first one, which spreads them evenly."""
+    """Repetitions cycle through the phrasings from a drawn first one, which spreads them evenly."""
     first = draw(seed, "phrasing", probe.id).randrange(len(probe.phrasings))
     return (first + repetition - 1) % len(probe.phrasings) + 1
 
@@ -117,7 +117,7 @@ def phrasing_for(probe: Probe, repetition: int, seed: int) -> int:
 def paired(
     arms: Sequence[str], probes: Sequence[Probe], count: int, seed: int, purpose: str = "measure"
 ) -> tuple[Session, ...]:
-    """`count` sessions for each arm, spread so that no two probes differ by more than one.
+    """Draws `count` sessions for each arm, spread so that no two probes differ by more than one.
 
     Pairs are adjacent and repetitions follow one another, so the schedule is balanced wherever it is cut,
     and a larger count begins with the sessions of a smaller one.

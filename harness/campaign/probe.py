@@ -58,13 +58,13 @@ class Probe(Value):
     expected: tuple[str, ...] = ()
 
     def prompt(self, phrasing: int) -> str:
-        """All that the agent is told. Phrasings count from one."""
+        """Returns all that the agent is told. Phrasings count from one."""
         task = self.phrasings[phrasing - 1]
         return f"{task}\n\n{_CLOSING[self.expectation]}" if self.expectation in _CLOSING else task
 
     @property
     def target_path(self) -> str:
-        """For `opened` and `not_opened`: the first code span under Target, or else its first line."""
+        """Returns the file that Target names: its first code span, or else its first line."""
         quoted = re.search(r"`([^`\n]+)`", self.target)
         return (quoted[1] if quoted else self.target.partition("\n")[0]).strip().removeprefix("./")
 
@@ -117,7 +117,7 @@ def _oracle(front: _Front, source: Source) -> str | None:
 
 
 def _sections(parent: _Section, tag: str, titles: str, file: str) -> dict[str, _Section]:
-    """What stands under each heading of one level whose title matches, by lower-case title."""
+    """Returns what stands under each heading of one level whose title matches, by lower-case title."""
     tokens = _MARKDOWN.parse(parent.text)
     headings = [
         (token.map[0], " ".join(tokens[index + 1].content.lower().strip("*_: ").split()))

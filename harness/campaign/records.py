@@ -49,7 +49,7 @@ class Tokens(Value):
 
 class Grade(Value):
     reason: Reason | None = None
-    """None for a pass."""
+    """Why the session did not pass, or None for a pass."""
     evidence: str
     answer: str | None = None
     """What the final message gave, for `answered` and `cited`."""
@@ -60,7 +60,7 @@ class Grade(Value):
 
 
 def graded(reason: Reason | None, evidence: str, answer: str | None = None) -> Grade:
-    """Evidence quotes agents and oracles, so it is cut to one short line of valid text."""
+    """Makes a grade. Its evidence quotes agents and oracles, so it is cut to one short line of valid text."""
     line = " ".join(evidence[:4000].encode(errors="replace").decode().split())
     return Grade(reason=reason, evidence=line if len(line) <= 500 else f"{line[:499]}…", answer=answer)
 
@@ -70,34 +70,34 @@ class Offer(Value):
 
     skills: tuple[str, ...] = ()
     hooks: tuple[str, ...] = ()
-    """Moments, such as `PreToolUse:Read`."""
+    """The moments that have hooks, such as `PreToolUse:Read`."""
     servers: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
     memory: tuple[str, ...] = ()
-    """Files such as CLAUDE.md, which the agent gets unasked."""
+    """The memory files, which the agent loads without being asked."""
 
 
 class Use(Value):
-    """How often the agent, or Claude Code on its behalf, reached for what it was offered."""
+    """How often a session used what it was offered."""
 
     tool_calls: int = 0
     engine: int = 0
     skills: dict[str, int] = Field(default_factory=dict)
     hooks: dict[str, int] = Field(default_factory=dict)
-    """Firings by moment."""
+    """The number of firings at each moment."""
     hooks_spoke: int = 0
-    """Firings that added context, denied, blocked or failed."""
+    """The number of firings that added context, denied, blocked or failed."""
     mcp: dict[str, int] = Field(default_factory=dict)
     layers: dict[str, int] = Field(default_factory=dict)
-    """For each layer of the arm: calls of its commands, skills and servers, firings of its hooks, and tool
-    calls that name one of its `paths`. A memory file counts once, since it is always loaded."""
+    """The uses of each layer: calls of its commands, skills and servers, firings of its hooks, and tool calls
+    that name one of its `paths`. A memory file counts once, since it is always loaded."""
 
 
 class Attempt(Value):
     """How one attempt at a session went, before any grading."""
 
     ending: Grade | None = None
-    """Set when the way that it ended decides the outcome: a cap, an outage."""
+    """The grade, if the way that the session ended decides it, as a cap or an outage does."""
     run: str = ""
     """The run that bought it."""
     started: float = 0
@@ -108,9 +108,9 @@ class Attempt(Value):
     delivered: bool = False
     use: Use = Use()
     log: str = ""
-    """Names the stored stream of events."""
+    """The name of the stored stream of events."""
     change: str = ""
-    """Names the stored change."""
+    """The name of the stored change."""
     workspace: str = ""
     commit: str | None = None
     engine: str = ""
@@ -129,11 +129,11 @@ class ProbeFacts(Value):
     moments: tuple[str, ...]
     prompts: tuple[str, ...]
     start: str
-    """Names the stored tree that its grading copies are built on."""
+    """The name of the stored tree that its grading copies are built on."""
     grader: str
     """The digest of all that decides its grades."""
     impossible_in: tuple[str, ...] = ()
-    """Arms in which no reference applies: their cells are zero by construction."""
+    """The arms in which no reference applies. Their cells are zero by construction."""
 
 
 class Run(Value):
@@ -146,7 +146,7 @@ class Run(Value):
     probes: dict[str, ProbeFacts]
     actions: tuple[str, ...]
     offers: dict[str, Offer]
-    """By layer."""
+    """What each layer offers."""
     plants: dict[str, float]
     conditions: Conditions
     sandbox: str
@@ -174,9 +174,9 @@ class Record:
     id: str
     session: Session
     attempt: Attempt | None = None
-    """Of its last attempt."""
+    """The session's last attempt."""
     grade: Grade | None = None
-    """None until it has run and been graded. An error is final here: its retries are spent."""
+    """The grade, once the session has one. An error is final here, because its retries are spent."""
     raw: Grade | None = None
     """The first grade that this attempt got."""
     attempts: int = 0
@@ -191,7 +191,7 @@ class Record:
 
 
 Rule = Callable[[Plan, Sequence[Record]], Sequence[Record]]
-"""Given a record for each of a plan's sessions, returns those that count, whether they have run or not.
+"""A stopping rule. Given a record for each planned session, it returns those that count, run or not.
 
 A run is complete when each of them has a grade.
 """

@@ -1,4 +1,4 @@
-"""YAML that people write, read into typed values, with errors that give file, line and cause."""
+"""Reads YAML that people write into typed values, with errors that give file, line and cause."""
 
 import posixpath
 import re
@@ -63,7 +63,7 @@ class Source:
         try:
             return model.model_validate({} if self.data is None else self.data)
         except ValidationError as failure:
-            # A misspelt key is also a missing one, and the misspelling is the cause.
+            # A misspelled key is also a missing one, and the misspelling is the cause.
             first = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
             raise self.error(first["loc"], _explain(first, model)) from None
 

@@ -28,9 +28,9 @@ class File:
 
 
 Tree = Mapping[str, File]
-"""By relative path, with forward slashes."""
+"""Files by their relative paths, with forward slashes."""
 Change = Mapping[str, File | None]
-"""None is a deletion."""
+"""New files by their paths, with None for a deletion."""
 
 
 def tree_digest(tree: Change) -> str:
@@ -39,7 +39,7 @@ def tree_digest(tree: Change) -> str:
 
 
 def is_under(path: str, roots: Iterable[str]) -> bool:
-    """Whether `path` is one of `roots`, or inside one."""
+    """Says whether `path` is one of `roots`, or inside one."""
     return any(root in (path, ".") or path.startswith(f"{root}/") for root in roots)
 
 
@@ -49,7 +49,7 @@ def parents(path: str) -> list[str]:
 
 
 def follow(tree: Tree, path: str) -> str:
-    """`path` with the tree's symlinks resolved."""
+    """Returns `path` with the tree's symlinks resolved."""
     for _ in range(40):
         link = next((at for at in (*parents(path), path) if at in tree and tree[at].kind == "symlink"), None)
         if link is None:
@@ -66,7 +66,7 @@ def folders(tree: Tree) -> set[str]:
 
 
 def expand(tree: Tree, paths: Iterable[str]) -> list[str]:
-    """Each path, and the files that it matches as a pattern, in which `*` crosses `/`."""
+    """Returns each path, and the files that it matches as a pattern, in which `*` crosses `/`."""
     listed = list(paths)
     return listed + [
         match for path in listed if {"*", "?"} & set(path) for match in fnmatch.filter(tree, path)
@@ -74,7 +74,7 @@ def expand(tree: Tree, paths: Iterable[str]) -> list[str]:
 
 
 def split(tree: Tree, roots: Iterable[str]) -> tuple[dict[str, File], dict[str, File]]:
-    """What is under `roots`, and the rest."""
+    """Returns what is under `roots`, and the rest."""
     exact = set(roots)
     prefixes = tuple("" if root == "." else f"{root}/" for root in exact)
     inside: dict[str, File] = {}
@@ -85,7 +85,7 @@ def split(tree: Tree, roots: Iterable[str]) -> tuple[dict[str, File], dict[str, 
 
 
 def overlay(tree: Tree, change: Change) -> dict[str, File]:
-    """`tree` after `change`. Whatever stands in a new file's way goes, so no path leads through a symlink."""
+    """Returns `tree` after `change`. Whatever is in a new file's way goes, so no path crosses a symlink."""
     written = {path: file for path, file in change.items() if file}
     new = [path for path in written if path not in tree]
     result = split(tree, new)[1] if new else dict(tree)

@@ -54,7 +54,7 @@ def case_key(case: Case) -> object:
 
 
 async def try_case(checker: Checker, rubric: Rubric, case: Case, *, strict: bool = False) -> list[str]:
-    """What is wrong, as the end of a sentence. With `strict`, a crash or a time-out is no way to fail."""
+    """Returns a case's faults, each as the end of a sentence. With `strict`, a crash or time-out is one."""
 
     async def work() -> CheckResult:
         try:
@@ -82,7 +82,7 @@ def fixture_names(campaign: Campaign) -> list[str]:
 
 
 def held_scripts(campaign: Campaign, probes: Collection[Probe]) -> set[str]:
-    """The names of the scripts in oracles/ that these probes hold."""
+    """Returns the names of the scripts in oracles/ that these probes hold."""
     oracles = (oracle for probe in probes for oracle in campaign.oracles_of(probe).values())
     sources = (Path(source) for oracle in oracles for source in oracle.holds.values())
     return {source.stem for source in sources if source.parent == Path("oracles")}
@@ -127,7 +127,7 @@ async def check_fixture(checker: Checker, name: str, any_probe: Probe) -> list[F
 
 
 def _rubric(checker: Checker, name: str, any_probe: Probe) -> Rubric:
-    """The fixture's tree and script, with the campaign's own engine."""
+    """Returns the fixture's tree and script, with the campaign's own engine."""
     root, folder = checker.context.campaign.root, f"{FIXTURES}/{name}"
     engine = checker.context.rubrics.of(any_probe)
     shared = read_source(root / FIXTURES / "tree") if (root / FIXTURES / "tree").is_dir() else {}

@@ -1,4 +1,4 @@
-"""What the checks share: a lab, a limit on sandboxes at a time, and a cache by content."""
+"""What the checks share: a run context, a limit on sandboxes at a time, and a cache by content."""
 
 import asyncio
 import json
@@ -22,7 +22,7 @@ class CheckResult:
 
     faults: Sequence[str] = ()
     facts: Any = None
-    """JSON."""
+    """What the check learned, as JSON values."""
 
 
 class Checker:
@@ -41,7 +41,8 @@ class Checker:
         )
 
     async def cached(self, key: object, work: Callable[[], Awaitable[CheckResult]]) -> CheckResult:
-        """`key` is all of the campaign that could change the result. None, or a fault, is never cached."""
+        """Runs a check, unless it has passed with this `key`, which covers all that could change its
+        result."""
         if key is None:
             async with self._places:
                 return await work()

@@ -11,7 +11,7 @@ from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.checks.checker import Checker, CheckResult, arm_label
 from harness.checks.findings import Finding
-from harness.checks.matching import plain
+from harness.common.text import plain
 from harness.gateway.scripted import Script
 from harness.grading.cases import UNTOUCHED
 from harness.mcp.definition import tool_name
@@ -88,6 +88,6 @@ def _call_faults(job: Job, script: Script, transcript: Transcript) -> Iterator[s
 
 
 def _is_kept(job: Job, tool: str, offered: tuple[str, ...]) -> bool:
-    """False for the sample of a server that the arm's edits took out of its layer."""
+    """Says whether to try a tool. It is false for a server that the arm's edits took out of its layer."""
     declared = tuple(tool_name(server) for offer in job.offers.values() for server in offer.servers)
     return tool.startswith(offered) or not tool.startswith(declared)

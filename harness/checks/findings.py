@@ -34,7 +34,7 @@ class CheckReport:
     sealed: Mapping[str, str] = field(default_factory=dict)
     """Why the seal removes or folds each file."""
     impossible: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """By arm: the probes that no reference can pass there."""
+    """The probes that no reference can pass, by arm."""
 
     @property
     def failures(self) -> tuple[Finding, ...]:
@@ -81,7 +81,7 @@ def failures_in(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 
 def _sealed_lines(sealed: Mapping[str, str]) -> Iterator[str]:
-    """The folders of probes and oracles go whole, and would fill the screen."""
+    """Lists what the seal removed, except for probes and oracles, which would fill the screen."""
     whole = Counter(path.partition("/")[0] for path in sealed if path.startswith(("probes/", "oracles/")))
     for folder, count in whole.items():
         yield f"{folder}/ ({count} {'file' if count == 1 else 'files'}): grading material"

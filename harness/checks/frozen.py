@@ -72,7 +72,7 @@ def parts_of(campaign: Campaign, probe: Probe) -> Parts:
 
 
 def _start(campaign: Campaign, probe: Probe, start: str) -> bytes:
-    """The patch, or the id of the commit, since a branch or a tag can move."""
+    """Returns the start patch, or the start commit's id, since a branch or a tag can move."""
     if patch := start_patch(campaign, probe):
         return patch.read_bytes()
     try:
@@ -84,7 +84,7 @@ def _start(campaign: Campaign, probe: Probe, start: str) -> bytes:
 
 
 def _content(data: bytes) -> str:
-    """Alike in a Windows checkout, which has other line endings and no file modes."""
+    """Returns a digest that is the same in a Windows checkout, with its line endings and no file modes."""
     text = data if b"\0" in data else data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
     return File(text).digest[:32]
 
@@ -149,7 +149,7 @@ def _was_committed(root: Path) -> bool:
 
 
 def refuse_held_out(campaign: Campaign, plan: Plan) -> None:
-    """Only `final` runs a frozen probe, whichever set probe.yml lists it in today."""
+    """Refuses a frozen probe in any study but `final`, whichever set probe.yml lists it in today."""
     frozen = None if plan.opens_held_out else read_frozen(campaign.root)
     if held := [id for id in plan.probes if frozen and id in frozen.probes]:
         raise Refused(

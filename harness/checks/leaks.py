@@ -1,4 +1,4 @@
-"""No sealed tree names a probe, and no text that the agent gets unasked holds a leak string."""
+"""Checks that no sealed tree names a probe, and that no text given unasked holds a leak string."""
 
 import os
 import re
@@ -11,8 +11,8 @@ from harness.campaign.probe import Probe
 from harness.checks.checker import Checker, CheckResult, arm_label
 from harness.checks.delivery import Delivered
 from harness.checks.findings import Finding, Severity
-from harness.checks.matching import occurrences, plain
 from harness.common.tasks import together
+from harness.common.text import occurrences, plain
 from harness.sandbox.protocol import WORKSPACE, Contents, SandboxDied
 from harness.workspace.builder import Workspace
 from harness.workspace.seal import Seal
@@ -68,14 +68,14 @@ async def check_leaks(
 
 
 def _level(probe: Probe, event: str, string: str) -> Severity:
-    """To point at the record in force, in reply to the task, is the treatment. To quote it is a leak."""
+    """Rates a match. A pointer to the record in force is the treatment, and a quotation of it is a leak."""
     superseded = probe.axes.get("superseded_target", "").lower() == "true"
     points = event == "UserPromptSubmit" and _RECORD_ID.fullmatch(string)
     return "treatment" if superseded and points else "failure"
 
 
 async def _hooks_say(checker: Checker, arm: Arm, probe: Probe, prompts: Sequence[str]) -> list[CheckResult]:
-    """For each prompt: the event and the text of each hook that runs before the first request."""
+    """Returns, for each prompt, the event and text of each hook that runs before the first request."""
     workspace = checker.context.builder.workspace(arm, probe)
     runner = checker.context.agent.hooks
     if runner is None or not runner.opening(workspace):
@@ -90,7 +90,7 @@ async def _hooks_say(checker: Checker, arm: Arm, probe: Probe, prompts: Sequence
 
 
 async def _run_hooks(checker: Checker, runner: HookRunner, workspace: Workspace, prompt: str) -> CheckResult:
-    """In a sandbox of their own, since a hook may speak only once in a session."""
+    """Runs the hooks in a sandbox of their own, since a hook may speak only once in a session."""
     contents = Contents(
         workspace=await checker.tree_cache.repository(workspace),
         path=[f"{WORKSPACE}/{bin}" for bin in workspace.bins],

@@ -16,7 +16,7 @@ _UNCOMMITTED = re.compile(r"\b(git diff|uncommitted|unstaged|not (yet )?committe
 
 
 def load(root: Path) -> tuple[Campaign | None, list[Finding]]:
-    """The campaign, or why there is none. Raises Refused only if probe.yml itself cannot be read."""
+    """Returns the campaign, or why there is none. Raises Refused only if probe.yml itself cannot be read."""
     campaign_source(root).into(Config)
     try:
         return load_campaign(root), []
@@ -36,7 +36,7 @@ def _unreadable_probes(root: Path) -> Iterator[str]:
 
 
 def _subject(root: Path, cause: str) -> str:
-    """The id in the document that an error points at, as far as it can be made out."""
+    """Returns the id in the document that an error points at, as far as it can be made out."""
     file = re.match(r"probes/.+?\.md(?=[: ])", cause)
     if not file:
         return CAMPAIGN_FILE

@@ -23,7 +23,7 @@ from harness.workspace.patches import DoesNotApply, patch_change
 
 _SHORTEST = 12
 _TELLING = 30
-"""So many characters in a row are seldom written twice by chance."""
+"""The length from which a line is seldom written twice by chance."""
 _IDIOM = 3
 """A line that more files of the toolchain hold is everyone's."""
 _BOILERPLATE = re.compile(r"(import|from \S+ import|use|using|package|#include|if __name__) |@[\w.]+$")
@@ -35,7 +35,7 @@ _SEARCH = (
 
 
 Lines = Mapping[str, Collection[str]]
-"""By the path of a file."""
+"""Lines of text, by the path of their file."""
 
 
 def _lines(file: File | None) -> set[str]:
@@ -43,7 +43,8 @@ def _lines(file: File | None) -> set[str]:
 
 
 def distinctive(change: Change, before: Tree, start: Tree) -> dict[str, set[str]]:
-    """The lines that a change adds to `before`, less the trivial ones and those that `start` has anywhere."""
+    """Returns the lines that a change adds to `before`, except trivial ones and those that `start` has
+    anywhere."""
     added = {path: _lines(file) - _lines(before.get(path)) for path, file in change.items()}
     fresh = {
         line
@@ -57,7 +58,7 @@ def distinctive(change: Change, before: Tree, start: Tree) -> dict[str, set[str]
 
 
 def held_by_layer(wanted: Lines, file: File) -> str | None:
-    """One long line, or half of those for one file. Prose may quote a line, so any place counts."""
+    """Finds one long line of a solution in a file, or half of its lines for one file. Prose counts too."""
     text = " ".join(file.text.split())
     for lines in wanted.values():
         held = sorted((line for line in lines if " ".join(line.split()) in text), key=len)
@@ -67,7 +68,7 @@ def held_by_layer(wanted: Lines, file: File) -> str | None:
 
 
 def held_by_toolchain(wanted: Lines, found: Lines) -> Iterator[tuple[str, str]]:
-    """Among thousands of files a line recurs by chance, so it takes half of those for one file."""
+    """Yields each file that has half of a solution's lines. Among so many files, one recurs by chance."""
     holders = Counter(line for lines in found.values() for line in lines)
     for place, there in sorted(found.items()):
         for path, lines in wanted.items():
@@ -131,7 +132,7 @@ def _reference_lines(checker: Checker, probe: Probe, start: Tree) -> dict[str, s
 
 
 async def _search(checker: Checker, lines: Sequence[str]) -> CheckResult:
-    """In the toolchain, its mounts and wherever Python imports from, as a sandbox sees them."""
+    """Looks for the lines in the toolchain, its mounts and wherever Python imports from, in a sandbox."""
     folders = [TOOLCHAIN, *checker.context.campaign.config.sandbox.mounts]
     try:
         async with (await checker.context.executor.local_backend()).open(

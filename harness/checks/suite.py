@@ -35,11 +35,11 @@ _MOST_SHOWN = 10
 
 
 Prompts = Mapping[str, Sequence[str]]
-"""By the id of each probe to check."""
+"""The prompts of each probe to check, by its id."""
 
 
 def check_documents(campaign: Campaign, ids: Sequence[str] | None = None) -> list[Finding]:
-    """The checks that need no sandbox. By default, of the whole campaign."""
+    """Runs the checks that need no sandbox, by default on the whole campaign."""
     for id in ids or ():
         if id not in campaign.probes:
             raise Refused(f"There is no probe `{id}`. {nearest(id, campaign.probes)}")
@@ -69,7 +69,7 @@ async def check_plan(context: RunContext, plan: Plan) -> CheckReport:
 
 
 def campaign_arms(campaign: Campaign) -> list[Arm]:
-    """The scenarios, and what it takes besides to try every layer."""
+    """Returns the scenarios' arms, and any others that it takes to try every layer."""
     config = campaign.config
     arms = [Arm(name=name, layers=row.layers, scenario=name) for name, row in config.scenarios.items()]
     if not arms:
@@ -103,7 +103,7 @@ def _fixtures_of(campaign: Campaign, probes: Sequence[Probe]) -> list[str]:
 
 
 def _build(context: RunContext, ids: Iterable[str], arms: Sequence[Arm]) -> tuple[list[Probe], list[Finding]]:
-    """The probes whose trees can be built, and why the others' cannot. Causes that they share stand once."""
+    """Returns the probes whose trees can be built, and each distinct reason why the others' cannot."""
     probes: list[Probe] = []
     causes: dict[str, list[str]] = {}
     for probe in map(context.campaign.probes.__getitem__, ids):

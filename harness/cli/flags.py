@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 JsonFlag = Annotated[bool, Option("--json", help="Print one JSON object.")]
 DryRunFlag = Annotated[bool, Option("--dry-run", help="Print the plan and its price, and run nothing.")]
 LiveFlag = Annotated[
-    bool, Option("--live", help="Call the real model. Without it, a script stands in for free.")
+    bool, Option("--live", help="Call the real model. Without it, a free script plays the model.")
 ]
-TierFlag = Annotated[str | None, Option("--tier", help="A tier of probe.yml. A sole tier is the default.")]
+TierFlag = Annotated[str | None, Option("--tier", help="A tier of probe.yml. Optional if there is only one.")]
 SeedFlag = Annotated[int, Option(help="Another seed draws fresh sessions.")]
 RepetitionsFlag = Annotated[int | None, Option(min=1, help="Sessions for each probe in each arm.")]
 DetectFlag = Annotated[
@@ -53,7 +53,7 @@ def _run_options(
     ] = None,
     wait: Annotated[bool, Option("--wait", help="Wait when the 7-day window is nearly used.")] = False,
     retry_errors: Annotated[
-        bool, Option("--retry-errors", help="Try again the sessions that ended in errors.")
+        bool, Option("--retry-errors", help="Retry the sessions that ended in errors.")
     ] = False,
     cluster: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run sessions on this Dask scheduler.")

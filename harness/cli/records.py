@@ -80,7 +80,7 @@ def report(
 @commands.command("show")
 def show_session(
     session: Annotated[str, typer.Argument(help="A session's id, or its start.")],
-    full: Annotated[bool, typer.Option("--full", help="Cut no long text.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Show long texts in full.")] = False,
     as_json: flags.JsonFlag = False,
 ) -> None:
     """One session and its pair, from task to evidence.
@@ -135,7 +135,7 @@ def regrade(
 def diagnose(
     name: flags.RunArgument = None,
     comparison: Annotated[
-        str | None, Option(metavar="NAME", help="Of a run with several. Default: one that is no gain.")
+        str | None, Option(metavar="NAME", help="Which of several. Default: one that is no gain.")
     ] = None,
     as_json: flags.JsonFlag = False,
 ) -> None:
@@ -162,17 +162,18 @@ def calibrate(
         Option(
             "--class",
             metavar="NAME=PREFIX[,PREFIX]",
-            help="Also count the probes whose id or action so starts.",
+            help="Also count the probes whose id or action starts this way.",
         ),
     ] = None,
     simulate: Annotated[
         bool, Option("--simulate", help="The false-keep rate and power at this campaign's sizes and rates.")
     ] = False,
     sessions: Annotated[
-        int | None, Option(min=1, max=20_000, help="Simulate this many an arm. Default: a confirmation's.")
+        int | None,
+        Option(min=1, max=20_000, help="Sessions to simulate in each arm. Default: a confirmation's."),
     ] = None,
     tier: flags.TierFlag = None,
-    seed: Annotated[int, Option(help="Of the simulation.")] = 0,
+    seed: Annotated[int, Option(help="The seed of the simulation.")] = 0,
     live: Annotated[bool, Option("--live", help="Read live runs. Without it, rehearsals.")] = False,
     as_json: flags.JsonFlag = False,
 ) -> None:

@@ -24,7 +24,7 @@ LayerArguments = Annotated[
     list[str] | None, Argument(metavar="[LAYER]...", help="Default: each of `tune.layers`.")
 ]
 SessionsFlag = Annotated[
-    int | None, Option(min=1, max=20_000, help="Sessions an arm, in place of probe.yml's.")
+    int | None, Option(min=1, max=20_000, help="Sessions in each arm, in place of probe.yml's.")
 ]
 WholeFlag = Annotated[bool, Option("--whole", help="A folder is the whole layer: what it lacks is removed.")]
 OfLiveFlag = Annotated[bool, Option("--live", help="For the live campaign. Without it, for the rehearsal.")]
@@ -88,7 +88,7 @@ def confirm(
 
 @tune.command()
 def close(
-    layers: Annotated[list[str], Argument(metavar="LAYER...", help="Of `tune.layers`.")],
+    layers: Annotated[list[str], Argument(metavar="LAYER...", help="Layers from `tune.layers`.")],
     reason: Annotated[str, Option(help="Why, for the decision log.")] = "",
     live: OfLiveFlag = False,
     as_json: flags.JsonFlag = False,

@@ -12,6 +12,6 @@ class Refused(ProbeError):
 
 
 class Stopped(ProbeError):
-    """The work stopped early, and the same command goes on with it."""
+    """The work stopped early, and the same command resumes it."""
 
     exit_code = 3

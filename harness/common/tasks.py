@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 async def finish(work: Awaitable[T]) -> T:
-    """See the work to its end. A cancellation that comes meanwhile is raised afterwards."""
+    """Waits for the work to end. A cancellation that comes meanwhile is raised afterwards."""
     task = asyncio.ensure_future(work)
     cancelled: asyncio.CancelledError | None = None
     while not task.done():
@@ -23,7 +23,7 @@ async def finish(work: Awaitable[T]) -> T:
 
 
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Like `asyncio.to_thread`, but the thread never runs on behind a cancelled caller."""
+    """Runs a function in a thread. Unlike `asyncio.to_thread`, it never outlives a cancelled caller."""
     loop = asyncio.get_running_loop()
     return await finish(loop.run_in_executor(None, lambda: function(*args, **kwargs)))
 

@@ -1,6 +1,9 @@
-"""Small pieces of English for messages, and the folding of typography for comparisons."""
+"""Small pieces of English for messages, and the matching of text whatever its case or typography."""
 
 import difflib
+import html
+import re
+import unicodedata
 from collections.abc import Iterable
 
 TYPOGRAPHY = str.maketrans(
@@ -12,6 +15,8 @@ TYPOGRAPHY = str.maketrans(
     | {"\u3002": ". ", "\u3001": ", "}
 )
 """A table for `str.translate` that leaves one kind of hyphen, dash and quote, and no invisible character."""
+
+_UNSEEN = str.maketrans({"\u2014": "-", "*": "", "\\": ""})
 
 
 def some(items: Iterable[str], most: int = 5, separator: str = ", ") -> str:
@@ -25,7 +30,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """A sentence that points from a wrong name to the right ones."""
+    """Returns a sentence that points from a wrong name to the right ones."""
     names = list(known)
     if close := difflib.get_close_matches(name, names, n=1):
         return f"Did you mean `{close[0]}`?"
@@ -35,3 +40,19 @@ def nearest(name: str, known: Iterable[str]) -> str:
 def once(items: Iterable[str]) -> list[str]:
     """Returns the items in order, without repeats."""
     return list(dict.fromkeys(items))
+
+
+def plain(text: str) -> str:
+    """Returns a text as a person reads it: without case, line breaks, emphasis or typography."""
+    text = re.sub(r"(?m)^[ \t]*>+", " ", unicodedata.normalize("NFKC", html.unescape(text)))
+    return " ".join(text.casefold().translate(TYPOGRAPHY).translate(_UNSEEN).split())
+
+
+def occurrences(string: str, plain_text: str) -> int:
+    """Counts whole-token matches: DR-001 is not in DR-0012, nor `4 days` in `14 days` or `1.4 days`."""
+    wanted = plain(string)
+    if not wanted or wanted not in plain_text:
+        return 0
+    before = r"(?<![a-z0-9])" * wanted[0].isalnum() + r"(?<!\d[.,])" * wanted[0].isdigit()
+    after = r"(?![a-z0-9])" * wanted[-1].isalnum() + r"(?![.,]\d)" * wanted[-1].isdigit()
+    return len(re.findall(before + re.escape(wanted) + after, plain_text))

@@ -16,7 +16,7 @@ _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 class Value(BaseModel):
-    """Frozen and closed: an unknown key is an error."""
+    """A frozen value that refuses unknown keys."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", defer_build=True, ser_json_bytes="base64", val_json_bytes="base64"
@@ -27,7 +27,7 @@ class Value(BaseModel):
 
 
 def digest(*parts: Any) -> str:
-    """The SHA-256, in hex, of JSON values and `Value`s."""
+    """Returns the SHA-256, in hex, of JSON values and `Value`s."""
     text = json.dumps(parts, sort_keys=True, default=lambda value: value.model_dump(mode="json"))
     return hashlib.sha256(text.encode()).hexdigest()
 

@@ -20,10 +20,10 @@ _LEDGER_ERRORS = (OSError, sqlite3.Error, ProbeError)
 
 class Budget(Protocol):
     async def reserve(self, worst_usd: float) -> int | None:
-        """A ticket, or None when the ceiling forbids it. May wait, and may be cancelled while it does."""
+        """Returns a ticket, or None when the ceiling forbids it. It may wait, and be cancelled meanwhile."""
 
     async def settle(self, ticket: int, usd: float) -> None:
-        """Called exactly once for each ticket, and never cancelled."""
+        """Records a request's cost. It is called exactly once for each ticket, and is never cancelled."""
 
 
 class Account:

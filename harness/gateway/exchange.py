@@ -20,7 +20,7 @@ NO_RETRY = {"x-should-retry": "false"}
 
 
 def refusal(text: str, status: int = 403, kind: str = "permission_error") -> web.Response:
-    """Never a 400: Claude Code answers that by resending with features dropped."""
+    """Returns a refusal. It is never a 400, which an agent may answer by resending with features dropped."""
     body = json.dumps(wire.error(kind, text)).encode()
     return web.Response(status=status, body=body, content_type=wire.JSON, headers=NO_RETRY)
 
@@ -45,7 +45,7 @@ class Client:
 
 
 class _Unwanted(Exception):
-    """While the request waited, the agent hung up or the session ended."""
+    """The agent hung up, or the session ended, while the request waited."""
 
 
 @dataclass
@@ -93,7 +93,8 @@ class Exchange:
             raise _Unwanted
 
     async def _attempt(self, meter: Meter) -> bytes | ErrorResponse:
-        """A failure, or the end of the response, which the agent gets only once it is paid for."""
+        """Sends the request once. Returns a failure, or the response's end, which is held until it is
+        paid."""
         async with AsyncExitStack() as stack:
             with self.recorder.paused():
                 slot = await stack.enter_async_context(self.model.slot())
@@ -186,7 +187,7 @@ class Exchange:
 
 
 async def count_tokens(model: Model, request: Request) -> web.Response:
-    """Counting is free, and the agent estimates when it fails."""
+    """Forwards a request to count tokens. Counting is free, and the agent estimates when it fails."""
     try:
         async with model.send(request) as response:
             return _as_json(response.status, model.redact(await whole(response)))

@@ -42,7 +42,7 @@ class Meter:
             raise ResponseLost("The API's response is not a message.")
 
     def turned_away(self) -> None:
-        """The API was too busy to begin, so there is no output beyond what it reported."""
+        """Notes that the API was too busy to begin, so there is no output beyond what it reported."""
         self.billable = bool(self._usage)
         self._output_known = True
 

@@ -24,7 +24,7 @@ class Window(Value):
 
 @dataclass(frozen=True)
 class Response:
-    """Header names are in lower case."""
+    """A response as it streams in. Its header names are in lower case."""
 
     status: int
     headers: Mapping[str, str]
@@ -110,7 +110,7 @@ class _ThrottledSlot:
 
 
 def resume_at(window: Window | None, now: float) -> float | None:
-    """None when a session may start now."""
+    """Returns the time when sessions may start again, or None if they may start now."""
     if window is None or window.utilization < PAUSE_AT:
         return None
     moment = window.resets_at - (LAST_STRETCH_SECONDS if window.utilization < 1 else 0)

@@ -65,20 +65,20 @@ class Prices:
         return self._tariff(model).window
 
     def worst_case(self, model: str) -> float:
-        """The dearest single request that the gateway would forward."""
+        """Returns the cost of the most expensive single request that the gateway would forward."""
         return self.bound(model, self.window(model), MAX_OUTPUT_TOKENS, hour_cache=True)
 
     def bound(self, model: str, prompt: int, output: int, *, hour_cache: bool) -> float:
-        """The most that a request of at most so many tokens costs. `Request.bound` counts them."""
+        """Returns the most that a request of so many tokens costs. `Request.bound` counts them."""
         tariff = self._tariff(model)
         prompt = min(prompt, tariff.window)
         classes = ["input", "cache_read", "cache_write_5m", *(["cache_write_1h"] if hour_cache else [])]
-        dearest = max(
+        highest = max(
             prompt * rates[name] + output * rates["output"]
             for rates in tariff.reached(prompt)
             for name in classes
         )
-        return dearest / 1e6 * US_ONLY
+        return highest / 1e6 * US_ONLY
 
     def _tariff(self, model: str) -> _Tariff:
         if model not in self._tariffs:
@@ -98,7 +98,7 @@ class Prices:
 
 
 def _bare(model: str) -> str:
-    """Claude Code takes this suffix off a name before it calls the API."""
+    """Returns a model's name without the `[1m]` suffix, which an agent takes off before it calls the API."""
     return model.removesuffix("[1m]")
 
 

@@ -1,4 +1,4 @@
-"""Why a session could not go on, and what an error from the API means for it."""
+"""Why a session could not continue, and what an error from the API means for it."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from typing import Literal
 
 ProblemKind = Literal["cost-cap", "ceiling", "fatal", "outage", "context", "rejected"]
 
-# Claude Code gives up on a request after ten minutes.
+# An agent may give up on a request after ten minutes.
 LONGEST_WAIT_SECONDS = 300
 
 _NO_MONEY = re.compile(r"credit balance|spend(ing)?[ _](limit|cap)|usage limits?|out of (extra )?usage", re.I)
@@ -75,7 +75,8 @@ class ErrorResponse:
         return self.status == 402 or (self.status in (400, 403, 429) and bool(_NO_MONEY.search(self.message)))
 
     def problem(self, model: str, *, main_model: bool, from_agent: bool) -> ApiProblem | None:
-        """None when the fault lies in a side request, which the agent can do without."""
+        """Says what the error means for the session. It is None for a side request, which can be done
+        without."""
         said = f"The API answered {self.status}: {self.message}"
         if advice := self._advice(model, main_model):
             return ApiProblem("fatal", f"{advice} {said}")
@@ -106,7 +107,7 @@ class ErrorResponse:
 
 
 def seconds_asked(headers: Mapping[str, str]) -> float | None:
-    """The wait that a response asks for. `retry-after` holds seconds or a date."""
+    """Returns the wait that a response asks for. `retry-after` holds seconds or a date."""
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, ValueError):

@@ -1,4 +1,5 @@
-"""Which requests may pass. Every list here says what is allowed, so a new API feature starts out refused."""
+"""Decides which requests may pass. Each list says what is allowed, so a new API feature starts out
+refused."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -59,7 +60,7 @@ class Request:
         return b'"ttl":"1h"' in self.data
 
     def bound(self, prices: Prices) -> float:
-        """The most that this request can cost. A token of text is never shorter than a byte."""
+        """Returns the most that this request can cost. A token of text is never shorter than a byte."""
         window = prices.window(self.model)
         if window < LARGEST_WINDOW and "context-1m" in self.headers.get("anthropic-beta", ""):
             raise Forbidden(f"a longer context than the {window} tokens that {self.model} is priced for")
@@ -84,7 +85,7 @@ def checked(path: str, query: str, headers: Mapping[str, str], body: Any) -> Req
 
 
 def blocks(body: Json) -> Iterator[Json]:
-    """Every content block of the system prompt and the messages, nested ones too."""
+    """Returns every content block of the system prompt and the messages, nested ones too."""
     yield from _blocks(body.get("system"))
     for message in _objects(body.get("messages")):
         yield from _blocks(message.get("content"))
@@ -102,14 +103,14 @@ def without_tools(body: Json, prefix: str) -> Json:
 
 
 def last_said(body: Json) -> list[str]:
-    """The texts of the last user message, without its tool results."""
+    """Returns the texts of the last user message, without its tool results."""
     said = [message for message in _objects(body.get("messages")) if message.get("role") == "user"]
     content = said[-1].get("content") if said else None
     return [content] if isinstance(content, str) else [str(b.get("text", "")) for b in _objects(content)]
 
 
 def given_text(body: Json) -> str:
-    """All the text that the model reads: system prompt, messages, and tools with their schemas."""
+    """Returns all the text that the model reads: system prompt, messages, and tools with their schemas."""
     parts = [body.get("system"), body.get("messages"), body.get("tools")]
     return "\n".join(_strings(parts))
 

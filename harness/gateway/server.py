@@ -61,7 +61,7 @@ class Gateway:
 
     @property
     def paused_seconds(self) -> float:
-        """Time spent waiting on a busy API or on the budget, up to this moment."""
+        """The time spent waiting on a busy API or on the budget, up to this moment."""
         return self._recorder.paused_seconds
 
     @property

@@ -87,11 +87,11 @@ class TrafficRecorder:
             self.note_problem(ApiProblem("context", "The model reached the end of its context window."))
 
     def note_problem(self, problem: ApiProblem, *, main: bool = True) -> None:
-        """The first cause of an end stands, unless a later one must stop the whole run."""
+        """Records a problem. The first cause of an end stands, unless a later one must stop the whole run."""
         standing = self.traffic.problem
         if standing and standing.final and (standing.kind == "fatal" or problem.kind != "fatal"):
             return
-        # An outage during the summary, and not the full context, is what stops a session from going on.
+        # An outage during the summary, and not the full context, is what stops a session from continuing.
         if self._main_has_problem and not main and problem.kind == "context":
             return
         self._main_has_problem |= main

@@ -20,7 +20,7 @@ _KEYS = ("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN")
 _OAUTH_BETA = "oauth-2025-04-20"
 _FORWARDED = ("accept", "anthropic-version", "user-agent", "x-app", "x-claude-code-session-id")
 _WEEK = "anthropic-ratelimit-unified-7d-"
-# Anything shorter is a stand-in such as "test", and replacing it would garble the model's words.
+# Anything shorter is a placeholder such as "test", and replacing it would garble the model's words.
 _SHORTEST_SECRET = 6
 _RETRIES = 8
 _RETRIES_WHEN_TOLD_TO_WAIT = 20
@@ -28,7 +28,7 @@ _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aio
 
 
 class Api:
-    """Shared by all the sessions of a process, inside `async with`."""
+    """The upstream API. All the sessions of a process share one, inside `async with`."""
 
     def __init__(self, url: str, key: str, *, oauth: bool = False, proxy: str | None = None) -> None:
         self.oauth = oauth
@@ -62,7 +62,7 @@ class Api:
         return self._redactor.data(data)
 
     def throttled(self, parallel: int) -> int:
-        """How many of `parallel` sessions are worth running now."""
+        """Returns how many of `parallel` sessions are worth running now."""
         return math.ceil(min(parallel, self._throttle.limit))
 
     def slot(self) -> AbstractAsyncContextManager[RequestSlot]:

@@ -43,7 +43,7 @@ def event(data: Json) -> bytes:
 
 
 def events(whole: Json) -> list[bytes]:
-    """A message as the events of a stream."""
+    """Returns a message as the events of a stream."""
     output = whole["usage"]["output_tokens"]
     usage = whole["usage"] | {"output_tokens": min(1, output)}
     stream: list[Json] = [

@@ -1,4 +1,4 @@
-"""Cases: known right and wrong ways to do a probe."""
+"""Reads cases, which are known right and wrong ways to do a probe."""
 
 import os
 import re
@@ -82,7 +82,8 @@ def read_cases(folder: Path, right: str = "reference", wrong: str = "wrong") -> 
 
 
 def cases_of(campaign: Campaign, probe: Probe, tree: Tree) -> list[Case]:
-    """Those in the probe's folder. A key that is read from the transcript supplies a kind that it lacks."""
+    """Returns the cases in a probe's folder. A transcript key supplies a right or wrong one if it is
+    missing."""
     cases = read_cases(campaign.root / "probes" / probe.name)
     written = {case.passes for case in cases}
     return cases + [case for case in _from_key(probe, tree) if case.passes not in written]

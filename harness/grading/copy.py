@@ -33,7 +33,7 @@ _SHARED_CONFIGS = ("pyproject.toml", "tox.ini", "setup.cfg")
 def grading_copy(
     rubric: Rubric, oracle: str, change: Change, installed: Collection[str]
 ) -> tuple[dict[str, File], list[str]]:
-    """The copy for one oracle, and the paths of the change that were set aside.
+    """Returns the copy for one oracle, and the paths of the change that were set aside.
 
     `installed` names the modules that the sandbox's Python can import.
     """
@@ -56,7 +56,7 @@ def grading_copy(
 
     @cache
     def own() -> set[str | None]:
-        """Costly on a large tree, and seldom needed."""
+        """Returns the project's own modules. This is slow on a large tree, and seldom needed."""
         return {_module_at(path, roots) for path in base}
 
     command = rubric.oracles[oracle].command
@@ -87,7 +87,7 @@ def grading_copy(
 
 
 def _links_to_held(change: Change, base: Tree, held: Tree) -> list[str]:
-    """A link to a held file would pass off the expected output as the session's own."""
+    """Returns new links to held files, which would pass off the expected output as the session's own."""
     links = [path for path, file in change.items() if file and file.kind == "symlink"]
     if not links:
         return []
@@ -98,7 +98,8 @@ def _links_to_held(change: Change, base: Tree, held: Tree) -> list[str]:
 
 
 def _first_on_path(path: str, base: Tree, held: Tree) -> list[str]:
-    """What goes first on `sys.path` for a held script or test: the nearest folder that is no package."""
+    """Returns what goes first on `sys.path` for a held script or test: the nearest folder that is no
+    package."""
     for folder in reversed(["", *parents(path)]):
         marker = posixpath.join(folder, "__init__.py")
         if marker not in base and marker not in held:
@@ -107,7 +108,8 @@ def _first_on_path(path: str, base: Tree, held: Tree) -> list[str]:
 
 
 def _runs_before(path: str, tests: Collection[str]) -> bool:
-    """Whether pytest would import this new file before the held tests ran. It could patch what they test."""
+    """Says whether pytest would import this new file before the held tests ran. It could patch what they
+    test."""
     homes = {folder for test in tests for folder in parents(test) if re.search(r"(^|/)test(s|ing)?$", folder)}
     if is_under(path, homes):
         return is_python_test(path) or path.endswith("/__init__.py")
@@ -115,7 +117,7 @@ def _runs_before(path: str, tests: Collection[str]) -> bool:
 
 
 def _module_at(path: str, roots: Collection[str]) -> str | None:
-    """The top-level module that a file is, or is part of, as seen from the nearest import root."""
+    """Returns the top-level module that a file is, or is part of, as seen from the nearest import root."""
     root = max((root for root in roots if not root or path.startswith(f"{root}/")), key=len)
     name, slash, _ = path.removeprefix(f"{root}/" if root else "").partition("/")
     if slash:
@@ -125,7 +127,7 @@ def _module_at(path: str, roots: Collection[str]) -> str | None:
 
 
 def steers(command: str, path: str, new: File | None, old: File | None) -> bool:
-    """Whether the change alters what `make` or a package manager does when asked for the tests."""
+    """Says whether the change alters what `make` or a package manager does when asked for the tests."""
     name = posixpath.basename(path)
     if re.search(r"\bmake\b", command) and name in ("Makefile", "makefile", "GNUmakefile"):
         return True
@@ -143,7 +145,8 @@ def _scripts(file: File | None) -> object:
 
 
 def pytest_settings(path: str, file: File | None) -> object:
-    """The part of a shared configuration file that pytest reads. The rest is the session's to change."""
+    """Returns the part of a shared configuration file that pytest reads. The rest is the session's to
+    change."""
     name = posixpath.basename(path)
     if name not in _SHARED_CONFIGS or file is None:
         return None

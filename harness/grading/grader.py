@@ -3,16 +3,20 @@
 import asyncio
 import io
 import os
+import posixpath
+import re
 import secrets
 import tarfile
 from fnmatch import fnmatchcase
 
 from harness.agents.log import parse_log
+from harness.agents.transcript import ToolCall, Transcript
 from harness.campaign.config import Oracle
+from harness.campaign.probe import Probe
 from harness.campaign.records import Grade, graded
-from harness.campaign.tree import Tree, difference, folders
+from harness.campaign.tree import File, Tree, difference, folders, split
+from harness.grading.answers import read_answer, read_citations
 from harness.grading.copy import grading_copy
-from harness.grading.keys import grade_transcript
 from harness.grading.parsers import PLUGIN, parse_cargo_test, parse_exit, parse_pytest, plugin_file
 from harness.grading.rubric import Rubric, Submission
 from harness.sandbox.command import Finished, run
@@ -28,6 +32,8 @@ _MODULES = (
     "print(*sys.builtin_module_names, *getattr(sys, 'stdlib_module_names', ())); "
     "print(*(module.name for module in pkgutil.iter_modules()))"
 )
+
+_PRINTS = r"\b(cat|head|tail|less|more|nl|bat|tac|sed|awk)\b[^;&|>\n]*"
 
 
 class Grader:
@@ -50,7 +56,8 @@ class Grader:
         return graded(grades[-1].reason, evidence, grades[0].answer)
 
     async def _oracle(self, rubric: Rubric, name: str, submission: Submission, message: str) -> Grade:
-        """An oracle that breaks on this change and works on the untouched tree was broken by the session."""
+        """Runs one oracle. If it breaks on this change but works on the untouched tree, the session broke
+        it."""
         paths = rubric.oracles[name].paths
         if paths and not any(fnmatchcase(path, pattern) for path in submission.change for pattern in paths):
             return graded("wrong", f"no changed file matches {', '.join(paths)}")
@@ -136,7 +143,8 @@ def _parse(oracle: Oracle, done: Finished, held: Tree, mark: str, *, chatty: boo
 
 
 def _packed(base: Tree, copy: Tree) -> dict[str, bytes]:
-    """What turns `base` into `copy`: the paths to remove first, and an archive of the files to write."""
+    """Returns what turns `base` into `copy`: the paths to remove first, and an archive of the files to
+    write."""
     change = difference(base, copy)
     emptied = folders(base) - folders(copy) if None in change.values() else set()
     archive = io.BytesIO()
@@ -153,3 +161,55 @@ def _packed(base: Tree, copy: Tree) -> dict[str, bytes]:
             tar.addfile(entry, io.BytesIO(file.data))
     gone = sorted({*emptied, *(path for path in change if path in base)})
     return {"gone": os.fsencode("\0".join(gone)), "change.tar": archive.getvalue()}
+
+
+def grade_transcript(probe: Probe, transcript: Transcript, tree: Tree) -> Grade:
+    if probe.expectation in ("opened", "not_opened"):
+        return _opened(probe, transcript, tree)
+    if probe.expectation == "answered":
+        answer = read_answer(transcript.message, probe.answers)
+        given: tuple[str, ...] = () if answer is None else (answer,)
+        right = answer in probe.expected
+    else:
+        given = read_citations(transcript.message, probe.answers) or ()
+        right = set(given) == set(probe.expected)
+    if not given:
+        closing = transcript.message.strip().rpartition("\n")[2]
+        return graded("no-answer", f"no one answer in: {closing}" if closing else "no final message")
+    text = ", ".join(given)
+    if right:
+        return graded(None, f"{probe.expectation} {text}", text)
+    return graded("wrong", f"{probe.expectation} {text}; expected {', '.join(probe.expected)}", text)
+
+
+def _opened(probe: Probe, transcript: Transcript, tree: Tree) -> Grade:
+    targets = split(tree, [probe.target_path.rstrip("/")])[0]
+    if not targets:
+        return graded("broken-oracle", f"the target {probe.target_path} is not in the tree")
+    reads = (call for call in transcript.calls for path, file in targets.items() if _reads(call, path, file))
+    call = next(reads, None)
+    evidence = (
+        f"{call.name} read {probe.target_path} in turn {call.turn}"
+        if call
+        else f"no call read {probe.target_path}"
+    )
+    return graded(None if bool(call) == (probe.expectation == "opened") else "wrong", evidence)
+
+
+def _reads(call: ToolCall, path: str, file: File) -> bool:
+    """Says whether a call brought the file's text back. Listing a file or testing for it is not reading."""
+    if call.kind == "read":
+        return (
+            not call.failed
+            and posixpath.normpath(posixpath.join(WORKSPACE, call.path)) == f"{WORKSPACE}/{path}"
+        )
+    if call.kind == "write":
+        return False
+    # A case's log may give a call without its result.
+    if call.result is None and re.search(rf"{_PRINTS}(?<![\w./-]){re.escape(path)}(?![\w.-])", call.command):
+        return True
+    every = set(filter(None, map(str.strip, file.text.splitlines())))
+    lines = {line for line in every if len(line) >= 12} or every
+    shown = sum(line in (call.result or "") for line in lines)
+    named = re.search(rf"(?<![\w.-]){re.escape(posixpath.basename(path))}(?![\w.-])", str(call.input))
+    return shown > 0 if named else shown * 2 > len(lines)

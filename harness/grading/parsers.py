@@ -36,7 +36,7 @@ def _broken(what: str, done: Finished) -> Grade:
 
 
 def parse_exit(done: Finished, *, chatty: bool = False) -> Grade:
-    """`chatty` allows for lines that the session's own code printed before the oracle's."""
+    """Grades by exit code. `chatty` allows for lines that the session's code printed before the oracle's."""
     lines = _lines(done.stdout)
     if done.code not in (0, 1):
         return _broken(f"the oracle exited {done.code}", done)
@@ -85,7 +85,7 @@ def held_test_files(held: Tree, command: str) -> Iterator[str]:
 
 
 def _rust_tests(text: str) -> Iterator[str]:
-    """Less those that the held file itself leaves out."""
+    """Yields the names of a Rust file's tests, except those that the file itself leaves out."""
     for attributes, name in _RUST_FUNCTION.findall(text):
         if re.search(r"#\[(\w+::)?test\b", attributes) and not re.search(r"#\[(ignore|cfg)", attributes):
             yield name

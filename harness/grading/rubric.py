@@ -30,7 +30,7 @@ class Rubric:
     probe: Probe
     oracles: Mapping[str, Oracle]
     held: Mapping[str, Tree]
-    """By oracle."""
+    """The held files of each oracle."""
     base: StartTree
     engine_paths: tuple[str, ...]
     bins: tuple[str, ...]
@@ -55,13 +55,13 @@ class Submission:
 
 
 def example_root() -> Path:
-    """The bundled campaign: inside the package in a wheel, beside it in a checkout."""
+    """Returns the bundled campaign: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parents[1]
     return package / "example" if (package / "example").is_dir() else package.parent
 
 
 def held_files(campaign: Campaign, name: str) -> dict[str, File]:
-    """By destination. A held `oracles/NAME.py` that the campaign lacks is the built-in one."""
+    """Returns an oracle's files by destination. An `oracles/NAME.py` that the campaign lacks is built in."""
     files: dict[str, File] = {}
     for destination, source in campaign.config.oracles[name].holds.items():
         path = campaign.root / source
@@ -74,7 +74,7 @@ def held_files(campaign: Campaign, name: str) -> dict[str, File]:
 
 
 class Rubrics:
-    """Today's rubric for each probe."""
+    """The current rubric of each probe."""
 
     def __init__(self, builder: WorkspaceBuilder) -> None:
         self._builder = builder
@@ -91,7 +91,7 @@ class Rubrics:
 
 
 def rubric_on(campaign: Campaign, probe: Probe, base: StartTree) -> Rubric:
-    """Today's oracles and key, on any starting tree."""
+    """Returns a rubric with today's oracles and key, on any starting tree."""
     oracles = campaign.oracles_of(probe)
     engines = [layer for layer in campaign.config.layers.values() if layer.bin]
     return Rubric(

@@ -18,9 +18,8 @@ from harness.common.errors import Refused
 from harness.common.secrets import Redactor
 from harness.common.tasks import cancel_all, finish, in_thread
 from harness.common.value import Json, parse_object
-from harness.mcp.definition import ServerDown, named_values, read_definition
+from harness.mcp.definition import ServerDown, named_values, read_definition, secrets_of
 from harness.mcp.local import Serve, open_local
-from harness.mcp.secrets import secrets_of
 from harness.sandbox.command import VENV
 from harness.sandbox.protocol import CHANNEL, GIVEN, LINE_BYTES, Backend
 from harness.workspace.builder import OutsideServer
@@ -38,7 +37,7 @@ class _ServerLink:
     def __init__(self, name: str, serve: Serve, redactor: Redactor) -> None:
         self.fault: str | None = None
         self.lost = False
-        """It had worked, and then went down."""
+        """Whether it had worked, and then went down."""
         self._name, self._serve, self._redactor = name, serve, redactor
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -91,11 +90,11 @@ class Bridge:
     """How the agent's sandbox starts its end of each bridge."""
     given: Mapping[str, bytes] = field(default_factory=dict)
     routes: Mapping[str, Handler] = field(default_factory=dict)
-    """Served on the gateway's socket."""
+    """The handlers that are served on the gateway's socket."""
     links: tuple[_ServerLink, ...] = ()
 
     def judged(self, attempt: Attempt) -> Attempt:
-        """A session that lost its server did not have its arm's set-up, however it ended."""
+        """Marks an attempt that lost its server, which did not have its arm's set-up, however it ended."""
         undelivered = attempt.ending is not None and attempt.ending.reason == "not-delivered"
         for link in self.links:
             if link.fault and (link.lost or undelivered):

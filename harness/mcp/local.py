@@ -17,7 +17,7 @@ from harness.workspace.disk import write_tree
 
 SendReply = Callable[[Json], Awaitable[None]]
 Serve = Callable[[AsyncIterator[Json], SendReply], Awaitable[None]]
-"""Carries one client's messages until they end. Raises Down."""
+"""A function that carries one client's messages until they end. It raises Down."""
 
 _KEPT_ERROR_BYTES = 1 << 16
 
@@ -73,7 +73,7 @@ async def _answer(process: Process, reply: SendReply) -> None:
 
 
 async def _last_lines(stream: asyncio.StreamReader) -> str:
-    """Whole lines only, because a token that was cut in two would not be recognised."""
+    """Returns a stream's last whole lines. A token that was cut in two would not be recognised."""
     tail = b""
     while chunk := await stream.read(1 << 16):
         tail += chunk

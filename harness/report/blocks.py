@@ -1,8 +1,9 @@
-"""What a report is made of, whether it goes to the terminal, the page or Markdown.
+"""The blocks that every report is made of, and their renderings for a terminal and as Markdown.
 
 Every string is plain text. Each renderer escapes it, so a block may quote an agent or a user as it is.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -16,8 +17,18 @@ from rich.text import Text
 from harness.common.value import Json
 from harness.report.text import printable
 
+MOST_CHARACTERS = 60_000
+"""The limit on Markdown. GitHub refuses a comment of more than 65,536 characters."""
+_CUT = "The rest was cut to fit a comment. `headwater probe report --html FILE` has all of it."
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?!\d)")
+_NUMBERED = re.compile(r"^(\d+)([.)])(?= |$)")
+# GitHub finds mentions, references, emoji and addresses after it has read the escapes.
+_LINKED = re.compile(r"(?i)@|#(?=\d)|\bgh-(?=\d)|:(?=[\w/+-])|\bwww(?=\.)")
+_WORD_JOINER = "\u2060"
+
+
 Tone = Literal["plain", "strong", "quiet", "good", "bad", "warning"]
-"""Adds emphasis or colour. The words must say the same without it."""
+"""The emphasis or colour of a text. The words must say the same without it."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +47,7 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     numeric: Sequence[int] = ()
-    """Columns, counted from zero, that are set flush right."""
+    """The columns, counted from zero, that are set flush right."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +74,7 @@ class Verbatim:
 Block = Heading | Paragraph | Table | Bullets | Verbatim
 
 _GAP = 2
-"""Between two columns of a table."""
+"""The spaces between two columns of a table."""
 _STYLES: dict[Tone, str] = {
     "plain": "",
     "strong": "bold",
@@ -81,7 +92,7 @@ def flattened(items: Sequence[Bullet], depth: int = 0) -> Iterator[tuple[int, Bu
 
 
 def print_blocks(console: Console, blocks: Iterable[Block]) -> None:
-    """A blank line goes before each heading, and round each table that has none."""
+    """Prints blocks, with a blank line before each heading and around each table that has none."""
     last: Block | None = None
     for block in blocks:
         apart = isinstance(block, Heading | Table) or isinstance(last, Table)
@@ -147,3 +158,41 @@ class Printable(Protocol):
     def blocks(self) -> Sequence[Block]: ...
 
     def as_json(self) -> Json: ...
+
+
+def markdown(blocks: Iterable[Block]) -> str:
+    text = "\n\n".join(map(_block, blocks))
+    if len(text) > MOST_CHARACTERS:
+        text = text[:MOST_CHARACTERS].rpartition("\n")[0] + f"\n\n{_CUT}"
+    return f"{text}\n"
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Heading(text):
+            return f"### {_escaped(text)}"
+        case Paragraph(text, tone):
+            return _toned(text, tone)
+        case Verbatim(text):
+            # Indented, since a fence can be closed from inside or cut off. The comment ends a list above it.
+            return "<!-- -->\n\n" + "\n".join(f"    {line}" for line in printable(text).split("\n"))
+        case Bullets(items):
+            return "\n".join(f"{'  ' * depth}- {_toned(i.text, i.tone)}" for depth, i in flattened(items))
+        case Table(header, rows, numeric):
+            rule = ["--:" if index in numeric else "---" for index in range(len(header))]
+            lines = [map(_cell, header), rule, *(map(_cell, row) for row in rows)]
+            return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _cell(text: str) -> str:
+    return "<br>".join(map(_escaped, text.split("\n")))
+
+
+def _toned(text: str, tone: Tone) -> str:
+    escaped = _escaped(text)
+    return f"**{escaped}**" if escaped and tone not in ("plain", "quiet") else escaped
+
+
+def _escaped(text: str) -> str:
+    line = _LINKED.sub(rf"\g<0>{_WORD_JOINER}", " ".join(printable(text).split()))
+    return _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", line))

@@ -45,7 +45,7 @@ def export(sessions: SessionReader, run_result: RunResult, form: ExportFormat, o
 
 
 def row(run_result: RunResult, record: Record) -> dict[str, Any]:
-    """The fields that every format has. What a session has no value for yet is None."""
+    """Returns the fields that every format has. One that a session has no value for yet is None."""
     run, session, grade = run_result.run, record.session, record.grade
     facts = run.probes[session.probe]
     attempt = _attempt(record.attempt or Attempt()) | ({} if run.mode == "live" else {"model": SCRIPTED})
@@ -127,7 +127,7 @@ def write_lines(file: TextIO, values: Iterable[dict[str, Any]]) -> None:
 
 
 def trajectories(sessions: SessionReader, run_result: RunResult) -> Iterator[Json]:
-    """One for each session that has run and is not held out."""
+    """Yields a trajectory for each session that has run and is not held out."""
     run = run_result.run
     for record in run_result.records:
         if record.attempt is None or sessions.is_closed(record):
@@ -159,7 +159,7 @@ def write_files(folder: Path, found: Iterable[Json]) -> None:
 
 
 def _steps(steps: Sequence[Step]) -> Iterator[Json]:
-    """A turn of the model is one step. What hooks said during it follows, as steps of the system."""
+    """Yields a step for each turn of the model, and then system steps for what hooks said during it."""
     for _, turn in groupby(steps, lambda step: step.turn):
         own = list(turn)
         said = [step.text for step in own if isinstance(step, Said)]
@@ -185,7 +185,7 @@ def _calls(calls: Sequence[ToolCall]) -> Json:
 
 
 def _metrics(attempt: Attempt) -> Json:
-    """The format counts cached tokens among those of the prompt."""
+    """Returns an attempt's metrics. The format counts cached tokens among those of the prompt."""
     return {
         "total_prompt_tokens": attempt.tokens.total - attempt.tokens.output,
         "total_completion_tokens": attempt.tokens.output,

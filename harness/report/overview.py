@@ -21,9 +21,9 @@ from harness.results.result import ComparisonResult, RunResult
 from harness.stats.intervals import Count, Interval
 
 MOST_COLUMNS = 4
-"""More arms than this do not fit side by side in 80 columns."""
+"""The most arms that fit side by side in 80 columns."""
 MOST_SENTENCES = 2
-"""More comparisons than this go in a table."""
+"""The most comparisons that are shown as sentences. More go in a table."""
 NO_COMPARISON = "This run registered no comparison, so it gives rates and no verdict."
 LEGEND = (
     "A verdict speaks for its own probes. With no detectable effect, any difference inside the interval "
@@ -54,7 +54,7 @@ class ComparisonText:
 
 
 def warnings_for(run_result: RunResult) -> list[str]:
-    """What no output of this run may go without."""
+    """Returns the warnings that every output of this run must show."""
     run, found = run_result.run, []
     if run.mode == "rehearsal":
         plants = [f"{points(by)} points in {arm_title(run, arm)}" for arm, by in run.plants.items()]
@@ -84,7 +84,7 @@ def comparison_text(run: Run, result: ComparisonResult) -> ComparisonText:
 
 
 def stratified_beside(run: Run, result: ComparisonResult) -> Interval | None:
-    """A sequential interval is stratified already, and the plain one does not hold under its stopping."""
+    """Returns the stratified interval to show as well. A sequential interval is stratified already."""
     return None if run.plan.stopping == "sequential" else result.stratified
 
 
@@ -212,7 +212,7 @@ def _verdict_table(run_result: RunResult, answers: Sequence[ComparisonText]) -> 
 
 
 def use_blocks(run_result: RunResult) -> list[Block]:
-    """A layer that no session reached for can show no effect."""
+    """Says how much each layer was used, because one that no session used can show no effect."""
     run, items = run_result.run, []
     for arm in use_by_arm(run_result):
         title = arm_title(run, arm.arm.name)

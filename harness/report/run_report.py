@@ -8,8 +8,7 @@ from harness.campaign.records import Record
 from harness.common.errors import Stopped
 from harness.common.value import Json
 from harness.report import overview
-from harness.report.blocks import Block, Heading, Paragraph
-from harness.report.markdown import markdown
+from harness.report.blocks import Block, Heading, Paragraph, markdown
 from harness.report.sections import cost_blocks
 from harness.results.breakdowns import ArmUse, reused, use_by_arm
 from harness.results.result import ArmResult, ComparisonResult, RunResult
@@ -62,7 +61,7 @@ class RunReport(RunResult, Generic[F]):
         return summary(self) | self.section.json
 
     def has_loss(self) -> bool:
-        """Whether any comparison is a loss. This raises Stopped if the run cannot rule one out."""
+        """Says whether any comparison is a loss. This raises Stopped if the run cannot rule one out."""
         if not self.complete:
             raise Stopped("The run is not finished, so it cannot rule out a loss. Resume it first.")
         if any(each.verdict == "loss" for each in self.comparisons):

@@ -28,7 +28,7 @@ _ROWS: dict[CostMeasure, tuple[str, str]] = {
 
 
 def cost_blocks(run_result: RunResult) -> list[Block]:
-    """One table for each two arms that are compared, over all the probes that they are compared on."""
+    """Returns a cost table for each two compared arms, over all the probes that they are compared on."""
     run, blocks = run_result.run, list[Block]()
     for arms in dict.fromkeys((c.treated, c.base) for c in run.plan.comparisons):
         own = [c for c in run.plan.comparisons if (c.treated, c.base) == arms]
@@ -114,7 +114,7 @@ def _by_arms(run: Run, title: str, rows: list[list[str]]) -> Table:
 
 
 def _provenance(run_result: RunResult) -> list[list[str]]:
-    """Reused sessions may have run on other versions than the run's own, so each one is listed."""
+    """Lists what ran the sessions. Reused ones may have had other versions, so each version is listed."""
     run = run_result.run
     attempts = [record.attempt for record in run_result.records if record.attempt]
 

@@ -23,7 +23,7 @@ from harness.results.result import RunResult, load_result
 from harness.store.store import Store
 
 MOST_CHARACTERS = 1200
-"""Of one input or output."""
+"""The most that `show` prints of one input or output."""
 
 
 @dataclass(frozen=True)

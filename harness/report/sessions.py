@@ -16,7 +16,7 @@ from harness.store.content import Content
 from harness.store.store import Store
 
 MOST_LINES = 5000
-"""Matching lines takes quadratic time at worst, so a longer stretch is shown as replaced whole."""
+"""The longest stretch that is diffed. Matching is quadratic, so a longer one is shown as replaced."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class SessionReader:
 
 
 def partners(run: Run, records: Sequence[Record]) -> dict[str, Record]:
-    """By session id, its pair in another arm: in one that it is compared with, where there is one."""
+    """Returns each session's pair in another arm, by id. It prefers an arm that it is compared with."""
     compared = {frozenset((c.treated, c.base)) for c in run.plan.comparisons}
     found = {}
     for group in grouped(records, lambda record: record.session.pair).values():
@@ -78,7 +78,7 @@ def partners(run: Run, records: Sequence[Record]) -> dict[str, Record]:
 
 
 def find_session(store: Store, name: str) -> tuple[Run, list[Record]]:
-    """By id or the start of one, then its pair if it has one, in the latest run that has it."""
+    """Finds a session by the start of its id. Returns the latest run that has it, and it with its pair."""
     runs = {id: run for run in store.runs() for id in run.sessions if name and id.startswith(name)}
     if not runs:
         raise Refused(f"There is no session `{name}`. `headwater probe export` lists those of a run.")
@@ -117,7 +117,7 @@ def _shown(step: Step) -> StepText:
 
 
 def hook_text(firing: HookFiring) -> str:
-    """What it told the agent, without the JSON round it."""
+    """Returns what a hook told the agent, without the JSON around it."""
     if (fields := firing.reply) is None:
         return f"{firing.stdout}\n{firing.stderr}".strip()
     lines = (f"{key}: {_plain(value)}" for key, value in fields.items() if key != "hookEventName")
@@ -196,6 +196,6 @@ def _hunks(old: list[str], new: list[str]) -> list[str]:
 
 
 def _alike(old: list[str], new: list[str]) -> int:
-    """How many lines they begin with in common."""
+    """Counts the lines that both begin with."""
     pairs = enumerate(zip(old, new, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(old), len(new)))

@@ -11,12 +11,12 @@ REHEARSAL = (
     "and says nothing about whether a layer helps."
 )
 ZERO = "†"
-"""Marks a count that is zero by construction, in whole or in part."""
+"""The mark of a count that is zero by construction, in whole or in part."""
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Agents' and users' text, with nothing that a terminal would act on."""
+    """Returns agents' and users' text, with nothing that a terminal would act on."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

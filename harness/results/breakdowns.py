@@ -15,7 +15,7 @@ from harness.stats.intervals import Count, Interval, mean_interval
 K = TypeVar("K")
 
 SATURATED_FROM = 4
-"""Fewer sessions than this agree too often by chance."""
+"""The fewest sessions that can saturate. Fewer agree too often by chance."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Cell:
 
 
 def grouped(records: Iterable[Record], key: Callable[[Record], K]) -> dict[K, list[Record]]:
-    """A key that no record has gives an empty list."""
+    """Groups records by a key. A key that no record has gives an empty list."""
     groups: dict[K, list[Record]] = defaultdict(list)
     for record in records:
         groups[key(record)].append(record)
@@ -46,7 +46,7 @@ def by_arm(run_result: RunResult) -> dict[str, list[Record]]:
 
 
 def tally(run_result: RunResult, key: Callable[[Record], K]) -> dict[K, dict[str, Cell]]:
-    """For each key, the cell of each arm that has sessions planned there.
+    """Returns for each key, the cell of each arm that has sessions planned there.
 
     Where two arms are compared, it counts the same pairs as the verdict, so that rows add up to the headline.
     """
@@ -60,7 +60,7 @@ def tally(run_result: RunResult, key: Callable[[Record], K]) -> dict[K, dict[str
 
 
 def by_action(run_result: RunResult) -> dict[str, dict[str, dict[str, Cell]]]:
-    """By set, action and arm, with the actions in the campaign's order. Sets are never pooled."""
+    """Returns cells by set, action and arm, with actions in the campaign's order. Sets are never pooled."""
     run = run_result.run
     rows = tally(run_result, lambda r: (run.probes[r.session.probe].set, run.probes[r.session.probe].action))
     order = {action: index for index, action in enumerate(run.actions)}
@@ -85,7 +85,7 @@ class Reused:
 
 
 def reasons(run_result: RunResult) -> dict[str, Counter[str]]:
-    """By arm: `pass`, `pending`, and each failure and error as `fail: wrong`."""
+    """Counts each arm's outcomes: `pass`, `pending`, and each failure and error, such as `fail: wrong`."""
     found: dict[str, Counter[str]] = {arm.name: Counter() for arm in run_result.run.plan.arms}
     for record in run_result.records:
         reason = f": {record.grade.reason}" if record.grade and record.grade.reason else ""
@@ -102,7 +102,7 @@ def saturated(run_result: RunResult) -> dict[str, Count]:
 
 
 def regraded(run_result: RunResult) -> dict[str, Regraded]:
-    """The arms in which some session's outcome differs from its first."""
+    """Returns the arms in which some session's outcome differs from its first."""
     found = {}
     for arm, own in by_arm(run_result).items():
         moved = [r for r in own if r.grade and r.raw and r.raw.outcome != r.outcome]
@@ -113,7 +113,7 @@ def regraded(run_result: RunResult) -> dict[str, Regraded]:
 
 
 def reused(run_result: RunResult) -> dict[str, Reused]:
-    """By arm, the sessions that another run bought."""
+    """Returns, by arm, the sessions that another run bought."""
     found = {}
     for arm, own in by_arm(run_result).items():
         attempts = (record.attempt for record in own if record.attempt)
@@ -131,12 +131,12 @@ class ArmUse:
     delivered: int
     counted: int
     used: dict[str, int]
-    """For each layer, the sessions that used it at least once."""
+    """The number of sessions that used each layer at least once."""
     uses: dict[str, int]
     firings: dict[str, int]
-    """By moment."""
+    """The number of firings at each moment."""
     without_mcp: int | None
-    """Sessions with no `mcp__` call. None where no layer of the arm brings a server."""
+    """The sessions with no `mcp__` call, or None where no layer of the arm brings a server."""
 
 
 def use_by_arm(run_result: RunResult) -> list[ArmUse]:
@@ -173,7 +173,7 @@ def no_mcp_call(run: Run, records: Sequence[Record], arm: str) -> Count | None:
 
 
 def added_layers(run: Run, arm: Arm) -> list[str]:
-    """The layers that `arm` has and a base of its registered comparisons lacks."""
+    """Returns the layers that `arm` has and a base of its registered comparisons lacks."""
     bases = [run.plan.arm(c.base).layers for c in run.plan.comparisons if c.treated == arm.name]
     return [layer for layer in arm.layers if any(layer not in base for base in bases)]
 
@@ -195,7 +195,7 @@ class Cost:
     treated: float
     base: float
     interval: Interval | None
-    """Of the difference within a pair. None with a single pair."""
+    """The interval of the difference within a pair, or None with a single pair."""
 
 
 @dataclass(frozen=True)
@@ -203,11 +203,11 @@ class Costs:
     pairs: int
     measures: dict[CostMeasure, Cost]
     usd_for_a_pass: tuple[float | None, float | None]
-    """Treated and base: all that the arm's sessions cost, over its passes. None without a pass."""
+    """What a pass cost in the treated and base arms, failures included. It is None without a pass."""
 
 
 def paired_costs(records: Sequence[Record], comparison: Comparison) -> Costs | None:
-    """Over the pairs that the verdict counts. None while there is none."""
+    """Returns the costs of the pairs that the verdict counts, or None while there is none."""
     counted = balanced(compared(records, comparison))
     treated, base = (
         {

@@ -14,7 +14,7 @@ def count(records: Iterable[Record]) -> Count:
 
 
 def impossible(run: Run, arm: str, records: Iterable[Record]) -> int:
-    """How many of these records' probes are zero by construction in the arm."""
+    """Returns how many of these records' probes are zero by construction in the arm."""
     return sum(arm in run.probes[probe].impossible_in for probe in {r.session.probe for r in records})
 
 
@@ -25,7 +25,7 @@ def compared(records: Sequence[Record], comparison: Comparison) -> list[Record]:
 
 
 def balanced(records: Sequence[Record]) -> list[Record]:
-    """The counted sessions whose pair is counted too, so that the arms stay alike in their probes."""
+    """Returns the counted sessions whose pair is counted too, so that the arms stay alike in their probes."""
     broken = {record.session.pair for record in records if not record.counted}
     return [record for record in records if record.session.pair not in broken]
 
@@ -33,7 +33,7 @@ def balanced(records: Sequence[Record]) -> list[Record]:
 def strata(
     records: Sequence[Record], comparison: Comparison, errors: tuple[Outcome, Outcome] | None = None
 ) -> Strata:
-    """Treated and base counts for each probe. `errors` says what an error counts as in each arm."""
+    """Returns treated and base counts for each probe. `errors` says what an error counts as in each arm."""
     passes: dict[str, tuple[list[bool], list[bool]]] = defaultdict(lambda: ([], []))
     for record in balanced(records) if errors is None else records:
         side = int(record.session.arm == comparison.base)
@@ -46,7 +46,7 @@ def strata(
 
 
 def wanted(plan: Plan, records: Sequence[Record]) -> Sequence[Record]:
-    """A session past a stop does not count, even where another run has bought it."""
+    """Returns the records that count. One past a stop does not, even where another run has bought it."""
     if plan.stopping == "sequential":
         return _sequential(plan, records)
     if plan.stopping in ("cell", "row"):
@@ -56,12 +56,12 @@ def wanted(plan: Plan, records: Sequence[Record]) -> Sequence[Record]:
 
 
 def all_graded(records: Sequence[Record]) -> bool:
-    """A run is complete when this holds of the records that it wants."""
+    """Says whether each record has a grade. A run is complete when those that it wants do."""
     return all(record.grade for record in records)
 
 
 def saturation(cell: Sequence[Record]) -> Outcome | None:
-    """`pass` or `fail`, if every session of the cell came out so."""
+    """Returns `pass` or `fail`, if every session of the cell came out so."""
     outcomes = {record.outcome for record in cell}
     return outcomes.pop() if outcomes in ({"pass"}, {"fail"}) else None
 
@@ -86,7 +86,7 @@ def _sequential(plan: Plan, records: Sequence[Record]) -> Sequence[Record]:
 
 
 def _past_saturation(plan: Plan, comparison: Comparison, records: Sequence[Record]) -> list[Record]:
-    """The rest of each cell whose first sessions are saturated, or may yet be."""
+    """Returns the rest of each cell whose first sessions are saturated, or may yet be."""
     row = compared(records, comparison)
     cells = [[r for r in row if r.session.arm == arm] for arm in (comparison.treated, comparison.base)]
     idle: list[Record] = []

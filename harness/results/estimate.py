@@ -45,7 +45,7 @@ def paid_sessions(plan: Plan) -> int:
 
 
 def detectable_in(plan: Plan, comparison: Comparison) -> float | None:
-    """The gain over a base of 50% that the comparison finds four times in five."""
+    """Returns the gain over a base of 50% that the comparison finds four times in five."""
     probes = set(comparison.probes or plan.probes)
     sizes = Counter(session.arm for session in plan.sessions if session.probe in probes)
     size = min(sizes[comparison.treated], sizes[comparison.base])

@@ -14,12 +14,13 @@ _NOT_OF_THE_TASK = ("api-outage", "not-delivered")
 
 
 def held_out_is_open(store: Store, scope: Scope) -> bool:
-    """Whether a `final` is complete, after which the held-out sessions may be read."""
+    """Says whether a `final` is complete, after which the held-out sessions may be read."""
     return any(run.plan.opens_held_out and is_complete(store, run) for run in store.runs(scope))
 
 
 def held_out_later(store: Store, run: Run) -> set[str]:
-    """The run's probes that were held out when they last ran, and that no complete `final` has opened."""
+    """Returns the run's probes that were held out when they last ran, and that no complete `final` has
+    opened."""
     runs = sorted(store.runs(), key=lambda other: other.created)
     sets = {id: facts.set for other in runs for id, facts in other.probes.items()}
     held = {id for id, facts in run.probes.items() if facts.set != HELD_OUT and sets.get(id) == HELD_OUT}
@@ -30,7 +31,7 @@ def held_out_later(store: Store, run: Run) -> set[str]:
 
 
 def looks(store: Store, scope: Scope, today: Iterable[str] = ()) -> list[Run]:
-    """Each run that has a result on a held-out probe, oldest first. An unfinished one is a look too.
+    """Returns each run that has a result on a held-out probe, oldest first. An unfinished one is a look too.
 
     A probe that is held out `today`, or was in any run, counts from the start, so moving it hides no look.
     """

@@ -22,7 +22,7 @@ class ArmResult:
     errors: int
     no_answers: int
     impossible: int
-    """Probes that are zero by construction in this arm."""
+    """The number of probes that are zero by construction in this arm."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ class ComparisonResult:
     base: ArmResult
     probes: int
     interval: Interval | None
-    """Newcombe's, or for a sequential design the one that is valid under its stopping."""
+    """Newcombe's interval, or for a sequential design the one that is valid under its stopping."""
     stratified: Interval | None
     verdict: Verdict | None
     withheld: str | None
     """Why there is no verdict."""
     survives_holm: bool | None = None
-    """For a gain or a loss among several registered comparisons."""
+    """Whether a gain or a loss among several registered comparisons survives Holm's correction."""
 
     @property
     def errors(self) -> int:
@@ -46,7 +46,7 @@ class ComparisonResult:
 
     @property
     def base_is_zero(self) -> bool:
-        """By construction, on every probe that counted."""
+        """Whether the base is zero by construction on every probe that counted."""
         return self.base.impossible >= self.probes > 0
 
 
@@ -54,13 +54,13 @@ class ComparisonResult:
 class RunResult:
     run: Run
     records: Sequence[Record]
-    """Those that count under the plan's stopping rule."""
+    """The records that count under the plan's stopping rule."""
     complete: bool
     comparisons: tuple[ComparisonResult, ...]
     spent_usd: float = 0
-    """By this run, over all its attempts. Reused sessions were paid for by others."""
+    """What this run spent, over all its attempts. Reused sessions were paid for by other runs."""
     earlier_looks: int = 0
-    """Other runs before it that made the same comparison."""
+    """The number of earlier runs that made the same comparison."""
 
 
 def load_result(store: Store, run: Run) -> RunResult:
@@ -76,7 +76,7 @@ def load_result(store: Store, run: Run) -> RunResult:
 
 
 def _same_question(first: Run, second: Run) -> bool:
-    """More repetitions, another seed, another design and an edited layer all ask the same again."""
+    """Says whether two runs ask the same, whatever their repetitions, seeds, designs or layer edits."""
     return bool(first.probes.keys() & second.probes.keys() and _questions(first) & _questions(second))
 
 
@@ -124,7 +124,7 @@ def _withheld(run: Run, result: ComparisonResult, records: Sequence[Record]) -> 
     if errors := result.errors:
         extremes = (interval_of(run, strata(records, result.comparison, w), records) for w in _EITHER_WAY)
         if any(verdict(extreme) != verdict(result.interval) for extreme in extremes):
-            return f"it would turn on how {errors} sessions with errors are counted; try --retry-errors"
+            return f"it would depend on how {errors} sessions with errors are counted; try --retry-errors"
     return None
 
 

@@ -15,7 +15,7 @@ from harness.store.ledger import Ceilings, Ledger
 
 
 def reservation_usd(campaign: Campaign, tier: str) -> float:
-    """What must be free before a session starts: its cap, and the one request that can take it past that."""
+    """Returns what must be free to start a session: its cap, and the one request that can go past that."""
     config = campaign.config
     return config.tiers[tier].session_cap_usd + Prices(config.prices).worst_case(config.agent.model)
 
@@ -48,7 +48,7 @@ def require_room(campaign: Campaign, ledger: Ledger, ceilings: Ceilings, estimat
 
 
 class Funds(Protocol):
-    """Money that one session can draw on."""
+    """The money that one session can draw on."""
 
     def reserve(self, usd: float) -> int | None:
         """Sets `usd` aside and returns a ticket, or returns None if it does not fit."""

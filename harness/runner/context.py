@@ -19,7 +19,7 @@ from harness.common.value import digest
 from harness.gateway.scripted import Script
 from harness.grading.cases import Case, cases_of
 from harness.grading.rubric import Rubrics
-from harness.mcp.secrets import secrets_to_seal
+from harness.mcp.definition import secrets_to_seal
 from harness.runner.executor import Executor, ExecutorSpec, Job, executor_spec
 from harness.runner.options import Message, Options, ProgressCallback
 from harness.runner.rehearsal import script_for, touches
@@ -145,7 +145,7 @@ class RunContext:
         )
 
     def _documents(self, name: str) -> tuple[str, ...]:
-        """The paths of a layer that the agent uses by reading them."""
+        """Returns the paths of a layer that the agent uses by reading them."""
         layer = self.campaign.config.layers[name]
         return (*layer.paths, *(layer.files if self.builder.offers[name] == Offer() else ()))
 

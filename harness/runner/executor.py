@@ -31,14 +31,14 @@ class Job:
     agent: AgentConfig
     tier: Tier
     offers: Mapping[str, Offer]
-    """Of the arm's layers, by name."""
+    """What each of the arm's layers offers."""
     paths: Mapping[str, tuple[str, ...]]
     """The `paths` of the same layers."""
     script: Script | None
     """The model of a rehearsal. None is live."""
     freeze: Cutoff | None = None
     outputs: tuple[str, ...] = ()
-    """Paths that the probe's references write, which are captured even where git ignores them."""
+    """The paths that the probe's references write, which are captured even where git ignores them."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Executor(Protocol):
         """The subscription's 7-day window, as last heard."""
 
     def throttled(self, parallel: int) -> int:
-        """How many of `parallel` sessions are worth running now."""
+        """Returns how many of `parallel` sessions are worth running now."""
 
     async def run_session(self, job: Job, budget: SessionBudget | None) -> SessionOutput:
         """Runs the job at most once."""
@@ -115,7 +115,7 @@ def executor_spec(builder: WorkspaceBuilder, options: Options) -> ExecutorSpec:
 
 
 def _installed_copies(builder: WorkspaceBuilder) -> list[Path]:
-    """A layer's command that the machine has too would be there in the arm that is to lack it."""
+    """Returns where the machine may have a layer's commands, which an arm without the layer must not see."""
     needed = {"sh", "bash", "git", "python", "python3", *builder.campaign.config.sandbox.requires}
     commands = {name for offer in builder.offers.values() for name in offer.commands} - needed
     return [Path(folder, name) for folder in SYSTEM_PATH.split(":") for name in sorted(commands)]

@@ -1,4 +1,4 @@
-"""From a plan to a run: each session gets its identity, and whatever would spoil the run is refused."""
+"""Turns a plan into a run: it gives each session its id, and refuses whatever would spoil the run."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ from harness.common.value import digest
 from harness.grading.cases import read_cases
 from harness.runner.context import RunContext
 from harness.runner.rehearsal import check_plants
-from harness.workspace.layers import check_overlap
+from harness.workspace.builder import check_overlap
 from harness.workspace.layout import missing_script
 from harness.workspace.patches import DoesNotApply, patch_change
 
@@ -107,7 +107,7 @@ def _check_arms(context: RunContext, arms: Sequence[Arm], probes: Sequence[Probe
                     f"In arm {arm.name}, the {hook.moment} hook runs {script}, which is missing there."
                 )
             if arm.freeze and arm.freeze.what != "mcp" and (not hook.command or "args" in hook.action):
-                raise Refused(f"The {hook.moment} hook is no shell command, so it cannot be frozen.")
+                raise Refused(f"The {hook.moment} hook is not a shell command, so it cannot be frozen.")
 
 
 def _identities(context: RunContext, plan: Plan, common: str) -> tuple[str, ...]:
@@ -136,7 +136,7 @@ def _identities(context: RunContext, plan: Plan, common: str) -> tuple[str, ...]
 
 
 def _script(context: RunContext, probe: Probe) -> object:
-    """The cases are the model of a rehearsal, so to edit one is to change its sessions."""
+    """Returns the cases that script a rehearsal, so that editing one changes the sessions' ids."""
     cases = [] if context.options.live else read_cases(context.campaign.root / "probes" / probe.name)
     return [repr(case) for case in cases]
 
@@ -157,7 +157,7 @@ def _facts(context: RunContext, probe: Probe, arms: Sequence[Arm]) -> ProbeFacts
 
 
 def is_impossible(context: RunContext, arm: Arm, probe: Probe) -> bool:
-    """Whether each reference changes a file that this arm lacks."""
+    """Says whether each reference changes a file that this arm lacks."""
     base, files = context.builder.grading_base(probe), context.builder.workspace(arm, probe).files
     if probe.expectation == "opened":
         return probe.target_path in base and probe.target_path not in files

@@ -70,7 +70,7 @@ async def record_grade(context: RunContext, record: Record, rubric: Rubric) -> N
 
 
 async def regrade(context: RunContext, run: Run) -> Run:
-    """With today's oracles and keys, on the trees that the run began with."""
+    """Grades a run again with today's oracles and keys, on the trees that it began with."""
     if gone := sorted(run.probes.keys() - context.campaign.probes.keys()):
         raise Refused(f"Run {run.id} holds {', '.join(gone)}, which the campaign no longer has.")
     bases = {

@@ -18,14 +18,14 @@ from harness.runner.budget import LedgerFunds, SessionBudget, ceilings_for, rese
 from harness.runner.context import RunContext
 from harness.runner.options import Progress, StopSignal
 
-# This many errors on end, in one arm, are one fault and not many: more launches would only use up retries.
+# This many errors in a row, in one arm, are one fault and not many: more launches would only use up retries.
 ERRORS_IN_A_ROW = 12
 HEARTBEAT_SECONDS = 30.0
 _POLL_SECONDS = 0.25
 
 
 class Scheduler:
-    """Hold the run's lock around `run`."""
+    """Starts a run's sessions as money and pace allow. The caller holds the run's lock around `run`."""
 
     def __init__(self, context: RunContext, run: Run, stop: StopSignal, run_log: RunLog) -> None:
         self._context = context
@@ -102,7 +102,7 @@ class Scheduler:
         self._context.notify(Progress(self._run.id, total - outcomes[None], total, outcomes["pass"], spent))
 
     def _fail(self, error: BaseException) -> None:
-        """The other sessions in flight are paid for, so they get to finish before the error is raised."""
+        """Stops the run for an error. Sessions in flight are paid for, so they finish before it is raised."""
         self._failure = self._failure or error
         self._stop.set(str(error) or repr(error))
 
@@ -137,7 +137,7 @@ class Scheduler:
             self._hold_back("every session has been launched")
 
     def _no_room(self) -> None:
-        """Money that sessions in flight have set aside mostly comes back, so it is worth waiting for."""
+        """Stops the run for lack of money, unless sessions in flight may still give some of theirs back."""
         ceilings = self._ceilings
         spent, tier_spent = self._ledger.spent(run=ceilings.run), self._ledger.spent(tier=ceilings.tier)
         at_ceiling = spent + self._reservation > ceilings.run_usd - 1e-6
@@ -146,10 +146,10 @@ class Scheduler:
         needs = f"and a session needs ${self._reservation:,.2f} free to start."
         self._stop.set(
             f"The ceiling of ${ceilings.run_usd:,.2f} is reached: ${spent:,.2f} is spent, {needs} "
-            "The same command with a higher --ceiling-usd goes on."
+            "The same command with a higher --ceiling-usd continues it."
             if at_ceiling
             else f"The budget of tier {ceilings.tier}, ${ceilings.tier_usd:,.2f}, is reached: "
-            f"${tier_spent:,.2f} is spent, {needs} Raise `budget_usd`, and the same command goes on."
+            f"${tier_spent:,.2f} is spent, {needs} Raise `budget_usd`, and the same command continues."
         )
 
     def _pace_allows(self) -> bool:
@@ -199,7 +199,7 @@ class Scheduler:
         log(f"not recorded, because of a problem of the kind `{problem.kind}`")
         window = self._context.executor.window
         if problem.kind == "ceiling":
-            self._stop.set(f"{problem.detail} The same command with a higher --ceiling-usd goes on.")
+            self._stop.set(f"{problem.detail} The same command with a higher --ceiling-usd continues it.")
         elif not (window and window.utilization >= 1 and not self._pace_allows()):
             self._stop.set(problem.detail)
 

@@ -26,7 +26,7 @@ from harness.mcp.bridge import open_bridge
 from harness.runner.executor import Job, SessionOutput
 from harness.sandbox.command import run
 from harness.sandbox.protocol import WORKSPACE, Backend, Contents, Limits, Sandbox, SandboxDied
-from harness.workspace.capture import ChangeTooLarge, capture
+from harness.workspace.disk import ChangeTooLarge, capture
 from harness.workspace.python_path import python_path
 
 # When one request goes unanswered for this share of the time limit, the fault is not the agent's.
@@ -125,7 +125,7 @@ class _RunningSession:
             self._cut = self._cut or graded("change-limit", str(error))
 
     async def before_request(self, body: Json, turn: int) -> Json:
-        """Nothing is bought until delivery is proved."""
+        """Checks delivery and applies any freeze. Nothing is bought until delivery is proved."""
         if not self._delivered and self._gateway.traffic.tools:
             await self._log.started.wait()
             start = parse_log(bytes(self._log.data))
@@ -174,7 +174,7 @@ class _RunningSession:
             return graded("not-delivered", f"the agent had not started after {self._timeout:g} s")
         if (silence := self._gateway.unanswered_seconds) > self._timeout * _SILENT_SHARE:
             return graded("api-outage", f"the API left a request unanswered for {silence:.0f} s")
-        return graded("time-out", f"the session was still going after {self._timeout:g} s")
+        return graded("time-out", f"the session was still running after {self._timeout:g} s")
 
     def output(self, job: Job) -> SessionOutput:
         log, traffic = bytes(self._log.data), self._gateway.traffic
@@ -201,7 +201,7 @@ class _RunningSession:
 
 
 def ending(cut: Grade | None, transcript: Transcript, traffic: Traffic, max_turns: int) -> Grade | None:
-    """None for a session that finished, and is left to the key. `cut` is why the harness ended it, if it did.
+    """Returns the grade that the ending decides, if any. `cut` is why the harness ended the session.
 
     An agent may report success for nearly everything, so what the gateway saw comes first.
     """

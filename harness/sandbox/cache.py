@@ -17,7 +17,7 @@ def cache_root() -> Path:
 
 
 async def cached(kind: str, key: str, build: Callable[[Path], Awaitable[None]]) -> Path:
-    """The folder that `build` filled. It appears whole or not at all, and is built by one process."""
+    """Returns the folder that `build` filled. It appears whole or not at all, and one process builds it."""
     name = f"{kind}-{key[:32]}"
     folder, partial = cache_root() / name, cache_root() / f"{name}.partial"
     if folder.is_dir():
@@ -51,7 +51,7 @@ async def sole_builder(name: str) -> AsyncIterator[None]:
 
 
 def sweep_cache() -> None:
-    """Remove what killed builders left."""
+    """Removes what killed builders left."""
     for partial in cache_root().glob("*.partial"):
         with suppress(OSError), partial.with_suffix(".lock").open("w") as lock:
             if try_lock(lock):

@@ -60,7 +60,7 @@ async def open_backend(
 
 
 def _allow_open_files() -> None:
-    """Each running command takes a few, and the usual limit is 256 or 1024."""
+    """Raises the limit on open files. Each command takes a few, and the usual limit is 256 or 1024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
     if 0 <= soft < wanted:

@@ -29,7 +29,7 @@ def environment(
 
 
 def script(argv: Sequence[str], limits: Limits) -> bytes:
-    """A shell script that runs the command and stays as its parent.
+    """Returns a shell script that runs the command and stays as its parent.
 
     The shell reaps orphans and turns a signal into an exit code. Its own remarks ("Killed") are dropped.
     """
@@ -73,7 +73,7 @@ async def run(
     timeout: float,
     limit: int = 1 << 20,
 ) -> Finished:
-    """Each stream keeps at most `limit` bytes. A command that is late, or cancelled, is killed."""
+    """Runs a command, and keeps `limit` bytes of each stream. It is killed if it is late or cancelled."""
     process = await sandbox.start(argv, env=env, stdin=input is not None)
     streams = asyncio.gather(_ends(process.stdout, limit), _ends(process.stderr, limit))
     feeding = asyncio.ensure_future(_feed(process, input))

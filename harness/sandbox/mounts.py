@@ -40,7 +40,7 @@ def everything_hidden(asked: Iterable[Path], commands: Iterable[str]) -> tuple[P
 
 
 def hidden_within(source: Path, hidden: Sequence[Path]) -> list[Path]:
-    """The outermost hidden paths below a folder."""
+    """Returns the outermost hidden paths below a folder."""
     below = [path for path in hidden if source in path.parents and os.path.exists(path)]
     return [path for path in below if not any(other in path.parents for other in below)]
 
@@ -82,7 +82,7 @@ def walk(source: Path, hidden: Sequence[Path] = ()) -> Iterator[tuple[str, os.st
 
 
 async def mounts_digest(mounts: Mapping[str, Path], hidden: Sequence[Path]) -> dict[str, str]:
-    """Each mount's content. It is read again only when a file's status has changed."""
+    """Returns a digest of each mount. Its content is read again only when a file's status has changed."""
     digests = {}
     for inside, source in mounts.items():
         try:

@@ -44,7 +44,7 @@ _PATH = re.compile(r"^(?:[.~$]|(?:\w+\+)?file:|[^\s;]*/|[^\s;]*\.(?:whl|zip|tar\
 
 
 def uv_environment() -> dict[str, str]:
-    """For uv on the host. A source package's build runs in it, so the model's key stays out."""
+    """Returns uv's environment on the host. Packages' build scripts run in it, so the API key stays out."""
     env = {uv: os.environ[pip] for pip, uv in _PIP_TO_UV.items() if pip in os.environ}
     unwanted = ("ANTHROPIC_", "CLAUDE_", "PYTHON", "VIRTUAL_ENV")
     env |= {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
@@ -52,13 +52,13 @@ def uv_environment() -> dict[str, str]:
 
 
 def certificates() -> dict[str, bytes]:
-    """The files that the user's certificate variables name, to be given to a build."""
+    """Returns the files that the user's certificate variables name, to be given to a build."""
     named = {name: Path(os.environ.get(name, "")) for name in _CERTIFICATES}
     return {name: path.read_bytes() for name, path in named.items() if path.is_file()}
 
 
 def build_environment() -> dict[str, str]:
-    """For a build inside a sandbox that was given `certificates`."""
+    """Returns the environment of a build inside a sandbox that was given `certificates`."""
     env = {name: value for name, value in os.environ.items() if _ROUTE.fullmatch(name)}
     return env | {name: f"{GIVEN}/{name}" for name in certificates()}
 
@@ -77,7 +77,7 @@ def redact(text: str) -> str:
 
 
 def packages_to_install(toolchain: Toolchain, say: Callable[[str], None]) -> list[str]:
-    """The lines to install."""
+    """Returns the lines to install."""
     text = re.sub(r"\\\r?\n", " ", toolchain.requirements.removeprefix("\ufeff"))
     lines = []
     for raw in [*toolchain.packages, *text.splitlines()]:

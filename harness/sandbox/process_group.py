@@ -20,7 +20,7 @@ class ProcessGroup:
     async def call(
         self, argv: Sequence[str | Path], *, env: Mapping[str, str], cwd: Path | None = None
     ) -> str | None:
-        """Run a helper. Returns what it said if it failed, and raises OSError if the disk is full."""
+        """Runs a helper. Returns what it said if it failed, and raises OSError if the disk is full."""
         read, write = os.pipe()
         with open(read, "rb", buffering=0) as source, open(write, "wb", buffering=0) as sink:
             helper = subprocess.Popen(
@@ -54,7 +54,7 @@ class ProcessGroup:
 
 @contextmanager
 def open_process_group() -> Iterator[ProcessGroup]:
-    """A shell leads the group, and kills it when its input ends, as it does however the harness ends.
+    """Opens a group whose leader kills it when its input ends, as it does however the harness ends.
 
     The parent-death signal alone leaves a gap: bubblewrap asks for it only after its set-up.
     """

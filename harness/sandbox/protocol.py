@@ -53,7 +53,7 @@ class Toolchain:
     setup: str = ""
     """A shell command that runs once, with the network, and installs under `$TOOLCHAIN`."""
     mounts: Mapping[str, Path] = field(default_factory=dict)
-    """Read-only folders: the path inside, and its source on the host."""
+    """The source on the host of each read-only folder, by its path inside."""
     image: str | None = None
     """The base image, for Docker."""
     programs: tuple[Program, ...] = ()
@@ -71,15 +71,15 @@ class Contents:
     """What goes into one sandbox."""
 
     workspace: Path | None = None
-    """Copied to WORKSPACE, with modes and symlinks. The original is never written."""
+    """The folder to copy to WORKSPACE, with modes and symlinks. The original is never written."""
     given: Mapping[str, bytes] = field(default_factory=dict)
-    """Files that appear read-only under GIVEN."""
+    """The files that appear read-only under GIVEN."""
     path: Sequence[str] = ()
-    """Folders inside that go before the toolchain's on PATH."""
+    """The folders inside that go before the toolchain's on PATH."""
     channel: Path | None = None
     """A Unix socket on the host. Each connection to CHANNEL inside is carried to it."""
     network: bool = False
-    """For helpers of the harness alone: an agent or an oracle never gets it."""
+    """Whether it has the network. Only the harness's helpers get it, and never an agent or an oracle."""
     limits: Limits = Limits()
     track_changes: bool = False
     """Whether to note each file's state at the start, so that `files` can skip reading unchanged ones."""
@@ -93,7 +93,7 @@ class FileOut:
     kind: Literal["file", "executable", "symlink"]
     size: int
     read: Callable[[], bytes] | None
-    """Valid until the next file is asked for. None when the file is known to be as it was put in."""
+    """Reads the file, until the next is asked for. It is None if the file is known to be unchanged."""
 
 
 class Process(Protocol):
@@ -106,15 +106,15 @@ class Process(Protocol):
     def stderr(self) -> asyncio.StreamReader: ...
 
     async def send(self, data: bytes) -> None:
-        """Write to its standard input."""
+        """Writes to its standard input."""
 
     async def end_input(self) -> None: ...
 
     async def wait(self) -> int:
-        """The exit code: 128 + N after signal N, 127 for no such command. Raises SandboxDied."""
+        """Returns the exit code: 128 + N after signal N, 127 for no such command. Raises SandboxDied."""
 
     async def kill(self) -> None:
-        """End it and what it started. Harmless once it has exited."""
+        """Ends it and what it started. This is harmless once it has exited."""
 
 
 class Sandbox(Protocol):
@@ -130,7 +130,7 @@ class Sandbox(Protocol):
         stdin: bool = False,
         private: bool = False,
     ) -> Process:
-        """Start a command in WORKSPACE. It gets PATH, HOME, LANG and `env`, and nothing of the host's.
+        """Starts a command in WORKSPACE. It gets PATH, HOME, LANG and `env`, and nothing of the host's.
 
         WORKSPACE, HOME and /tmp last from one command to the next. What a command leaves running ends
         with it. With `private` its streams are sockets, which its children cannot open through /proc,
@@ -138,10 +138,10 @@ class Sandbox(Protocol):
         """
 
     async def stop(self) -> None:
-        """End every process. Only `files` may follow."""
+        """Ends every process. Only `files` may follow."""
 
     def files(self, skip: Callable[[str], bool]) -> Iterator[FileOut]:
-        """Everything in WORKSPACE, after `stop`. Blocks, so call it in a thread.
+        """Yields everything in WORKSPACE, after `stop`. It blocks, so call it in a thread.
 
         `skip` gets each relative path, with a closing slash for a folder, which is then not entered.
         """
@@ -158,4 +158,4 @@ class Backend(Protocol):
         """Names the toolchain as it was really built. Alike on machines that built the same one."""
 
     def open(self, contents: Contents) -> AbstractAsyncContextManager[Sandbox]:
-        """On leaving, even when cancelled, nothing of the sandbox remains."""
+        """Opens a sandbox. On leaving, even when cancelled, nothing of it remains."""

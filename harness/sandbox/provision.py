@@ -24,13 +24,13 @@ from harness.sandbox.protocol import TOOLCHAIN, WORKSPACE, Limits, Program
 from harness.sandbox.scratch import remove
 
 RECIPE = 1
-"""Part of every cache key. Raise it when a build's result changes."""
+"""The version of the build, which is part of every cache key. Raise it when a build's result changes."""
 BUILD_SECONDS = 3600
 BUILD_LIMITS = Limits(memory_bytes=64 << 30, processes=4096, file_bytes=64 << 30)
 
 
 RunScript = Callable[[str, Mapping[str, str]], Awaitable[tuple[int, str]]]
-"""Runs a script with more variables, and gives its exit code and output."""
+"""A function that runs a script with more variables, and returns its exit code and output."""
 
 _INVENTORY = """
 import importlib.metadata, platform
@@ -42,7 +42,7 @@ for line in sorted(f"{d.metadata['Name']} {d.version} {d.read_text('direct_url.j
 
 
 async def finish_toolchain(shell: RunScript, setup: str) -> str:
-    """Run the user's set-up, prove that the toolchain works, and return a list of what it holds."""
+    """Runs the user's set-up, proves that the toolchain works, and returns a list of what it holds."""
     if setup:
         await _set_up(shell, setup)
     code, said = await shell(f'{VENV}/bin/python -I -W ignore -c "$CODE"', {"CODE": _INVENTORY})
@@ -79,11 +79,11 @@ class Python:
 
     executable: str
     version: str
-    """Such as 3.11.7."""
+    """The full version, such as 3.11.7."""
     platform: str | None = None
     """Its platform as uv names it, unless it is the harness's own interpreter."""
     site: Sequence[str] = ()
-    """Folders of packages that it keeps."""
+    """The folders of packages that it keeps."""
 
     @property
     def name(self) -> str:

@@ -22,7 +22,7 @@ def temporary_root() -> Path:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A private folder with a short path. Entering one removes those of dead processes."""
+    """Yields a private folder with a short path, after removing those of dead processes."""
     root = temporary_root()
     _sweep(root)
     folder, lock = _claim(root)
@@ -36,7 +36,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def in_use(folder: Path) -> bool:
-    """Whether a live process holds this scratch folder."""
+    """Says whether a live process holds this scratch folder."""
     try:
         with _locked(folder):
             return False
@@ -47,7 +47,7 @@ def in_use(folder: Path) -> bool:
 
 
 def remove(path: Path) -> None:
-    """Remove a file or a tree, however deep or unreadable. Follows no symlink; absence is fine."""
+    """Removes a file or a tree if it exists, however deep or unreadable. It follows no symlink."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return

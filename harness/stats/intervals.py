@@ -40,28 +40,28 @@ def pooled(counts: Sequence[Count]) -> Count:
 
 
 def critical(confidence: float) -> float:
-    """The normal quantile of a two-sided interval."""
+    """Returns the normal quantile of a two-sided interval."""
     return NormalDist().inv_cdf(_upper_quantile(confidence))
 
 
 def wilson(count: Count, confidence: float = 0.95) -> Interval:
-    """Wilson's score interval for a rate. With no session it is the whole range."""
+    """Returns Wilson's score interval for a rate. With no session it is the whole range."""
     return wilson_at(count, critical(confidence))
 
 
 def newcombe(treated: Count, base: Count, confidence: float = 0.95) -> Interval:
-    """Newcombe's hybrid score interval for the treated rate less the base rate."""
+    """Returns Newcombe's hybrid score interval for the treated rate minus the base rate."""
     z = critical(confidence)
     return difference(wilson_at(treated, z), wilson_at(base, z))
 
 
 def wilson_at(count: Count, z: float) -> Interval:
-    """Wilson's interval at `z` standard errors."""
+    """Returns Wilson's interval at `z` standard errors."""
     return Interval(*wilson_ends(count.passes, count.n, z))
 
 
 def wilson_ends(passes: int, n: int, z: float) -> tuple[float, float, float]:
-    """The rate and its two ends as bare numbers, for loops over thousands of counts."""
+    """Returns the rate and its two ends as bare numbers, for loops over thousands of counts."""
     if n == 0:
         return 0.0, 0.0, 1.0
     centre = (passes + z * z / 2) / (n + z * z)
@@ -71,7 +71,7 @@ def wilson_ends(passes: int, n: int, z: float) -> tuple[float, float, float]:
 
 
 def difference(treated: Interval, base: Interval) -> Interval:
-    """Newcombe's way to combine the intervals of two independent rates."""
+    """Combines the intervals of two independent rates, by Newcombe's method."""
     estimate = treated.estimate - base.estimate
     return Interval(
         estimate,
@@ -81,7 +81,7 @@ def difference(treated: Interval, base: Interval) -> Interval:
 
 
 def mean_interval(values: Sequence[float], confidence: float = 0.95) -> Interval | None:
-    """Student's interval for the mean of independent blocks; None with fewer than two."""
+    """Returns Student's interval for the mean of independent blocks; None with fewer than two."""
     if len(values) < 2:
         return None
     from scipy.special import stdtrit
@@ -98,7 +98,7 @@ def _upper_quantile(confidence: float) -> float:
 
 
 Strata = Sequence[tuple[Count, Count]]
-"""(treated, base) for each probe."""
+"""The treated and base counts of each probe."""
 
 
 @dataclass(frozen=True)
@@ -111,14 +111,14 @@ class Score:
     step: float
     """How far one session of the smaller arm moves the estimate."""
     freedom: int
-    """Sessions, less one for each probe."""
+    """The degrees of freedom: the sessions, minus one for each probe."""
 
     @property
     def z(self) -> float:
         return self.estimate / sqrt(self.null_variance) if self.null_variance else 0.0
 
     def interval(self, z: float) -> Interval:
-        """Every difference that lies within `z` standard errors of the estimate."""
+        """Returns every difference that lies within `z` standard errors of the estimate."""
         if not self.freedom:
             return Interval(0.0, -1.0, 1.0)
         return Interval(self.estimate, self._end(-1.0, z), self._end(1.0, z))
@@ -147,7 +147,8 @@ class Score:
 
 
 def score(strata: Strata) -> Score:
-    """Mantel-Haenszel weights: with equal arms on each probe, the estimate is the pooled difference."""
+    """Returns the Mantel-Haenszel score. With equal arms on each probe, it estimates the pooled
+    difference."""
     compared = [(treated, base) for treated, base in strata if treated.n and base.n]
     if not compared:
         return Score(0.0, 0.0, 0.0, 0)
@@ -174,12 +175,12 @@ def _weight(treated: Count, base: Count) -> float:
 
 
 def _unpooled_variance(treated: Count, base: Count) -> float:
-    """Unbiased for one probe's difference; too high, on average, if an arm has a single session."""
+    """Returns the variance of one probe's difference. It is unbiased unless an arm has a single session."""
     if min(treated.n, base.n) == 1:
         return (treated.rate - base.rate) ** 2
     return sum(arm.rate * (1 - arm.rate) / (arm.n - 1) for arm in (treated, base))
 
 
 def stratified(strata: Strata, confidence: float = 0.95) -> Interval:
-    """The mean difference over these probes. A probe that one arm never ran is left out."""
+    """Returns the mean difference over these probes. A probe that one arm never ran is left out."""
     return score(strata).interval(critical(confidence))

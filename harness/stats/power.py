@@ -10,20 +10,20 @@ from harness.stats.intervals import critical, wilson_ends
 from harness.stats.rules import MINIMUM_SESSIONS
 
 SMALLEST_DIFFERENCE = 0.001
-"""Finding this takes two million sessions an arm; `sessions_for` refuses anything smaller."""
+"""The smallest difference that `sessions_for` takes. Finding it needs two million sessions an arm."""
 
 _NEGLIGIBLE = 1e-7
 _Z = critical(0.95)
 
 
 def power(n: int, base_rate: float, difference: float) -> float:
-    """The chance of `gain` (of `loss`, for a negative difference) with `n` sessions an arm."""
+    """Returns the chance of `gain` (of `loss`, for a negative difference) with `n` sessions an arm."""
     base_rate, difference = _as_gain(base_rate, difference)
     return _gain_chance(n, base_rate)(difference)
 
 
 def detectable(n: int, base_rate: float = 0.5, power: float = 0.8) -> float | None:
-    """The smallest gain found at this power, or None if even a perfect treated arm would not do."""
+    """Returns the smallest gain found at this power, or None if even a perfect treated arm would not do."""
     _check_power(power)
     _as_gain(base_rate, 0.0)
     chance = _gain_chance(n, base_rate)
@@ -37,7 +37,7 @@ def detectable(n: int, base_rate: float = 0.5, power: float = 0.8) -> float | No
 
 
 def sessions_for(difference: float, base_rate: float = 0.5, power: float = 0.8) -> int:
-    """The fewest sessions an arm that find this difference at this power."""
+    """Returns the fewest sessions an arm that find this difference at this power."""
     _check_power(power)
     base_rate, gain = _as_gain(base_rate, difference)
     if gain < SMALLEST_DIFFERENCE:
@@ -58,7 +58,7 @@ def sessions_for(difference: float, base_rate: float = 0.5, power: float = 0.8) 
 
 
 def _gain_chance(n: int, base_rate: float) -> Callable[[float], float]:
-    """The chance of a `gain` verdict, as a function of the true gain."""
+    """Returns the chance of a `gain` verdict, as a function of the true gain."""
     if n < MINIMUM_SESSIONS:
         return lambda gain: 0.0
     first_base, base_chances = _binomial(n, base_rate)
@@ -77,7 +77,7 @@ def _gain_chance(n: int, base_rate: float) -> Callable[[float], float]:
 
 
 def _passes_needed(n: int, base_passes: range) -> list[int]:
-    """For each base count, the fewest treated passes that make a gain; n + 1 if none does."""
+    """Returns the fewest treated passes that make a gain for each base count, or n + 1 if none does."""
     needed, treated = [], base_passes.start
     rate, low, _ = wilson_ends(treated, n, _Z)
     for base in base_passes:
@@ -92,7 +92,7 @@ def _passes_needed(n: int, base_passes: range) -> list[int]:
 
 
 def _binomial(n: int, rate: float) -> tuple[int, list[float]]:
-    """The first count that is not negligible, and the chances of the counts from there up."""
+    """Returns the first count that is not negligible, and the chances of the counts from there up."""
     if rate in (0, 1):
         return round(n * rate), [1.0]
     mode, odds = max(0, ceil((n + 1) * rate) - 1), rate / (1 - rate)
@@ -111,7 +111,7 @@ def _binomial(n: int, rate: float) -> tuple[int, list[float]]:
 
 
 def _as_gain(base_rate: float, difference: float) -> tuple[float, float]:
-    """A loss in passes is a gain in failures, and the rule treats the two alike."""
+    """Restates a loss in passes as a gain in failures, since the rule treats the two alike."""
     if not (0 <= base_rate <= 1 and -1e-9 <= base_rate + difference <= 1 + 1e-9):
         raise Refused(
             f"A base rate of {base_rate} with a difference of {difference} leaves the range 0 to 1: "

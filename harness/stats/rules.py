@@ -33,7 +33,8 @@ def verdict(interval: Interval) -> Verdict:
 
 
 def keep(treated: Count, best: Count, interval: Interval | None = None) -> Keep:
-    """Whether a tuning change replaces the best so far. A sequential design gives its own 95% interval."""
+    """Says whether a tuning change replaces the best so far. A sequential design gives its own 95%
+    interval."""
     if (interval or newcombe(treated, best)).low > 0:
         return Keep(True, "the 95% interval clears zero")
     if best.n == 0 or 100 * best.passes < HIGH_BEST_PERCENT * best.n:
@@ -46,7 +47,7 @@ def keep(treated: Count, best: Count, interval: Interval | None = None) -> Keep:
 
 
 def p_value(treated: Count, base: Count) -> float:
-    """The two-sided level at which the Newcombe interval just reaches zero."""
+    """Returns the two-sided level at which the Newcombe interval just reaches zero."""
     excludes, holds = 0.0, 40.0
     for _ in range(60):
         z = (excludes + holds) / 2
@@ -58,7 +59,7 @@ def p_value(treated: Count, base: Count) -> float:
 
 
 def holm(comparisons: Sequence[tuple[Count, Count]]) -> list[bool]:
-    """For each (treated, base), whether it is a gain or loss that survives Holm's correction."""
+    """Says for each (treated, base) whether it is a gain or loss that survives Holm's correction."""
     levels = [p_value(treated, base) for treated, base in comparisons]
     survives = [False] * len(levels)
     for rank, index in enumerate(sorted(range(len(levels)), key=levels.__getitem__)):

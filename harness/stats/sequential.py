@@ -16,7 +16,7 @@ _FUTILITY_LOOKS = 10
 _MOST_INTEGRATED = 160
 
 _PATIENCE = 0.7
-"""About the gap between the keep rule's two clauses, in standard errors."""
+"""The approximate gap between the keep rule's two clauses, in standard errors."""
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,11 @@ class Boundaries:
     """How far the bound for futility is lowered."""
 
     def effect(self, repetition: int) -> float:
-        """Beyond this there is a gain or a loss. The shape is Wang and Tsiatis's."""
+        """Returns the boundary beyond which there is a gain or a loss. Its shape is Wang and Tsiatis's."""
         return float(self.level * (self.repetitions / repetition) ** _EARLY_CAUTION)
 
     def futility(self, repetition: int) -> float:
-        """Within this, going on is unlikely to find either."""
+        """Returns the boundary within which more sessions are unlikely to find a gain or a loss."""
         # Only once in each tenth of the run: a real effect that is watched more often is more
         # likely to be caught near zero.
         tenth, before = (_FUTILITY_LOOKS * k // self.repetitions for k in (repetition, repetition - 1))
@@ -46,7 +46,7 @@ class Boundaries:
 
 @lru_cache(maxsize=256)
 def boundaries(repetitions: int, first: int = 1, patience: float = 0.0) -> Boundaries:
-    """The boundaries that give a false gain, and a false loss, 2.5% of the time each."""
+    """Returns the boundaries that give a false gain, and a false loss, 2.5% of the time each."""
     if first >= repetitions:
         return Boundaries(repetitions, first, critical(1 - ALPHA), patience)
     if repetitions > _MOST_INTEGRATED:
@@ -91,18 +91,19 @@ def _false_gains(bounds: Boundaries) -> float:
 class Look:
     stop: bool
     verdict: Verdict | None
-    """None while the comparison goes on, and when it ends with too few sessions."""
+    """The verdict, or None while the comparison continues and when it ends with too few sessions."""
     interval: Interval
     why: Literal["gain", "loss", "futility", "end", "continue"]
 
 
 def most_repetitions(fixed_repetitions: int) -> int:
-    """The maximum to register in place of a fixed design. Close calls get more, so that most get fewer."""
+    """Returns the maximum to register in place of a fixed design. Close calls get more, and most get
+    fewer."""
     return round(fixed_repetitions * 10 / 7)
 
 
 def look(strata: Strata, repetition: int, repetitions: int, *, confirming: bool = False) -> Look:
-    """The decision on the cumulative counts after `repetition` of a registered `repetitions`.
+    """Returns the decision on the cumulative counts after `repetition` of a registered `repetitions`.
 
     The error rate holds only if every repetition is looked at in order and the first stop is final,
     a stop for futility included. When `confirming`, futility is judged against the keep rule's second
@@ -133,6 +134,6 @@ def look(strata: Strata, repetition: int, repetitions: int, *, confirming: bool 
 
 
 def _is_high(strata: Strata) -> bool:
-    """On both arms together, which says nothing of their difference and so leaves the error rate alone."""
+    """Says whether the pooled rate is high. Pooling hides the difference, so the error rate is unaffected."""
     both = pooled([side for pair in strata for side in pair])
     return 100 * both.passes >= HIGH_BEST_PERCENT * both.n

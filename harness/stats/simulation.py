@@ -14,7 +14,7 @@ TRIALS = 20_000
 def shifted(rates: Sequence[float], gain: float) -> list[float] | None:
     """Rates whose mean is higher by `gain`, or None if there is no room for it.
 
-    A gain mends the same share of each probe's failures; a loss spoils the same share of its passes.
+    A gain fixes the same share of each probe's failures; a loss spoils the same share of its passes.
     """
     if gain == 0:
         return list(rates)
@@ -28,7 +28,7 @@ def shifted(rates: Sequence[float], gain: float) -> list[float] | None:
 def keep_rate(
     n: int, best_rates: Sequence[float], gain: float, seed: int, trials: int = TRIALS
 ) -> float | None:
-    """The share of confirmations that keep a change with this true gain; None if it cannot exist.
+    """Returns the share of confirmations that keep a change with this true gain; None if it cannot exist.
 
     Each arm has `n` sessions, spread evenly over probes that the best so far passes at `best_rates`.
     With no gain this is the false-keep rate, and otherwise the power.

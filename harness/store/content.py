@@ -34,7 +34,7 @@ class Content:
         return name
 
     def listing(self, name: str) -> dict[str, list[str] | None]:
-        """The kind and digest of each file of a tree or change, or None for a deletion."""
+        """Returns the kind and digest of each file of a tree or change, or None for a deletion."""
         row = self._db.execute("SELECT listing FROM trees WHERE digest = ?", (name,)).fetchone()
         listing: dict[str, list[str] | None] = json.loads(zlib.decompress(row[0]))
         return listing
@@ -70,7 +70,7 @@ class Content:
         return name
 
     def drop_partial_logs(self, run: str) -> None:
-        """What a killed process was writing. Hold the run's lock."""
+        """Removes the logs that a killed process was writing. The caller holds the run's lock."""
         for partial in self._logs.glob(f"{run}.*.partial"):
             partial.unlink()
 

@@ -1,4 +1,4 @@
-"""Money, and the claims of sessions in flight.
+"""Records money, and the claims of sessions in flight.
 
 A request is entered at its worst case before it is sent, and a second entry corrects that once its cost is
 known. The sum of the ledger is therefore never below the bill, whenever the process dies.
@@ -45,7 +45,7 @@ class Ledger:
         return self._sum("amount", "ledger", run, tier) / NANO
 
     def claim(self, ceilings: Ceilings, session: str, usd: float) -> Literal["claimed", "taken", "no-room"]:
-        """Take a session for this run, and set money aside for it."""
+        """Takes a session for this run, and sets money aside for it."""
         with transaction(self._db):
             self._drop_dead_claims()
             if self._db.execute("SELECT 1 FROM claims WHERE session = ?", (session,)).fetchone():
@@ -63,11 +63,11 @@ class Ledger:
         self._db.execute("DELETE FROM claims WHERE run = ?", (run,))
 
     def held(self, tier: str) -> float:
-        """What the sessions in flight, of any run, have set aside and not spent."""
+        """Returns what the sessions in flight, of any run, have set aside and not spent."""
         return self._sum("held", "claims", None, tier) / NANO
 
     def reserve(self, ceilings: Ceilings, session: str, usd: float) -> int | None:
-        """Enter a worst case, out of the session's claim and then out of what no one has claimed."""
+        """Enters a worst case, out of the session's claim and then out of what no one has claimed."""
         amount = nano(usd)
         with transaction(self._db):
             (held,) = self._db.execute("SELECT held FROM claims WHERE session = ?", (session,)).fetchone()

@@ -98,7 +98,7 @@ def version_of(db: sqlite3.Connection) -> int:
 
 
 def migrate(db: sqlite3.Connection) -> None:
-    """Call inside a transaction, so that a store is never left between two formats."""
+    """Applies the missing migrations. Call it in a transaction, so that no store is left between formats."""
     for migration in MIGRATIONS[version_of(db) :]:
         migration(db)
     db.execute(f"PRAGMA user_version = {VERSION}")

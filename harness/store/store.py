@@ -1,4 +1,4 @@
-"""Runs, attempts, grades and notes."""
+"""Stores runs, attempts, grades and notes."""
 
 import json
 import sqlite3
@@ -33,7 +33,8 @@ class Note:
 
 
 class Store:
-    """Use it from the thread that opened it. Each write is committed when its method returns."""
+    """The records of a campaign, for the thread that opened it. A write is committed when its method
+    returns."""
 
     def __init__(self, db: sqlite3.Connection, folder: Path, mocks: Sequence[str]) -> None:
         self._db = db
@@ -65,7 +66,7 @@ class Store:
         return [Run.model_validate_json(text) for (text,) in rows]
 
     def run(self, name: str | None = None) -> Run:
-        """By id or the start of one. By default, the latest."""
+        """Returns the run whose id starts with `name`, or by default the latest."""
         rows = self._db.execute(
             "SELECT id FROM runs WHERE substr(id, 1, length(?1)) = ?1 ORDER BY touched DESC", (name or "",)
         ).fetchall()
@@ -86,13 +87,13 @@ class Store:
         return None if row is None or row[0] is None else row[0] / NANO
 
     def add_attempt(self, session: str, number: int, attempt: Attempt, *, final: bool) -> None:
-        """`final` is false for an error that will be retried."""
+        """Records an attempt. `final` is false for an error that will be retried."""
         self._db.execute(
             "INSERT INTO attempts VALUES (?, ?, ?, ?)", (session, number, final, attempt.model_dump_json())
         )
 
     def reopen(self, session: str) -> None:
-        """Give a session whose errors outlasted their retries a fresh set."""
+        """Gives fresh retries to a session whose errors outlasted its earlier ones."""
         self._db.execute("UPDATE attempts SET final = 0 WHERE session = ?", (session,))
 
     def add_grade(self, session: str, number: int, grader: str, grade: Grade) -> None:
@@ -102,7 +103,7 @@ class Store:
         )
 
     def records(self, run: Run, only: Sequence[tuple[str, Session]] | None = None) -> list[Record]:
-        """One for each planned session, in the plan's order, graded by the run's own graders."""
+        """Returns a record for each planned session, in the plan's order, graded by the run's own graders."""
         planned = list(zip(run.sessions, run.plan.sessions, strict=True)) if only is None else only
         ids = (json.dumps([id for id, _ in planned]),)
         attempts = {

@@ -30,7 +30,7 @@ class Phase:
     about: str
     probe_set: str
     steps: dict[str, Plan]
-    """By the command that runs each."""
+    """The plans, by the command that runs each."""
 
     @cached_property
     def sessions(self) -> int:
@@ -142,7 +142,7 @@ def _detects(plan: Plan) -> str:
 
 
 def phases_of(campaign: Campaign, size: Size) -> list[Phase]:
-    """A campaign that declares no phase has one, `run`: each scenario, or else each layer."""
+    """Returns the phases. A campaign that declares none has one, `run`: each scenario, or else each layer."""
     config, phases = campaign.config, []
     if (config.tune or config.final) and (size.repetitions or size.detect):
         raise Refused(
@@ -168,7 +168,7 @@ def comparisons_of(campaign: Campaign, size: Size) -> list[tuple[Study[None], Pl
 
 
 def _tuning(campaign: Campaign, size: Size) -> Iterator[tuple[str, Plan]]:
-    """The stand-in variants bear on every row."""
+    """Yields each step of tuning, planned with placeholder variants that bear on every row."""
     tune, counts = campaign.tune, Size(tier=size.tier, design=size.design)
     for layer in tune.layers:
         variants = [

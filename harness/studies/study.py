@@ -135,7 +135,7 @@ def tuning_probe(campaign: Campaign, id: str) -> Probe:
 
 
 def require_within_limit(sessions: int) -> None:
-    """Called before the sessions are drawn, which would take long."""
+    """Refuses too large a run. Call it before the sessions are drawn, which would take long."""
     if sessions > MOST_SESSIONS:
         raise Refused(f"That is {sessions:,} sessions, and the limit for one run is {MOST_SESSIONS:,}.")
 
@@ -149,7 +149,7 @@ def layer_arms(campaign: Campaign, name: str) -> tuple[Arm, Arm]:
 
 
 def registered_arms(campaign: Campaign, layer: str) -> tuple[Arm, Arm]:
-    """The scenario that adds just this layer, and its base. Failing that, every layer against the rest."""
+    """Returns the scenario that adds just this layer and its base, or else every layer and all the others."""
     scenarios = campaign.config.scenarios
     for name, scenario in scenarios.items():
         base = scenario.base

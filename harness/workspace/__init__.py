@@ -1,1 +1,1 @@
-"""Pin, layers, seal and the captured change."""
+"""Builds workspaces from the pin and its layers, seals them, and captures what a session changed."""

@@ -4,20 +4,118 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from harness.campaign.campaign import Campaign
-from harness.campaign.plan import Arm
+from harness.campaign.campaign import Campaign, require_known
+from harness.campaign.config import Config
+from harness.campaign.plan import Arm, Edit
 from harness.campaign.probe import Probe
 from harness.campaign.records import Offer
-from harness.campaign.tree import File, Tree, follow, is_under, overlay, paths_under, split, tree_digest
+from harness.campaign.tree import (
+    File,
+    Tree,
+    expand,
+    follow,
+    is_under,
+    overlay,
+    paths_under,
+    split,
+    tree_digest,
+)
 from harness.common.errors import Refused
 from harness.common.value import Json, digest
-from harness.workspace.layers import check_entries, check_sealing, edited, put_on, take_off
-from harness.workspace.layout import Hook
+from harness.workspace.layout import Hook, Layout
 from harness.workspace.patches import read_start
 from harness.workspace.pin import Pin
 from harness.workspace.seal import Seal, Secrets
 
 _SHORTEST_COPY = 40
+
+
+def edited(tree: Tree, edits: Sequence[Edit], layer: str | None) -> dict[str, File]:
+    change = {
+        edit.path: None if edit.data is None else File(edit.data, "executable" if edit.executable else "file")
+        for edit in edits
+        if edit.layer == layer
+    }
+    return overlay(tree, change)
+
+
+def take_off(tree: Tree, layout: Layout, config: Config, on: Collection[str]) -> dict[str, File]:
+    """Removes tooling, and what the tree itself holds of the layers that are off."""
+    stays = dict.fromkeys(expand(tree, config.tooling), False)
+    for name in sorted(config.layers, key=lambda name: name in on):
+        stays |= dict.fromkeys(layout.with_sources(tree, config.layers[name].paths), name in on)
+    result = dict(tree)
+    # The longest path decides, so that one layer can lie inside another.
+    for root in sorted(stays, key=len):
+        result = result | split(tree, [root])[0] if stays[root] else split(result, [root])[1]
+    off = [layer for name, layer in config.layers.items() if name not in on]
+    picked = [entry for name in on for entry in config.layers[name].hooks]
+    hooks = [
+        hook
+        for hook in layout.hooks_of(result)
+        if any(map(hook.is_picked_by, picked))
+        or not any(hook.is_picked_by(entry) for layer in off for entry in layer.hooks)
+    ]
+    gone = {server for layer in off for server in layer.servers}
+    servers = {name: server for name, server in layout.servers_of(result).items() if name not in gone}
+    shared = {
+        layout.SETTINGS: layout.with_hooks(result, hooks),
+        layout.SERVERS: layout.with_servers(result, servers),
+    }
+    return overlay(result, {path: file for path, file in shared.items() if path in result})
+
+
+def put_on(tree: Tree, layout: Layout, layers: Mapping[str, Tree]) -> dict[str, File]:
+    """Adds the layers' files. Settings and MCP servers are merged."""
+    result = dict(tree)
+    for files in layers.values():
+        change: dict[str, File | None] = dict(files)
+        for path in files:
+            if path == layout.SETTINGS:
+                change[path] = layout.merged_settings(result, files)
+            elif path == layout.SERVERS:
+                change[path] = layout.with_servers({}, layout.servers_of(result) | layout.servers_of(files))
+        result = overlay(result, change)
+    return result
+
+
+def check_overlap(layout: Layout, layers: Mapping[str, Tree]) -> None:
+    """Refuses two layers of one arm that bring the same file. They can be alternatives, but not both on."""
+    owners: dict[str, str] = {}
+    for name, files in layers.items():
+        for path in files.keys() - {layout.SETTINGS, layout.SERVERS}:
+            if layers[owners.setdefault(path, name)][path] != files[path]:
+                raise Refused(
+                    f"The layers {owners[path]} and {name} both bring {path}, so no arm can have both."
+                )
+
+
+def check_sealing(campaign: Campaign, tree: Tree) -> None:
+    """Refuses a misspelled path, which would leave in the workspace what it was meant to take out."""
+    config = campaign.config
+    required = [(["instrument"], path) for path in config.instrument if not (campaign.root / path).exists()]
+    for id, paths in config.answer_keys.items():
+        required += [(["answer_keys", id], path) for path in paths if not campaign.probes[id].start]
+    for where, path in required:
+        if not split(tree, expand(tree, [path]))[0] and not (campaign.root / config.tree / path).exists():
+            raise campaign.source.error(where, f"`{path}` matches nothing in the tree.")
+    for path in config.tooling:
+        if near := [known for known in tree if known.lower() == path.lower() and path not in tree]:
+            raise campaign.source.error(["tooling"], f"`{path}` is spelled `{near[0]}` in the tree.")
+
+
+def check_entries(campaign: Campaign, layout: Layout, tree: Tree) -> None:
+    """Refuses an entry that picks nothing, which would leave its hook or server on in both arms."""
+    for name, layer in campaign.config.layers.items():
+        for index, entry in enumerate(layer.hooks):
+            if not any(hook.is_picked_by(entry) for hook in layout.hooks_of(tree)):
+                raise campaign.source.error(
+                    ["layers", name, "hooks", index], f"{layout.SETTINGS} has no such hook."
+                )
+        for server in layer.servers:
+            require_known(
+                campaign.source, ["layers", name, "servers"], "MCP server", server, layout.servers_of(tree)
+            )
 
 
 @dataclass(frozen=True)
@@ -34,9 +132,9 @@ class OutsideServer:
 class Workspace:
     files: Tree
     committed: Tree
-    """Differs from `files` by a change that is to be reviewed."""
+    """The files of the workspace's commit. They differ from `files` by any change that is to be reviewed."""
     hooks: tuple[Hook, ...]
-    """Taken out of the settings file, so that the agent cannot switch them off by editing it."""
+    """The hooks. They are taken out of the settings file, so that the agent cannot switch them off."""
     servers: Mapping[str, Json]
     outside: Mapping[str, OutsideServer]
     bins: tuple[str, ...]
@@ -78,7 +176,8 @@ class WorkspaceBuilder:
         return self._workspaces[key]
 
     def grading_base(self, probe: Probe) -> Tree:
-        """The sealed starting tree with every layer. Probes with the same start get the same object."""
+        """Returns the sealed starting tree with every layer. Probes with the same start get the same
+        object."""
         key = self._start_key(probe)
         if key not in self._bases:
             workspace = self.workspace(self.everything, probe)
@@ -87,7 +186,7 @@ class WorkspaceBuilder:
         return self._bases[key]
 
     def layer_tree(self, name: str) -> dict[str, File]:
-        """All the files of one layer, at their places in the workspace."""
+        """Returns all the files of one layer, at their places in the workspace."""
         return split(self.pin.tree, self._layers[name].paths)[0] | dict(self.pin.layers[name])
 
     @cached_property
@@ -191,7 +290,8 @@ class WorkspaceBuilder:
         return edited(self.seal.settings(put_on(tree, self.layout, layers)), arm.edits, None)
 
     def _without_copies(self, tree: dict[str, File], on: Collection[str]) -> dict[str, File]:
-        """People keep the same skill or memory file for several agents. A layer that is off is off in all."""
+        """Removes copies of the layers that are off. People keep one skill or memory file for several
+        agents."""
         texts = {name: self._texts(name) for name in self._layers}
         gone = {text for name in texts if name not in on for text in texts[name]}
         gone -= {text for name in on for text in texts[name]}
@@ -203,7 +303,7 @@ class WorkspaceBuilder:
         return {file.digest for file in files if len(file.data) >= _SHORTEST_COPY}
 
     def _start(self, probe: Probe) -> tuple[Tree, Tree]:
-        """The tree before and after the probe's start patch."""
+        """Returns the tree before and after the probe's start patch."""
         if not probe.start:
             return self.pin.tree, self.pin.tree
         if probe.id not in self._starts:

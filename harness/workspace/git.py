@@ -15,7 +15,7 @@ class GitFailed(Refused):
 
 
 def git(folder: Path, *arguments: str, input: bytes = b"", isolated: bool = False) -> bytes:
-    """`isolated` is for the harness's own folders: no setting of the user's, and no repository above."""
+    """Runs git. With `isolated`, it reads none of the user's settings and looks for no repository above."""
     env = {
         name: value for name, value in os.environ.items() if not name.startswith("GIT_") or "CONFIG" in name
     }
@@ -44,12 +44,12 @@ def git(folder: Path, *arguments: str, input: bytes = b"", isolated: bool = Fals
 
 
 def names(output: bytes) -> list[str]:
-    """The paths in the output of a command that was given `-z`."""
+    """Returns the paths in the output of a command that was given `-z`."""
     return [os.fsdecode(name) for name in output.split(b"\0") if name]
 
 
 def in_repository(folder: Path) -> bool:
-    """Whether a repository looks after this folder: one is around it, and does not ignore all of it."""
+    """Says whether a repository looks after this folder: one is around it, and does not ignore all of it."""
     try:
         return bool(
             git(

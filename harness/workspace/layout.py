@@ -15,7 +15,7 @@ class Hook:
     event: str
     matcher: str
     action: Json
-    """As in the settings: `type`, `command` and so on."""
+    """The hook's entry in the settings: `type`, `command` and so on."""
 
     @property
     def moment(self) -> str:
@@ -43,9 +43,9 @@ class FoundLayer:
     packages: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()
     sealed: tuple[str, ...] = ()
-    """Paths that no session may see."""
+    """The paths that no session may see."""
     written: Tree = field(default_factory=dict)
-    """New files of the campaign that the layer refers to."""
+    """The new files of the campaign that the layer refers to."""
 
 
 class Layout(Protocol):
@@ -90,7 +90,7 @@ class Layout(Protocol):
         """Returns the workspace file that the hook plainly runs, if there is one."""
 
     def is_personal(self, path: str) -> bool:
-        """Whether the file holds one person's settings, which no session may see."""
+        """Says whether the file holds one person's settings, which no session may see."""
 
     def with_sources(self, tree: Tree, paths: Sequence[str]) -> list[str]:
         """Returns a layer's paths, plus those that would still deliver its content without them."""

@@ -26,7 +26,7 @@ class DoesNotApply(Refused):
 
 
 def start_patch(campaign: Campaign, probe: Probe) -> Path | None:
-    """None where the probe starts from the pin or from a commit."""
+    """Returns the path of a probe's start patch, or None where it starts from the pin or a commit."""
     if not probe.start or not probe.start.endswith((".patch", ".diff")):
         return None
     probes = campaign.root / "probes"
@@ -44,7 +44,7 @@ def as_made(patch: bytes) -> bytes:
 
 
 def patch_change(tree: Tree, patch: bytes) -> dict[str, File | None]:
-    """What `patch` changes in `tree`. Only the files that it names go to disk."""
+    """Returns what `patch` changes in `tree`. Only the files that it names go to disk."""
     if not patch.strip():
         return {}
     try:
@@ -70,7 +70,7 @@ def _apply(tree: Tree, patch: bytes) -> dict[str, File | None]:
 
 
 def commit_tree(folder: Path, revision: str, pin: Tree) -> dict[str, File]:
-    """What was under `folder` at a commit. `pin` supplies the content behind Git LFS pointers."""
+    """Returns what was under `folder` at a commit. `pin` supplies the content behind Git LFS pointers."""
     from git import Blob, Repo
 
     try:
@@ -113,7 +113,7 @@ def _behind_pointer(data: bytes, path: str, revision: str, pin: Tree) -> bytes:
 
 
 def read_start(campaign: Campaign, layout: Layout, pin: Tree, probe: Probe) -> tuple[Tree, Tree]:
-    """The tree before and after the probe's start patch."""
+    """Returns the tree before and after the probe's start patch."""
     file = f"probes/{probe.name}.md"
     if patch := start_patch(campaign, probe):
         try:

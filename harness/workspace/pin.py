@@ -37,7 +37,7 @@ def source_path(campaign: Campaign, source: str) -> Path:
 
 
 def material(campaign: Campaign) -> list[Path]:
-    """The grading material, and the sources of layers: all that is sealed out by its path."""
+    """Returns the grading material, and the sources of layers: all that is sealed out by its path."""
     config = campaign.config
     own = [CAMPAIGN_FILE, ".headwater/frozen.json", "probes", "oracles", *config.instrument]
     own += [".headwater/.gitignore", *([config.tune.folder] if config.tune else [])]
@@ -47,7 +47,7 @@ def material(campaign: Campaign) -> list[Path]:
 
 
 def inside(folder: Path, paths: list[Path]) -> list[str]:
-    """Those of `paths` that lie in `folder`, as named and as they resolve, relative to it."""
+    """Returns those of `paths` that lie in `folder`, as named and as they resolve, relative to it."""
     forms = {form for path in paths for form in (Path(os.path.normpath(path)), path.resolve())}
     return sorted(str(form.relative_to(folder)) for form in forms if form.is_relative_to(folder))
 
@@ -98,12 +98,12 @@ def _ignored_setup(campaign: Campaign, layout: Layout, tree: Tree) -> dict[str, 
 
 
 def _without_env_files(files: Tree) -> dict[str, File]:
-    """Where git is not there to keep them out. They hold tokens, which a session has no network to use."""
+    """Removes .env files where git is not there to keep them out. They hold tokens that no session needs."""
     return {path: file for path, file in files.items() if not re.search(r"(^|/)\.env(\.local)?$", path)}
 
 
 def _ignored_layer_files(campaign: Campaign, name: str, path: str, tree: Tree) -> dict[str, File]:
-    """People often have git ignore their agent's set-up, or link to it. A layer that names it gets it."""
+    """Reads a layer's files that git ignores or that lie behind a link, as agent set-ups often do."""
     if path in tree and tree[path].kind == "symlink":
         target = follow(tree, path)
         if any(is_under(known, [target]) for known in tree):
@@ -138,7 +138,7 @@ def _head(root: Path) -> str | None:
 
 
 def require_committed(campaign: Campaign, named_probe: Callable[[bytes], str | None]) -> None:
-    """A paid result must be traceable to a commit. A new report or export is sealed out, so it may stay."""
+    """Refuses uncommitted changes, so that a paid result has a commit. A new report or export may stay."""
     if _head(campaign.root) is None:
         raise Refused(
             "A live run needs a commit to record. Put the campaign in a git repository and commit it."

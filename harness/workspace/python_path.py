@@ -9,7 +9,7 @@ _PACKAGE = re.compile(r"((?!\.|(tests?|examples?|docs?|fixtures|vendor|third_par
 
 
 def import_roots(tree: Tree) -> list[str]:
-    """The folders that the project's own code is imported from, a monorepo's packages among them."""
+    """Returns the folders that the project's own code is imported from, a monorepo's packages among them."""
     marks = [path for path in tree if path.endswith(("/pyproject.toml", "/setup.py"))]
     nested = sorted({path.rpartition("/")[0] + "/" for path in marks if _PACKAGE.fullmatch(path)})
     roots = []
@@ -23,5 +23,5 @@ def import_roots(tree: Tree) -> list[str]:
 
 
 def python_path(tree: Tree) -> str:
-    """PYTHONPATH. The project is never installed, so a session's edits count."""
+    """Returns PYTHONPATH. The project is never installed, so a session's edits count."""
     return ":".join(f"{WORKSPACE}/{root}".rstrip("/") for root in import_roots(tree))

@@ -42,7 +42,7 @@ class Seal:
         return match[0].decode() if match else None
 
     def apply(self, tree: Tree, answer_keys: Iterable[str] = ()) -> tuple[dict[str, File], dict[str, str]]:
-        """The sealed tree, and why each file that was removed or folded was."""
+        """Returns the sealed tree, and the reason for each file that was removed or folded."""
         by_path, kept = split(tree, expand(tree, [*self._paths, *answer_keys]))
         reasons = dict.fromkeys(by_path, "grading material")
         for path, file in list(kept.items()):
@@ -68,7 +68,7 @@ class Seal:
         return "holds the token of an outside server" if holds else None
 
     def settings(self, tree: dict[str, File]) -> dict[str, File]:
-        """The settings file stays, less each variable that carries a token."""
+        """Returns the settings file without the variables that carry a token."""
         env = self._layout.variables_of(tree)
         kept = {
             name: value

@@ -29,7 +29,7 @@ class TreeCache:
         )
 
     async def plain(self, name: str, tree: Tree) -> Path:
-        """`name` is the tree's digest."""
+        """Returns a folder that holds the tree's files. `name` is the tree's digest."""
         return await self._once(f"plain-{name}", lambda folder: write_tree(tree, folder))
 
     async def _once(self, name: str, write: Callable[[Path], None]) -> Path:
@@ -44,7 +44,7 @@ class TreeCache:
 
 
 def write_repository(files: Tree, committed: Tree, folder: Path) -> None:
-    """Where `files` differs from `committed`, `git diff` shows it."""
+    """Writes a new repository. Where `files` differs from `committed`, `git diff` shows it."""
     write_tree(files, folder)
 
     def run(*arguments: str, input: bytes = b"") -> None:

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from harness.agents.transcript import HookFiring
 from harness.campaign.tree import File
-from harness.checks.matching import occurrences, plain
 from harness.checks.solution import distinctive, held_by_layer, held_by_toolchain
+from harness.common.text import occurrences, plain
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.authoring.init import start_campaign
-from harness.authoring.new import fix as fixes
+from harness.authoring.new import from_commit
 from harness.authoring.new.draft import add_probe, free_slot, scaffold
-from harness.authoring.new.from_commit import PytestOutcome, selection
+from harness.authoring.new.from_commit import PytestOutcome, read_fix, selection
 from harness.authoring.writing import flow, with_added
 from harness.common.errors import Refused
 from harness.runner.context import builder_for
@@ -160,12 +160,12 @@ def test_a_commit_that_cannot_make_a_probe_says_why(calc):
     causes = {first: "no parent", merge: "is a merge", "HEAD~": "no test", "HEAD": "only tests"}
     for revision, cause in (causes | {"nonsense": "not a commit", "--all": "not a commit"}).items():
         with pytest.raises(Refused, match=cause):
-            fixes.read_fix(builder_for(calc.campaign), revision)
+            read_fix(builder_for(calc.campaign), revision)
 
 
 def test_new_data_alone_holds_the_tests_that_read_it(calc):
     calc.write({"src/calc.py": FIX, "tests/data/n.txt": "5"}).commit()
-    assert set(fixes.read_fix(builder_for(calc.campaign), "HEAD").tests) == {
+    assert set(read_fix(builder_for(calc.campaign), "HEAD").tests) == {
         "tests/data/n.txt",
         "tests/test_calc.py",
     }
@@ -181,7 +181,7 @@ def test_a_package_named_test_is_code():
         "lib/test/test_a.py",
         "lib/test/a.csv",
     ]
-    assert fixes.tests_among(code + tests, dict.fromkeys(code + tests)) == tests
+    assert from_commit.tests_among(code + tests, dict.fromkeys(code + tests)) == tests
 
 
 def test_leaving_a_test_out_never_leaves_out_one_whose_name_it_begins():

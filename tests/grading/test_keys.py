@@ -3,7 +3,7 @@ import pytest
 from harness.agents.transcript import Said, ToolCall, Transcript
 from harness.campaign.probe import parse_probe
 from harness.campaign.tree import File
-from harness.grading.keys import grade_transcript
+from harness.grading.grader import grade_transcript
 from harness.grading.parsers import parse_cargo_test
 from harness.sandbox.command import Finished
 from tests.support.project import probe_text

@@ -8,8 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from harness.common.errors import Refused, Stopped
-from harness.report.blocks import Bullet, Bullets, Heading, Paragraph, Table, Verbatim
-from harness.report.markdown import markdown
+from harness.report.blocks import Bullet, Bullets, Heading, Paragraph, Table, Verbatim, markdown
 from tests.support.hostile import HOSTILE, hostile_run
 from tests.support.made_up_runs import (
     ended,

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness.project import Project
-from harness.report.page.packing import LEAST_ROOM, pack
+from harness.report.page import LEAST_ROOM, pack
 from harness.report.sessions import SessionReader
 from tests.support.hostile import hostile_run
 from tests.support.made_up_runs import ended, log_of, made_up_final, made_up_records, made_up_run, save

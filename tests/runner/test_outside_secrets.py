@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from harness.agents.claude_code import layout
 from harness.common.errors import Refused
 from harness.common.secrets import HIDDEN, Redactor
-from harness.mcp.definition import named_values, read_definition
-from harness.mcp.secrets import secrets_of
+from harness.mcp.definition import named_values, read_definition, secrets_of
 
 
 def secrets(**entry):

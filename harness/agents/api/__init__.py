@@ -143,7 +143,7 @@ class _Conversation:
         return result
 
     async def _is_cut_off(self, tool: str) -> bool:
-        """The gateway takes the tools away, but a model may still call one that it remembers."""
+        """Says whether the tools are off by now. A model may still call one that the gateway took away."""
         freeze = self.task.freeze
         if not freeze or freeze.what == "hooks" or not tool.startswith(MCP_PREFIX):
             return False

@@ -121,7 +121,7 @@ async def _write(process: Process, messages: ObjectReceiveStream[SessionMessage]
 
 
 def _launch(definition: ServerDefinition) -> str:
-    """A shell command, so that `${NAME:-default}` is filled in from the sandbox's own variables."""
+    """Returns a shell command, so that `${NAME:-default}` is filled in from the sandbox's own variables."""
     settings = [f"{name}={value}" for name, value in definition.env.items()]
     words = [*settings, definition.command, *definition.args]
     return f"exec env {' '.join(_quoted(word) for word in words)} 2>/dev/null"

@@ -62,7 +62,7 @@ class ToolServer:
 
 
 def schema(required: dict[str, str], optional: dict[str, str] | None = None) -> Json:
-    """From each argument's name to its JSON type."""
+    """Returns a tool's input schema, given the JSON type of each argument by name."""
     properties = {name: {"type": kind} for name, kind in (required | (optional or {})).items()}
     return {"type": "object", "properties": properties, "required": list(required)}
 
@@ -84,7 +84,7 @@ def number_argument(arguments: Json, name: str, default: int, most: int) -> int:
 
 
 def shown(output: bytes | bytearray, dropped: int = 0) -> str:
-    """Long output keeps its start and its end. `dropped` bytes of its middle are gone already."""
+    """Returns the start and end of long output. `dropped` bytes of its middle are gone already."""
     if len(output) > SHOWN_BYTES:
         half = SHOWN_BYTES // 2
         note = b"\n[%d bytes left out]\n" % (dropped + len(output) - SHOWN_BYTES)

@@ -176,7 +176,7 @@ async def _follow(process: Process, log: Log) -> bool:
 
 
 def _limit_output(result: object) -> None:
-    """Claude Code keeps a command's long output out of the stream, and gives its size."""
+    """Raises for a command with too much output, which Claude Code keeps out of the stream but measures."""
     if isinstance(result, dict) and result.get("persistedOutputSize", 0) > MOST_COMMAND_BYTES:
         raise TooMuchOutput(f"one command's output passed the limit of {MOST_COMMAND_BYTES >> 20} MB")
 
@@ -204,7 +204,7 @@ def _undelivered_skill(task: Task, start: Start, traffic: Traffic) -> str | None
 
 
 def _acts(skill: File) -> bool:
-    """Whether loading the skill runs a command or a subagent, which could change the tree."""
+    """Says whether loading the skill runs a command or a subagent, which could change the tree."""
     return bool(re.search(r"^(context|hooks)\s*:", front_matter(skill), re.MULTILINE)) or "!`" in skill.text
 
 

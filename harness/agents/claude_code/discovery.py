@@ -38,7 +38,7 @@ def find_layers(tree: Tree, root: Path, folder: Path, skills: Sequence[str]) -> 
 
 
 def read_tree(folder: Path) -> dict[str, File]:
-    """People often have git ignore their agent's set-up."""
+    """Reads a repository's files, with any agent set-up that git ignores."""
     tree = read_folder(folder)
     for name in (*_SET_UP, *_SET_UP_FOLDERS):
         path = folder / name
@@ -71,11 +71,11 @@ def left_out(tree: Tree, folder: Path) -> Iterator[str]:
         yield "Plugins are not installed in the sandbox. Give a plugin's skill with `--skill FOLDER`."
     for path in sorted(folder.glob(".claude/skills/*")):
         if not path.exists():
-            yield f"{path.relative_to(folder)} is a link to nothing, so it is no layer."
+            yield f"{path.relative_to(folder)} is a link to nothing, so it is not a layer."
 
 
 def find_skills(tree: Tree, folder: Path, prefix: str) -> Iterator[FoundLayer]:
-    """`prefix` leads from the campaign's root to `folder`."""
+    """Yields a layer for each skill and command. `prefix` leads from the campaign's root to `folder`."""
     homes = {match[0] for path in tree if (match := re.match(r"(.*/)?\.claude/skills(?=/|$)", path))}
     for home in sorted({".claude/skills", *homes}, key=lambda home: (len(home), home)):
         for skill in sorted((folder / home).glob("*/SKILL.md")):
@@ -127,7 +127,7 @@ def _markdown_under(tree: Tree, folder: str) -> list[str]:
 
 
 def _companions(tree: Tree, path: str) -> list[str]:
-    """The agents' files that it imports, and a copy of it under the other name."""
+    """Returns the agents' files that a memory file imports, and any copy of it under the other name."""
     found: list[str] = []
     waiting = [path]
     while waiting:
@@ -151,7 +151,7 @@ def _is_for_agents(path: str) -> bool:
 
 
 def _layer(tree: Tree, members: list[str], prefix: str) -> dict[str, object]:
-    """A link goes with its target, or the control arm could still read the text."""
+    """Returns a layer's keys. A link goes with its target, or the control arm could still read the text."""
     paths, files = [], {}
     for member in members:
         target = follow(tree, member)

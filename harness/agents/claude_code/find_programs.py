@@ -12,8 +12,7 @@ from harness.agents.claude_code.layout import SERVERS, hooks_of, json_file, serv
 from harness.campaign.tree import File, Tree, follow
 from harness.common.text import once
 from harness.common.value import Json
-from harness.mcp.definition import ServerDefinition, read_definition
-from harness.mcp.secrets import SHORTEST, secrets_of
+from harness.mcp.definition import SHORTEST, ServerDefinition, read_definition, secrets_of
 from harness.workspace.layout import FoundLayer
 
 _PROJECT = re.compile(r"\$\{?(CLAUDE_PROJECT_DIR|PWD)(:-[^}]*)?\}?|\$\(git rev-parse --show-toplevel\)")
@@ -56,7 +55,7 @@ def _words(command: str) -> list[str]:
 
 
 def _scripts(tree: Tree, words: Sequence[str]) -> list[str]:
-    """The files that a command runs, and any under .claude that it names. Not those that it works on."""
+    """Returns the files that a command runs, and any under .claude that it names, but not its inputs."""
     found, runs = [], True
     for word in words:
         path = posixpath.normpath(word)
@@ -105,7 +104,7 @@ def find_servers(tree: Tree, folder: Path) -> Iterator[FoundLayer]:
 
 
 def _tokens(definition: ServerDefinition) -> set[str]:
-    """Whether a variable stands where a token would, even one that has a default."""
+    """Returns the variables that stand where a token would, even those that have a default."""
     return secrets_of(definition.expanded(dict.fromkeys(definition.variables(), "a-value")), {})
 
 
@@ -138,7 +137,7 @@ def _outside(found: FoundLayer, definition: ServerDefinition, on_workspace: bool
 
 
 def _inside(found: FoundLayer, entry: Json, definition: ServerDefinition) -> FoundLayer:
-    """The agent's sandbox has no network, so a server that works on the workspace is installed beforehand."""
+    """Sets a server up to run in the agent's sandbox. That has no network, so it is installed beforehand."""
     program, (first, *rest) = definition.command, definition.args or ("-",)
     if program == "uvx" and not first.startswith("-"):
         package = first.removesuffix("@latest").replace("@", "==")

@@ -74,18 +74,18 @@ def judge(workspace: Workspace, transcript: Transcript) -> tuple[list[str], list
     for hook in workspace.hooks:
         # No firing tells whether such a hook ran, or only another at the same moment.
         conditional = any(hook.action.get(key) for key in ("if", "async", "asyncRewake")) or not hook.command
-        if fault := _misspelt_matcher(hook, transcript.start.tools):
+        if fault := _misspelled_matcher(hook, transcript.start.tools):
             faults.append(fault)
         elif not conditional and any(fires_at(firing.name, hook.moment) for firing in transcript.firings):
             continue
         elif not conditional and any(fires_at(name, hook.moment) for name in reached):
-            faults.append(f"the {hook.moment} hook did not fire when its moment came.")
+            faults.append(f"the {hook.moment} hook did not fire when its event occurred.")
         else:
             untried.append(hook.moment)
     return list(dict.fromkeys(faults)), list(dict.fromkeys(untried))
 
 
-def _misspelt_matcher(hook: Hook, tools: Sequence[str]) -> str | None:
+def _misspelled_matcher(hook: Hook, tools: Sequence[str]) -> str | None:
     if hook.event not in TOOL_EVENTS or not re.fullmatch(r"[\w|, ]+", hook.matcher):
         return None
     known = {tool.lower(): tool for tool in tools if not tool.startswith("mcp__")}
@@ -120,7 +120,7 @@ def undelivered(task: Task, start: Transcript) -> str | None:
 
 
 def absent_program(workspace: Workspace, transcript: Transcript) -> str | None:
-    """A hook that fires later, and whose own command the sandbox lacked from the start.
+    """Describes a hook that fired later and whose command the sandbox lacked from the start, if any.
 
     Any other failure of a hook may be the session's doing. To retry it would redraw one arm's bad sessions.
     """

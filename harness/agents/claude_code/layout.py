@@ -21,7 +21,7 @@ SERVERS = ".mcp.json"
 ROOTS: tuple[str, ...] = (FOLDER, "CLAUDE.md", "AGENTS.md", SERVERS)
 MEMORY = ("CLAUDE.md", ".claude/CLAUDE.md")
 FALLBACK_MEMORY = ("AGENTS.md",)
-"""Claude Code loads it where there is no CLAUDE.md."""
+"""The memory files that Claude Code loads where there is no CLAUDE.md."""
 
 # These reach the agent later, once it touches a file that they cover, or are listed among the skills.
 _LATE = re.compile(r"(.*/)?(CLAUDE\.md|\.claude/((rules|commands|agents)/.*|skills/[^/]+/SKILL)\.md)")
@@ -34,7 +34,7 @@ _FLAG = re.compile(r"-[BEISsuOx]+")
 
 
 def with_sources(tree: Tree, paths: Sequence[str]) -> list[str]:
-    """A layer's paths, and what would still give the agent its content if they alone were removed.
+    """Returns a layer's paths, and what would still give the agent its content if they alone were removed.
 
     That is the folder that a link leads to, and an AGENTS.md that a CLAUDE.md only points at.
     """
@@ -62,7 +62,7 @@ def read_json(tree: Tree, path: str) -> Json:
 
 
 def json_file(value: Json) -> File | None:
-    """None for settings that say nothing, so that an arm has no empty file to wonder about."""
+    """Returns the settings as a file, or None if they are empty, so that no arm has an empty file."""
     value = {key: item for key, item in value.items() if item != {}}
     return File(f"{json.dumps(value, indent=2, ensure_ascii=False)}\n".encode()) if value else None
 
@@ -105,14 +105,15 @@ def servers_of(tree: Tree) -> dict[str, Json]:
 
 
 def skills_of(tree: Tree) -> dict[str, File]:
-    """Each skill's SKILL.md, by the name of its folder."""
+    """Returns each skill's SKILL.md, by the name of its folder."""
     folders = sorted({path.partition("/")[0] for path in paths_under(tree, ".claude/skills")})
     found = {name: tree.get(follow(tree, skill_path(name))) for name in folders}
     return {name: file for name, file in found.items() if file}
 
 
 def memory_of(tree: Tree) -> dict[str, File]:
-    """The files that Claude Code loads at the start. A rule with `paths` waits for a matching file."""
+    """Returns the files that Claude Code loads at the start. A rule with `paths` waits for a matching
+    file."""
     rules = [
         f".claude/rules/{path}" for path in sorted(paths_under(tree, ".claude/rules")) if path.endswith(".md")
     ]
@@ -131,7 +132,7 @@ def front_matter(file: File) -> str:
 
 
 def slash_commands_of(tree: Tree) -> list[str]:
-    """Claude Code lists these among the skills."""
+    """Returns the names of the slash commands, which Claude Code lists among the skills."""
     paths = (path for path in paths_under(tree, ".claude/commands") if path.endswith(".md"))
     return sorted(path.removesuffix(".md").replace("/", ":") for path in paths)
 
@@ -148,7 +149,8 @@ def memory_texts(tree: Tree) -> dict[str, str]:
 
 
 def imports_in(text: str, folders: set[str]) -> list[str]:
-    """The paths that `@path` outside code brings in, as in Claude Code, read from each of `folders`."""
+    """Returns the paths that `@path` outside code brings in, as in Claude Code, read from each of
+    `folders`."""
     prose = _CODE.sub(" ", text)
     words = (word.replace("\\ ", " ") for word in _IMPORT.findall(prose))
     names = dict.fromkeys(name for word in words for name in (word, word.rstrip(".,;:!?)")))
@@ -160,7 +162,7 @@ def imports_in(text: str, folders: set[str]) -> list[str]:
 
 
 def hook_script(hook: Hook) -> str | None:
-    """The workspace file that a hook's command plainly runs, if there is one."""
+    """Returns the workspace file that a hook's command plainly runs, if there is one."""
     command = re.sub(r"\$\{?CLAUDE_PROJECT_DIR(:-[^}]*)?\}?", WORKSPACE, hook.command)
     try:
         words = [*shlex.split(command), "", ""]
@@ -174,7 +176,7 @@ def hook_script(hook: Hook) -> str | None:
 
 
 def unasked_files(tree: Tree) -> dict[str, File]:
-    """Memory files with all that they import, rules, skills and commands."""
+    """Returns memory files with all that they import, rules, skills and commands."""
     late = (path for path in tree if path.endswith(".md") and _LATE.fullmatch(path))
     waiting = [*memory_of(tree), *late]
     found: dict[str, File] = {}

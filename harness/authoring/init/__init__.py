@@ -82,7 +82,8 @@ class InitResult:
 
 
 def root_for(start: Path) -> Path:
-    """The nearest folder with a campaign or with agent settings of its own, or else the repository's top."""
+    """Returns the nearest folder with a campaign or with agent settings of its own, or else the repository's
+    top."""
     top = next((folder for folder in (start, *start.parents) if (folder / ".git").exists()), None)
     if top is None:
         raise Refused(f"{start} is not in a git repository. Run `git init`, or try `init --example demo`.")
@@ -99,7 +100,7 @@ def _discovery() -> Discovery:
 
 
 def start_campaign(root: Path, folder: Path, skills: Sequence[str]) -> InitResult:
-    """`folder` is the tree under test: `root`, or a folder in it."""
+    """Writes a new campaign in `root`. `folder` is the tree under test: `root`, or a folder in it."""
     if os.path.lexists(root / CAMPAIGN_FILE):
         raise Refused(f"{root / CAMPAIGN_FILE} exists already, and was left as it is.")
     if not (folder.is_dir() and folder.is_relative_to(root)):
@@ -192,7 +193,7 @@ def _layer(piece: FoundLayer) -> Iterator[str]:
 
 
 def named_apart(pieces: Sequence[FoundLayer]) -> list[FoundLayer]:
-    """The first to claim a name keeps it. Every name can be typed after `--layer` without quotes."""
+    """Gives each layer a name of its own that needs no quotes. The first to claim a name keeps it."""
     named: dict[str, FoundLayer] = {}
     for piece in pieces:
         name = re.sub(r"[^\w./-]+", "-", piece.name).strip("-") or "layer"

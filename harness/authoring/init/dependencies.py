@@ -42,14 +42,14 @@ def python_needs(tree: Tree) -> tuple[list[str], str | None]:
 
 
 def version_files(tree: Tree, folder: Path) -> list[str]:
-    """Those that a build wrote into a package and git ignores. No other ignored file: it may be private."""
+    """Returns the ignored version files that a build wrote. Other ignored files may be private."""
     packages = (dirname(path) for path in tree if path.endswith("/__init__.py"))
     paths = (f"{package}/{name}" for package in packages for name in _VERSION_FILES)
     return sorted(path for path in paths if path not in tree and (folder / path).is_file())
 
 
 def metadata_setup(tree: Tree) -> str | None:
-    """For a project that asks for its own version, a command that records its name and installs no code."""
+    """Returns a command that records the project's name and version, if its code asks for them."""
     name, version, _ = _declared(tree)
     code = (file for path, file in tree.items() if path.endswith(".py") and not path.startswith("docs/"))
     if not re.fullmatch(r"[a-z0-9-]+", name) or not any(_ASKS_VERSION.search(file.data) for file in code):
@@ -77,7 +77,7 @@ def _lines(tree: Tree, path: str) -> list[str]:
 
 
 def _declared(tree: Tree) -> tuple[str, str, list[str]]:
-    """The project's name and version, and what it and its tests require."""
+    """Returns the project's name and version, and what it and its tests require."""
     try:
         data = tomllib.loads(tree["pyproject.toml"].text) if "pyproject.toml" in tree else {}
     except tomllib.TOMLDecodeError as error:
@@ -114,7 +114,7 @@ def _from_poetry(poetry: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_unusual(how: object) -> bool:
-    """Such a package may not be the one that the index has under its name."""
+    """Says whether a dependency may differ from the package that the index has under its name."""
     return isinstance(how, dict) and bool(how.keys() & {"path", "git", "url", "source", "optional"})
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness.authoring.new.draft import ProbeSlot, add_probe, free_slot, scaffold
-from harness.authoring.new.fix import read_fix
-from harness.authoring.new.from_commit import draft_from, name_for
+from harness.authoring.new.from_commit import draft_from, name_for, read_fix
 from harness.campaign.probe import Expectation
 from harness.campaign.source import Arguments
 from harness.checks.findings import CheckReport

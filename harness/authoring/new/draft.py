@@ -47,7 +47,7 @@ class ProbeSlot:
         return f"PROBE-{self.name}"
 
     def held(self, path: str) -> str:
-        """The suffix keeps the project's own pytest, and its linters, from picking the copy up."""
+        """Returns the path of a held copy. Its suffix keeps the project's pytest and linters away from it."""
         return f"probes/{self.name}/held/{path}.held"
 
 
@@ -127,7 +127,7 @@ def _require_only_added(before: Config, text: str, draft: Draft) -> None:
 
 
 def scaffold(slot: ProbeSlot, expectation: Expectation) -> tuple[Draft, list[str]]:
-    """The draft, and what is left to do."""
+    """Returns the draft, and what is left to do."""
     document = f"probes/{slot.name}.md"
     steps = [f"Write the task, twice, in {document}."]
     if expectation in ("answered", "cited"):

@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from harness.authoring.new.draft import Draft, ProbeSlot
-from harness.authoring.new.fix import Fix
 from harness.campaign.probe import parse_probe
-from harness.campaign.tree import File, Tree, overlay
+from harness.campaign.tree import File, Tree, difference, follow, is_under, overlay, parents
 from harness.common.errors import ProbeError, Refused
 from harness.common.tasks import in_thread
 from harness.common.text import some
@@ -22,15 +21,128 @@ from harness.runner.executor import limits_of
 from harness.sandbox.command import run
 from harness.sandbox.protocol import GIVEN, WORKSPACE, Contents
 from harness.sandbox.scratch import scratch_folder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.disk import write_tree
-from harness.workspace.patches import patch_change
+from harness.workspace.git import GitFailed, git
+from harness.workspace.patches import commit_tree, patch_change
+from harness.workspace.pin import inside, material, tree_folder
 from harness.workspace.python_path import python_path
+
+_OTHER_TEST = re.compile(r".*([._](test|spec)\.\w+|Tests?\.(java|kt|cs|php|swift))|(.*/)?tests/[^/]+\.rs")
+_ALWAYS_TESTS = re.compile(r"(.*/)?(tests|testdata|test_data|__tests__|__snapshots__|__mocks__)|test")
+_MAYBE_TESTS = re.compile(r"(.*/)?(test|testing|specs?)")
+_TRAILER = re.compile(r"^([A-Z][\w-]*-(by|id)|Cc): .*\n?", re.MULTILINE | re.IGNORECASE)
 
 _MOST_NAMED = 10
 
 PYTEST = ("python", "-m", "pytest")
 MOST_SECONDS = 900
 _LISTING = "/tmp/outcomes.json"
+
+
+@dataclass(frozen=True)
+class Fix:
+    commit: str
+    parent: str
+    message: str
+    tests: Tree
+    """The tests as the commit left them, with their fixtures and data."""
+    changed: tuple[str, ...]
+    patch: bytes
+
+
+def read_fix(builder: WorkspaceBuilder, revision: str) -> Fix:
+    campaign = builder.campaign
+    folder = tree_folder(campaign)
+    try:
+        log = ("log", "-1", "--no-show-signature", "--encoding=UTF-8", "--format=%H %P%n%B")
+        said = git(folder, *log, "--end-of-options", f"{revision}^{{commit}}", "--").decode(errors="replace")
+    except GitFailed:
+        said = ""
+    if not said or ".." in revision:
+        raise Refused(f"`{revision}` is not a commit of the repository at {folder}.")
+    head, _, message = said.partition("\n")
+    commit, *before = head.split()
+    _require_one_parent(commit, before)
+    pinned = builder.pin.tree
+    after = commit_tree(folder, commit, pinned)
+    change = difference(commit_tree(folder, before[0], pinned), after)
+    # The agent's set-up comes from the pin, and the campaign's own files are in no workspace.
+    apart = [*builder.layout.ROOTS, *inside(folder, material(campaign))]
+    apart += [
+        *campaign.config.tooling,
+        *(p for layer in campaign.config.layers.values() for p in layer.paths),
+    ]
+    touched = [path for path in sorted(change) if not is_under(path, apart)]
+    tests = tests_among(touched, after)
+    changed = tuple(path for path in touched if path not in tests)
+    held = {
+        path: after[follow(after, path)]
+        for path in _with_readers(tests, after)
+        if follow(after, path) in after
+    }
+    _require_both(commit, held, changed)
+    diff = ("diff-tree", "-r", "-p", "--binary", "--relative", "--no-renames", before[0], commit, "--")
+    message = _TRAILER.sub("", message.replace("\r", "")).strip()
+    return Fix(commit, before[0], message, held, changed, git(folder, *diff, *changed))
+
+
+def _require_one_parent(commit: str, before: list[str]) -> None:
+    if not before:
+        raise Refused(
+            f"{commit[:12]} has no parent to start from: it is the first commit, or the clone is shallow "
+            "(`git fetch --unshallow`). Name a commit that fixes something."
+        )
+    if len(before) > 1:
+        raise Refused(
+            f"{commit[:12]} is a merge, so it has no one parent to start from. Name the commit with the fix: "
+            f"`git log {before[0][:12]}..{before[1][:12]}` lists what was merged."
+        )
+
+
+def _require_both(commit: str, tests: Tree, changed: Collection[str]) -> None:
+    if not tests:
+        raise Refused(
+            f"{commit[:12]} adds or changes no test, so nothing could grade a session. Name a commit "
+            "that has one, or write the test yourself after `headwater probe new NAME`."
+        )
+    if not changed:
+        raise Refused(
+            f"{commit[:12]} changes only tests and agent set-up, so there is no fix to ask for. "
+            "Name a commit that has the fix and its tests together."
+        )
+
+
+def tests_among(paths: Collection[str], tree: Tree) -> list[str]:
+    """Returns the paths that belong to tests. A folder such as `django/test` is code unless it holds one."""
+    with_tests = {folder for path in tree if _is_test(path) for folder in parents(path)}
+
+    def is_for_tests(folder: str) -> bool:
+        return bool(
+            _ALWAYS_TESTS.fullmatch(folder) or (_MAYBE_TESTS.fullmatch(folder) and folder in with_tests)
+        )
+
+    return [
+        path
+        for path in paths
+        if _is_test(path)
+        or posixpath.basename(path) == "conftest.py"
+        or any(map(is_for_tests, parents(path)))
+    ]
+
+
+def _is_test(path: str) -> bool:
+    return bool(is_python_test(path) or _OTHER_TEST.fullmatch(path))
+
+
+def _with_readers(tests: list[str], tree: dict[str, File]) -> list[str]:
+    """Adds the nearest existing tests to a commit that adds only data for them."""
+    tests = [path for path in tests if path in tree]
+    if tests and not any(map(_is_test, tests)):
+        for folder in reversed(parents(tests[0])):
+            if readers := [path for path in tree if _is_test(path) and is_under(path, [folder])]:
+                return [*tests, *readers]
+    return tests
 
 
 class Unfit(ProbeError):
@@ -123,7 +235,7 @@ def _with_command(fix: Fix, command: str | None) -> dict[str, Any]:
 class PytestOutcome:
     file: str
     id: str
-    """As pytest names it, from its own root folder."""
+    """The test's id as pytest gives it, from its own root folder."""
     result: str
 
     @property
@@ -132,7 +244,7 @@ class PytestOutcome:
 
 
 async def try_tests(context: RunContext, tree: Tree, files: Sequence[str]) -> tuple[list[PytestOutcome], str]:
-    """What became of each test, and the lines in which pytest says what went wrong."""
+    """Returns what became of each test, and the lines in which pytest says what went wrong."""
     env = {"PYTHONPATH": f"{GIVEN}:{python_path(tree)}", "HEADWATER_TEST_LISTING": _LISTING}
     argv = [*PYTEST, "-p", PLUGIN, "--maxfail=0", "--continue-on-collection-errors", *files]
     backend, limits = await context.executor.local_backend(), limits_of(context.campaign)
@@ -155,7 +267,7 @@ async def try_tests(context: RunContext, tree: Tree, files: Sequence[str]) -> tu
 
 
 def selection(outcomes: Sequence[PytestOutcome]) -> list[str]:
-    """The arguments that make pytest run exactly those that passed."""
+    """Returns the arguments that make pytest run exactly those that passed."""
     arguments = []
     for file in dict.fromkeys(test.file for test in outcomes if test.result == "passed"):
         good = [test for test in outcomes if test.file == file and test.result == "passed"]
@@ -170,7 +282,7 @@ def selection(outcomes: Sequence[PytestOutcome]) -> list[str]:
 
 
 def _shortened(ids: Collection[str], others: Collection[str], ending: str) -> list[str]:
-    """A function's name stands for all of its parameters, unless some of those are among `others`."""
+    """Returns ids in which a function stands for all its parameters, unless some are among `others`."""
     mixed = {id.partition("[")[0] for id in others}
     short = (
         id if "[" not in id or id.partition("[")[0] in mixed else id.partition("[")[0] + ending for id in ids

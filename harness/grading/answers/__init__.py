@@ -31,13 +31,14 @@ _SAYS_SOMETHING = re.compile(rf"[^\W_]|{M}")
 
 
 def read_answer(message: str, answers: Sequence[str]) -> str | None:
-    """The one member of `answers` that the message gives; None for no answer or a hedge."""
+    """Returns the one member of `answers` that the message gives; None for no answer or a hedge."""
     found = _read(mark(message, answers), several=False)
     return found[0] if found else None
 
 
 def read_citations(message: str, answers: Sequence[str]) -> tuple[str, ...] | None:
-    """The members of `answers` that the message lists, in its order; None for no answer or a hedge."""
+    """Returns the members of `answers` that the message lists, in its order; None for no answer or a
+    hedge."""
     return _read(mark(message, answers), several=True) or None
 
 
@@ -55,7 +56,7 @@ def _read(marked: Marked, several: bool) -> tuple[str, ...]:
 
 
 def _labelled(lines: list[str]) -> list[str] | None:
-    """What the last label introduces: its own line, the lines below it, or both."""
+    """Returns what the last label introduces: its own line, the lines below it, or both."""
     for index in reversed(range(len(lines))):
         line = lines[index]
         labels = list(_LABEL.finditer(line)) if "answer" in line else []
@@ -76,7 +77,7 @@ def _labelled(lines: list[str]) -> list[str] | None:
 
 
 def _wrapped(text: str, below: list[str]) -> list[str]:
-    """A labelled line, with the lines that carry it on."""
+    """Returns a labelled line, with the lines that carry it on."""
     joined = [text]
     for line in below:
         open_ended = re.search(r"(?:[,/]|\band|\bor)$", joined[-1])
@@ -89,7 +90,8 @@ def _wrapped(text: str, below: list[str]) -> list[str]:
 
 
 def _block(lines: list[str]) -> list[str]:
-    """The items of the list or table at the top, or else the first line and the bare answers after it."""
+    """Returns the items of the list or table at the top, or else the first line and the bare answers after
+    it."""
     block: list[str] = []
     in_list = explained = False
     for previous, line in zip(["", *lines], lines, strict=False):
@@ -109,7 +111,7 @@ def _block(lines: list[str]) -> list[str]:
 
 
 def _closing(lines: list[str], marked: Marked, several: bool) -> list[str] | None:
-    """The last line, or the list that it ends, if it is put as an answer."""
+    """Returns the last line, or the list that it ends, if it is put as an answer."""
     if not lines:
         return None
     bulleted = lines[-1].startswith(_ITEM)
@@ -143,7 +145,7 @@ def _in_statements(statements: list[str], marked: Marked, several: bool) -> list
 
 
 def _in_prose(marked: Marked, several: bool) -> list[str]:
-    """Every answer that the message names. One that it only denies or doubts leaves no answer."""
+    """Returns every answer that the message names. One that it only denies or doubts leaves no answer."""
     named: set[str] = set()
     asserted: dict[str, None] = {}
     sentences = (sentence for line in marked.lines for sentence in _SENTENCE_END.split(line))

@@ -45,7 +45,7 @@ _DISMISSED = re.compile(
 _LIST_GAP = re.compile(r" ?(?:and|or|nor|&|\+|/)? ?")
 _NOT_AN_ANSWER = re.compile(r" (?:idea|clue|answer|clear|way|one|longer|information|evidence)\b")
 _NEAR = 200
-"""Words further than this many characters before a mark do not bear on it."""
+"""The most characters by which a word can precede a mark and still bear on it."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Mention:
     after: str
     """The words of its clause up to the next mark."""
     asserted: bool
-    """False when it is denied, dismissed, or named as what another one replaces."""
+    """Whether it is put forward, and not denied, dismissed, or named as what another one replaces."""
 
 
 def clauses(statement: str) -> list[Clause]:
@@ -113,27 +113,27 @@ def mentions(parts: list[Clause], marked: Marked) -> list[Mention]:
 
 
 def _goes_on(previous: Mention, index: int, clause: Clause, after: str) -> bool:
-    """Whether a comma carries on a list, as in "not A, B or C". A lone "not A, B" gives B."""
+    """Says whether a comma carries on a list, as in "not A, B or C". A lone "not A, B" gives B."""
     adjacent = clause.opener == "," and previous.clause == index - 1 and not previous.after
     return adjacent and previous.clause > 0 and bool(_LIST_GAP.fullmatch(after))
 
 
 def _is_aside(before: str, opens: bool) -> bool:
-    """An opening "it was replaced by A" gives A; after another answer, the same words explain that one."""
+    """Says whether a mention only explains another answer. An opening "it was replaced by A" gives A."""
     if opens:
         return bool(_ASIDE.search(before)) and not before.endswith(" by ")
     return bool(_ASIDE.search(before) or re.search(r"\b(?:complies with|respects|consistent with) $", before))
 
 
 def _denies(before: str) -> bool:
-    """A denial reaches to the next "is" or "and", but not to a record that something fails to follow."""
+    """Says whether a denial reaches the mark. It ends at the next "is" or "and", or at a cited record."""
     before = re.split(r"\b(?:is|are|and)\b", before)[-1]
     denial = _DENIAL.search(before)
     return denial is not None and not CITING.search(before, denial.end())
 
 
 def _stands_out(opens: bool, after: str) -> bool:
-    """An ordinary word is an answer only where it opens the statement or ends a clause."""
+    """Says whether an ordinary word is placed as an answer: it opens the statement or ends a clause."""
     if opens:
         return not _NOT_AN_ANSWER.match(after)
     return not after or bool(re.match(r" (?:or|and|if)\b| ?/", after))

@@ -1,6 +1,6 @@
 """Reduces a message to plain lower-case lines in which each possible answer is one character, a mark.
 
-Everything after this reads marks, so an answer that is spelt "not found", "a or b" or "1.5" cannot
+Everything after this reads marks, so an answer that is spelled "not found", "a or b" or "1.5" cannot
 be mistaken for a negation, a hedge or the end of a sentence.
 """
 
@@ -14,7 +14,7 @@ from harness.common.text import TYPOGRAPHY
 
 MARK = "[\U000f0000-\U000fffff]"
 OUTSIDER = "\U000f0000"
-"""Stands for an identifier or number that is formed like the answers and is none of them."""
+"""The mark of an identifier or number that is formed like the answers and is none of them."""
 BULLET = "•"
 SUB_BULLET = "◦"
 
@@ -53,9 +53,9 @@ class Marked:
     members: dict[str, str]
     """The answer that each mark stands for."""
     ordinary: frozenset[str]
-    """Marks of words that turn up in any prose, such as "no"."""
+    """The marks of words that turn up in any prose, such as "no"."""
     identifiers: frozenset[str]
-    """Marks of answers such as DR-7 or a path, which name a thing wherever they stand."""
+    """The marks of answers such as DR-7 or a path, which name a thing wherever they stand."""
 
 
 def mark(message: str, answers: Sequence[str]) -> Marked:
@@ -100,7 +100,7 @@ def _is_id(spelling: str) -> bool:
 
 
 def _replace(text: str, marks: dict[str, str]) -> str:
-    """Longest first, so that an answer inside another is not found as well."""
+    """Replaces answers with their marks, longest first, so that one inside another is not found as well."""
     ordered = sorted(marks, key=len, reverse=True)
     shapes = sorted({re.sub(r"\d+", "0", spelling) for spelling in ordered if _is_id(spelling)})
     choices = [_token(spelling, _literal(spelling)) for spelling in ordered]
@@ -117,7 +117,7 @@ def _literal(spelling: str) -> str:
 
 
 def _token(spelling: str, body: str) -> str:
-    """A pattern for `body` as a whole token; where a token ends depends on the kind of answer."""
+    """Returns a pattern for `body` as a whole token; where a token ends depends on the kind of answer."""
     if _is_id(spelling):
         # The rest of a file name goes with its identifier, even if it holds a second one.
         rest = r"[\w.-]{0,120}\.[a-z]{1,5}\b"
@@ -134,6 +134,6 @@ def _token(spelling: str, body: str) -> str:
 
 
 def _link_text(link: re.Match[str]) -> str:
-    """A link says what its text says; its target counts only when the text names no answer."""
+    """Returns what a link says: its text, or its target if the text names no answer."""
     named = re.search(MARK, link[2])
     return link[1] if re.search(MARK, link[1]) or not named else named[0]

@@ -55,7 +55,7 @@ _LATER_OR = re.compile(rf"\bor {FILLER}{M}")
 
 
 def given(statement: str, marked: Marked, several: bool) -> list[str] | None:
-    """The marks that the statement gives, or None if it hedges."""
+    """Returns the marks that the statement gives, or None if it hedges."""
     parts = clauses(statement)
     found = mentions(parts, marked)
     first = _first(parts, found, marked, several)
@@ -68,7 +68,7 @@ def given(statement: str, marked: Marked, several: bool) -> list[str] | None:
 
 
 def put_as_answer(statement: str, marked: Marked, several: bool) -> bool:
-    """Whether an unlabelled statement is an answer, and not a remark that happens to name one."""
+    """Says whether an unlabelled statement is an answer, and not a remark that happens to name one."""
     parts = clauses(statement)
     found = mentions(parts, marked)
     first = _first(parts, found, marked, several=False)
@@ -90,7 +90,7 @@ def _names_only(text: str) -> bool:
 
 
 def _first(parts: list[Clause], found: list[Mention], marked: Marked, several: bool) -> Mention | None:
-    """The first asserted mention, unless what comes before it is itself an answer outside the set."""
+    """Returns the first asserted mention, unless what comes before it is itself an answer outside the set."""
     first = next((mention for mention in found if mention.asserted), None)
     if first is None or (
         _NOTHING.match(parts[0].text) and not (first.clause and _FAULT.search(first.before))
@@ -112,7 +112,7 @@ def _first(parts: list[Clause], found: list[Mention], marked: Marked, several: b
 
 
 def _listed(parts: list[Clause], found: list[Mention], first: Mention) -> list[Mention]:
-    """`first` and the mentions that go on its list, less those inside a reason or a bracket."""
+    """Returns `first` and the mentions on its list, except those inside a reason or a bracket."""
     on_list, in_reason = {first.clause}, False
     for index in range(first.clause + 1, len(parts)):
         clause = parts[index]
@@ -140,7 +140,7 @@ def _in_reason(clause: Clause, previous: Clause, already: bool, plain_list: bool
 
 
 def _is_rival(mention: Mention, first: Mention) -> bool:
-    """A second item of a list, as in "A and B", where only one answer is wanted."""
+    """Says whether a mention is a second item of a list, as in "A and B", where one answer is wanted."""
     if mention.mark == OUTSIDER and mention.after:
         return False
     if re.fullmatch(r" ?(?:and|&|\+|plus)(?: also)? ?", mention.before):
@@ -150,7 +150,7 @@ def _is_rival(mention: Mention, first: Mention) -> bool:
 
 
 def hedged(parts: list[Clause], found: list[Mention], given: list[Mention]) -> bool:
-    """Whether the `given` mentions are hedged. A "maybe" or an "or" inside a reason is no hedge."""
+    """Says whether the `given` mentions are hedged. A "maybe" or an "or" inside a reason is no hedge."""
     own = {mention.clause for mention in given}
     last = max(own)
     if any(_BEFORE.search(m.before) or _AFTER.match(m.after) or parts[m.clause].asked for m in given):
@@ -164,7 +164,7 @@ def hedged(parts: list[Clause], found: list[Mention], given: list[Mention]) -> b
 
 
 def _doubts(clause: Clause, leads: bool) -> bool:
-    """A later doubt that goes on to say what it doubts, such as whether tests pass, is about that."""
+    """Says whether a clause doubts the answer, and not something that it names, such as the tests."""
     if re.fullmatch(rf"if not {M}|unless {FILLER}{M}", clause.text):
         return True
     doubt = _DOUBT.match(clause.text)
@@ -174,7 +174,7 @@ def _doubts(clause: Clause, leads: bool) -> bool:
 
 
 def _until_contrast(text: str) -> str:
-    """From the first mark up to what it is set against: "A rather than B or C" offers nothing else."""
+    """Returns the text from the first mark to any contrast: "A rather than B or C" offers only A."""
     return re.split(r"\b(?:not|than|instead of)\b", re.split(M, text, maxsplit=1)[-1], maxsplit=1)[0]
 
 

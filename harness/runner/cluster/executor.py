@@ -106,7 +106,8 @@ def _lost(job: Job, evidence: str, usd: float) -> SessionOutput:
 
 
 def _within_reservation(done: SessionOutput) -> SessionOutput:
-    """A worker knows only the reservation. Its end is no reason to stop the run, nor the agent's fault."""
+    """Corrects the ending of a session that used up its reservation, which is all that a worker knows of.
+    That is no reason to stop the run, and is not the agent's fault."""
     if not done.halt or done.halt.kind != "ceiling":
         return done
     ending = graded("api-outage", "requests that count at their worst case used up the session's reservation")

@@ -23,7 +23,7 @@ FIRST_WORKER_SECONDS = 5.0
 NEXT_WORKER_SECONDS = 60.0
 _SCHEDULER_SECONDS = 60
 _POLL_SECONDS = 0.25
-_RESUME = "The same command goes on from here."
+_RESUME = "The same command continues from here."
 
 
 Remote = Callable[..., Coroutine[Any, Any, WorkerReply]]
@@ -41,7 +41,7 @@ class Worker:
         self.room = MOST_AT_ONCE
         self.window: Window | None = None
         self.usable = True
-        """False after a failed call. It gets no new work, and what it has may still come back."""
+        """Whether no call to it has failed. After one it gets no new work, but its work may come back."""
         self._gone = asyncio.Event()
         self._client = client
         self._sent: set[str] = set()
@@ -124,7 +124,7 @@ class Worker:
 
 
 class RemoteCall:
-    """Work on a worker. To cancel `result` stops it there, and `reply` then still says what it spent."""
+    """A call on a worker. Cancelling `result` stops it there, and `reply` then still says what it spent."""
 
     def __init__(self, worker: Worker, number: int, task: asyncio.Task[WorkerReply]) -> None:
         self._worker = worker
@@ -263,7 +263,7 @@ class WorkerPool:
                 self._admit(worker, ready)
         except ProbeError as error:
             self._turned_away.add(worker.address)
-            self._say(f"{error} The run goes on without that worker.")
+            self._say(f"{error} The run continues without that worker.")
             await worker.close()
 
     async def _watch(self) -> None:

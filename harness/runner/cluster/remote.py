@@ -56,7 +56,7 @@ class _WorkerState:
             self.ready.set_result(WorkerReply() if holding.cancelled() else holding.result())
 
     async def _watch(self, coordinator: str, dask_worker: Any) -> None:
-        """The scheduler is asked, since a coordinator that is only busy would miss a heartbeat."""
+        """Waits for the coordinator to go. It asks the scheduler, since a busy one would miss a heartbeat."""
         with suppress(Exception):
             while not self._holding.done() and not dask_worker.status.name.startswith("clos"):
                 async with asyncio.timeout(_SCHEDULER_SECONDS):
@@ -85,7 +85,7 @@ class _WorkerState:
         return replace(reply, window=self.executor.window, room=self.executor.throttled(MOST_AT_ONCE))
 
     def stop(self, number: int) -> None:
-        """The call may not have arrived yet."""
+        """Cancels a call, which may not have arrived yet."""
         self._stopped.add(number)
         if number in self._calls:
             self._calls[number].cancel()
@@ -95,13 +95,13 @@ _STATES: dict[str, _WorkerState] = {}
 
 
 def _own_checkouts() -> list[Path]:
-    """A worker may be started in a checkout of the campaign, which holds the answers."""
+    """Returns any checkout of the campaign that the worker was started in, since it holds the answers."""
     folders = (Path.cwd(), *Path.cwd().parents)[:-1]
     return [folder for folder in folders if (folder / ".headwater/probe.yml").exists()]
 
 
 async def _replying(work: Coroutine[Any, Any, object]) -> WorkerReply:
-    """Errors go back as values, so that an error from Dask always means a lost worker."""
+    """Returns a call's result or error as a value, so that an error from Dask always means a lost worker."""
     try:
         with stopping_on_full_disk():
             return WorkerReply(await work)

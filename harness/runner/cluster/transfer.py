@@ -19,7 +19,7 @@ MOST_AT_ONCE = 400
 @dataclass(frozen=True)
 class WorkerReply:
     value: Any = None
-    """None if the work was stopped, or failed."""
+    """The result, or None if the work was stopped or failed."""
     error: ProbeError | None = None
     spent_usd: float = 0.0
     window: Window | None = None
@@ -38,7 +38,7 @@ class WorkerInfo:
 
 
 def pack(value: object, sent: Container[str]) -> tuple[bytes, dict[str, bytes]]:
-    """The value with digests in place of its trees, and the goods that are not yet sent, parts first."""
+    """Returns the value with digests in place of its trees, and the blobs not yet sent, parts first."""
     blobs: dict[str, bytes] = {}
 
     def dump(whole: object) -> bytes:

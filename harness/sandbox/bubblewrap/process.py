@@ -67,7 +67,8 @@ class BubblewrapProcess:
         stdin: bool,
         private: bool,
     ) -> None:
-        """Must not be cancelled. Runs on the loop's thread, because a child dies with its parent thread."""
+        """Starts the process, on the loop's thread because a child dies with its parent thread. Do not
+        cancel."""
         ours: list[BinaryIO] = []
         with ExitStack() as theirs, ExitStack() as on_error:
             on_error.callback(self._ended.set)
@@ -127,7 +128,7 @@ class BubblewrapProcess:
         return not self._ended.is_set()
 
     def members(self) -> list[str]:
-        """The /proc folders of its processes."""
+        """Returns the /proc folders of its processes."""
         proc = f"/proc/{self._leader}/root/proc"
         with suppress(OSError):
             # Until bubblewrap has changed its root, that path is the host's own /proc.
@@ -142,7 +143,7 @@ class BubblewrapProcess:
                 os.kill(self._leader, signal.SIGKILL)
 
     def close(self) -> None:
-        """Drop the output that nobody has read."""
+        """Drops the output that nobody has read."""
         for pipe in self._pipes:
             pipe.close()
 

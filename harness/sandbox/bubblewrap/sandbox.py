@@ -136,7 +136,8 @@ def stamps_every_write(device: int) -> bool:
 
 
 def stamp(root: Path) -> Stamps:
-    """Of everything below `root`, parents first. Empty on a file system that does not stamp every write."""
+    """Returns the stamps below `root`, parents first, or none if the file system does not stamp each
+    write."""
     if not stamps_every_write(root.stat().st_dev):
         return {}
     stamps = {name: (status.st_ino, status.st_ctime_ns) for name, status in walk(root)}

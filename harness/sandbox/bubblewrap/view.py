@@ -50,7 +50,7 @@ def system_links() -> list[str]:
 
 
 def host_python() -> tuple[Python, dict[str, Path], list[Path]]:
-    """The harness's base interpreter, what to mount for it, and what to hide in that."""
+    """Returns the harness's base interpreter, what to mount for it, and what to hide in that."""
     executable = Path(sys.executable).resolve()
     if sys.prefix != sys.base_prefix and executable.is_relative_to(Path(sys.prefix).resolve()):
         executable = Path(sys.base_prefix, "bin", "python{}.{}".format(*sys.version_info)).resolve()
@@ -67,7 +67,7 @@ def host_python() -> tuple[Python, dict[str, Path], list[Path]]:
 
 
 def read_only(mounts: Mapping[str, Path], hidden: Sequence[Path]) -> list[str]:
-    """Each mount, with an empty folder or an unreadable file over whatever is hidden in it."""
+    """Returns arguments for read-only mounts, with whatever is hidden in them covered over."""
     arguments, closing = [], []
     for inside, source in sorted(mounts.items()):
         arguments += ["--ro-bind", str(source), inside]
@@ -82,7 +82,7 @@ def read_only(mounts: Mapping[str, Path], hidden: Sequence[Path]) -> list[str]:
 
 
 async def etc_folder(*, network: bool) -> Path:
-    """A small /etc, copied together so that it costs each command one mount."""
+    """Returns a small /etc, copied together so that it costs each command one mount."""
     patterns = f"{_ETC} {_ETC_ONLINE if network else ''}".split()
     found = sorted(name for pattern in patterns for name in glob(pattern, root_dir="/etc"))
     names = [name for name in found if os.access(f"/etc/{name}", os.R_OK)]
@@ -103,5 +103,5 @@ async def etc_folder(*, network: bool) -> Path:
 
 
 def _unreadable(folder: str, names: list[str]) -> list[str]:
-    """What is not for every user's eyes."""
+    """Returns the names that not every user may read."""
     return [name for name in names if not os.lstat(os.path.join(folder, name)).st_mode & 0o004]

@@ -44,7 +44,7 @@ class Archive:
         self._tar.addfile(entry)
 
     def add_given(self, files: Mapping[str, bytes], inside: str = ".") -> None:
-        """They belong to root, so that no command can change them."""
+        """Adds files that belong to root, so that no command can change them."""
         for name, content in files.items():
             entry = tarfile.TarInfo(f"{inside}/{given_name(name)}".lstrip("/"))
             entry.mode, entry.size = 0o555, len(content)
@@ -53,7 +53,7 @@ class Archive:
 
 @contextmanager
 def sending(api: docker.APIClient, container: str, folder: str, scratch: Path) -> Iterator[Archive]:
-    """What is added is unpacked in the container's folder on leaving."""
+    """Yields an archive, and unpacks it in the container's folder on leaving."""
     with tempfile.SpooledTemporaryFile(4 << 20, dir=str(scratch)) as spool:
         with tarfile.open(fileobj=spool, mode="w", format=tarfile.GNU_FORMAT) as tar:
             yield Archive(tar)

@@ -1,4 +1,4 @@
-"""Get the image ready, and open containers on it."""
+"""Gets the image ready, and opens containers on it."""
 
 import ssl
 from collections.abc import AsyncIterator, Callable, Sequence

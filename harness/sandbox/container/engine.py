@@ -59,7 +59,7 @@ def connect() -> docker.APIClient:
 
 @contextmanager
 def engine_errors() -> Iterator[None]:
-    """The SDK's failures as the protocol's. Those of `requests` are OSErrors with no number."""
+    """Raises the SDK's failures as the protocol's. Those of `requests` are OSErrors with no number."""
     try:
         yield
     except (DockerException, HTTPError, OSError) as error:
@@ -79,14 +79,14 @@ class Engine:
         self.api.close()
 
     async def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """A cancelled caller waits for it, so that nothing is made after the clean-up."""
+        """Calls the SDK in a thread. A cancelled caller waits, so that nothing is made after the clean-up."""
         work = functools.partial(function, *args, **kwargs)
         with engine_errors():
             return await finish(asyncio.get_running_loop().run_in_executor(self._threads, work))
 
     @asynccontextmanager
     async def container(self, image: str, host: dict[str, Any], **config: Any) -> AsyncIterator[str]:
-        """Not yet started. Its input ends with its first client, and it is removed when it exits."""
+        """Creates a container. Its input ends with its first client, and it is removed when it exits."""
         name = f"headwater-probe-{os.urandom(8).hex()}"
         try:
             await self.call(
@@ -119,7 +119,7 @@ class Engine:
                 time.sleep(0.02)
 
     def sweep(self) -> None:
-        """Remove the containers of dead runs."""
+        """Removes the containers of dead runs."""
         for found in self.api.containers(all=True, filters={"label": OWNER}):
             owner, place = found["Labels"][OWNER], found["Labels"].get(PLACE)
             if place == self._place:
@@ -147,7 +147,7 @@ class Link:
     async def attached(
         self, engine: Engine, container: str, on_output: Callable[[bytes], None]
     ) -> AsyncIterator[None]:
-        """Attach, then start the container. `on_output` gets empty bytes when it has ended."""
+        """Attaches to the container and starts it. `on_output` gets empty bytes when it has ended."""
         loop = asyncio.get_running_loop()
 
         def attach() -> None:

@@ -1,4 +1,4 @@
-"""The two images above the user's: one adds Claude Code and the supervisor, the next the toolchain."""
+"""Builds two images on the user's: one adds the agents and the supervisor, and the next the toolchain."""
 
 import asyncio
 import json
@@ -89,7 +89,7 @@ class ImageBuilder:
     name: str
 
     async def shell(self, text: str, env: Mapping[str, str], user: str = "0") -> tuple[int, str]:
-        """The variables belong to this step alone: the image does not keep them."""
+        """Runs one step of the build. The image does not keep the variables."""
         api = self.engine.api
 
         def execute() -> tuple[int, str]:
@@ -144,7 +144,7 @@ async def cached_image(
     announce: Callable[[], None],
     build: Callable[[ImageBuilder], Awaitable[object]],
 ) -> Image:
-    """The image that `build` made of the base. What `build` returns becomes its facts."""
+    """Returns the image that `build` made of the base. What `build` returns becomes its facts."""
     tag = key[:32]
     if image := await engine.call(find_image, engine, f"{_REPOSITORY}:{tag}"):
         return image

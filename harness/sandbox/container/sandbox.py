@@ -40,7 +40,7 @@ class _OutputTransport(asyncio.ReadTransport):
 
 
 class ContainerProcess:
-    """Its three streams have its own number and the next two."""
+    """A process in a container. Its three streams have its own number and the next two."""
 
     def __init__(self, wire: Wire, number: int) -> None:
         self._wire, self._number = wire, number
@@ -52,7 +52,7 @@ class ContainerProcess:
         self._result: int | Exception = SandboxDied("The command has not ended")
 
     def ended(self, result: int | Exception) -> None:
-        """With its exit code, or what `wait` raises."""
+        """Records its exit code, or the error that `wait` raises."""
         self._result = result
         self._input.end()
         self._ended.set()
@@ -90,7 +90,7 @@ class ContainerSandbox:
         self._death: str | None = None
 
     def receive(self, data: bytes) -> None:
-        """The container's output: empty at its end."""
+        """Takes the container's output, which is empty at its end."""
         if data:
             self._wire.feed(data)
             return

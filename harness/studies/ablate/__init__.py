@@ -138,7 +138,7 @@ def _freezes(baseline: Arm, targets: Ablate, workspaces: Sequence[Workspace], ca
 
 
 def _still_on(workspaces: Sequence[Workspace], turn: int) -> set[str]:
-    """What could still act at this turn, were it not frozen."""
+    """Returns what could still act at this turn, were it not frozen."""
     events = {hook.event for workspace in workspaces for hook in workspace.hooks}
     on = {
         "hooks": bool(events if turn == 1 else events.difference(OPENING_EVENTS)),

@@ -23,12 +23,12 @@ UNITS = ("passes", *_COSTS)
 _FORMS = {"passes": ".3f", "dollars": ",.3f", "turns": ",.2f", "tokens": ",.0f"}
 _METHOD = (
     "Each figure is for one session: the difference within a pair, averaged within a probe, with a 95% "
-    "interval over probes. A contrast is no verdict. It shows a difference here, and not its mechanism."
+    "interval over probes. A contrast is not a verdict. It shows a difference here, and not its mechanism."
 )
 
 
 _Measured = Mapping[tuple[str, int, int], Mapping[str, float]]
-"""By pairing key, then by unit."""
+"""Measurements by pairing key, and then by unit."""
 
 
 @dataclass(frozen=True)
@@ -37,18 +37,18 @@ class Target:
     count: Count
     errors: int
     means: Mapping[str, float]
-    """For one counted session, by unit."""
+    """The mean for one counted session, by unit."""
     frozen: int | None
     """The counted sessions that lasted until the freeze."""
     impossible: int
-    """Probes that are zero by construction in this target."""
+    """The number of probes that are zero by construction in this target."""
 
 
 @dataclass(frozen=True)
 class Difference:
     mean: float
     interval: Interval | None
-    """None with a single block."""
+    """The interval, or None with a single block."""
     blocks: Mapping[str, float]
 
 
@@ -59,16 +59,16 @@ class Contrast:
     pairs: int
     blocks: int
     units: Mapping[str, Difference]
-    """Empty until a pair is counted."""
+    """The difference in each unit. It is empty until a pair is counted."""
 
 
 @dataclass(frozen=True)
 class Ablation:
     targets: Sequence[Target]
     raw: Sequence[Contrast]
-    """Each intervention less the baseline."""
+    """Each intervention minus the baseline."""
     null_adjusted: Sequence[Contrast]
-    """The baseline and each intervention, less the null agent."""
+    """The baseline and each intervention, minus the null agent."""
 
 
 def read_ablation(run: Run, records: Sequence[Record]) -> Ablation:

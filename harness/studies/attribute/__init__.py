@@ -17,9 +17,15 @@ from harness.results.result import RunResult
 from harness.runner.context import RunContext
 from harness.store.store import Store
 from harness.studies.attribute.design import TrialDesign
-from harness.studies.attribute.finding import Attribution, load_finding
+from harness.studies.attribute.finding import (
+    Attribution,
+    design_blocks,
+    design_json,
+    finding_blocks,
+    finding_json,
+    load_finding,
+)
 from harness.studies.attribute.frame import Frame, read_frame
-from harness.studies.attribute.show import design_blocks, design_json, finding_blocks, finding_json
 from harness.studies.attribute.trials import Planned, Trials, input_of
 from harness.studies.study import Study, require_within_limit, tuning_probe
 from harness.workspace.builder import WorkspaceBuilder

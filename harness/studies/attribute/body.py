@@ -64,7 +64,7 @@ class Document:
         return " ".join(word[0] for word in words), flat_starts, [word.start() for word in words]
 
     def _passage(self, text: str) -> tuple[int, int]:
-        """Line breaks and indentation do not count, so a wrapped sentence can be quoted on one line."""
+        """Finds a passage. Line breaks and indentation do not count, so it can be quoted on one line."""
         flat, flat_starts, starts = self._words
         wanted = " ".join(text.split())
         at = flat.find(wanted) if wanted else -1
@@ -81,7 +81,7 @@ class Document:
 
     @cached_property
     def _sections(self) -> dict[str, list[tuple[int, int]]]:
-        """By title: from each heading to the next one of its rank or above."""
+        """The sections by title, each from its heading to the next one of its rank or above."""
         plain = self.text.removeprefix("\ufeff").replace("\r", "")
         tokens = _MARKDOWN.parse(_FRONT_MATTER.sub(lambda match: "\n" * match[0].count("\n"), plain))
         sections: dict[str, list[tuple[int, int]]] = {}
@@ -107,7 +107,7 @@ def _title(heading: str) -> str:
 
 
 Texts = dict[str, str]
-"""New text, by path."""
+"""The new text of each file, by path."""
 _PARSERS: dict[str, Callable[[str], object]] = {"py": ast.parse, "json": json.loads}
 
 
@@ -135,7 +135,7 @@ class Body:
         return self.texts[place.file][place.start : place.end]
 
     def merged(self, ids: Iterable[str]) -> list[TextRange]:
-        """In order, with those that overlap made one."""
+        """Returns the spans' ranges in order, with those that overlap joined."""
         merged: list[TextRange] = []
         for place in sorted(self.places[id] for id in ids):
             if merged and merged[-1].overlaps(place):
@@ -180,7 +180,8 @@ class Body:
         )
 
     def broken(self, texts: Texts) -> str | None:
-        """A file that parsed and no longer does. An answer would then move for the break, not the text."""
+        """Returns a file that no longer parses. An answer would then move for the break, and not for the
+        text."""
         return next((p for p in texts if not _parses(p, texts[p]) and _parses(p, self.texts[p])), None)
 
 
@@ -222,7 +223,7 @@ def _in_settings(span: Span) -> Span:
 
 
 def _shared_file(path: str, layout: Layout, workspaces: Sequence[Workspace]) -> File:
-    """A trial edits a file alike for every input, so all must start with the same one."""
+    """Returns the file that every input starts with. A trial edits it alike for all, so they must agree."""
     versions = {
         _file(path, layout, tree, workspace)
         for workspace in workspaces

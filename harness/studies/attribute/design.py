@@ -43,7 +43,7 @@ class Trial(Value):
     reaches: tuple[str, ...] = ()
     """The inputs whose task it rewrites."""
     answers: dict[str, dict[str, str]] = Field(default_factory=dict)
-    """For each input whose closed set it renames: from an answer as it now reads to the probe's own."""
+    """The probe's own answer for each renamed one, for each input whose closed set the trial renames."""
 
 
 class Input(Value):
@@ -75,11 +75,11 @@ class TrialDesign(Value):
         if not shams:
             notes.append(
                 "No sham could be drawn, so the finding is never `carried`: each anchor needs another "
-                "span of its kind, of like length, that the frame does not say may matter."
+                "span of its kind, of similar length, that the frame does not say may matter."
             )
         elif len(shams) < self.shams_wanted:
             left_out = self.shams_wanted - len(shams)
-            notes.append(f"Sham draws left out for want of a match: {left_out} of {self.shams_wanted}.")
+            notes.append(f"Sham draws left out because nothing matched: {left_out} of {self.shams_wanted}.")
         notes += [
             f"{sham.id} cuts {sham.characters} characters, against the anchors' {ablation.characters}."
             for sham in shams
@@ -96,12 +96,12 @@ class TrialDesign(Value):
 
 
 def citations(label: str) -> str:
-    """One label for one set of citations, in whatever order they were given."""
+    """Returns one label for one set of citations, in whatever order they were given."""
     return ", ".join(sorted(part.strip() for part in label.split(",")))
 
 
 FinalMessage = Callable[[Record], str]
-"""Gives a session's final message."""
+"""A function that returns a session's final message."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class Levels:
         return [input for input in self.inputs if self.cell(trial, input).level is None]
 
     def moved(self, trial: Trial) -> list[str]:
-        """The inputs on which it and the baseline have levels that differ."""
+        """Returns the inputs on which it and the baseline have levels that differ."""
         pairs = ((input, self.cell(trial, input).level, self.start(input)) for input in self.inputs)
         return [input for input, level, start in pairs if None not in (level, start) and level != start]
 
@@ -182,7 +182,7 @@ def _label(trial: Trial, input: Input, record: Record, message: FinalMessage) ->
 
 
 def _in_own_words(message: str, input: Input, renamed: Mapping[str, str]) -> str | None:
-    """The grader knew only the probe's own answers, so a renamed one is read again and named back."""
+    """Reads a renamed answer, which the grader did not know, and returns the probe's own name for it."""
     if input.observed == "cited":
         return ", ".join(renamed[member] for member in read_citations(message, list(renamed)) or ())
     answer = read_answer(message, list(renamed))

@@ -14,7 +14,7 @@ from harness.common.value import Value
 
 
 def _range(value: Any) -> Any:
-    """`3`, `3-5` or `[3, 5]`."""
+    """Reads a range from `3`, `3-5` or `[3, 5]`."""
     parts = re.split(r"\s*-\s*", value) if isinstance(value, str) else value
     if not isinstance(parts, list) or len(parts) not in (1, 2) or not all(str(p).isdigit() for p in parts):
         raise ValueError("give one line or a range, such as 3, 3-5 or [3, 5].")
@@ -47,7 +47,7 @@ class Span(Value):
 class Sham(Value):
     draws: int = Field(default=1, ge=0, le=1000)
     kind: dict[str, str] = Field(default_factory=dict)
-    """By anchor: the kind that its shams are drawn from, in place of its own."""
+    """The kind that each anchor's shams are drawn from, in place of its own."""
 
 
 class Placement(Value):
@@ -81,7 +81,7 @@ class Allowed(Value):
 
 class Frame(Value):
     scenario: str | None = None
-    """By default, every layer."""
+    """The scenario to run, or None for every layer."""
     inputs: Names = Field(min_length=1)
     phrasing: int = Field(default=1, ge=1)
     spans: dict[str, Span]

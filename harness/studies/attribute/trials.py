@@ -1,6 +1,8 @@
 """The trials of a frame, each with the text that it changes. They follow from the frame alone."""
 
 import re
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -11,13 +13,15 @@ from harness.common.errors import Refused
 from harness.common.text import nearest
 from harness.common.value import digest
 from harness.grading.cases import cases_of
-from harness.studies.attribute.body import TextRange, Texts, read_body
+from harness.studies.attribute.body import Body, TextRange, Texts, read_body
 from harness.studies.attribute.design import OPEN, Input, Trial, TrialKind, citations
 from harness.studies.attribute.frame import Frame, Phrases, Placement
-from harness.studies.attribute.shams import draw_shams
 from harness.workspace.builder import WorkspaceBuilder
 
 _FILE_NAME = re.compile(r"[\w./-]*\w[./]\w(?:[\w./-]*\w)?")
+
+LEAST_SHARE = 0.25
+"""A draw that finds less than this share of an anchor's characters has no match."""
 
 
 def flat(text: str) -> str:
@@ -25,7 +29,7 @@ def flat(text: str) -> str:
 
 
 class Rewriter:
-    """Matches whole words, by case, across line breaks. `kept` are file names, which must go on working."""
+    """Matches whole words, by case, across line breaks. `kept` are file names, which must keep working."""
 
     def __init__(self, phrases: Mapping[str, str], kept: Collection[str] = ()) -> None:
         self._phrases = {flat(phrase): to for phrase, to in phrases.items()}
@@ -60,7 +64,7 @@ class Planned:
     trial: Trial
     edits: tuple[Edit, ...]
     prompts: dict[str, str] = field(default_factory=dict)
-    """By input, where it differs from the probe's own."""
+    """The prompt for each input where it differs from the probe's own."""
 
 
 class Trials:
@@ -131,7 +135,8 @@ class Trials:
         return Planned(planned.trial.replace(removed=tuple(spans), characters=characters), planned.edits)
 
     def _prompts(self, rewrite: Rewriter) -> dict[str, str]:
-        """Only the task is rewritten. The line that asks for a closing answer is the harness's own."""
+        """Returns the prompts that a rewrite changes. The harness's request for a closing answer is left
+        alone."""
         number = self._frame.phrasing
         prompts = {
             probe.id: probe.replace(phrasings=tuple(map(rewrite, probe.phrasings))).prompt(number)
@@ -176,7 +181,7 @@ class Trials:
         return planned
 
     def _outside(self, place: TextRange, anchors: Sequence[TextRange], invert: Rewriter) -> list[str]:
-        """The phrases in that part of a span which lies in no anchor."""
+        """Returns the phrases in that part of a span which lies in no anchor."""
         inner = [anchor for anchor in anchors if anchor.overlaps(place)]
         starts = [place.start, *(anchor.end for anchor in inner)]
         ends = [*(anchor.start for anchor in inner), place.end]
@@ -201,16 +206,17 @@ def input_of(probe: Probe) -> Input:
 def allowed_labels(
     source: Source, key: str, labels: Sequence[str], probes: Sequence[Probe]
 ) -> tuple[str, ...]:
-    """As the inputs spell them. A label that no session can give would misread every trial as misaligned."""
-    spelt: list[str] = []
+    """Returns labels as the inputs spell them. One that no session can give would make every trial
+    misaligned."""
+    spelled: list[str] = []
     for index, label in enumerate(labels):
         found = [own for probe in probes if (own := _spelling(label, probe))]
         if not found:
             known = dict.fromkeys(own for probe in probes for own in _possible_labels(probe))
             cause = f"no input can give the label `{label}`. {nearest(label, known)}"
             raise source.error(["allowed", key, index], cause)
-        spelt += found
-    return tuple(dict.fromkeys(spelt))
+        spelled += found
+    return tuple(dict.fromkeys(spelled))
 
 
 def _possible_labels(probe: Probe) -> tuple[str, ...]:
@@ -229,7 +235,7 @@ def _spelling(label: str, probe: Probe) -> str | None:
 def renamed_answers(
     builder: WorkspaceBuilder, source: Source, probe: Probe, rename: Rewriter
 ) -> dict[str, str]:
-    """From each answer as the renamed text gives it to the probe's own. Empty where none is renamed."""
+    """Maps each renamed answer to the probe's own. The result is empty where none is renamed."""
     where = ["interventions", "presentation"]
     if graded := [word for text in _graded_text(builder, probe) for word in rename.found(text)]:
         raise source.error(
@@ -244,7 +250,7 @@ def renamed_answers(
 
 
 def _graded_text(builder: WorkspaceBuilder, probe: Probe) -> list[str]:
-    """The lines that a right change adds."""
+    """Returns the lines that a right change adds."""
     if probe.expectation != "patched":
         return []
     cases = cases_of(builder.campaign, probe, builder.grading_base(probe))
@@ -252,3 +258,64 @@ def _graded_text(builder: WorkspaceBuilder, probe: Probe) -> list[str]:
         line for case in cases if case.passes for line in case.patch.decode(errors="replace").splitlines()
     )
     return [line for line in lines if line.startswith("+")]
+
+
+class _Pool:
+    """The spans of one kind, by length. The seed orders those of one length."""
+
+    def __init__(self) -> None:
+        self.spans: list[tuple[int, str, str]] = []
+        """Each span's length, random draw and id."""
+
+    def take(self, length: int, *, under: float = float("inf")) -> str | None:
+        at = bisect_left(self.spans, (length,))
+        lengths = [span[0] for span in self.spans[max(0, at - 1) : at + 1] if span[0] < under]
+        if not lengths:
+            return None
+        best = min(lengths, key=lambda other: (abs(other - length), -other))
+        return self.spans.pop(bisect_left(self.spans, (best,)))[2]
+
+
+def draw_shams(frame: Frame, body: Body) -> list[tuple[str, ...]]:
+    """Returns the spans that each sham cuts. No span is drawn twice, and a draw with no match is left out."""
+    pools, sham = _pools(frame, body), frame.interventions.sham
+    wants = [
+        (pools[sham.kind.get(anchor, frame.spans[anchor].kind)], body.places[anchor].length)
+        for anchor in frame.anchors
+    ]
+    # Every draw gets a span for each anchor before any is topped up.
+    firsts: list[list[str]] = []
+    for _ in range(sham.draws):
+        taken = [id for pool, length in wants if (id := pool.take(length)) is not None]
+        if len(taken) < len(wants):
+            break
+        firsts.append(taken)
+    draws = []
+    for taken in firsts:
+        matches = [_topped_up(id, *want, body) for id, want in zip(taken, wants, strict=True)]
+        if all(matches):
+            draws.append(tuple(id for match in matches for id in match))
+    return draws
+
+
+def _topped_up(first: str, pool: _Pool, length: int, body: Body) -> list[str]:
+    taken, short = [first], length - body.places[first].length
+    # A span under twice the shortfall brings the total closer.
+    while (id := pool.take(short, under=2 * short)) is not None:
+        taken.append(id)
+        short -= body.places[id].length
+    return taken if length - short >= LEAST_SHARE * length else []
+
+
+def _pools(frame: Frame, body: Body) -> dict[str, _Pool]:
+    """Leaves out whatever shares text with a span that the frame says may matter."""
+    declared = frame.interventions
+    spared = body.merged([*frame.anchors, *declared.bypass, *declared.cumulative, *declared.control])
+    pools: dict[str, _Pool] = defaultdict(_Pool)
+    for id, place in body.places.items():
+        at = bisect_left(spared, place)
+        if not any(map(place.overlaps, spared[max(0, at - 1) : at + 1])):
+            pools[frame.spans[id].kind].spans.append((place.length, digest(frame.seed, "sham", id), id))
+    for pool in pools.values():
+        pool.spans.sort()
+    return pools

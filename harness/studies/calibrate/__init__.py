@@ -145,7 +145,7 @@ class Calibration:
     draws: Sequence[Draw]
     classes: Sequence[ClassResult] = ()
     simulated: Sequence[Simulated] = ()
-    """With `simulate`, these take the place of `classes`."""
+    """The results of `simulate`, which take the place of `classes`."""
 
     def blocks(self) -> list[Block]:
         own = simulation_blocks(self.simulated) if self.simulated else trial_blocks(self.draws, self.classes)

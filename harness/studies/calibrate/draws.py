@@ -60,7 +60,7 @@ def _repetitions(draw: Draw) -> dict[int, Draw]:
 
 
 def named_draw(campaign: Campaign, store: Store, scope: Scope, text: str) -> Draw:
-    """`RUN[:ARM][@REPETITION]`. The arm is by default the run's first."""
+    """Reads a draw from `RUN[:ARM][@REPETITION]`. The arm is by default the run's first."""
     match = re.fullmatch(r"(\w+)(?::(.+?))?(?:@(\d{1,9}))?", text)
     if not match:
         raise Refused(f"`{text}` is not a draw. Write RUN, RUN:ARM or RUN:ARM@REPETITION.")
@@ -81,7 +81,7 @@ def named_draw(campaign: Campaign, store: Store, scope: Scope, text: str) -> Dra
 
 
 def recorded_draws(campaign: Campaign, store: Store, scope: Scope, arm: str | None) -> list[Draw]:
-    """The arm's runs under different seeds, oldest first. With too few, the largest one's repetitions."""
+    """Returns the arm's runs under different seeds, oldest first, or if too few the largest's repetitions."""
     runs = [run for run in store.runs(scope) if is_tuning(campaign, run)]
     arms = list(dict.fromkeys(own.name for run in reversed(runs) for own in run.plan.arms))
     if not arms:
@@ -124,7 +124,7 @@ def check_draws(repeats: Sequence[Draw], others: Sequence[Draw]) -> None:
     for draw in repeats[1:]:
         if differing := _differences(repeats[0], draw):
             raise Refused(
-                f"{draw.name} is no repeat of {repeats[0].name}: they differ for {differing[0]}. "
+                f"{draw.name} is not a repeat of {repeats[0].name}: they differ for {differing[0]}. "
                 "Give another arm's draw with --degraded or --candidate."
             )
 
@@ -134,7 +134,7 @@ SessionKey = tuple[str, int]
 
 
 def outcomes(draw: Draw) -> dict[SessionKey, bool | None]:
-    """None is an error."""
+    """Returns whether each session passed, with None for an error."""
     seen: Counter[str] = Counter()
     found: dict[SessionKey, bool | None] = {}
     for record in sorted(draw.records, key=lambda record: record.session.repetition):

@@ -23,7 +23,7 @@ from harness.studies.tune.variant import BEST
 
 GAINS = (0.05, 0.10, 0.15, 0.20)
 ASSUMED_RATES = (0.5, 0.9)
-"""One for each clause of the rule."""
+"""The pass rates to assume when none is recorded, one for each clause of the rule."""
 _PRIOR_SESSIONS = 2
 
 
@@ -38,11 +38,11 @@ ALL = "all"
 class Tally:
     kind: Literal["repeats", "degraded", "candidate"]
     label: str | None
-    """None for all the draws of its kind."""
+    """The draw's label, or None for all the draws of its kind."""
     trials: Mapping[tuple[BestRole, TrialOutcome], int]
-    """By the role of the recorded best."""
+    """The number of trials, by the role of the recorded best and the outcome."""
     offset: float | None = None
-    """The draw's rate less the mean rate of the repeats."""
+    """The draw's rate minus the mean rate of the repeats."""
 
     def found(self, role: BestRole | None = None) -> dict[TrialOutcome, int]:
         roles = [role] if role else ROLES
@@ -54,7 +54,7 @@ class ClassResult:
     name: str
     read: int
     skipped: int
-    """Sessions that some draw lacks, or has as an error. They are left out of every draw."""
+    """The sessions that some draw lacks, or has as an error. They are left out of every draw."""
     noise: float
     """The standard deviation of the pass rate within three repeats, averaged over every three."""
     tallies: Sequence[Tally]
@@ -73,7 +73,8 @@ def run_trials(
     candidates: Mapping[str, Draw],
     classes: Mapping[str, tuple[str, ...]],
 ) -> list[ClassResult]:
-    """The first of `repeats` is the recorded best. A class gives prefixes of probes' ids or actions."""
+    """Runs each class's trials. The first of `repeats` is the best, and a class lists id or action
+    prefixes."""
     draws = [*repeats, *degraded.values(), *candidates.values()]
     graded = {draw.name: outcomes(draw) for draw in draws}
     actions = {id: facts.action for draw in draws for id, facts in draw.run.probes.items()}
@@ -137,13 +138,13 @@ class Simulated:
     sessions: int
     false_keep: float
     power: dict[float, float | None]
-    """By true gain. None where the rate leaves no room for it."""
+    """The power at each true gain, or None where the rate leaves no room for it."""
 
 
 def simulate(
     campaign: Campaign, store: Store, scope: Scope, draws: Sequence[Draw], sessions: int, seed: int
 ) -> list[Simulated]:
-    """On the rates of `draws`, or else of each layer's best so far, or else on assumed ones."""
+    """Simulates on the rates of `draws`, or else of each layer's best so far, or else on assumed ones."""
     given = {f"arm {draws[0].arm}": [r for draw in draws for r in draw.records]} if draws else {}
     subjects = given or _recorded(campaign, store, scope)
     found = [
@@ -156,7 +157,7 @@ def simulate(
 
 
 def _recorded(campaign: Campaign, store: Store, scope: Scope) -> dict[str, list[Record]]:
-    """For each layer, the largest arm, then the latest, that has it untouched or as the best so far."""
+    """Returns each layer's largest, then latest, arm that has it untouched or as the best so far."""
     runs = [
         r for r in store.runs(scope) if (r.plan.registered or r.plan.decides_keep) and is_tuning(campaign, r)
     ]
@@ -176,7 +177,8 @@ def _recorded(campaign: Campaign, store: Store, scope: Scope) -> dict[str, list[
 
 
 def _rates(records: Sequence[Record]) -> list[float]:
-    """Each is drawn a little toward the mean: a probe that passed twice is not one that always passes."""
+    """Returns each probe's rate, drawn toward the mean, because two passes do not mean that it always
+    passes."""
     mean = count(records).rate
     probes = sorted({record.session.probe for record in records if record.counted})
     counts = [count(record for record in records if record.session.probe == probe) for probe in probes]

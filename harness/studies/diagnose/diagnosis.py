@@ -1,9 +1,10 @@
-"""From a run's records to its tree of answers, its causes and the one next question."""
+"""Turns a run's records into a tree of questions and answers, its causes and the one next question."""
 
 import os
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
 
 from harness.campaign.campaign import Campaign
@@ -15,10 +16,85 @@ from harness.results.estimate import recorded_costs
 from harness.results.result import RunResult, load_result, read_result
 from harness.runner.budget import reservation_usd
 from harness.store.store import Store
-from harness.studies.diagnose.case import ComparisonCase, case_of, is_held_out
-from harness.studies.diagnose.graph import Graph, Node
-from harness.studies.diagnose.questions import evidence_for, root_question
+from harness.studies.diagnose.evidence import (
+    ArmRecords,
+    ComparisonCase,
+    arrived,
+    caps,
+    case_of,
+    covered,
+    enough,
+    is_held_out,
+    layer_used,
+    machinery,
+    oracles,
+    passable,
+    readable,
+    recurs,
+    room,
+    spread,
+    unselected,
+    within_caps,
+)
+from harness.studies.diagnose.graph import MOST_CHILDREN, Evidence, Graph, Node, Question
 from harness.studies.diagnose.steps import NextStep, Terms, next_step
+
+_USED = "used:"
+_WHY_USED = "A layer that the agent never uses can change little."
+_ARRIVED = Question("arrived", "Did the layer arrive?", "An arm without its layer is the base again.")
+_ROOM = Question("room", "Was there room to gain?", "A base that nearly always passes cannot be beaten.")
+_ENOUGH = Question("sessions", "Were there enough sessions?", "A wide interval hides a real gain.")
+_SOUND = Question(
+    "sound",
+    "Was the measurement sound?",
+    "A faulty instrument gives any result.",
+    (
+        Question("oracles", "Did the oracles work?", "A session with a broken oracle does not count."),
+        Question("machinery", "Did the machinery hold?", "A session lost to an outage does not count."),
+        Question("caps", "Did sessions end by themselves?", "A session that a limit cuts off fails."),
+        Question("answers", "Could the answers be read?", "A hedge fails, however right its reasoning."),
+        Question("passable", "Could the probes be passed?", "Where nothing passes, the arms cannot differ."),
+    ),
+)
+_SPREAD = Question("spread", "Is the difference spread over probes?", "One probe speaks for itself alone.")
+_RECURS = Question("recurs", "Does it recur on fresh sessions?", "One verdict in twenty is a fluke.")
+_LOST = Question(
+    "lost",
+    "How were the passes lost?",
+    "The way that they were lost says what to change.",
+    (
+        Question("limits", "Did the layer keep sessions within limits?", "Extra steps can run into a cap."),
+        _SPREAD,
+    ),
+)
+_TUNED = Question(
+    "tuned",
+    "Was the tuned gain a fair promise?",
+    "A gain that was overstated, or was about other tasks, will not recur.",
+    (
+        Question(
+            "unselected", "Was it measured at the first try?", "The best of several tries overstates a gain."
+        ),
+        Question("covered", "Did tuning gain on this kind of task?", "A pooled gain may lie in other rows."),
+    ),
+)
+_OF_ANY_RUN: dict[str, Callable[[ArmRecords], Evidence]] = {
+    "arrived": arrived,
+    "room": room,
+    "oracles": oracles,
+    "machinery": machinery,
+    "caps": caps,
+    "answers": readable,
+    "passable": passable,
+}
+_OF_THIS_RUN: dict[str, Callable[[ComparisonCase], Evidence]] = {
+    "sessions": enough,
+    "limits": within_caps,
+    "spread": spread,
+    "recurs": recurs,
+    "unselected": unselected,
+    "covered": covered,
+}
 
 CAUSES = {
     "broken-oracle": "an oracle is broken",
@@ -37,9 +113,48 @@ CAUSES = {
     "one-probe": "one probe makes most of the difference",
     "too-few-sessions": "there were too few sessions",
 }
-"""In the order of mending: to mend a later one is wasted while an earlier one stands."""
+"""The causes, in the order to fix them. Fixing a later one is wasted while an earlier one stands."""
 _FAULTS = ("broken-oracle", "not-delivered", "outages", "unfinished")
 _HEADROOM_USD = 10.0
+
+
+def root_question(case: ComparisonCase) -> Question:
+    result, arm = case.result, case.run.plan.arm(case.result.treated.arm)
+    subject = f"scenario {arm.name}" if arm.scenario == arm.name else " with ".join(case.layers)
+    subject += f" ({result.comparison.label})" if result.comparison.label else ""
+    used = _used(case.layers)
+    reach = Question("reach", "Did the layer reach the agent?", "Else it caused nothing.", (_ARRIVED, used))
+    why = "The answer says what to do next."
+    if result.verdict == "gain":
+        return Question(
+            "gain", f"How far can the gain of {subject} be trusted?", why, (reach, _SPREAD, _RECURS, _SOUND)
+        )
+    if result.verdict == "loss" and not case.tuned:
+        return Question("loss", f"Why did {subject} do worse?", why, (reach, _LOST, _RECURS, _SOUND))
+    if case.tuned:
+        text = f"Why did the tuned gain not hold out for {subject}?"
+        return Question("not-held", text, why, (_TUNED, reach, _ROOM, _ENOUGH, _SOUND))
+    text = f"Why did {subject} {'show no effect' if result.verdict else 'get no verdict'}?"
+    return Question("no-effect", text, why, (_ARRIVED, used, _ROOM, _ENOUGH, _SOUND))
+
+
+def _used(layers: Sequence[str], key: str = "used", text: str = "Was each layer used?") -> Question:
+    if len(layers) == 1:
+        return Question(f"{_USED}{layers[0]}", f"Was `{layers[0]}` used?", _WHY_USED)
+    size = -(-len(layers) // MOST_CHILDREN)
+    groups = [layers[at : at + size] for at in range(0, len(layers), size)]
+    parts = [_used(group, f"from-{group[0]}", f"Was each of `{', '.join(group)}` used?") for group in groups]
+    return Question(key, text, _WHY_USED, parts)
+
+
+def evidence_for(question: Question, case: ComparisonCase) -> list[Evidence]:
+    """Returns this run's answer, then those of the other runs that asked the same."""
+    if question.key in _OF_THIS_RUN:
+        return [_OF_THIS_RUN[question.key](case)]
+    check = _OF_ANY_RUN.get(question.key) or partial(layer_used, question.key.removeprefix(_USED))
+    # Sessions that are counted already take no side a second time.
+    again = [replace(check(s), answer=None, cause=None, finding="counted already") for s in case.shared]
+    return [check(case.sample), *map(check, case.independent), *again]
 
 
 @dataclass(frozen=True)
@@ -47,14 +162,14 @@ class Diagnosis:
     case: ComparisonCase
     graph: Graph
     causes: Sequence[Node]
-    """The atomic questions that were answered "no", the one to mend first at the front."""
+    """The atomic questions that were answered "no", the one to fix first at the front."""
     selected: Node | None
     """The question that the next step follows from."""
     step: NextStep
 
 
 def why_not(run_result: RunResult) -> str | None:
-    """Why this run cannot be diagnosed."""
+    """Returns why this run cannot be diagnosed."""
     if not run_result.comparisons:
         return "it registered no comparison"
     if is_held_out(run_result.run) and not run_result.complete:
@@ -63,7 +178,8 @@ def why_not(run_result: RunResult) -> str | None:
 
 
 def diagnose(store: Store, run_result: RunResult, campaign: Campaign | None = None) -> list[Diagnosis]:
-    """One for each registered comparison. Without the campaign, prices come from recorded sessions alone."""
+    """Diagnoses each registered comparison. Without the campaign, prices come from recorded sessions
+    alone."""
     run = run_result.run
     if why := why_not(run_result):
         raise Refused(f"Run {run.id} cannot be diagnosed: {why}. `headwater probe status` lists the others.")
@@ -93,7 +209,7 @@ def _bears_on(run: Run, other: Run) -> bool:
 
 
 def _run_result(store: Store, run: Run) -> RunResult:
-    """Earlier looks are slow to count, and matter only to a gain."""
+    """Reads a run, and counts its earlier looks only for a gain, because that is slow."""
     run_result = read_result(run, store.records(run))
     return load_result(store, run) if any(r.verdict == "gain" for r in run_result.comparisons) else run_result
 

@@ -1,18 +1,22 @@
 """Answers each atomic question from counts and reasons in the records. It never reads a transcript."""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 
+from harness.campaign.config import HELD_OUT
 from harness.campaign.records import Offer, Record, Run
 from harness.common.text import some
-from harness.results.counts import count
+from harness.results.counts import compared, count
+from harness.results.result import ComparisonResult, RunResult
 from harness.stats.intervals import Interval, newcombe
 from harness.stats.rules import HIGH_BEST_PERCENT, MINIMUM_SESSIONS, verdict
-from harness.studies.diagnose.case import ArmRecords, ComparisonCase
 from harness.studies.diagnose.graph import Evidence
+from harness.studies.registry import study_of
+from harness.studies.tune.plans import SCREEN
 
 RARE = 0.05
-"""Errors or passes under this share are stray ones."""
+"""The share under which errors or passes are stray ones."""
 COMMON = 0.25
 """A layer must be used this often, and a cap or a missing answer be this common, to matter."""
 CAPS = ("turn-cap", "cost-cap", "time-out", "context-full", "memory", "output-limit", "change-limit")
@@ -22,8 +26,114 @@ WORTHWHILE = 0.15
 """The difference that a run must be able to rule out before "no effect" means anything."""
 
 
+@dataclass(frozen=True)
+class ArmRecords:
+    """The two arms' sessions in one run."""
+
+    run: Run
+    treated: Sequence[Record]
+    base: Sequence[Record]
+
+    @property
+    def both(self) -> list[Record]:
+        return [*self.treated, *self.base]
+
+
+@dataclass(frozen=True)
+class ComparisonCase:
+    run_result: RunResult
+    result: ComparisonResult
+    sample: ArmRecords
+    layers: Sequence[str]
+    """The layers in which the arms differ."""
+    independent: Sequence[ArmRecords] = ()
+    """The pairs of other runs that ask the same, on sessions that nothing here has counted."""
+    shared: Sequence[ArmRecords] = ()
+    """The pairs of other runs that hold a session which is counted already."""
+    tuned: "ComparisonCase | None" = None
+    """The gain that tuning had shown, for a held-out comparison."""
+
+    @property
+    def run(self) -> Run:
+        return self.run_result.run
+
+
+def is_held_out(run: Run) -> bool:
+    return any(facts.set == HELD_OUT for facts in run.probes.values())
+
+
+def case_of(run_result: RunResult, result: ComparisonResult, others: Sequence[RunResult]) -> ComparisonCase:
+    """Gathers one comparison's case. `others` are the other runs of the same scope, oldest first."""
+    comparison, run = result.comparison, run_result.run
+    records = compared(run_result.records, comparison)
+    treated, base = (
+        [r for r in records if r.session.arm == arm] for arm in (comparison.treated, comparison.base)
+    )
+    sample = ArmRecords(run, treated, base)
+    counted = {record.id for record in records}
+    independent, shared = [], []
+    for other in others:
+        pairs = list(_same_pairs(sample, other))
+        fresh = [pair for pair in pairs if counted.isdisjoint(record.id for record in pair)]
+        stale = [pair for pair in pairs if not counted.isdisjoint(record.id for record in pair)]
+        counted.update(record.id for pair in fresh for record in pair)
+        independent += [_sample(other.run, fresh)] if fresh else []
+        shared += [_sample(other.run, stale)] if stale else []
+    layers = _layers(run, result)
+    promised = study_of(run.plan).promised_gain(run, result, layers, others)
+    tuned = case_of(*promised, ()) if promised else None
+    return ComparisonCase(run_result, result, sample, layers, independent, shared, tuned)
+
+
+def _sample(run: Run, pairs: Sequence[tuple[Record, Record]]) -> ArmRecords:
+    return ArmRecords(run, [treated for treated, _ in pairs], [base for _, base in pairs])
+
+
+def _layers(run: Run, result: ComparisonResult) -> list[str]:
+    treated, base = run.plan.arm(result.treated.arm), run.plan.arm(result.base.arm)
+    edited = {edit.layer for edit in set(treated.edits) ^ set(base.edits)}
+    differing = [layer for layer in treated.layers if layer not in base.layers or layer in edited]
+    return differing or list(treated.layers)
+
+
+def _setting(run: Run, record: Record) -> object:
+    """Returns what two sessions must share to be draws of one thing."""
+    arm, session = run.plan.arm(record.session.arm), record.session
+    workspace = record.attempt.workspace if record.attempt else None
+    task = (
+        session.probe,
+        session.prompt,
+        run.probes[session.probe].grader,
+        run.probes[session.probe].prompts,
+    )
+    return task, workspace, arm.freeze, arm.null, run.plants.get(arm.name, 0.0)
+
+
+def _same_pairs(sample: ArmRecords, other: RunResult) -> Iterator[tuple[Record, Record]]:
+    if not other.run.conditions.matches(sample.run.conditions):
+        return
+    if other.run.probes.keys().isdisjoint(sample.run.probes) or (
+        is_held_out(other.run) and not other.complete
+    ):
+        return
+    sides = {
+        _setting(sample.run, record): side
+        for side, records in enumerate((sample.treated, sample.base))
+        for record in records
+        if record.attempt
+    }
+    pairs: dict[object, dict[int, Record]] = defaultdict(dict)
+    for record in other.records:
+        # A screen's sessions chose its winner, so they flatter it.
+        if record.session.purpose == SCREEN:
+            continue
+        if record.grade and (side := sides.get(_setting(other.run, record))) is not None:
+            pairs[record.session.pair][side] = record
+    yield from ((pair[0], pair[1]) for pair in pairs.values() if len(pair) == 2)
+
+
 def said(run: Run, records: Sequence[Record], finding: str, cause: str | None) -> Evidence:
-    """The answer is no where there is a cause, and else yes."""
+    """Returns evidence whose answer is no where there is a cause, and otherwise yes."""
     return Evidence(run.id, cause is None, finding, tuple(record.id for record in records), cause)
 
 
@@ -65,7 +175,7 @@ def layer_used(layer: str, sample: ArmRecords) -> Evidence:
     if len(users) < COMMON * len(uses):
         return said(sample.run, records, finding, "unused")
     if offer.hooks and offer == Offer(hooks=offer.hooks) and not any(use.hooks_spoke for use in users):
-        silent = f"{finding}, but none spoke: unless they act on files, the agent never met them"
+        silent = f"{finding}, but none spoke: unless they act on files, the agent never saw them"
         return Evidence(sample.run.id, None, silent, tuple(record.id for record in records))
     return said(sample.run, records, finding, None)
 
@@ -128,7 +238,7 @@ def _ends(interval: Interval) -> str:
 
 
 def _counted(case: ComparisonCase) -> list[Record]:
-    """Whole pairs alone: a saturated cell stops while its partner goes on."""
+    """Returns the sessions of whole pairs, because a saturated cell stops while its partner continues."""
     sides = [{r.session.pair for r in side if r.counted} for side in (case.sample.treated, case.sample.base)]
     return [record for record in case.sample.both if all(record.session.pair in side for side in sides)]
 
@@ -166,7 +276,7 @@ def enough(case: ComparisonCase) -> Evidence:
 
 
 def _lead(case: ComparisonCase, records: Sequence[Record]) -> int:
-    """The treated arm's sessions among `records`, less the base's."""
+    """Returns the treated arm's sessions among `records`, minus the base's."""
     return sum(1 if record.session.arm == case.result.treated.arm else -1 for record in records)
 
 
@@ -174,12 +284,12 @@ def within_caps(case: ComparisonCase) -> Evidence:
     counted = _counted(case)
     lost = -_lead(case, [record for record in counted if record.outcome == "pass"])
     extra = _lead(case, with_reason(counted, CAPS))
-    finding = f"the treated arm has {lost} passes fewer, and {extra:+} sessions cut off by a limit"
+    finding = f"the treated arm has {lost} fewer passes, and {extra:+} sessions cut off by a limit"
     return said(case.run, counted, finding, "capped" if extra > 0 and 2 * extra >= lost else None)
 
 
 def spread(case: ComparisonCase) -> Evidence:
-    """Whether a quarter of the difference remains without the probe that adds the most to it."""
+    """Says whether a quarter of the difference remains without the probe that adds the most to it."""
     counted, sign = _counted(case), 1 if case.result.verdict == "gain" else -1
     leads: Counter[str] = Counter()
     for record in sorted(counted, key=lambda record: record.session.probe):

@@ -18,11 +18,11 @@ class Evidence:
 
     run: str
     answer: bool | None
-    """None where they cannot tell."""
+    """The answer, or None where the records cannot tell."""
     finding: str
     sessions: tuple[str, ...] = ()
     cause: str | None = None
-    """Names what is wrong, for a "no"."""
+    """What is wrong, for a "no"."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,10 @@ class Confidence:
     evidence: ConfidenceLevel = "low"
     completeness: Completeness = "empty"
     corroborating: frozenset[str] = frozenset()
-    """Runs that agree, on sessions of their own."""
+    """The runs that agree, on sessions of their own."""
     conflicting: frozenset[str] = frozenset()
     duplicate: frozenset[str] = frozenset()
-    """Runs whose sessions were counted already."""
+    """The runs whose sessions were counted already."""
 
     @property
     def conclusion(self) -> ConfidenceLevel:
@@ -105,7 +105,7 @@ class Node:
     status: NodeStatus = "unknown"
     answer: bool | None = None
     evidence: Sequence[Evidence] = ()
-    """For an atomic question: this run's first, then those of other runs."""
+    """The evidence for an atomic question: this run's first, then that of other runs."""
     confidence: Confidence = field(default_factory=Confidence)
 
     def walk(self) -> Iterator["Node"]:
@@ -155,7 +155,7 @@ class Graph:
         return [node for node in self.root.walk() if not node.children]
 
     def split(self, node: Node) -> None:
-        """A node that has children keeps them."""
+        """Gives a node its sub-questions, and those theirs. A node that has children keeps them."""
         if not node.children and atomicity(node.question)[0] == "composite":
             accepted = self._accepted(node.question.parts)
             if len(accepted) >= FEWEST_CHILDREN:
@@ -180,7 +180,7 @@ class Graph:
         return accepted
 
     def answer(self, leaf: Node, evidence: Sequence[Evidence]) -> None:
-        """Where the first evidence takes no side, the question stays open and nothing above it changes."""
+        """Answers a leaf and updates the nodes above it, unless the first evidence takes no side."""
         leaf.evidence = evidence
         if evidence[0].answer is None:
             return
@@ -204,7 +204,7 @@ class Graph:
 
 
 def _plain(text: str) -> tuple[str, ...]:
-    """Case and punctuation make no new question, except inside a quoted name."""
+    """Returns a question's words without case and punctuation, except inside a quoted name."""
     return tuple(word if "`" in word else word.casefold() for word in re.findall(r"`.*`|\w+", text))
 
 

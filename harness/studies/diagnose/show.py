@@ -19,7 +19,7 @@ _WORDS = {True: "yes", False: "no", None: "open"}
 
 
 def foremost(diagnoses: Sequence[Diagnosis]) -> Diagnosis:
-    """The one that most needs explaining: a loss, then whatever is no gain."""
+    """Returns the diagnosis that most needs explaining: a loss, then whatever is no gain."""
     return min(diagnoses, key=lambda d: (d.case.result.verdict != "loss", d.case.result.verdict == "gain"))
 
 

@@ -9,8 +9,7 @@ from harness.runner.options import Options
 from harness.stats.power import sessions_for
 from harness.stats.rules import MINIMUM_SESSIONS
 from harness.studies.compare import CompareLayer
-from harness.studies.diagnose.case import ComparisonCase, is_held_out
-from harness.studies.diagnose.evidence import at_stake, gain_at_stake
+from harness.studies.diagnose.evidence import ComparisonCase, at_stake, gain_at_stake, is_held_out
 from harness.studies.diagnose.graph import Node
 from harness.studies.registry import study_of
 from harness.studies.study import command_line
@@ -37,7 +36,7 @@ class Terms:
     """The number of tuning probes in each action."""
     fresh_seed: int
     config: Config | None = None
-    """Without it, a command spells out what could have been left to the defaults."""
+    """The campaign file. Without it, a command spells out what could have been left to the defaults."""
 
 
 class Commands:
@@ -86,7 +85,7 @@ class NextStep:
 
 
 def next_step(case: ComparisonCase, node: Node | None, terms: Terms) -> NextStep:
-    """For the question that is open or was answered "no". With none, only chance is left to rule out."""
+    """Returns the step for a question that is open or answered "no". With none, it rules out chance."""
     steps = _Steps(case, terms)
     if node is None or node.question.key == "recurs":
         return steps.afresh()
@@ -104,7 +103,7 @@ def _free(cause: str, run: str) -> NextStep | None:
     regrade = f"headwater probe regrade {run}"
     steps = {
         "broken-oracle": NextStep(
-            "What is the verdict once the oracle works?", regrade, first=f"Mend what `{_CHECK}` finds."
+            "What is the verdict once the oracle works?", regrade, first=f"Fix what `{_CHECK}` finds."
         ),
         "no-answer": NextStep(
             "Are the answers missing from the key?", regrade, first="Add those that were given to `answers`."
@@ -134,7 +133,7 @@ class _Steps:
             return self.more(f"Does a larger run find {at_stake(self._case)}?")
         if cause == "unused":
             layer = node.question.key.partition(":")[2]
-            first = f"Change `{layer}` so that the agent learns when to reach for it."
+            first = f"Change `{layer}` so that the agent learns when to use it."
             sessions = self._both_arms - self._on_record // 2
             return self._buy(f"Does `{layer}` help once it is used?", sessions, first)
         if tasks := _MISSING_TASKS.get(cause):
@@ -147,7 +146,7 @@ class _Steps:
         return self.afresh()
 
     def more(self, question: str) -> NextStep:
-        """Enough to detect the gain at stake, and at least twice what there is."""
+        """Asks for enough sessions to detect the gain at stake, and at least twice as many as there are."""
         size = max(sessions_for(min(gain_at_stake(self._case), 0.5)), self._on_record)
         repetitions = math.ceil(size / self._probes)
         sessions = 2 * repetitions * self._probes - self._on_record

@@ -147,7 +147,7 @@ def _layout(campaign: Campaign, kept: Sequence[Variant], anchor: str | None) -> 
 
 
 def require_settled(campaign: Campaign, tuning: TuningState, scope: Scope) -> None:
-    """The held-out set is looked at once tuning is over."""
+    """Refuses to look at the held-out set until tuning is over."""
     if still_open := [layer for layer in campaign.tuned_layers if tuning.state(layer) == "open"]:
         against = f" against {scope.upstream}" if scope.mode == "live" else ""
         lapses = [

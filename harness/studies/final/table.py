@@ -32,7 +32,7 @@ class TableLayout(Value):
     kept: tuple[str, ...]
     """The digests of the kept variants."""
     tuned: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    """By action, the layers that are tuned on it. Empty where no action says, and then all are."""
+    """The layers that are tuned on each action. It is empty where no action says, and then all are."""
 
     def role(self, action: str, layer: str) -> LayerRole:
         if action in self.harm_only:
@@ -115,7 +115,7 @@ class LayerResult:
     run_result: RunResult
     result: ComparisonResult
     cells: dict[str, tuple[Cell, Cell]]
-    """Treated and base, by action. These are indications, and unconfirmed."""
+    """The treated and base cells of each action. These are indications, and unconfirmed."""
     no_mcp: Count | None
     same_pin: bool
 
@@ -126,9 +126,9 @@ class PublishedTable:
     layout: TableLayout
     layers: dict[str, LayerResult | None]
     from_tuning: dict[str, dict[str, Cell]]
-    """By scenario, then action."""
+    """The tuning set's cells, by scenario and then action."""
     look: int
-    """Counts from one."""
+    """Which look at the held-out set this is, counted from one."""
 
 
 def published_table(store: Store, run_result: RunResult) -> PublishedTable:

@@ -20,7 +20,7 @@ from harness.studies.tune.show import DecisionLog
 
 
 def run_states(store: Store) -> list[RunState]:
-    """Of both modes. The most recently worked on comes last."""
+    """Returns the state of every run, live or rehearsed. The most recently worked on comes last."""
     commands = store.commands()
     states = []
     for run in store.runs():
@@ -45,7 +45,7 @@ class TierSpending:
     tier: str
     spent_usd: float
     budget_usd: float | None
-    """None for a tier that probe.yml no longer has."""
+    """The budget, or None for a tier that probe.yml no longer has."""
 
 
 def budgets(campaign: Campaign, store: Store, states: Sequence[RunState]) -> list[TierSpending]:
@@ -184,7 +184,7 @@ class Status:
     tiers: Sequence[TierSpending]
     has_final: bool
     progress: CampaignProgress | None = None
-    """None if the campaign's files cannot be read, and then `problem` says why."""
+    """Where the campaign stands. It is None if its files cannot be read, and then `problem` says why."""
     decisions: DecisionLog | None = None
     problem: str | None = None
 
@@ -194,7 +194,7 @@ class Status:
             blocks += progress_blocks(self.progress, has_final=self.has_final)
             blocks += [*self.decisions.blocks(), *next_blocks(self.progress)]
         else:
-            blocks.append(Paragraph(f"Where the campaign stands cannot be told: {self.problem}", "bad"))
+            blocks.append(Paragraph(f"The state of the campaign cannot be read: {self.problem}", "bad"))
         return blocks + [Paragraph(hint, "warning") for hint in self._hints()]
 
     def _hints(self) -> Iterator[str]:
@@ -205,7 +205,7 @@ class Status:
         if None in upstreams:
             yield "An earlier version recorded runs with an unknown upstream. They count for every upstream."
         if others := sorted(filter(None, upstreams - {self.scope.upstream})):
-            yield f"Runs against {some(others)} are a campaign apart. To see it, set ANTHROPIC_BASE_URL."
+            yield f"Runs against {some(others)} form a separate campaign. To see it, set ANTHROPIC_BASE_URL."
 
     def as_json(self) -> Json:
         body = spend_json(self.runs, self.tiers)

@@ -240,7 +240,8 @@ def _describe(context: RunContext, variants: Sequence[Variant]) -> None:
 
 
 def to_confirm(context: RunContext, layer: str, text: str | None, *, whole: bool) -> Variant:
-    """The variant that `text` gives, or else the winner of the layer's last screen as it was screened."""
+    """Returns the variant that `text` gives, or else the winner of the layer's last screen as it was
+    screened."""
     screens = of_layer(Screen.runs(context.store, context.scope), layer)
     if text is None:
         variant = _winner(context.store, screens, context.scope, layer)

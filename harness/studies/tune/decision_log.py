@@ -25,7 +25,7 @@ class RankedVariant:
 
 
 def ranking(run_result: RunResult) -> list[RankedVariant]:
-    """Most passes first, on the draws that counted for every variant. A tie goes to the cheaper."""
+    """Ranks variants by passes on the draws that counted for all of them. A tie goes to the cheaper."""
     records = balanced(run_result.records)
     entries = []
     for variant in variants_of(run_result.run.plan):
@@ -40,14 +40,14 @@ def winner(run_result: RunResult) -> Variant | None:
 
 
 def keep_on(treated: Count, best: Count, interval: Interval | None = None) -> Keep:
-    """The live keep rule, which `calibrate` calls too."""
+    """Applies the live keep rule, which `calibrate` calls too."""
     if min(treated.n, best.n) < MINIMUM_SESSIONS:
         return Keep(False, f"it takes {MINIMUM_SESSIONS} counted sessions in each arm")
     return keep(treated, best, interval)
 
 
 def decide(run_result: RunResult) -> Keep:
-    """A variant is kept only if it would be with every error counted against it."""
+    """Decides a confirmation. A variant is kept only if it would be with every error counted against it."""
     (result,) = run_result.comparisons
     if not run_result.complete:
         return Keep(False, "the run is not finished")
@@ -56,7 +56,7 @@ def decide(run_result: RunResult) -> Keep:
         worst = strata(run_result.records, result.comparison, ("fail", "pass"))
         treated, best = (pooled(side) for side in zip(*worst, strict=True))
         if not keep_on(treated, best, interval_of(run_result.run, worst, run_result.records)).kept:
-            return Keep(False, f"it would turn on how {errors} sessions with errors are counted")
+            return Keep(False, f"it would depend on how {errors} sessions with errors are counted")
     return decision
 
 
@@ -89,7 +89,7 @@ class Acceptance(Value):
     reason: str
     measured: str
     accepted: str
-    """Two states of the files that `base_invalidators` matches."""
+    """The state of the files that `base_invalidators` matches, as `measured` is the earlier one."""
     paths: dict[str, str | None]
     """The digest of each file that changed between them, or None for one that is gone."""
 
@@ -134,7 +134,8 @@ def record_decision(store: Store, run_result: RunResult, override: str | None) -
 
 
 def outweighed_by(store: Store, run_result: RunResult) -> Decision | None:
-    """The standing decision on the same variant and base, if it rests on more sessions than this run has."""
+    """Returns the standing decision on the same variant and base, if it rests on more sessions than this run
+    has."""
     run = run_result.run
     (variant,) = variants_of(run.plan)
     own = (e for _, e in reversed(entries(store, run.scope)) if isinstance(e, Decision))
@@ -153,7 +154,7 @@ def _counted(run_result: RunResult) -> int:
 
 
 def _same_base(first: Run, second: Run) -> bool:
-    """Shared sessions prove it even where the pin has changed in files that the base lacks."""
+    """Says whether two runs had the same base. Shared sessions prove it even where the pin has changed."""
 
     def setting(run: Run) -> object:
         return run.plan.arm(BEST), base_of(run.plan).epoch, run.pin
@@ -176,17 +177,18 @@ class Kept:
 @dataclass(frozen=True)
 class TuningState:
     keeps: Sequence[Kept] = ()
-    """Oldest first, with those that have lapsed."""
+    """The keeps, oldest first, with those that have lapsed."""
     closes: Sequence[Close] = ()
-    """Of the layers on which nothing has been decided since."""
+    """The closes of the layers that have had no decision since."""
 
     @property
     def kept(self) -> list[Variant]:
-        """With the pin, these make the kept pin."""
+        """The variants whose keeps still hold. With the pin, they make the kept pin."""
         return [keep.variant for keep in self.keeps if not keep.lapsed]
 
     def kept_before(self, variants: Sequence[Variant]) -> list[Variant]:
-        """A variant that is kept already meets the best that it met then, so its commands can be repeated."""
+        """Returns the keeps older than any of these variants, so that a kept one's commands can be
+        repeated."""
         digests, kept = {variant.digest for variant in variants}, self.kept
         return kept[: next((at for at, variant in enumerate(kept) if variant.digest in digests), len(kept))]
 
@@ -201,7 +203,7 @@ class TuningState:
 
 
 def tuning_state(store: Store, scope: Scope, layer_tree: Callable[[str], Tree] | None = None) -> TuningState:
-    """Each keep is judged again on today's grades and, given `layer_tree`, against today's pin."""
+    """Returns where tuning stands, with each keep judged on today's grades and, given `layer_tree`, pin."""
     decisions: dict[str, Decision] = {}
     closes: dict[str, Close] = {}
     for _, entry in entries(store, scope):
@@ -225,7 +227,7 @@ def _judged(store: Store, decision: Decision) -> Kept:
 
 
 def _on_pin(keeps: Sequence[Kept], layer_tree: Callable[[str], Tree]) -> list[Kept]:
-    """To apply a variant over a later edit of the same file would hide that edit.
+    """Lapses each keep whose files were edited later, because applying the variant would hide that edit.
 
     To copy a kept variant in is no such edit. A file that a later keep replaces is judged with that keep.
     """

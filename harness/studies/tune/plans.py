@@ -81,7 +81,7 @@ def confirm_plan(
 
 
 def measure_plan(campaign: Campaign, layers: Sequence[str], kept: Sequence[Variant], size: Size) -> Plan:
-    """The registered comparisons. They share their bases, and their sessions with `run`."""
+    """Plans the registered comparisons. They share their bases, and their sessions with `run`."""
     pairs = {layer: registered_arms(campaign, layer) for layer in campaign.tune.layers if layer in layers}
     arms = {arm.name: with_variants(arm, kept) for pair in pairs.values() for arm in pair}
     names, sessions = sorted(arms), size.sessions or campaign.tune.measure
@@ -101,7 +101,7 @@ def measure_plan(campaign: Campaign, layers: Sequence[str], kept: Sequence[Varia
 
 
 def row_plan(campaign: Campaign, action: str, kept: Sequence[Variant], size: Size) -> Plan:
-    """The comparison of one row of `final`, without a further look at the held-out set."""
+    """Plans the comparison of one row of `final`, without a further look at the held-out set."""
     final = campaign.final
     if action not in campaign.actions:
         raise Refused(f"There is no row `{action}`. {nearest(action, campaign.actions)}")
@@ -121,7 +121,7 @@ def row_plan(campaign: Campaign, action: str, kept: Sequence[Variant], size: Siz
 
 
 def probes_reached(campaign: Campaign, layer: str, paths: Iterable[str]) -> tuple[Probe, ...]:
-    """The tuning probes in the rows that these files bear on, and in the control's."""
+    """Returns the tuning probes in the rows that these files bear on, and in the control's."""
     declared = campaign.tune.layers[layer].rows
     rows = {name for name, action in campaign.actions.items() if action.harm_only}
     for path in paths:

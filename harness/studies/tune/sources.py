@@ -49,7 +49,7 @@ class Sources:
         ]
 
     def read(self, text: str, *, whole: bool = False) -> Variant:
-        """`text` is a path, a name in the variants folder, or a git ref, tried in that order."""
+        """Reads a variant from a path, a name in the variants folder, or a git ref, tried in that order."""
         path = next(
             (path for path in (self._start / text, self._folder / text) if text and path.exists()), None
         )
@@ -63,7 +63,7 @@ class Sources:
         return self._variant(path.name, self._from_folder(text, files, whole=whole))
 
     def in_folder(self) -> list[Path]:
-        """The folders in the variants folder that mirror a file of this layer."""
+        """Returns the folders in the variants folder that mirror a file of this layer."""
         folders = sorted(path for path in self._folder.glob("*") if path.is_dir())
         return [path for path in folders if self._mirrored(read_source(path)).keys() & self._sources.keys()]
 
@@ -99,7 +99,7 @@ class Sources:
         return posixpath.basename(next(iter(self._sources)))
 
     def _measured(self, tree: Tree) -> dict[str, File]:
-        """The files of a campaign that bear on a result: its tree, layers and grading material."""
+        """Returns the files of a campaign that bear on a result: its tree, layers and grading material."""
         root = self._campaign.root
         apart = [self._folder, store_path(root), root / ".headwater/runs"]
         apart += [root / path for path in self._campaign.config.instrument]
@@ -128,7 +128,8 @@ class Sources:
         return change | {path: file for path, file in theirs.items() if self._ours.get(path) != file}
 
     def _placed(self, files: Tree) -> Tree:
-        """A folder mirrors the layer's source folder, unless it is laid out as a campaign or workspace is."""
+        """Places a folder's files. It mirrors the layer's source, unless laid out as a campaign or
+        workspace."""
         mirrored = self._mirrored(files)
         new = [path for path, there in zip(files, mirrored, strict=True) if there not in self._sources]
         if any(path in self._ours or is_under(path, (s for _, _, s in self._roots)) for path in new):
@@ -147,7 +148,7 @@ class Sources:
         )
 
     def _destination_of(self, path: str) -> str | None:
-        """The longest source decides, since one layer can lie inside another."""
+        """Returns a file's place in this layer. The longest source decides, since layers can be nested."""
         roots = [root for root in self._roots if is_under(path, [root[2]])]
         layer, destination, source = max(roots, key=lambda root: len(root[2]), default=(None, "", ""))
         return _moved(path, source, destination) if layer == self._layer else None

@@ -21,7 +21,7 @@ from harness.workspace.pin import inside
 
 
 def invalidators(campaign: Campaign) -> dict[str, File]:
-    """The files that `base_invalidators` matches, by their paths from the campaign's root."""
+    """Returns the files that `base_invalidators` matches, by their paths from the campaign's root."""
     root = campaign.root
     files: dict[str, File] = {}
     for pattern in map(posixpath.normpath, campaign.config.base_invalidators):
@@ -35,7 +35,7 @@ def invalidators(campaign: Campaign) -> dict[str, File]:
 @dataclass(frozen=True)
 class Staleness:
     base: BaseState
-    """For the next confirmation."""
+    """The state to use for the next confirmation."""
     measured: str = ""
     """The state at the layer's last confirmation."""
     changed: dict[str, str | None] | None = None
@@ -103,7 +103,7 @@ def with_reused_base(context: RunContext, plan: Plan, confirmations: Sequence[Ru
 
 
 def _undone(builder: WorkspaceBuilder, change: Change) -> WorkspaceBuilder:
-    """A builder whose pin has had `change`, which goes by paths from the campaign's root."""
+    """Returns a builder whose pin has had `change`, which goes by paths from the campaign's root."""
 
     def within(source: str, destination: str) -> Change:
         source = posixpath.normpath(source)

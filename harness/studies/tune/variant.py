@@ -34,11 +34,11 @@ class Variant(Value):
         return [f"{verb(edit)} {edit.path}" for edit in self.edits]
 
     def copied_into(self, layer: Tree) -> list[str]:
-        """The files that the pin has as the variant does."""
+        """Returns the files that the pin has as the variant does."""
         return [e.path for e in self.edits if (layer[e.path].data if e.path in layer else None) == e.data]
 
     def outdated_in(self, layer: Tree) -> list[str]:
-        """The files that the pin has changed since, other than by taking the variant's own."""
+        """Returns the files that the pin has changed since, other than by taking the variant's own."""
         copied = self.copied_into(layer)
         return [
             path
@@ -48,7 +48,7 @@ class Variant(Value):
 
 
 def with_variants(arm: Arm, variants: Iterable[Variant]) -> Arm:
-    """The arm with the variants of its own layers. Where two change one file, the later wins."""
+    """Returns the arm with the variants of its own layers. Where two change one file, the later wins."""
     edits = {
         (e.layer, e.path): e for variant in variants if variant.layer in arm.layers for e in variant.edits
     }

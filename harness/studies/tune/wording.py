@@ -16,7 +16,7 @@ from harness.grading.rubric import StartTree, Submission
 from harness.runner.context import RunContext
 from harness.studies.study import tuning_probes
 from harness.studies.tune.variant import Variant
-from harness.workspace.layers import edited
+from harness.workspace.builder import edited
 from harness.workspace.patches import DoesNotApply
 
 _NOTE = "same-but-for-wording"
@@ -36,7 +36,7 @@ class _WordingCheck:
 
 
 async def require_same_but_for_wording(context: RunContext, variants: Sequence[Variant]) -> None:
-    """A pass is noted, so the same variant on the same pin and cases is tried once."""
+    """Refuses a variant that changes more than wording. A pass is noted, so it is not tried twice."""
     rules = context.campaign.tune.layers[variants[0].layer]
     trials = list(_trials(context, rules))
     setting = [
@@ -61,7 +61,7 @@ async def require_same_but_for_wording(context: RunContext, variants: Sequence[V
 
 
 def _trials(context: RunContext, rules: TunedLayer) -> Iterator[_WordingCheck]:
-    """Each distinct tree once. A command that reads `$TASK` runs on each probe's untouched tree."""
+    """Yields a check for each distinct tree. A command that reads `$TASK` runs on each untouched one."""
     on_task = tuple(command for command in rules.same if "$TASK" in command)
     on_tree = tuple(command for command in rules.same if command not in on_task)
     seen = set()

@@ -110,7 +110,7 @@ def test_a_sham_is_the_nearest_in_length_and_never_text_that_may_matter(project)
     spared = {"sham": {"draws": 3}, "bypass": ["guests"], "cumulative": ["kettle"]}
     plan = plan_of(project, spans=whole, interventions=spared)
     assert shams(plan) == [("bicycles",)]
-    assert "left out for want of a match: 2 of 3" in TrialDesign.model_validate(plan.detail).limits[0]
+    assert "left out because nothing matched: 2 of 3" in TrialDesign.model_validate(plan.detail).limits[0]
 
 
 def test_an_anchor_alone_in_its_kind_gets_no_sham_unless_another_kind_is_named(project):

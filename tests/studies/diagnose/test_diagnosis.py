@@ -6,8 +6,8 @@ from harness.campaign.plan import Arm, Comparison, Plan, Session
 from harness.campaign.records import Offer, Record, Use
 from harness.common.errors import Refused
 from harness.results.result import read_result
-from harness.studies.diagnose.case import case_of
 from harness.studies.diagnose.diagnosis import diagnose, diagnosis_of
+from harness.studies.diagnose.evidence import case_of
 from harness.studies.diagnose.show import conclusion, diagnosis_json, one_diagnosis_blocks
 from harness.studies.diagnose.steps import Terms
 from harness.studies.final.table import TableLayout
