@@ -1,13 +1,19 @@
 BIN := .venv/bin
 ENGINE := scenarios/layers/engine
 
-.PHONY: setup demo test lint bench lock
+.PHONY: setup demo quick test lint bench lock
 
 setup:
 	@sh tools/setup.sh
 
 demo: setup
 	$(BIN)/headwater probe run --scenario 4
+
+quick: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/pytest -q -n 2 -m "not slow"
 
 test:
 	@sh tools/setup.sh --tests
@@ -20,7 +26,7 @@ lint:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/mypy harness
+	$(BIN)/mypy harness tools
 	$(BIN)/mypy oracles/*.py scenarios/repo/src
 	MYPYPATH=$(ENGINE) $(BIN)/mypy $(ENGINE)/hwengine $(ENGINE)/bin/headwater scenarios/layers/hooks/hooks
 	for variant in scenarios/variants/*/hooks; do \

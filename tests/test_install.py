@@ -12,6 +12,8 @@ from harness.sandbox.packages import uv_environment
 from harness.workspace.disk import read_folder, write_tree
 from tests.support.project import ROOT, Repository
 
+pytestmark = pytest.mark.slow
+
 
 def call(*argv, cwd, env=None):
     done = subprocess.run(list(map(str, argv)), cwd=cwd, env=env, capture_output=True, text=True)
@@ -48,6 +50,7 @@ def test_an_installed_copy_writes_the_example_and_runs_it(tmp_path, source, way)
     )
     headwater, demo = tmp_path / "venv/bin/headwater", Repository(tmp_path / "demo")
 
+    assert list(tmp_path.glob("venv/lib/*/site-packages/harness/py.typed"))
     call(headwater, "probe", "init", "--example", "demo", cwd=tmp_path)
     assert os.access(demo.root / "scenarios/layers/engine/bin/headwater", os.X_OK)
     for name in (".headwater/frozen.json", "scenarios/repo/.gitignore"):

@@ -1,9 +1,10 @@
 """What has been seen of the held-out set."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from urllib.parse import urlsplit
 
-from harness.campaign.conditions import Scope
+from harness.campaign.conditions import Scope, is_loopback
 from harness.campaign.config import HELD_OUT
 from harness.campaign.records import Grade, Record, Run
 from harness.results.result import is_complete, runs_as_looks
@@ -13,20 +14,30 @@ WITHHELD = "Held out: its task, transcript, change and evidence stay closed unti
 _NOT_OF_THE_TASK = ("api-outage", "not-delivered")
 
 
+def _complete_finals(store: Store, scope: Scope) -> Iterator[Run]:
+    """Yields the runs that have opened held-out sessions in this scope.
+
+    An unknown upstream may have been the hosted one, so a trial against a local server opens nothing for it.
+    """
+    for run in store.runs(scope):
+        upstream = run.conditions.upstream or ""
+        is_trial = upstream in store.mocks or is_loopback(urlsplit(upstream).hostname or "")
+        if run.plan.opens_held_out and not (is_trial and scope.upstream is None) and is_complete(store, run):
+            yield run
+
+
 def held_out_is_open(store: Store, scope: Scope) -> bool:
     """Says whether a `final` is complete, after which the held-out sessions may be read."""
-    return any(run.plan.opens_held_out and is_complete(store, run) for run in store.runs(scope))
+    return any(_complete_finals(store, scope))
 
 
 def held_out_later(store: Store, run: Run) -> set[str]:
-    """Returns the run's probes that were held out when they last ran, and that no complete `final` has
-    opened."""
+    """Returns the run's probes that have since been held out, and that no complete `final` has opened."""
     runs = sorted(store.runs(), key=lambda other: other.created)
     sets = {id: facts.set for other in runs for id, facts in other.probes.items()}
     held = {id for id, facts in run.probes.items() if facts.set != HELD_OUT and sets.get(id) == HELD_OUT}
-    for other in store.runs(run.scope) if held else ():
-        if other.plan.opens_held_out and is_complete(store, other):
-            held -= other.probes.keys()
+    for final in _complete_finals(store, run.scope) if held else ():
+        held -= final.probes.keys()
     return held
 
 

@@ -16,6 +16,7 @@ from tests.support.contexts import open_context
 from tests.support.fake_api import FakeApi, Reply, call, error, refusal, say, turns
 from tests.support.project import small_project
 
+pytestmark = pytest.mark.slow
 SERVER = """#!/usr/bin/env python
 import json, os, sys
 tool = lambda name: [{"name": name, "inputSchema": {"type": "object"}}]

@@ -16,6 +16,7 @@ from tests.support.contexts import context_of
 from tests.support.fake_api import FakeApi, call, error, refusal, say, turns
 from tests.support.project import small_project
 
+pytestmark = pytest.mark.slow
 SERVER = (Path(__file__).parents[1] / "support/tiny_server.py").read_text()
 SERVED = {
     "desk.py": SERVER,

@@ -15,6 +15,7 @@ from tests.support.contexts import bash, context_of, scripted
 from tests.support.fake_api import FakeApi, call, say, turns
 from tests.support.project import LIVE, example_project, small_project
 
+pytestmark = pytest.mark.slow
 SKILLS = ("orient", "authoring", "taxonomy", "maintainer")
 
 

@@ -11,6 +11,7 @@ from harness.runner.local import LocalExecutor
 from tests.support.contexts import context_of, scripted
 from tests.support.project import ROOT, new_file_patch, probe_text, small_project
 
+pytestmark = pytest.mark.slow
 ORACLE = "oracles/holds_done.sh"
 SKILL = "layers/skill/SKILL.md"
 SERVER = """

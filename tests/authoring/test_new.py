@@ -12,6 +12,7 @@ from harness.common.errors import Refused
 from harness.runner.context import builder_for
 from tests.support.project import Repository, example_project
 
+pytestmark = pytest.mark.slow
 BUG = "def double(n):\n    return n + 2\n"
 FIX = "def double(n):\n    return n * 2\n"
 OLD_TEST = "from calc import double\n\ndef test_two():\n    assert double(2) == 4\n"

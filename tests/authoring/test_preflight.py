@@ -9,6 +9,7 @@ from tests.support.contexts import context_of
 from tests.support.fake_api import FakeApi
 from tests.support.project import LIVE, new_file_patch, small_project, solve
 
+pytestmark = pytest.mark.slow
 DOCS = Arm(name="docs", layers=("docs",))
 
 

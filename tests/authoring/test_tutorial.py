@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from markdown_it import MarkdownIt
 
 from tests.support.project import ROOT, Repository
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_tutorials_commands_lead_to_a_rehearsed_verdict(tmp_path):

@@ -10,6 +10,7 @@ from harness.runner.context import builder_for
 from tests.support.fake_api import FakeApi, say
 from tests.support.tuning import note_project, solve_if_marked
 
+pytestmark = pytest.mark.slow
 LIVE = {"live": True, "ceiling_usd": 100}
 CHANGES = {
     "agent": {"agent": {"name": "claude-code"}},

@@ -12,6 +12,8 @@ from tests.support.made_up_runs import made_up_records, save
 from tests.support.project import LIVE, ROOT, Repository, small_project, solve
 from tests.support.tuning import run_of, tuned_project
 
+pytestmark = pytest.mark.slow
+
 
 def ids(report, arm):
     return {session["id"] for session in report["sessions"] if session["arm"] == arm}

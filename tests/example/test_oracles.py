@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.example_tree import DECISION, FIXTURES, LOCK, OVERLAY, PROJECT, RUNBOOK, Tree
 
+pytestmark = pytest.mark.slow
 SOURCE = ".headwater/taxonomy.yml"
 RINSE = "docs/runbooks/0002-rinse.md"
 NAMES = sorted(

@@ -12,6 +12,7 @@ from harness.gateway.server import Gateway
 from tests.gateway.rig import KEY, MODEL, rig
 from tests.support.fake_api import Reply, call, cut, error, refusal, say, turns
 
+pytestmark = pytest.mark.slow
 BINARY = Path(find_spec("claude_agent_sdk").origin).parent / "_bundled" / "claude"
 ECHO = call("Bash", command="echo x")
 TOO_LONG = error(400, message="prompt is too long: 1200000 tokens > 1000000 maximum")

@@ -10,7 +10,7 @@ from harness.grading.rubric import Submission
 from tests.support.contexts import context_of
 from tests.support.project import probe_text, small_project
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
 
 RIGHT = "def double(x):\n    return 2 * x\n"
 HELD = """\

@@ -16,6 +16,7 @@ from harness.report.sessions import SessionReader
 from tests.support.hostile import hostile_run
 from tests.support.made_up_runs import ended, log_of, made_up_final, made_up_records, made_up_run, save
 
+pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
 
 

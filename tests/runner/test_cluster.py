@@ -21,6 +21,7 @@ from tests.support.contexts import context_of, scripted
 from tests.support.fake_api import FakeApi, call, cut, error, say
 from tests.support.project import LIVE, ROOT, small_project, solve
 
+pytestmark = pytest.mark.slow
 NAP = "86399.25"
 RUN = ("run", "--scenario", "1")
 

@@ -13,7 +13,7 @@ from tests.support.cluster import example_with, outcomes, until
 from tests.support.docker_image import base_image, needs_docker
 from tests.support.project import small_project
 
-pytestmark = needs_docker
+pytestmark = [pytest.mark.slow, needs_docker]
 
 RUN = ("run", "--scenario", "1")
 

@@ -15,6 +15,7 @@ from harness.gateway.model import Window, resume_at
 from tests.support.fake_api import FakeApi, error
 from tests.support.project import COMMAND, LIVE, small_project, solve
 
+pytestmark = pytest.mark.slow
 RUN = ("run", "--scenario", "1")
 DAY = 86400
 

@@ -12,6 +12,7 @@ from tests.support.contexts import bash, context_of, scripted
 from tests.support.fake_api import FakeApi, call, cut, error, refusal, say, turns
 from tests.support.project import small_project
 
+pytestmark = pytest.mark.slow
 AGAIN = call("Bash", command="true")
 
 

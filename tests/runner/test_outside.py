@@ -20,6 +20,7 @@ from harness.runner.options import Options
 from tests.support.contexts import open_context
 from tests.support.project import small_project
 
+pytestmark = pytest.mark.slow
 TOKEN = "made-up-token-for-a-test"
 # Says what it can see. Its other tool ends it.
 SERVER = """

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.project import probe_text, small_project
 
+pytestmark = pytest.mark.slow
 RUN = ("run", "--scenario", "2")
 
 

@@ -9,6 +9,7 @@ from harness.runner import schedule
 from tests.support.fake_api import FakeApi, call, error
 from tests.support.project import LIVE, small_project, solve
 
+pytestmark = pytest.mark.slow
 KEY = "sk-made-up-0123456789"
 
 

@@ -9,6 +9,8 @@ import pytest
 from harness.sandbox.command import run
 from harness.sandbox.protocol import GIVEN, Limits, SandboxDied
 
+pytestmark = pytest.mark.slow
+
 
 async def test_exit_codes_follow_the_shell(opened):
     async with opened() as sandbox:

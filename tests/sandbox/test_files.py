@@ -7,6 +7,7 @@ import pytest
 
 from harness.sandbox.bubblewrap.sandbox import stamps_every_write
 
+pytestmark = pytest.mark.slow
 ODD = [
     "with space",
     "new\nline",

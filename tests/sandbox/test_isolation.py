@@ -6,6 +6,7 @@ import random
 import sys
 from pathlib import Path
 
+import pytest
 from aiohttp import web
 
 import harness
@@ -13,6 +14,7 @@ from harness.agents.claude_code import BINARY
 from harness.sandbox.command import run
 from harness.sandbox.protocol import CHANNEL, GIVEN, TOOLCHAIN
 
+pytestmark = pytest.mark.slow
 ECHO_CLIENTS = f"""
 import concurrent.futures, os, socket
 def talk(size):

@@ -19,6 +19,7 @@ from harness.sandbox.protocol import Contents, SandboxDied
 from harness.sandbox.scratch import scratch_folder
 from tests.support.docker_image import base_image, needs_docker
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 HARNESS = """
 import asyncio, os, signal, sys

@@ -22,6 +22,7 @@ from harness.sandbox.protocol import TOOLCHAIN, Contents, Toolchain
 from harness.sandbox.provision import linux_program
 from tests.support.docker_image import base_image, needs_docker
 
+pytestmark = pytest.mark.slow
 PASSWORD = "index-password-1"
 
 

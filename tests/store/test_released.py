@@ -19,6 +19,7 @@ from tests.support.fake_api import FakeApi, say
 from tests.support.project import small_project
 from tests.support.tuning import note_project
 
+pytestmark = pytest.mark.slow
 RELEASED = Path(__file__).with_name("released")
 PRINTED = json.loads((RELEASED / "1-tuned/printed.json").read_text())
 
@@ -84,6 +85,21 @@ async def test_a_run_of_format_1_resumes_under_its_own_id_and_buys_nothing_twice
         assert (await project.execute(Measure(), **live)).run.id == runs["measure"]["run"]
         assert (await project.execute(Final(), **live)).run.id == runs["final"]["run"]
         assert len(api.requests) == 2 and project.status(live=True).progress.looks == 1
+
+
+async def test_a_trial_against_a_local_server_opens_no_session_of_an_unknown_upstream(tmp_path, monkeypatch):
+    repository = with_store(note_project(tmp_path), "1")
+    repository.configure(sets={"tuning": ["PROBE-p2"], "held-out": ["PROBE-p1"]}, frozen=None)
+    project = Project.open(tmp_path)
+    session = project.report().records[0].id
+    project.freeze()
+    repository.commit()
+    with FakeApi(say("Done.")) as api:
+        for name, value in api.env.items():
+            monkeypatch.setenv(name, value)
+        project.close_layers("note", live=True)
+        final = await project.execute(Final(), live=True, ceiling_usd=100)
+    assert [project.show(id).sessions[0].closed for id in (final.records[0].id, session)] == [False, True]
 
 
 def test_the_store_is_not_upgraded_under_a_released_program_that_is_running(tuned):

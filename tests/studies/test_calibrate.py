@@ -84,7 +84,7 @@ def test_draws_that_cannot_calibrate_are_refused(calibrate, drawn):
         (ids[:4], "needs 5 draws", 2),
         ([*ids[:4], final], "held-out probes", 2),
         ([*ids[:4], ids[0]], "share sessions", 2),
-        ([*ids[:4], ids[6]], "is no repeat", 2),
+        ([*ids[:4], ids[6]], "is not a repeat", 2),
         ([*ids[:5], "--live"], "is a rehearsal run", 2),
         ([*ids[:5], "--class", "x=nothing"], "class x is empty", 2),
         ([*ids[:5], "--degraded", ids[6]], f"unfinished {ids[6]}:3 37", 1),

@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 from tests.support.fake_api import FakeApi, call, say
 from tests.support.project import LIVE, small_project, solve
 from tests.support.why import with_server
 
+pytestmark = pytest.mark.slow
 CONTEXT = {"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": "HOOK SPOKE"}}
 HOOK = {"type": "command", "command": f"echo '{json.dumps(CONTEXT)}'"}
 

@@ -8,6 +8,8 @@ from tests.support.fake_api import FakeApi, call, say
 from tests.support.project import LIVE
 from tests.support.why import asking_project, write_frame
 
+pytestmark = pytest.mark.slow
+
 
 def reader(answer):
     def reply(request):

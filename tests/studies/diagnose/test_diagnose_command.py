@@ -2,9 +2,13 @@
 
 import shlex
 
+import pytest
+
 from tests.support.fake_api import FakeApi, say
 from tests.support.project import LIVE, small_project, solve
 from tests.support.why import with_server
+
+pytestmark = pytest.mark.slow
 
 
 def solves_the_first(request):
