@@ -19,7 +19,7 @@ BENCHMARKS = {
         *(sessions.api, sessions.claude, sessions.large, sessions.largest, sessions.disk, sessions.crowd),
         gateway.gateway,
         *(
-            records.run_result,
+            records.reading,
             records.page,
             records.stored,
             commands.startup,

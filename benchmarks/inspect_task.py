@@ -46,5 +46,5 @@ with tempfile.TemporaryDirectory() as logs:
         display="none",
         **dict.fromkeys(("max_samples", "max_connections", "max_subprocesses"), PARALLEL),
     )
-    assert log.comparisons.completed_samples == SESSIONS, log.error
-    assert log.comparisons.scores[0].metrics["mean"].value == 1, "a call did not run"
+    assert log.results.completed_samples == SESSIONS, log.error
+    assert log.results.scores[0].metrics["mean"].value == 1, "a call did not run"

@@ -28,7 +28,7 @@ def _stocked(folder: Path, sessions: int) -> Repository:
     return project
 
 
-def run_result(setting: Setting) -> Iterator[Figure]:
+def reading(setting: Setting) -> Iterator[Figure]:
     few, many = setting.sized(2_000), setting.sized(20_000)
     projects = {sessions: _stocked(setting.folder, sessions) for sessions in (few, many)}
     for command in ("report", "status"):
