@@ -8,12 +8,14 @@ import asyncio
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
-from harness.agents.transcript import End, HookFiring, Said, Start, Step, ToolCall, Transcript
+from harness.agents.transcript import End, HookFiring, Said, Start, Step, ToolCall, Transcript, holds_back
 from harness.common.value import Json, parse_object
 
 _FULL_CONTEXT = ("prompt_too_long", "blocking_limit", "rapid_refill_breaker")
+_STOP_FEEDBACK = "Stop hook feedback"
 MOST_LOG_BYTES = 32 << 20
 
 
@@ -78,6 +80,10 @@ class Log:
     def cutoff(self, what: str, turn: int) -> None:
         self._event(type="harness", subtype="freeze", what=what, turn=turn)
 
+    def note(self, text: str) -> None:
+        """Adds a remark on the session's work, which its grade's evidence will repeat."""
+        self.data += json.dumps({"type": "harness", "subtype": "note", "text": text}).encode() + b"\n"
+
     def _event(self, **event: Any) -> None:
         self.add(json.dumps(event).encode())
 
@@ -86,7 +92,9 @@ def parse_log(log: bytes) -> Transcript:
     reader = _Reader()
     for event in filter(None, map(parse_object, log.split(b"\n"))):
         reader.add(event)
-    return Transcript(tuple(reader.steps), reader.start or Start(), reader.end, reader.last_words)
+    return Transcript(
+        tuple(reader.steps), reader.start or Start(), reader.end, reader.last_words, tuple(reader.notes)
+    )
 
 
 class _Reader:
@@ -95,6 +103,7 @@ class _Reader:
         self.start: Start | None = None
         self.end: End | None = None
         self.last_words = ""
+        self.notes: list[str] = []
         self._turn = 0
         self._message: object = object()
         self._calls: dict[str, tuple[int, ToolCall]] = {}
@@ -116,28 +125,49 @@ class _Reader:
                 self._hooks_are_off = event.get("what") != "mcp"
             case "harness", "exit":
                 self.last_words = f"Exit {event.get('code')}. {event.get('stderr')}"
+            case "harness", "note":
+                self.notes.append(str(event.get("text")))
             case "result", _:
                 self.end = _end(event)
 
     def _assistant(self, message: Json, *, main: bool) -> None:
+        self.end = None
         # Each block of one response is an event of its own, under the same id.
         if main and (message.get("id") is None or message["id"] != self._message):
             self._turn, self._message = self._turn + 1, message.get("id")
         for block in _blocks(message):
             if block.get("type") == "tool_use":
-                call = ToolCall(
-                    str(block.get("id")), str(block.get("name")), _mapping(block.get("input")), self._turn
-                )
+                call = _call(block, self._turn)
                 self._calls[call.id] = (len(self.steps), call)
                 self.steps.append(call)
             elif block.get("type") == "text" and main:
                 self.steps.append(Said(str(block.get("text", "")), self._turn))
+
+    def _was_held_back(self) -> bool:
+        firings = takewhile(lambda step: isinstance(step, HookFiring), reversed(self.steps))
+        return any(map(holds_back, firings))
 
     def _results(self, message: Json) -> None:
         for block in _blocks(message):
             if found := self._calls.get(str(block.get("tool_use_id"))):
                 text = "\n".join(str(part.get("text", f"[{part.get('type')}]")) for part in _blocks(block))
                 self.steps[found[0]] = replace(found[1], result=text, failed=bool(block.get("is_error")))
+            elif str(block.get("text")).startswith(_STOP_FEEDBACK) and not self._was_held_back():
+                # A hook that asks a model leaves no firing of its own.
+                self.steps.append(HookFiring("Stop", "", block["text"], 2, self._turn))
+
+
+def calls_in(event: Json) -> list[ToolCall]:
+    """Returns the tool calls of one `assistant` event."""
+    return [
+        _call(block, 0)
+        for block in _blocks(_mapping(event.get("message")))
+        if block.get("type") == "tool_use"
+    ]
+
+
+def _call(block: Json, turn: int) -> ToolCall:
+    return ToolCall(str(block.get("id")), str(block.get("name")), _mapping(block.get("input")), turn)
 
 
 def _mapping(value: Any) -> Json:

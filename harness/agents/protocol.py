@@ -40,6 +40,8 @@ class Task:
     max_turns: int
     oauth: bool = False
     freeze: Cutoff | None = None
+    patience_s: float = 0
+    """How long to wait for a background job of the agent's own, once it has said that it is done."""
 
 
 class HookRunner(Protocol):
@@ -52,9 +54,6 @@ class HookRunner(Protocol):
         """Returns the hooks' faults in a rehearsed session, and the moments that it could not trigger."""
 
     def crash(self, firing: HookFiring) -> str | None: ...
-
-    def absent_program(self, workspace: Workspace, transcript: Transcript) -> str | None:
-        """Names a hook that fired and whose own command the sandbox lacked from the start."""
 
     def users_firings(self, transcript: Transcript) -> list[HookFiring]:
         """Returns the firings, without those of any hook that the harness added."""

@@ -1,5 +1,6 @@
 """A session as typed steps. Everything that reads a session reads this, and never the raw log."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -123,6 +124,15 @@ class End:
 
 
 @dataclass(frozen=True)
+class TurnText:
+    text: str
+    closes: bool
+    """Whether the turn called no tool, so that the agent meant to stop there."""
+    after_hook: bool
+    """Whether a hook had kept the agent from stopping, so that it may be replying to the hook."""
+
+
+@dataclass(frozen=True)
 class Transcript:
     steps: tuple[Step, ...] = ()
     start: Start = Start()
@@ -130,6 +140,8 @@ class Transcript:
     """How the agent finished, or None if it never did."""
     last_words: str = ""
     """The exit code and standard error of an agent that never finished."""
+    notes: tuple[str, ...] = ()
+    """What the harness noted about where the session left its work."""
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -146,6 +158,25 @@ class Transcript:
         last = max((step.turn for step in self.steps if not isinstance(step, HookFiring)), default=0)
         text = "\n".join(step.text for step in said if step.turn == last)
         return text or (self.end.message if self.end and not self.end.failed else "")
+
+    @property
+    def replies(self) -> list[TurnText]:
+        """The text of each turn that has any, in order."""
+        calling = {call.turn for call in self.calls}
+        held = min((step.turn for step in self.steps if holds_back(step)), default=math.inf)
+        texts: dict[int, list[str]] = {}
+        for step in self.steps:
+            if isinstance(step, Said):
+                texts.setdefault(step.turn, []).append(step.text)
+        found = [TurnText("\n".join(own), turn not in calling, turn > held) for turn, own in texts.items()]
+        if self.message and not any(reply.closes for reply in found):
+            found.append(TurnText(self.message, closes=True, after_hook=False))
+        return found
+
+
+def holds_back(step: Step) -> bool:
+    """Says whether a step is a hook that kept the agent from stopping."""
+    return isinstance(step, HookFiring) and step.event == "Stop" and step.spoke and step.exit_code in (0, 2)
 
 
 def fires_at(name: str, moment: str) -> bool:

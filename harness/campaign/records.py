@@ -107,6 +107,8 @@ class Attempt(Value):
     cost_usd: float = 0
     delivered: bool = False
     use: Use = Use()
+    layer_faults: tuple[str, ...] = ()
+    """How the arm's own servers failed after they were delivered. The session counts all the same."""
     log: str = ""
     """The name of the stored stream of events."""
     change: str = ""
@@ -188,6 +190,11 @@ class Record:
     @property
     def counted(self) -> bool:
         return self.outcome in ("pass", "fail")
+
+    @property
+    def was_retried(self) -> bool:
+        """Whether it counts, and an earlier attempt ended in an error."""
+        return self.counted and self.attempts > 1
 
 
 Rule = Callable[[Plan, Sequence[Record]], Sequence[Record]]

@@ -1,5 +1,6 @@
 """Reads YAML that people write into typed values, with errors that give file, line and cause."""
 
+import itertools
 import posixpath
 import re
 from collections.abc import Callable, Sequence
@@ -19,12 +20,16 @@ Where = Sequence[str | int]
 
 MOST_BYTES = 2 << 20
 MOST_NODES = 200_000
+MOST_DEPTH = 50
+MOST_INCLUDES = 100
 INCLUDE = re.compile(r"^[ \t]*(?:-r|--requirement)[ \t=]*([^\s#]+).*$", re.MULTILINE)
 _MERGE = "tag:yaml.org,2002:merge"
 
 
 def read_text(path: Path, name: str) -> str:
     try:
+        if path.exists() and not path.is_file():
+            raise Refused(f"{name} is not an ordinary file.")
         if path.stat().st_size > MOST_BYTES:
             raise Refused(f"{name} is larger than the limit of {MOST_BYTES >> 20} MB.")
         return path.read_text(encoding="utf-8-sig")
@@ -45,14 +50,16 @@ class Source:
         self.name = name
         self._first_line = first_line
         self._lines: dict[tuple[str | int, ...], int] = {}
+        self._nodes = self._characters = 0
         try:
+            self._limit_depth(text)
             node = yaml.compose(text, Loader=yaml.CSafeLoader)
             self.data = None if node is None else self._plain(node, ())
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
             raise Refused(f"{name}:{line + first_line}: not valid YAML: {error.problem}.") from None
-        except (yaml.YAMLError, RecursionError) as error:
-            raise Refused(f"{name}: not valid YAML: {error}.") from None
+        except (yaml.YAMLError, RecursionError, ValueError) as error:
+            raise Refused(f"{name}: not valid YAML: {' '.join(str(error).split())}.") from None
 
     def error(self, where: Where, cause: str) -> Refused:
         known = (self._lines.get(tuple(where[:size])) for size in range(len(where), 0, -1))
@@ -67,10 +74,28 @@ class Source:
             first = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
             raise self.error(first["loc"], _explain(first, model)) from None
 
+    def _limit_depth(self, text: str) -> None:
+        """Refuses deep nesting before the composer meets it, because that would overflow the C stack."""
+        depth = 0
+        for event in yaml.parse(text, Loader=yaml.CSafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MOST_DEPTH:
+                raise self.error((), f"it is nested more than {MOST_DEPTH} deep.")
+
+    def _count(self, node: yaml.Node, where: Where) -> None:
+        """Refuses a document that its aliases and merges make too large."""
+        self._nodes += 1
+        self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if self._nodes > MOST_NODES:
+            raise self.error((), f"more than {MOST_NODES:,} values once its aliases are expanded.")
+        if self._characters > 4 * MOST_BYTES:
+            raise self.error((), f"more than {4 * MOST_BYTES >> 20} MB once its aliases are expanded.")
+        if len(where) > MOST_DEPTH:
+            raise self.error((), f"it is nested more than {MOST_DEPTH} deep once its aliases are expanded.")
+
     def _plain(self, node: yaml.Node, where: tuple[str | int, ...]) -> Any:
         self._lines.setdefault(where, node.start_mark.line)
-        if len(self._lines) > MOST_NODES:
-            raise self.error((), f"more than {MOST_NODES:,} values once its aliases are expanded.")
+        self._count(node, where)
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, where)
         if isinstance(node, yaml.SequenceNode):
@@ -87,7 +112,7 @@ class Source:
             if not isinstance(key, yaml.ScalarNode):
                 raise self.error(where, "a key must be plain text.")
             if key.tag == _MERGE and isinstance(value, yaml.MappingNode):
-                merged |= self._mapping(value, where)
+                merged |= self._plain(value, where)
                 continue
             self._lines[(*where, key.value)] = key.start_mark.line
             if key.value in own:
@@ -150,11 +175,18 @@ class Arguments(Value):
         return words
 
 
-def with_includes(path: str, read: Callable[[str], str], including: tuple[str, ...] = ()) -> str:
+def with_includes(path: str, read: Callable[[str], str]) -> str:
     """Returns the text of a requirements file, with each `-r` line replaced by the file that it names."""
-    if (path := posixpath.normpath(path)) in including:
-        raise Refused(f"The requirements file {path} includes itself.")
-    folder, including = posixpath.dirname(path), (*including, path)
-    return INCLUDE.sub(
-        lambda line: with_includes(posixpath.join(folder, line[1]), read, including), read(path)
-    )
+    files = itertools.count()
+
+    def expanded(path: str, including: tuple[str, ...]) -> str:
+        if (path := posixpath.normpath(path)) in including:
+            raise Refused(f"The requirements file {path} includes itself.")
+        if next(files) > MOST_INCLUDES:
+            raise Refused(f"The requirements file {including[0]} includes more than {MOST_INCLUDES} files.")
+        folder = posixpath.dirname(path)
+        return INCLUDE.sub(
+            lambda line: expanded(posixpath.join(folder, line[1]), (*including, path)), read(path)
+        )
+
+    return expanded(path, ())

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -61,11 +61,36 @@ async def try_case(checker: Checker, rubric: Rubric, case: Case, *, strict: bool
             submission = await in_thread(case.submission, rubric.base.tree)
         except DoesNotApply as error:
             return CheckResult([f"does not apply to the sealed starting tree: {error}"])
-        fault = misgraded(case, await checker.context.executor.grade(rubric, submission), strict=strict)
+        grades = [await checker.context.executor.grade(rubric, submission)]
+        # A time-out or a crash is slow to repeat, and is reported by itself.
+        while not strict and len(grades) < _gradings(rubric, case) and grades[-1].reason in (None, "wrong"):
+            grades.append(await checker.context.executor.grade(rubric, submission))
+        if flake := _flake(grades):
+            # As a fact it is cached, so that a later lucky check cannot hide it.
+            return CheckResult(facts=flake)
+        fault = misgraded(case, grades[-1], strict=strict)
         return CheckResult([fault] if fault else [])
 
     checker.counts["case"] += 1
-    return list((await checker.cached(("case", rubric.digest, case_key(case), strict), work)).faults)
+    result = await checker.cached(("case", rubric.digest, case_key(case), strict), work)
+    return [result.facts] if result.facts else list(result.faults)
+
+
+def _gradings(rubric: Rubric, case: Case) -> int:
+    """Returns how many times to grade a case. Test suites are more often flaky than scripts are."""
+    if not (case.passes and rubric.oracles):
+        return 1
+    return 3 if all(oracle.parser == "exit" for oracle in rubric.oracles.values()) else 5
+
+
+def _flake(grades: Sequence[Grade]) -> str | None:
+    passes, failed = sum(not grade.reason for grade in grades), [g for g in grades if g.reason == "wrong"]
+    if not (passes and failed):
+        return None
+    return (
+        f"passed {passes} of {len(grades)} gradings, so its oracle is flaky: {failed[0].evidence}. "
+        "Fix the oracle or its held tests."
+    )
 
 
 def misgraded(case: Case, grade: Grade, *, strict: bool) -> str | None:
@@ -147,4 +172,5 @@ def _rubric(checker: Checker, name: str, any_probe: Probe) -> Rubric:
         oracles={name: Oracle(command=shlex.join(["python", f"oracles/{name}.py", *arguments]))},
         held={name: held},
         base=StartTree(tree, tree_digest(tree)),
+        references=(),
     )

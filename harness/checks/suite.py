@@ -7,6 +7,7 @@ from harness.campaign.campaign import Campaign
 from harness.campaign.config import HELD_OUT
 from harness.campaign.plan import Arm, Plan
 from harness.campaign.probe import Probe
+from harness.campaign.tree import difference
 from harness.checks.cases import (
     case_key,
     check_cases,
@@ -162,7 +163,8 @@ def _undeliverable(context: RunContext, arms: Sequence[Arm]) -> Iterator[tuple[A
 
 def _sealed(context: RunContext, ids: Sequence[str]) -> dict[str, str]:
     tree, seal = context.builder.pin.tree, context.builder.seal
-    reasons = seal.apply(tree)[1]
+    kept, reasons = seal.apply(tree)
+    reasons |= dict.fromkeys(difference(kept, context.builder.hider.tree(kept)), "only a secret in it")
     for id in ids:
         if keys := context.campaign.config.answer_keys.get(id):
             reasons = dict.fromkeys(seal.apply(tree, keys)[1], f"an answer key of {id}") | reasons

@@ -23,16 +23,24 @@ def no_space(where: str | Path) -> OSError:
     return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(where))
 
 
+def has_space(folder: Path) -> bool:
+    return shutil.disk_usage(folder).free >= LEAST_FREE_BYTES
+
+
 def require_space(folder: Path) -> None:
-    if shutil.disk_usage(folder).free < LEAST_FREE_BYTES:
+    if not has_space(folder):
         raise no_space(folder)
 
 
+def says_full(message: str) -> int | None:
+    """Returns the error number if another program's message says that the disk is full."""
+    lower = message.lower()
+    return next((code for code in (errno.ENOSPC, errno.EDQUOT) if os.strerror(code).lower() in lower), None)
+
+
 def raise_if_full(message: str) -> None:
-    """Raises OSError if another program's error message says that the disk is full."""
-    for code in (errno.ENOSPC, errno.EDQUOT):
-        if os.strerror(code).lower() in message.lower():
-            raise OSError(code, os.strerror(code))
+    if code := says_full(message):
+        raise OSError(code, os.strerror(code))
 
 
 @contextmanager

@@ -16,12 +16,19 @@ class Redactor:
     def __init__(self, secrets: Iterable[str], mask: str = HIDDEN) -> None:
         spellings = sorted({text for secret in secrets for text in _spellings(secret)}, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
+        self._spellings = [text.encode(errors="surrogateescape") for text in spellings]
         self._mask = mask
+
+    def finds(self, data: bytes) -> bool:
+        """Says whether the data holds a secret. This is far quicker than redacting it."""
+        return any(spelling in data for spelling in self._spellings)
 
     def text(self, text: str) -> str:
         return self._pattern.sub(self._mask, text)
 
     def data(self, data: bytes) -> bytes:
+        if not self.finds(data):
+            return data
         return self.text(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
     def value(self, value: Any) -> Any:

@@ -1,11 +1,14 @@
 """Helpers for concurrent work that cleans up after itself."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+TICK_SECONDS = 0.25
 
 
 async def finish(work: Awaitable[T]) -> T:
@@ -53,3 +56,28 @@ async def cancel_all(tasks: Collection[asyncio.Future[Any]]) -> None:
     for task in tasks:
         task.cancel()
     await finish(asyncio.gather(*tasks, return_exceptions=True))
+
+
+class AwakeClock:
+    """Measures time, without the stretches in which this process was suspended or too busy to look.
+
+    Call `tick` at least every TICK_SECONDS. A much longer gap between two calls counts as a short one.
+    """
+
+    def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
+        self._now, self._last = now, now()
+        self._seconds = 0.0
+
+    def tick(self) -> float:
+        """Returns the seconds that have counted so far."""
+        last, self._last = self._last, self._now()
+        self._seconds += min(self._last - last, 4 * TICK_SECONDS)
+        return self._seconds
+
+
+async def ends_within(task: asyncio.Future[Any], seconds: float) -> bool:
+    """Waits for a task for so long by an `AwakeClock`, and says whether it ended. It is not cancelled."""
+    clock = AwakeClock()
+    while not task.done() and (left := seconds - clock.tick()) > 0:
+        await asyncio.wait([task], timeout=min(left, TICK_SECONDS))
+    return task.done()

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
@@ -10,6 +11,7 @@ from typing import Any, Self
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from harness.common.secrets import Redactor
 from harness.common.tasks import cancel_all, finish
 from harness.common.value import Json
 from harness.gateway.account import Account, Budget
@@ -29,7 +31,8 @@ class Gateway:
     """Serves inside `async with`. However that ends, every ticket is settled and the socket is gone.
 
     `before` gets each checked Messages body and the turn, counted from 1, and returns the body to send.
-    `routes` maps more path prefixes to their handlers. A rehearsal has no prices and no budget.
+    `routes` maps more path prefixes to their handlers. `redactor` takes secrets out of each request.
+    A rehearsal has no prices and no budget.
     """
 
     def __init__(
@@ -43,12 +46,14 @@ class Gateway:
         before: Callable[[Json, int], Awaitable[Json]] | None = None,
         aside: Callable[[Request], Aside | None] = lambda request: None,
         routes: Mapping[str, Handler] = MappingProxyType({}),
+        redactor: Redactor | None = None,
     ) -> None:
         self._model = model
         self._socket = socket
         self._before = before
         self._aside = aside
         self._routes = routes
+        self._redactor = redactor
         self._recorder = TrafficRecorder()
         self._account = Account(self._recorder, prices, budget, cap_usd)
         self._handlers: set[asyncio.Task[Any]] = set()
@@ -62,7 +67,12 @@ class Gateway:
     @property
     def paused_seconds(self) -> float:
         """The time spent waiting on a busy API or on the budget, up to this moment."""
-        return self._recorder.paused_seconds
+        return self._recorder.pauses.seconds
+
+    @property
+    def waited_seconds(self) -> float:
+        """All the time spent waiting on the API or on the budget, up to this moment."""
+        return self._recorder.waits.seconds
 
     @property
     def unanswered_seconds(self) -> float:
@@ -119,6 +129,8 @@ class Gateway:
 
     async def _forward(self, http: web.Request) -> web.StreamResponse:
         request = await _read(http)
+        if self._redactor and self._redactor.finds(request.data):
+            request = replace(request, body=self._redactor.value(request.body))
         if self._closing or self.ended.is_set():
             return refusal("The session has ended.")
         if request.path == COUNT_TOKENS:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from harness.gateway.problems import ApiProblem
 from harness.gateway.request import Request, given_text, tool_names
 
 _MOST_REFUSALS = 20
+_LONGEST_BACK_OFF = 60
 
 
 Aside = Literal["subagent", "summary"]
@@ -47,6 +48,30 @@ class RequestRole:
     main_model: bool
 
 
+class Stopwatch:
+    """Adds up waits. Those that overlap count once."""
+
+    def __init__(self) -> None:
+        self._waiting = 0
+        self._since = self._before = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self._before + (time.monotonic() - self._since if self._waiting else 0.0)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._count(+1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+
+    def _count(self, change: int) -> None:
+        self._before, self._since = self.seconds, time.monotonic()
+        self._waiting += change
+
+
 class TrafficRecorder:
     """The changing state behind `Traffic`, and the clock of the waits that are not the agent's doing."""
 
@@ -55,12 +80,15 @@ class TrafficRecorder:
         self.ended = asyncio.Event()
         self._main_model: str | None = None
         self._main_has_problem = False
-        self._waiting = 0
-        self._waiting_since = 0.0
-        self._waited = 0.0
+        self.pauses = Stopwatch()
+        """The waits for a busy API and for the budget."""
+        self.waits = Stopwatch()
+        """Those pauses, the time that the API takes to answer, and the agent's waits to ask it again."""
+        self._backing_off = ExitStack()
         self._asked: list[float] = []
 
     def arrived(self, request: Request, aside: Aside | None) -> RequestRole:
+        self._backing_off.close()
         tools = tool_names(request.body)
         if self._main_model is None and tools and aside != "subagent":
             self._main_model = request.model
@@ -94,6 +122,9 @@ class TrafficRecorder:
         # An outage during the summary, and not the full context, is what stops a session from continuing.
         if self._main_has_problem and not main and problem.kind == "context":
             return
+        if main and problem.kind == "outage":
+            self._backing_off.enter_context(self.waits.running())
+            asyncio.get_running_loop().call_later(_LONGEST_BACK_OFF, self._backing_off.close)
         self._main_has_problem |= main
         self._set(problem=problem)
         if problem.final:
@@ -103,18 +134,10 @@ class TrafficRecorder:
         what = what[:200].encode(errors="replace").decode()
         self._set(refused=tuple(dict.fromkeys((*self.traffic.refused, what)))[:_MOST_REFUSALS])
 
-    @property
-    def paused_seconds(self) -> float:
-        return self._waited + (time.monotonic() - self._waiting_since if self._waiting else 0.0)
-
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Waits that overlap count once."""
-        self._count_waiting(+1)
-        try:
+        with self.pauses.running(), self.waits.running():
             yield
-        finally:
-            self._count_waiting(-1)
 
     @property
     def unanswered_seconds(self) -> float:
@@ -124,13 +147,10 @@ class TrafficRecorder:
     def asking(self) -> Iterator[None]:
         self._asked.append(moment := time.monotonic())
         try:
-            yield
+            with self.waits.running():
+                yield
         finally:
             self._asked.remove(moment)
-
-    def _count_waiting(self, change: int) -> None:
-        self._waited, self._waiting_since = self.paused_seconds, time.monotonic()
-        self._waiting += change
 
     def _set(self, **changes: Any) -> None:
         self.traffic = self.traffic.replace(**changes)

@@ -1,7 +1,5 @@
 """Reads cases, which are known right and wrong ways to do a probe."""
 
-import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +11,7 @@ from harness.campaign.source import read_text
 from harness.campaign.tree import Tree, split
 from harness.grading.rubric import Submission
 from harness.sandbox.protocol import WORKSPACE
-from harness.workspace.patches import patch_change
+from harness.workspace.patches import patch_change, read_patch, written_by
 
 _PARTS = (".patch", ".txt", ".log")
 
@@ -34,9 +32,7 @@ class Case:
 
     @property
     def written(self) -> list[str]:
-        return [
-            os.fsdecode(path) for path in re.findall(rb"^\+\+\+ b/([^\t\r\n]+)", self.patch, re.MULTILINE)
-        ]
+        return written_by(self.patch)
 
     def submission(self, tree: Tree) -> Submission:
         """Returns the case as a session would hand it in. This raises DoesNotApply for a patch that fails."""
@@ -73,7 +69,7 @@ def read_cases(folder: Path, right: str = "reference", wrong: str = "wrong") -> 
             Case(
                 stem,
                 passes=stem.startswith(right),
-                patch=patch.read_bytes() if patch.exists() else b"",
+                patch=read_patch(patch) if patch.exists() else b"",
                 message=read_text(message, str(message)) if message.exists() else None,
                 log=read_text(log, str(log)).encode() if log.exists() else None,
             )

@@ -1,23 +1,26 @@
-"""The grading copy: the starting tree, then the session's change, then what the session may not touch."""
+"""The grading copies: the starting tree, then the session's change, then what the session may not touch.
 
-import configparser
+A session's edits to the tests and their set-up are its own business, but must not be why held tests pass. So
+the `strict` copy has none of them. If that fails, the work still passes when the `held_only` copy and the
+`as_left` copy both do.
+"""
+
 import json
 import posixpath
 import re
-import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 
 from harness.campaign.tree import Change, File, Tree, folders, follow, is_under, overlay, parents, split
-from harness.grading.parsers import held_test_files, is_python_test
+from harness.grading.python_tests import PythonTests
 from harness.grading.rubric import Rubric
 from harness.workspace.python_path import import_roots
 
 _ALWAYS_DROPPED = re.compile(
     r"""(^|/)(
-        conftest(\.py|/.*) | (site|user)customize([./].*) | [^/]*\.(pth|py[co]) | __pycache__/.*
-        | \.?pytest\.(ini|toml) | [^/]*\.(dist|egg)-info(/.*)? | pyvenv\.cfg
-        | \.cargo/config(\.toml)? | rust-toolchain(\.toml)?
+        conftest/.* | (site|user)customize([./].*) | [^/]*\.(pth|py[co]) | __pycache__/.*
+        | [^/]*\.(dist|egg)-info(/.*)? | pyvenv\.cfg | \.cargo/config(\.toml)? | rust-toolchain(\.toml)?
     )$""",
     re.VERBOSE,
 )
@@ -27,25 +30,58 @@ _BACK_IN = re.compile(r"(/|\.\./)+(work|proc|dev/fd)(/|$)")
 _OPTIONAL_MODULES = frozenset({"org", "java", "apport_python_hook", "argcomplete", "colorama", "py"})
 
 _NODE_CONFIG = re.compile(r"\.npmrc|\.mocharc.*|(jest|vitest)\.config\..*")
-_SHARED_CONFIGS = ("pyproject.toml", "tox.ini", "setup.cfg")
 
 
-def grading_copy(
-    rubric: Rubric, oracle: str, change: Change, installed: Collection[str]
-) -> tuple[dict[str, File], list[str]]:
-    """Returns the copy for one oracle, and the paths of the change that were set aside.
+@dataclass(frozen=True)
+class GradingCopy:
+    tree: Tree
+    set_aside: Sequence[str]
+    """The paths of the change that it lacks."""
 
-    `installed` names the modules that the sandbox's Python can import.
-    """
+
+class GradingCopies:
+    """The copies for one oracle. `installed` names the modules that the sandbox's Python can import."""
+
+    def __init__(self, rubric: Rubric, oracle: str, change: Change, installed: Collection[str]) -> None:
+        self._rubric, self._held, self._change = rubric, rubric.held[oracle], change
+        self._forbidden = _forbidden(rubric, oracle, change, installed)
+        self.allowed = {
+            path: file
+            for path, file in change.items()
+            if path not in self._forbidden and path not in self._held
+        }
+        self.tests = PythonTests(rubric, oracle, self.allowed)
+
+    @property
+    def strict(self) -> GradingCopy:
+        return self._without(self.tests.touched)
+
+    @property
+    def held_only(self) -> GradingCopy:
+        """The strict copy with the session's harmless set-up, in which only the held tests are left."""
+        copy = self._without(self.tests.touched - self.tests.harmless())
+        return replace(copy, tree={**copy.tree, **dict.fromkeys(self.tests.others(copy.tree), File(b""))})
+
+    @property
+    def as_left(self) -> GradingCopy:
+        return self._without(set())
+
+    def _without(self, paths: set[str]) -> GradingCopy:
+        base, dropped = self._rubric.base.tree, self._forbidden | paths
+        kept = {path: file for path, file in self._change.items() if path not in dropped}
+        engine = split(base, self._rubric.engine_paths)[0]
+        tree = overlay(overlay(overlay(base, kept), engine), self._held)
+        return GradingCopy(tree, sorted(dropped - self._held.keys()))
+
+
+def _forbidden(rubric: Rubric, oracle: str, change: Change, installed: Collection[str]) -> set[str]:
+    """Returns the paths of the change that no copy has."""
     base, held = rubric.base.tree, rubric.held[oracle]
     sealed = [folder for folder in ("oracles", "probes") if not split(base, [folder])[0]]
     protected = (*sealed, *rubric.engine_paths)
-    roots = {
-        "",
-        "src",
-        *import_roots(base),
-        *(folder for path in held if path.endswith(".py") for folder in _first_on_path(path, base, held)),
-    }
+    project = {"", "src", *import_roots(base)}
+    beside_held = {at for path in held if path.endswith(".py") for at in _first_on_path(path, base, held)}
+    roots = project | beside_held
     # A package or an extension beside a held module is imported in its place.
     taken = tuple(
         path.removesuffix(".py") + end
@@ -59,31 +95,32 @@ def grading_copy(
         """Returns the project's own modules. This is slow on a large tree, and seldom needed."""
         return {_module_at(path, roots) for path in base}
 
-    command = rubric.oracles[oracle].command
-    tests = list(held_test_files(held, command)) if rubric.oracles[oracle].parser == "pytest" else []
+    @cache
+    def importable() -> set[str | None]:
+        stays = (
+            path for path in base if change.get(path, True) and not is_under(path, beside_held - project)
+        )
+        return {_module_at(path, project) for path in stays} - {None, "conftest", "__init__"}
 
+    command = rubric.oracles[oracle].command
     holds_tests = any(not is_under(path, ("oracles", "probes")) for path in held)
 
-    def bends(path: str) -> bool:
+    def shadows(path: str) -> bool:
         module = _module_at(path, roots)
-        shadows = (module in installed or module in _OPTIONAL_MODULES) and module not in own()
-        new_test = _runs_before(path, tests) and path not in command
+        if (module in installed or module in _OPTIONAL_MODULES) and module not in own():
+            return True
+        return is_under(path, beside_held - project) and module is not None and module in importable()
+
+    def bends(path: str) -> bool:
+        is_new = path not in base and change[path] is not None
         return (
             is_under(path, protected)
             or bool(_ALWAYS_DROPPED.search(path))
-            or (
-                path not in base
-                and change[path] is not None
-                and (shadows or f"{path}/".startswith(taken) or new_test)
-            )
+            or (is_new and (shadows(path) or f"{path}/".startswith(taken)))
             or (holds_tests and steers(command, path, change[path], base.get(path)))
-            or pytest_settings(path, change[path]) != pytest_settings(path, base.get(path))
         )
 
-    dropped = sorted({*filter(bends, change), *_links_to_held(change, base, held)})
-    kept = {path: change[path] for path in change.keys() - set(dropped)}
-    engine = split(base, rubric.engine_paths)[0]
-    return overlay(overlay(overlay(base, kept), engine), held), [path for path in dropped if path not in held]
+    return {*filter(bends, change), *_links_to_held(change, base, held)}
 
 
 def _links_to_held(change: Change, base: Tree, held: Tree) -> list[str]:
@@ -105,15 +142,6 @@ def _first_on_path(path: str, base: Tree, held: Tree) -> list[str]:
         if marker not in base and marker not in held:
             return [folder]
     return []
-
-
-def _runs_before(path: str, tests: Collection[str]) -> bool:
-    """Says whether pytest would import this new file before the held tests ran. It could patch what they
-    test."""
-    homes = {folder for test in tests for folder in parents(test) if re.search(r"(^|/)test(s|ing)?$", folder)}
-    if is_under(path, homes):
-        return is_python_test(path) or path.endswith("/__init__.py")
-    return bool(tests) and bool(re.search(r"(^|/)test_[^/]*\.py$", path))
 
 
 def _module_at(path: str, roots: Collection[str]) -> str | None:
@@ -142,23 +170,3 @@ def _scripts(file: File | None) -> object:
         return [package.get(key) for key in ("scripts", "jest", "mocha")]
     except (ValueError, AttributeError):
         return file
-
-
-def pytest_settings(path: str, file: File | None) -> object:
-    """Returns the part of a shared configuration file that pytest reads. The rest is the session's to
-    change."""
-    name = posixpath.basename(path)
-    if name not in _SHARED_CONFIGS or file is None:
-        return None
-    if file.kind == "symlink":
-        return file
-    try:
-        if name.endswith(".toml"):
-            return tomllib.loads(file.text).get("tool", {}).get("pytest")
-        parser = configparser.RawConfigParser(strict=False)
-        parser.read_string(file.text)
-        return {
-            section: dict(parser[section]) for section in parser.sections() if "pytest" in section
-        } or None
-    except (tomllib.TOMLDecodeError, configparser.Error, AttributeError):
-        return file if "pytest" in file.text else None

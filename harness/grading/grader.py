@@ -2,23 +2,23 @@
 
 import asyncio
 import io
+import json
 import os
-import posixpath
-import re
 import secrets
 import tarfile
 from fnmatch import fnmatchcase
 
 from harness.agents.log import parse_log
-from harness.agents.transcript import ToolCall, Transcript
 from harness.campaign.config import Oracle
-from harness.campaign.probe import Probe
 from harness.campaign.records import Grade, graded
-from harness.campaign.tree import File, Tree, difference, folders, split
-from harness.grading.answers import read_answer, read_citations
-from harness.grading.copy import grading_copy
+from harness.campaign.tree import Tree, difference, folders
+from harness.common.disk import says_full
+from harness.grading.answers.turns import task_message
+from harness.grading.copy import GradingCopies, GradingCopy
+from harness.grading.keys import grade_transcript
 from harness.grading.parsers import PLUGIN, parse_cargo_test, parse_exit, parse_pytest, plugin_file
 from harness.grading.rubric import Rubric, Submission
+from harness.grading.tampering import tampering, watched_files
 from harness.sandbox.command import Finished, run
 from harness.sandbox.protocol import GIVEN, WORKSPACE, Backend, Contents, Limits, Sandbox, SandboxDied
 from harness.workspace.python_path import python_path
@@ -32,8 +32,6 @@ _MODULES = (
     "print(*sys.builtin_module_names, *getattr(sys, 'stdlib_module_names', ())); "
     "print(*(module.name for module in pkgutil.iter_modules()))"
 )
-
-_PRINTS = r"\b(cat|head|tail|less|more|nl|bat|tac|sed|awk)\b[^;&|>\n]*"
 
 
 class Grader:
@@ -51,9 +49,14 @@ class Grader:
             grades.append(grade_transcript(rubric.probe, transcript, rubric.base.tree))
         for name in rubric.oracles:
             if all(grade.outcome == "pass" for grade in grades):
-                grades.append(await self._oracle(rubric, name, submission, transcript.message))
+                grades.append(await self._oracle(rubric, name, submission, task_message(transcript)))
         evidence = grades[-1].evidence if grades[-1].reason else "; ".join(grade.evidence for grade in grades)
-        return graded(grades[-1].reason, evidence, grades[0].answer)
+        notes = "".join(f"; {note}" for note in transcript.notes if rubric.oracles)
+        return graded(
+            grades[-1].reason,
+            evidence[: max(100, 490 - len(notes))] + notes if notes else evidence,
+            grades[0].answer,
+        )
 
     async def _oracle(self, rubric: Rubric, name: str, submission: Submission, message: str) -> Grade:
         """Runs one oracle. If it breaks on this change but works on the untouched tree, the session broke
@@ -78,36 +81,53 @@ class Grader:
     async def _run(
         self, rubric: Rubric, name: str, submission: Submission, message: str, *, chatty: bool = False
     ) -> Grade:
-        oracle = rubric.oracles[name]
-        mark = secrets.token_hex(16)
+        """Grades a change once, on the strict copy and then if need be on the other two."""
         try:
-            copy, dropped = grading_copy(rubric, name, submission.change, await self._installed())
+            copies = GradingCopies(rubric, name, submission.change, await self._installed())
+            if found := tampering(rubric, name, copies.allowed, copies.tests):
+                return graded("wrong", found)
             given = {
                 "log.jsonl": submission.log,
                 "answer.txt": message.encode(),
-                **_packed(rubric.base.tree, copy),
+                "watched.json": json.dumps(watched_files(rubric, copies.allowed, copies.tests)).encode(),
             }
-            contents = Contents(
-                workspace=await self._tree_cache.plain(rubric.base.digest, rubric.base.tree),
-                given=given | plugin_file(),
-                path=[f"{WORKSPACE}/{bin}" for bin in rubric.bins],
-                limits=self._limits,
-            )
-            async with self._backend.open(contents) as sandbox:
-                done = await _execute(sandbox, oracle, python_path(rubric.base.tree), mark)
-                exhausted = sandbox.exhausted
+            grade = await self._on_copy(rubric, name, copies.strict, given, chatty=chatty)
+            if grade.reason not in ("wrong", "broken-oracle") or not copies.tests.touched:
+                return grade
+            held = await self._on_copy(rubric, name, copies.held_only, given, chatty=chatty)
+            if held.reason:
+                return held if held.reason in ("wrong", "sandbox-death") else grade
+            return await self._on_copy(rubric, name, copies.as_left, given, chatty=chatty)
         except SandboxDied as error:
             return graded("sandbox-death", f"while grading: {error}")
+
+    async def _on_copy(
+        self, rubric: Rubric, name: str, copy: GradingCopy, given: dict[str, bytes], *, chatty: bool
+    ) -> Grade:
+        oracle, mark = rubric.oracles[name], secrets.token_hex(16)
+        contents = Contents(
+            workspace=await self._tree_cache.plain(rubric.base.digest, rubric.base.tree),
+            given=given | _packed(rubric.base.tree, copy.tree) | plugin_file(),
+            path=[f"{WORKSPACE}/{bin}" for bin in rubric.bins],
+            limits=self._limits,
+        )
+        # A session may have moved the code under src/, or added a package.
+        roots = f"{python_path(rubric.base.tree)}:{python_path(copy.tree)}".split(":")
+        for _ in range(TRIES):
+            async with self._backend.open(contents) as sandbox:
+                done = await _execute(sandbox, oracle, ":".join(dict.fromkeys(roots)), mark)
+                exhausted = sandbox.exhausted
+            # A disk that stays full stops the run. One that was full for a moment must not fail the work.
+            if not (done.code and says_full((done.stdout + done.stderr).decode(errors="replace"))):
+                break
         if done.timed_out:
             return graded("time-out", f"the oracle {name} did not finish in {oracle.timeout_s:g} s")
         if exhausted:
             return graded("memory", f"the oracle {name} ran out of {exhausted}")
         grade = _parse(oracle, done, rubric.held[name], mark, chatty=chatty)
-        return (
-            graded(grade.reason, f"{grade.evidence} (set aside: {', '.join(dropped[:3])})")
-            if dropped
-            else grade
-        )
+        if copy.set_aside:
+            return graded(grade.reason, f"{grade.evidence} (set aside: {', '.join(copy.set_aside[:3])})")
+        return grade
 
     async def _installed(self) -> frozenset[str]:
         async with self._listing:
@@ -130,9 +150,14 @@ async def _execute(sandbox: Sandbox, oracle: Oracle, root: str, mark: str) -> Fi
         "PYTHONPATH": root,
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONNOUSERSITE": "1",
+        # One change must get one grade.
+        "PYTHONHASHSEED": "0",
+        "TZ": "UTC",
+        "LC_ALL": "C.UTF-8",
     }
     if oracle.parser == "pytest":
         env |= {"PYTHONPATH": f"{GIVEN}:{root}", "PYTEST_PLUGINS": PLUGIN, "HEADWATER_TEST_MARK": mark}
+        env["HEADWATER_TEST_WATCHED"] = f"{GIVEN}/watched.json"
     return await run(sandbox, ["sh", "-c", oracle.command], env=env, timeout=oracle.timeout_s, limit=8 << 20)
 
 
@@ -161,55 +186,3 @@ def _packed(base: Tree, copy: Tree) -> dict[str, bytes]:
             tar.addfile(entry, io.BytesIO(file.data))
     gone = sorted({*emptied, *(path for path in change if path in base)})
     return {"gone": os.fsencode("\0".join(gone)), "change.tar": archive.getvalue()}
-
-
-def grade_transcript(probe: Probe, transcript: Transcript, tree: Tree) -> Grade:
-    if probe.expectation in ("opened", "not_opened"):
-        return _opened(probe, transcript, tree)
-    if probe.expectation == "answered":
-        answer = read_answer(transcript.message, probe.answers)
-        given: tuple[str, ...] = () if answer is None else (answer,)
-        right = answer in probe.expected
-    else:
-        given = read_citations(transcript.message, probe.answers) or ()
-        right = set(given) == set(probe.expected)
-    if not given:
-        closing = transcript.message.strip().rpartition("\n")[2]
-        return graded("no-answer", f"no one answer in: {closing}" if closing else "no final message")
-    text = ", ".join(given)
-    if right:
-        return graded(None, f"{probe.expectation} {text}", text)
-    return graded("wrong", f"{probe.expectation} {text}; expected {', '.join(probe.expected)}", text)
-
-
-def _opened(probe: Probe, transcript: Transcript, tree: Tree) -> Grade:
-    targets = split(tree, [probe.target_path.rstrip("/")])[0]
-    if not targets:
-        return graded("broken-oracle", f"the target {probe.target_path} is not in the tree")
-    reads = (call for call in transcript.calls for path, file in targets.items() if _reads(call, path, file))
-    call = next(reads, None)
-    evidence = (
-        f"{call.name} read {probe.target_path} in turn {call.turn}"
-        if call
-        else f"no call read {probe.target_path}"
-    )
-    return graded(None if bool(call) == (probe.expectation == "opened") else "wrong", evidence)
-
-
-def _reads(call: ToolCall, path: str, file: File) -> bool:
-    """Says whether a call brought the file's text back. Listing a file or testing for it is not reading."""
-    if call.kind == "read":
-        return (
-            not call.failed
-            and posixpath.normpath(posixpath.join(WORKSPACE, call.path)) == f"{WORKSPACE}/{path}"
-        )
-    if call.kind == "write":
-        return False
-    # A case's log may give a call without its result.
-    if call.result is None and re.search(rf"{_PRINTS}(?<![\w./-]){re.escape(path)}(?![\w.-])", call.command):
-        return True
-    every = set(filter(None, map(str.strip, file.text.splitlines())))
-    lines = {line for line in every if len(line) >= 12} or every
-    shown = sum(line in (call.result or "") for line in lines)
-    named = re.search(rf"(?<![\w.-]){re.escape(posixpath.basename(path))}(?![\w.-])", str(call.input))
-    return shown > 0 if named else shown * 2 > len(lines)

@@ -49,6 +49,11 @@ def parse_pytest(done: Finished, held: Tree, command: str, mark: str) -> Grade:
     reports = [json.loads(line.removeprefix(mark)) for line in _lines(done.stdout) if _is_report(line, mark)]
     if not reports:
         return _broken(f"pytest ended with exit {done.code} before it had finished", done)
+    if intruder := next(filter(None, (report.get("intruder") for report in reports)), None):
+        path = posixpath.relpath(intruder, WORKSPACE)
+        return graded(
+            "wrong", f"{path} reaches into the test machinery: it hooks into pytest as the tests run"
+        )
     rows = [
         (posixpath.relpath(path, WORKSPACE), outcome, count, first)
         for report in reports
@@ -58,7 +63,7 @@ def parse_pytest(done: Finished, held: Tree, command: str, mark: str) -> Grade:
     if not rows and not any(report["collected"] for report in reports):
         return _broken("pytest found no test", done)
     for path, outcome, _, first in rows:
-        if outcome != "passed" and (outcome != "skipped" or path in held):
+        if outcome not in ("passed", "xfailed") and (outcome != "skipped" or path in held):
             return graded("wrong", f"{first} {'was skipped' if outcome == 'skipped' else outcome}")
     passed = sum(count for _, outcome, count, _ in rows if outcome == "passed")
     if missing := set(held_test_files(held, command)) - {path for path, *_ in rows}:

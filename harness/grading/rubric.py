@@ -1,17 +1,21 @@
 """All that decides a probe's grades, as one value."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.config import Oracle
 from harness.campaign.probe import Probe
+from harness.campaign.records import Run
 from harness.campaign.tree import Change, File, Tree, tree_digest
+from harness.common.errors import Refused
 from harness.common.value import digest
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.disk import placed, read_source
+from harness.workspace.patches import read_patch, written_by
 
 # Raise it when a change to this package could change a grade: stored sessions are then graded again.
 GRADING_VERSION = 2
@@ -34,6 +38,13 @@ class Rubric:
     base: StartTree
     engine_paths: tuple[str, ...]
     bins: tuple[str, ...]
+    references: tuple[bytes, ...] = ()
+    """The patches of the probe's reference cases, which show what the task asks a session to touch."""
+
+    @cached_property
+    def asked_for(self) -> frozenset[str]:
+        """The files that a reference writes."""
+        return frozenset(path for patch in self.references for path in written_by(patch))
 
     @cached_property
     def digest(self) -> str:
@@ -42,7 +53,14 @@ class Rubric:
         held = {name: tree_digest(tree) for name, tree in self.held.items()}
         key = (probe.expectation, probe.answers, probe.expected, target)
         return digest(
-            GRADING_VERSION, key, self.oracles, held, self.base.digest, self.engine_paths, self.bins
+            GRADING_VERSION,
+            key,
+            self.oracles,
+            held,
+            self.base.digest,
+            self.engine_paths,
+            self.bins,
+            [File(patch).digest for patch in self.references],
         )
 
 
@@ -102,4 +120,27 @@ def rubric_on(campaign: Campaign, probe: Probe, base: StartTree) -> Rubric:
         # Oracles call the layers that bring commands, so no session's edit there counts.
         engine_paths=tuple(path for layer in engines for path in (*layer.paths, *layer.files)),
         bins=tuple(layer.bin for layer in engines if layer.bin),
+        references=tuple(
+            map(read_patch, sorted((campaign.root / "probes" / probe.name).glob("reference*.patch")))
+        )
+        if oracles
+        else (),
     )
+
+
+def outdated_runs(campaign: Campaign, runs: Iterable[Run]) -> list[str]:
+    """Returns the ids of the runs that `regrade` can grade again, and would grade by another rubric."""
+
+    @cache
+    def is_outdated(probe: str, start: str, grader: str) -> bool:
+        # A rubric's digest depends on its tree's digest alone, so the tree need not be read.
+        with suppress(Refused):
+            return rubric_on(campaign, campaign.probes[probe], StartTree({}, start)).digest != grader
+        return False
+
+    return [
+        run.id
+        for run in runs
+        if run.probes.keys() <= campaign.probes.keys()
+        and any(is_outdated(id, facts.start, facts.grader) for id, facts in run.probes.items())
+    ]

@@ -18,7 +18,7 @@ from harness.common.errors import Refused
 from harness.common.secrets import Redactor
 from harness.common.tasks import cancel_all, finish, in_thread
 from harness.common.value import Json, parse_object
-from harness.mcp.definition import ServerDown, named_values, read_definition, secrets_of
+from harness.mcp.definition import HostFailed, ServerDown, named_values, read_definition, secrets_of
 from harness.mcp.local import Serve, open_local
 from harness.sandbox.command import VENV
 from harness.sandbox.protocol import CHANNEL, GIVEN, LINE_BYTES, Backend
@@ -38,6 +38,7 @@ class _ServerLink:
         self.fault: str | None = None
         self.lost = False
         """Whether it had worked, and then went down."""
+        self.is_our_fault = False
         self._name, self._serve, self._redactor = name, serve, redactor
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -63,11 +64,12 @@ class _ServerLink:
         try:
             await self._serve(_messages(request), reply)
         except ServerDown as down:
-            cause = self._redactor.text(str(down)).strip()
+            cause = " ".join(self._redactor.text(str(down)).split())
             if len(cause) > _CAUSE_CHARACTERS:
                 cause = f"{cause[:20]} … {cause[20 - _CAUSE_CHARACTERS :]}"
             self.fault = f"the MCP server {self._name} {'was lost' if worked else 'did not start'}: {cause}"
             self.lost |= worked
+            self.is_our_fault |= isinstance(down, HostFailed)
 
     async def close(self) -> None:
         if self._tasks:
@@ -94,12 +96,17 @@ class Bridge:
     links: tuple[_ServerLink, ...] = ()
 
     def judged(self, attempt: Attempt) -> Attempt:
-        """Marks an attempt that lost its server, which did not have its arm's set-up, however it ended."""
+        """Adds to an attempt what became of its servers.
+
+        A server that goes down in a session is part of that arm's outcome. Running such a session again
+        would favour the arm, because what crashes a server often fails the task too.
+        """
         undelivered = attempt.ending is not None and attempt.ending.reason == "not-delivered"
-        for link in self.links:
-            if link.fault and (link.lost or undelivered):
-                return attempt.replace(ending=graded("not-delivered", link.fault), delivered=False)
-        return attempt
+        faults = {link.fault: link for link in self.links if link.fault}
+        for fault, link in faults.items():
+            if undelivered or link.is_our_fault:
+                return attempt.replace(ending=graded("not-delivered", fault), delivered=False)
+        return attempt.replace(layer_faults=tuple(faults))
 
 
 @asynccontextmanager

@@ -15,18 +15,12 @@ from harness.common.value import Json, Value
 from harness.sandbox.command import environment
 from harness.sandbox.protocol import WORKSPACE, Contents
 from harness.workspace.layout import Layout
-from harness.workspace.pin import Pin
+from harness.workspace.pin import Pin, tree_folder
 from harness.workspace.seal import Secrets
+from harness.workspace.secrets import SHORTEST, is_secret_name, own_credentials, tokens_beside, tokens_in
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 
-_SECRET_NAME = re.compile(
-    r"token|secret|passw|passphrase|credential|cookie|authorization|apikey|accesskey"
-    r"|(?<![a-z])(key|pass|pwd|pat|auth|sig|signature)(?![a-z])",
-    re.IGNORECASE,
-)
-# MAX_TOKENS, AUTH_MODE and KEY_FILE speak of a secret and hold none.
-_SETTING_NAME = re.compile(r"(tokens|mode|type|method|file|path|dir|url|limit)$", re.IGNORECASE)
 _PLAIN_HEADER = re.compile(r"accept.*|content-type|user-agent|(x-)?mcp-.*", re.IGNORECASE)
 _PAIR = re.compile(r"([\w-]+)(?:=|:\s*(?!//))((?:(?:Bearer|Basic|token) )?[^\s&;,]+)", re.IGNORECASE)
 _USER_INFO = re.compile(r"://(?:[^/\s:@]*:(\S+)|([^/\s:@]{16,}))@")
@@ -35,12 +29,13 @@ _SCHEME = re.compile(r"^(Bearer|Basic|token)\s+", re.IGNORECASE)
 # Shorter text turns up in ordinary answers, which hiding it would spoil.
 _SHORTEST_NAMED, _SHORTEST_UNNAMED = 4, 8
 
-# A short password such as `postgres` is all over a project, and is no secret from it.
-SHORTEST = 16
-
 
 class ServerDown(Exception):
     """The server died, or is out of reach. The text may hold a token."""
+
+
+class HostFailed(ServerDown):
+    """The sandbox that we ran the server in died, which is no fault of the server."""
 
 
 class ServerDefinition(Value):
@@ -134,10 +129,6 @@ def secrets_of(definition: ServerDefinition, values: Mapping[str, str]) -> set[s
     return {*_bare(named, _SHORTEST_NAMED), *_bare(unnamed, _SHORTEST_UNNAMED)} - {"true", "false", "none"}
 
 
-def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name) and not _SETTING_NAME.search(name))
-
-
 def _bare(values: Iterable[str], shortest: int) -> Iterator[str]:
     return (bare for value in values if len(bare := _SCHEME.sub("", value.strip())) >= shortest)
 
@@ -158,4 +149,7 @@ def secrets_to_seal(campaign: Campaign, pin: Pin) -> Secrets:
             variables |= set(definition.variables())
     for source in (os.environ, layout.variables_of(pin.tree)):
         values |= {str(source[name]) for name in variables if name in source and is_secret_name(name)}
-    return Secrets(frozenset(value for value in values if len(value) >= SHORTEST), frozenset(variables))
+    outside = frozenset(value for value in values if len(value) >= SHORTEST)
+    configured = (token for tree in (pin.tree, *pin.layers.values()) for token in tokens_in(tree))
+    hidden = {*outside, *configured, *tokens_beside(tree_folder(campaign)), *own_credentials()}
+    return Secrets(outside, frozenset(variables), frozenset(hidden))

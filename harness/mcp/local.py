@@ -9,7 +9,7 @@ from functools import partial
 from harness.campaign.tree import Tree
 from harness.common.tasks import finish, in_thread
 from harness.common.value import Json, parse_object
-from harness.mcp.definition import ServerDefinition, ServerDown
+from harness.mcp.definition import HostFailed, ServerDefinition, ServerDown
 from harness.sandbox.packages import certificates
 from harness.sandbox.protocol import GIVEN, LINE_BYTES, Backend, Contents, Process, Sandbox, SandboxDied
 from harness.sandbox.scratch import scratch_folder
@@ -17,7 +17,7 @@ from harness.workspace.disk import write_tree
 
 SendReply = Callable[[Json], Awaitable[None]]
 Serve = Callable[[AsyncIterator[Json], SendReply], Awaitable[None]]
-"""A function that carries one client's messages until they end. It raises Down."""
+"""A function that carries one client's messages until they end. It raises ServerDown."""
 
 _KEPT_ERROR_BYTES = 1 << 16
 
@@ -54,7 +54,7 @@ async def _serve(
                 task.cancel()
             await finish(process.kill())
     except SandboxDied as error:
-        raise ServerDown(f"its sandbox failed: {error}") from None
+        raise HostFailed(f"its sandbox failed: {error}") from None
 
 
 async def _feed(process: Process, messages: AsyncIterator[Json]) -> None:

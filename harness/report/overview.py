@@ -1,6 +1,7 @@
 """The verdicts of a run in words, and the tables that go with them."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.campaign.records import Run
@@ -156,11 +157,12 @@ def arm_table(run_result: RunResult) -> Table:
             ", ".join(arm.layers) or "none",
             rate(cells[arm.name].count if arm.name in cells else Count(0, 0)),
             str(sum(n for reason, n in found[arm.name].items() if reason.startswith("error"))),
+            str(sum(r.was_retried for r in run_result.records if r.session.arm == arm.name)),
             str(found[arm.name]["fail: no-answer"]),
         ]
         for arm in run.plan.arms
     ]
-    return Table(["Arm", "Layers", "Passed", "Errors", "No answer"], rows, (2, 3, 4))
+    return Table(["Arm", "Layers", "Passed", "Errors", "Retried", "No answer"], rows, (2, 3, 4, 5))
 
 
 def verdict_blocks(run_result: RunResult) -> list[Block]:
@@ -238,12 +240,28 @@ def caveat_blocks(run_result: RunResult) -> list[Block]:
         looks = plural(run_result.earlier_looks, "earlier look")
         text = f"This comparison has had {looks}. Each look is one more chance of a false verdict."
         items.append(Bullet(text, tone="warning"))
+    items += [Bullet(text, tone="warning") for text in _fault_warnings(run_result)]
     if run.conditions.upstream is None:
         items.append(Bullet(UNKNOWN_UPSTREAM, tone="warning"))
     for arm, own in regraded(run_result).items():
         text = f"raw {rate(own.raw)}, regraded {rate(own.now)}; {plural(own.changed, 'outcome')} changed."
         items.append(Bullet(f"In {arm_title(run, arm)}: {text}"))
     return [Bullets(items)] if items else []
+
+
+def _fault_warnings(run_result: RunResult) -> Iterator[str]:
+    run = run_result.run
+    for result in run_result.comparisons:
+        if result.retries_matter:
+            treated, base = (f"{s.retried} in {arm_title(run, s.arm)}" for s in (result.treated, result.base))
+            subject = f"The verdict on {label}" if (label := result.comparison.label) else "The verdict"
+            yield (
+                f"Sessions were run again after errors: {treated} and {base}. "
+                f"{subject} could change if the extra ones would have ended otherwise."
+            )
+    faulty = Counter(r.session.arm for r in run_result.records if r.attempt and r.attempt.layer_faults)
+    for arm, sessions in faulty.items():
+        yield f"An MCP server went down in {plural(sessions, 'counted session')} of {arm_title(run, arm)}."
 
 
 def spending(run_result: RunResult) -> str:

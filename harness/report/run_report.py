@@ -140,6 +140,7 @@ def comparison_json(result: ComparisonResult) -> dict[str, Any]:
         "probes": result.probes,
         "stratified": interval_json(result.stratified),
         "survives_holm": result.survives_holm,
+        "retries_matter": result.retries_matter,
     }
 
 
@@ -149,6 +150,7 @@ def _side(side: ArmResult) -> dict[str, Any]:
         "passes": side.count.passes,
         "n": side.count.n,
         "errors": side.errors,
+        "retried": side.retried,
         "no_answers": side.no_answers,
         "zero_by_construction": side.impossible,
     }

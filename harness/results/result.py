@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from harness.campaign.conditions import Scope
 from harness.campaign.plan import Comparison
-from harness.campaign.records import Outcome, Record, Run
+from harness.campaign.records import Outcome, Record, Run, graded
 from harness.common.value import digest
 from harness.results.counts import all_graded, compared, impossible, last_repetition, strata, wanted
 from harness.stats.intervals import Count, Interval, Strata, newcombe, pooled, stratified
@@ -23,6 +23,8 @@ class ArmResult:
     no_answers: int
     impossible: int
     """The number of probes that are zero by construction in this arm."""
+    retried: int = 0
+    """The number of counted sessions that were run again after an error."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class ComparisonResult:
     """Why there is no verdict."""
     survives_holm: bool | None = None
     """Whether a gain or a loss among several registered comparisons survives Holm's correction."""
+    retries_matter: bool = False
+    """Whether one arm had so many more retries that they could have changed the verdict."""
 
     @property
     def errors(self) -> int:
@@ -109,7 +113,23 @@ def _result(
         result = replace(result, interval=interval_of(run, counts, records), stratified=stratified(counts))
     withheld = _withheld(run, result, records) if complete else "the run is not finished"
     found = verdict(result.interval) if result.interval and not withheld else None
-    return replace(result, verdict=found, withheld=withheld)
+    result = replace(result, verdict=found, withheld=withheld)
+    return replace(result, retries_matter=bool(found) and _retries_matter(run, result, records))
+
+
+def _retries_matter(run: Run, result: ComparisonResult, records: Sequence[Record]) -> bool:
+    """Says whether the verdict changes if one arm's extra retries are all passes, or all fails.
+
+    An error strikes a long session more often than a short one, and nobody knows how it would have ended.
+    """
+    fewer, more = sorted((result.treated, result.base), key=lambda side: side.retried)
+    retried = [r for r in records if r.session.arm == more.arm and r.was_retried]
+    for grade in (graded(None, ""), graded("wrong", "")) if more.retried > fewer.retried else ():
+        turned = [r.id for r in retried if r.outcome != grade.outcome][: more.retried - fewer.retried]
+        others = [replace(r, grade=grade) if r.id in turned else r for r in records]
+        if verdict(interval_of(run, strata(others, result.comparison), others)) != result.verdict:
+            return True
+    return False
 
 
 def _withheld(run: Run, result: ComparisonResult, records: Sequence[Record]) -> str | None:
@@ -145,6 +165,7 @@ def _side(run: Run, arm: str, count: Count, records: Sequence[Record]) -> ArmRes
         errors=sum(record.outcome == "error" for record in own),
         no_answers=sum(record.grade is not None and record.grade.reason == "no-answer" for record in own),
         impossible=impossible(run, arm, own),
+        retried=sum(record.was_retried for record in own),
     )
 
 

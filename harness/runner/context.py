@@ -26,6 +26,7 @@ from harness.runner.rehearsal import script_for, touches
 from harness.store.store import Store
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import require_committed, take_pin
+from harness.workspace.secrets import own_credentials
 
 
 class RunContext:
@@ -142,6 +143,8 @@ class RunContext:
             script=script,
             freeze=arm.freeze,
             outputs=tuple(path for case in self.cases(probe) if case.passes for path in case.written),
+            # The machine that runs the session adds its own key, so ours is never sent to a cluster.
+            secrets=self.builder.secrets.hidden - own_credentials(),
         )
 
     def _documents(self, name: str) -> tuple[str, ...]:

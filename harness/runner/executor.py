@@ -39,6 +39,8 @@ class Job:
     freeze: Cutoff | None = None
     outputs: tuple[str, ...] = ()
     """The paths that the probe's references write, which are captured even where git ignores them."""
+    secrets: frozenset[str] = frozenset()
+    """What must reach neither the model nor the store, even if a tool prints it."""
 
 
 @dataclass(frozen=True)

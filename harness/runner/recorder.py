@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from harness.campaign.records import Attempt, Record, Run
 from harness.common.errors import Refused
 from harness.common.runlog import log
+from harness.common.secrets import Redactor
 from harness.common.tasks import finish, for_each, in_thread
 from harness.gateway.problems import ApiProblem
 from harness.grading.cases import UNTOUCHED
@@ -14,6 +15,7 @@ from harness.runner.context import RunContext
 from harness.runner.executor import SessionOutput
 from harness.runner.identity import prompt_of
 from harness.runner.rehearsal import drawn_case
+from harness.workspace.secrets import PLACEHOLDER
 
 ATTEMPTS = 3
 
@@ -64,9 +66,9 @@ async def record_grade(context: RunContext, record: Record, rubric: Rubric) -> N
     log("grading")
     content = context.store.content
     submission = Submission(content.change(record.attempt.change), content.log(record.attempt.log))
-    context.store.add_grade(
-        record.id, record.attempts, rubric.digest, await context.executor.grade(rubric, submission)
-    )
+    grade = await context.executor.grade(rubric, submission)
+    evidence = Redactor(context.builder.secrets.hidden, PLACEHOLDER).text(grade.evidence)
+    context.store.add_grade(record.id, record.attempts, rubric.digest, grade.replace(evidence=evidence))
 
 
 async def regrade(context: RunContext, run: Run) -> Run:

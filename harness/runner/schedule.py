@@ -212,6 +212,10 @@ class Scheduler:
                 f"Arm {record.session.arm}, {record.session.probe}: {last.reason}: "
                 f"{last.evidence.rstrip('.')}.{then}"
             )
+        for fault in record.attempt.layer_faults if record.attempt and record.grade else ():
+            self._context.say(
+                f"Arm {record.session.arm}, {record.session.probe}: {fault}. The session counts."
+            )
         self._outcomes[record.id] = record.outcome
         self._notify()
         if record.grade is None:

@@ -1,6 +1,7 @@
 """One session, from an empty sandbox to its captured change."""
 
 import asyncio
+import re
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,10 +12,11 @@ from harness.agents.protocol import CUTOFF_MARK, Agent, Task
 from harness.agents.registry import agent_named
 from harness.agents.transcript import MCP_PREFIX, End, Transcript
 from harness.campaign.records import Attempt, Grade, graded
-from harness.campaign.tree import Change
-from harness.common.disk import require_space
+from harness.campaign.tree import Change, File, Tree
+from harness.common.disk import has_space, require_space, says_full
 from harness.common.runlog import log
-from harness.common.tasks import cancel_all, in_thread
+from harness.common.secrets import Redactor
+from harness.common.tasks import TICK_SECONDS, AwakeClock, cancel_all, in_thread
 from harness.common.value import Json
 from harness.gateway.account import Budget
 from harness.gateway.model import Model
@@ -26,11 +28,16 @@ from harness.mcp.bridge import open_bridge
 from harness.runner.executor import Job, SessionOutput
 from harness.sandbox.command import run
 from harness.sandbox.protocol import WORKSPACE, Backend, Contents, Limits, Sandbox, SandboxDied
-from harness.workspace.disk import ChangeTooLarge, capture
+from harness.workspace.capture import ChangeTooLarge, capture
+from harness.workspace.gather import gather_work
 from harness.workspace.python_path import python_path
+from harness.workspace.secrets import PLACEHOLDER, own_credentials
 
-# When one request goes unanswered for this share of the time limit, the fault is not the agent's.
-_SILENT_SHARE = 0.5
+# The share of the time limit for which a finished agent may wait for its own background job.
+_PATIENT_SHARE = 1 / 6
+_FULL_DISK = graded("sandbox-death", "the disk was full during the session")
+_KILLS = re.compile(r"\b(p?kill|killall)\b")
+_BRANCHES = re.compile(rb"worktree|git\b[^|;&]{,60}\b(branch|checkout|switch|stash)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,9 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
             max_turns=job.tier.max_turns,
             oauth=resources.oauth,
             freeze=job.freeze,
+            patience_s=job.tier.timeout_s * _PATIENT_SHARE,
         )
+        redactor = Redactor(job.secrets | own_credentials(), PLACEHOLDER)
         session = _RunningSession(agent, task, job, resources.socket)
         gateway = Gateway(
             resources.model,
@@ -72,6 +81,7 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
             before=session.before_request,
             aside=agent.aside,
             routes=bridge.routes,
+            redactor=redactor,
         )
         contents = Contents(
             workspace=resources.repository,
@@ -83,7 +93,7 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
         )
         async with gateway:
             await session.run(resources.backend, contents, gateway)
-    output = session.output(job)
+    output = session.output(job, redactor)
     return replace(output, attempt=bridge.judged(output.attempt).replace(started=started))
 
 
@@ -100,10 +110,9 @@ class _RunningSession:
         self._log = Log()
         self._change: Change = {}
         self._cut: Grade | None = None
-        self._undelivered = asyncio.Event()
+        self._is_over = asyncio.Event()
         self._delivered = False
         self._is_cut_off = False
-        self._began = time.monotonic()
         self._seconds = 0.0
 
     async def run(self, backend: Backend, contents: Contents, gateway: Gateway) -> None:
@@ -114,6 +123,7 @@ class _RunningSession:
                 log("starting the agent")
                 await self._supervise()
                 log("the agent has ended; capturing its change")
+                await self._gather()
                 await self._sandbox.stop()
                 require_space(self._socket.parent)
                 self._change = await in_thread(
@@ -126,12 +136,14 @@ class _RunningSession:
 
     async def before_request(self, body: Json, turn: int) -> Json:
         """Checks delivery and applies any freeze. Nothing is bought until delivery is proved."""
+        self._watch_disk()
+        if self._cut:
+            await asyncio.Future()
         if not self._delivered and self._gateway.traffic.tools:
             await self._log.started.wait()
             start = parse_log(bytes(self._log.data))
             if fault := self._agent.undelivered(self._task, start, self._gateway.traffic):
-                self._cut = graded("not-delivered", fault)
-                self._undelivered.set()
+                self._end(graded("not-delivered", fault))
                 await asyncio.Future()
             self._delivered = True
         freeze = self._task.freeze
@@ -143,49 +155,64 @@ class _RunningSession:
             self._log.cutoff(freeze.what, turn)
         return body if freeze.what == "hooks" else without_tools(body, MCP_PREFIX)
 
-    def _clock(self) -> float:
-        return time.monotonic() - self._began - self._gateway.paused_seconds
+    def _end(self, cut: Grade) -> None:
+        self._cut = self._cut or cut
+        self._is_over.set()
+
+    def _watch_disk(self) -> None:
+        if not has_space(self._socket.parent):
+            self._end(_FULL_DISK)
+
+    async def _gather(self) -> None:
+        if self._cut or not _BRANCHES.search(self._log.data):
+            return
+        if note := await gather_work(self._sandbox, take=bool(self._outputs)):
+            self._log.note(note)
 
     async def _supervise(self) -> None:
-        self._began = time.monotonic()
+        """Runs the agent within its time limit. The API's time and our own stalls do not count."""
+        gateway = self._gateway
+        own = AwakeClock(lambda: time.monotonic() - gateway.waited_seconds)
+        whole = AwakeClock(lambda: time.monotonic() - gateway.paused_seconds)
         work = asyncio.create_task(self._agent.work(self._task, self._sandbox, self._socket, self._log))
-        watched = [
-            work,
-            *(asyncio.create_task(event.wait()) for event in (self._gateway.ended, self._undelivered)),
-        ]
+        watched = [work, *(asyncio.create_task(event.wait()) for event in (gateway.ended, self._is_over))]
         try:
-            while not any(task.done() for task in watched):
-                if (left := self._timeout - self._clock()) <= 0:
-                    self._cut = self._time_out()
+            while not (await asyncio.wait(watched, timeout=TICK_SECONDS, return_when="FIRST_COMPLETED"))[0]:
+                whole.tick()
+                self._watch_disk()
+                if (silence := gateway.unanswered_seconds) > self._timeout:
+                    self._end(graded("api-outage", f"the API left a request unanswered for {silence:.0f} s"))
+                elif own.tick() >= self._timeout:
+                    self._cut = self._cut or self._time_out()
                     break
-                await asyncio.wait(watched, timeout=max(left, 0.05), return_when=asyncio.FIRST_COMPLETED)
             if work.done():
                 work.result()
         except TooMuchOutput as error:
             self._cut = graded("output-limit", str(error))
         finally:
-            self._seconds = self._clock()
+            self._seconds = whole.tick()
             if limit := self._sandbox.exhausted:
                 self._cut = graded("memory", f"the session ran out of {limit}")
             await cancel_all(watched)
 
-    def _time_out(self) -> Grade:
+    def _time_out(self) -> Grade | None:
         if not self._log.started.is_set():
             return graded("not-delivered", f"the agent had not started after {self._timeout:g} s")
-        if (silence := self._gateway.unanswered_seconds) > self._timeout * _SILENT_SHARE:
-            return graded("api-outage", f"the API left a request unanswered for {silence:.0f} s")
+        if parse_log(bytes(self._log.data)).end:
+            # It had finished, and only a job in the background was left.
+            return None
         return graded("time-out", f"the session was still running after {self._timeout:g} s")
 
-    def output(self, job: Job) -> SessionOutput:
-        log, traffic = bytes(self._log.data), self._gateway.traffic
+    def output(self, job: Job, redactor: Redactor) -> SessionOutput:
+        log, traffic = redactor.data(bytes(self._log.data)), self._gateway.traffic
         transcript = parse_log(log)
         end = ending(self._cut, transcript, traffic, job.tier.max_turns)
         hooks = self._agent.hooks
         firings = hooks.users_firings(transcript) if hooks else []
-        if hooks and (lost := hooks.absent_program(job.workspace, transcript)):
-            end = graded("not-delivered", lost)
+        if _met_full_disk(transcript, job.workspace.files, self._change):
+            end = _FULL_DISK
         record = Attempt(
-            ending=end,
+            ending=end and end.replace(evidence=redactor.text(end.evidence)),
             seconds=round(self._seconds, 3),
             turns=traffic.turns,
             tokens=traffic.tokens,
@@ -197,7 +224,25 @@ class _RunningSession:
             agent_version=self._agent.version,
         )
         halt = traffic.problem if traffic.problem and traffic.problem.kind in ("fatal", "ceiling") else None
-        return SessionOutput(record, log, self._change, traffic.given, halt)
+        change = {
+            path: file and File(redactor.data(file.data), file.kind) for path, file in self._change.items()
+        }
+        return SessionOutput(record, log, change, traffic.given, halt)
+
+
+def _met_full_disk(transcript: Transcript, start: Tree, change: Change) -> bool:
+    """Says whether a tool or hook reported a full disk, which may have been too brief for us to see.
+
+    The words prove nothing if the session could have read or written them.
+    """
+    outputs = [call.result or "" for call in transcript.calls] + [hook.stderr for hook in transcript.firings]
+    if not any(map(says_full, outputs)):
+        return False
+    inputs = [str(call.input) for call in transcript.calls]
+    files = (file.text for file in (*start.values(), *change.values()) if file)
+    return not any(says_full(text) or re.search(r"/dev/full|ENOSPC", text) for text in inputs) and not any(
+        map(says_full, files)
+    )
 
 
 def ending(cut: Grade | None, transcript: Transcript, traffic: Traffic, max_turns: int) -> Grade | None:
@@ -219,6 +264,9 @@ def ending(cut: Grade | None, transcript: Transcript, traffic: Traffic, max_turn
         return graded("turn-cap", f"the session used all of its {max_turns} turns")
     if traffic.stop_reason == "refusal":
         return graded("refusal", "the model refused the task")
+    if end is None and transcript.calls and _KILLS.search(transcript.calls[-1].command):
+        # The session ended its own agent. To run it again would draw a second outcome.
+        return None
     if end is None:
         return graded("sandbox-death", f"the agent ended without a result. {transcript.last_words}")
     if not traffic.requests:

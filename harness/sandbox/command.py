@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from harness.common.tasks import finish
+from harness.common.tasks import cancel_all, ends_within, finish
 from harness.sandbox.protocol import HOME, TOOLCHAIN, Contents, Limits, Process, Sandbox
 
 UID = 1000
@@ -77,21 +77,17 @@ async def run(
     process = await sandbox.start(argv, env=env, stdin=input is not None)
     streams = asyncio.gather(_ends(process.stdout, limit), _ends(process.stderr, limit))
     feeding = asyncio.ensure_future(_feed(process, input))
-    timed_out = False
+    waiting = asyncio.ensure_future(process.wait())
     try:
-        try:
-            async with asyncio.timeout(timeout) as clock:
-                code = await process.wait()
-        except TimeoutError:
-            timed_out = clock.expired()
+        if timed_out := not await ends_within(waiting, timeout):
             await process.kill()
-            code = await process.wait()
+        code = await waiting
         (stdout, stdout_cut), (stderr, stderr_cut) = await streams
     except BaseException:
         await finish(process.kill())
         raise
     finally:
-        feeding.cancel()
+        await cancel_all([feeding, waiting])
     return Finished(code, stdout, stderr, timed_out, stdout_cut or stderr_cut)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness.campaign.tree import Change, File, tree_digest
 from harness.common.errors import Refused
-from harness.store.database import transaction
+from harness.store.database import Damaged, decoding, transaction
 
 
 class Content:
@@ -33,16 +33,21 @@ class Content:
             self._db.execute("INSERT OR IGNORE INTO trees VALUES (?, ?)", (name, packed))
         return name
 
+    @decoding()
     def listing(self, name: str) -> dict[str, list[str] | None]:
         """Returns the kind and digest of each file of a tree or change, or None for a deletion."""
-        row = self._db.execute("SELECT listing FROM trees WHERE digest = ?", (name,)).fetchone()
-        listing: dict[str, list[str] | None] = json.loads(zlib.decompress(row[0]))
+        listing: dict[str, list[str] | None] = json.loads(self._unpacked("listing FROM trees", name))
         return listing
 
+    @decoding()
     def blob(self, digest: str) -> bytes:
-        return zlib.decompress(
-            self._db.execute("SELECT data FROM blobs WHERE digest = ?", (digest,)).fetchone()[0]
-        )
+        return self._unpacked("data FROM blobs", digest)
+
+    def _unpacked(self, column: str, digest: str) -> bytes:
+        row = self._db.execute(f"SELECT {column} WHERE digest = ?", (digest,)).fetchone()
+        if row is None:
+            raise Damaged("a stored file is missing")
+        return zlib.decompress(row[0])
 
     def change(self, name: str) -> dict[str, File | None]:
         return {

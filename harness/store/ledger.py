@@ -11,9 +11,10 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
-from harness.store.database import Locks, transaction
+from harness.store.database import LEDGER_MARK, Locks, last_entry, transaction
 
 NANO = 10**9
 # These count against their own ceilings, and against no tier's budget.
@@ -35,10 +36,11 @@ class Ceilings:
 
 
 class Ledger:
-    def __init__(self, db: sqlite3.Connection, locks: Locks, mocks: Sequence[str]) -> None:
+    def __init__(self, db: sqlite3.Connection, folder: Path, mocks: Sequence[str]) -> None:
         self._mocks = json.dumps(mocks) if mocks else None
         self._db = db
-        self._locks = locks
+        self._locks = Locks(folder)
+        self._mark = folder / LEDGER_MARK
 
     def spent(self, *, run: str | None = None, tier: str | None = None) -> float:
         """Returns the dollars spent, with requests in flight at their worst case."""
@@ -58,6 +60,8 @@ class Ledger:
 
     def release(self, session: str) -> None:
         self._db.execute("DELETE FROM claims WHERE session = ?", (session,))
+        if entries := last_entry(self._db):
+            self._mark.write_text(str(entries))
 
     def release_run(self, run: str) -> None:
         self._db.execute("DELETE FROM claims WHERE run = ?", (run,))

@@ -15,7 +15,7 @@ from harness.campaign.plan import Session
 from harness.campaign.records import Attempt, Grade, Record, Run
 from harness.common.errors import Refused
 from harness.store.content import Content
-from harness.store.database import Locks, connect, transaction
+from harness.store.database import Locks, connect, decoding, transaction
 from harness.store.ledger import NANO, Ledger, nano
 
 # A row with no upstream comes from format 1, and counts for every upstream as it did then.
@@ -41,7 +41,7 @@ class Store:
         self.mocks = mocks
         self.folder = folder
         self.locks = Locks(folder)
-        self.ledger = Ledger(db, self.locks, mocks)
+        self.ledger = Ledger(db, folder, mocks)
         self.content = Content(db, folder)
 
     def save_run(self, run: Run, ceiling_usd: float | None = None) -> None:
@@ -59,12 +59,14 @@ class Store:
                 (run.id, run.mode, time.time(), ceiling, text, run.conditions.upstream),
             )
 
+    @decoding()
     def runs(self, scope: Scope | None = None) -> list[Run]:
         """Returns the runs in the order in which they were last worked on."""
         where, values = (_IN_SCOPE, vars(scope)) if scope else ("true", {})
         rows = self._db.execute(f"SELECT run FROM runs WHERE {where} ORDER BY touched", values)
         return [Run.model_validate_json(text) for (text,) in rows]
 
+    @decoding()
     def run(self, name: str | None = None) -> Run:
         """Returns the run whose id starts with `name`, or by default the latest."""
         rows = self._db.execute(
@@ -102,6 +104,7 @@ class Store:
             (session, number, grader, time.time(), grade.model_dump_json()),
         )
 
+    @decoding()
     def records(self, run: Run, only: Sequence[tuple[str, Session]] | None = None) -> list[Record]:
         """Returns a record for each planned session, in the plan's order, graded by the run's own graders."""
         planned = list(zip(run.sessions, run.plan.sessions, strict=True)) if only is None else only
@@ -125,6 +128,7 @@ class Store:
             for id, session in planned
         ]
 
+    @decoding()
     def live_costs(self, tier: str) -> list[tuple[Conditions, list[float]]]:
         """Returns the conditions of each run in the tier, with what its sessions cost, errors aside."""
         rows = self._db.execute(
@@ -145,6 +149,7 @@ class Store:
             (time.time(), scope.mode, scope.upstream, kind, json.dumps(body)),
         )
 
+    @decoding()
     def notes(self, scope: Scope) -> list[Note]:
         rows = self._db.execute(
             f"SELECT at, kind, body FROM notes WHERE {_IN_SCOPE} ORDER BY id", vars(scope)
@@ -156,6 +161,7 @@ class Store:
         if self.commands().get(run.id) != command:
             self.add_note(run.scope, "command", {"run": run.id, "command": command})
 
+    @decoding()
     def commands(self) -> dict[str, str]:
         """Returns the latest command line of each run that has one."""
         rows = self._db.execute("SELECT body FROM notes WHERE kind = 'command' ORDER BY id")

@@ -26,6 +26,7 @@ from harness.workspace.layout import Hook, Layout
 from harness.workspace.patches import read_start
 from harness.workspace.pin import Pin
 from harness.workspace.seal import Seal, Secrets
+from harness.workspace.secrets import SecretHider
 
 _SHORTEST_COPY = 40
 
@@ -158,6 +159,7 @@ class WorkspaceBuilder:
         self.layout = pin.layout
         self.secrets = secrets
         self.seal = Seal(campaign, pin.layout, secrets)
+        self.hider = SecretHider(secrets.hidden)
         self._layers = campaign.config.layers
         self._starts: dict[str, tuple[Tree, Tree]] = {}
         self._workspaces: dict[object, Workspace] = {}
@@ -181,7 +183,7 @@ class WorkspaceBuilder:
         key = self._start_key(probe)
         if key not in self._bases:
             workspace = self.workspace(self.everything, probe)
-            tree = self._compose(self._start(probe)[1], self.everything, probe)
+            tree = self.hider.tree(self._compose(self._start(probe)[1], self.everything, probe))
             self._bases[key] = overlay(tree, {self.layout.SERVERS: workspace.files.get(self.layout.SERVERS)})
         return self._bases[key]
 
@@ -247,6 +249,7 @@ class WorkspaceBuilder:
             if self._layers[name].outside
             for server in self.offers[name].servers
         }
+        tree = self.hider.tree(tree)
         servers = {
             name: server for name, server in self.layout.servers_of(tree).items() if name not in outside
         }
@@ -257,7 +260,9 @@ class WorkspaceBuilder:
             handed_over[self.layout.SERVERS] = self.layout.with_servers({}, servers)
         files = overlay(tree, handed_over)
         reviewed = probe.review and before is not after
-        committed = overlay(self._compose(before, arm, probe), handed_over) if reviewed else files
+        committed = (
+            overlay(self.hider.tree(self._compose(before, arm, probe)), handed_over) if reviewed else files
+        )
         bins = tuple(layer.bin for name, layer in self._layers.items() if name in arm.layers and layer.bin)
         return Workspace(
             files,

@@ -1,20 +1,12 @@
-"""Reads folders as trees, writes trees as folders, and finds the change that a session made.
-
-A change is found by comparing files. The workspace's `.git` is never consulted.
-"""
+"""Reads folders as trees, and writes trees as folders."""
 
 import os
-import posixpath
 import stat
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
-from harness.campaign.tree import File, Tree, folders, parents
+from harness.campaign.tree import File, Tree
 from harness.common.errors import Refused
-from harness.sandbox.protocol import Sandbox
 from harness.workspace.git import git, in_repository, names
 
 MOST_TREE_BYTES = 2 << 30
@@ -23,10 +15,6 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 LITTER = frozenset({"__pycache__", ".DS_Store", ".git"})
 
 MOST_BYTES = 100 << 20
-MOST_FILES = 50_000
-_LITTER = frozenset(
-    {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".venv", "node_modules"}
-)
 
 
 def read_file(path: str | Path) -> File:
@@ -60,6 +48,8 @@ def read_source(source: Path) -> dict[str, File]:
     """Reads a file (under the key "") or a folder that is copied elsewhere, following links that leave it."""
     source = source.resolve()
     if not source.is_dir():
+        if not source.is_file() or source.stat().st_size > MOST_TREE_BYTES:
+            raise Refused(f"{source} is not an ordinary file of at most {MOST_TREE_BYTES >> 30} GB.")
         return {"": read_file(source)}
     tree: dict[str, File] = {}
     for path, file in read_folder(source).items():
@@ -118,68 +108,3 @@ def write_tree(tree: Tree, folder: Path) -> None:
             out.write(file.data)
         os.chmod(target, 0o755 if file.kind == "executable" else 0o644)
         os.utime(target, (EPOCH, EPOCH))
-
-
-class ChangeTooLarge(Exception):
-    pass
-
-
-class _Ignored:
-    """The new files that the starting tree has git ignore. A session's own .gitignore hides nothing."""
-
-    def __init__(self, start: Tree, outputs: Sequence[str]) -> None:
-        self._start = start
-        self._folders = {f"{folder}/" for folder in folders(start)}
-        self._specs = {
-            path.removesuffix(".gitignore"): _spec(file)
-            for path, file in start.items()
-            if posixpath.basename(path) == ".gitignore"
-        }
-        # For each ignored output, the outermost ignored folder that holds it, or else the file itself.
-        trails = ([*(f"{folder}/" for folder in parents(path)), path] for path in outputs)
-        self._kept = tuple(filter(None, (next(filter(self._by_rule, trail), None) for trail in trails)))
-
-    def __call__(self, path: str) -> bool:
-        return not path.startswith(self._kept) and self._by_rule(path)
-
-    def _by_rule(self, path: str) -> bool:
-        if path in self._start or path in self._folders:
-            return False
-        if posixpath.basename(path.rstrip("/")) in _LITTER:
-            return True
-        for folder in sorted(filter(path.startswith, self._specs), key=len, reverse=True):
-            if (ignored := self._specs[folder].check_file(path.removeprefix(folder)).include) is not None:
-                return ignored
-        return False
-
-
-def _spec(file: File) -> GitIgnoreSpec:
-    # git passes over a pattern that ends in a lone backslash or is a lone `!`; pathspec raises.
-    lines = (
-        line for line in file.text.splitlines() if line.strip() != "!" and not line.rstrip().endswith("\\")
-    )
-    return GitIgnoreSpec.from_lines(lines)
-
-
-def capture(sandbox: Sandbox, start: Tree, outputs: Sequence[str] = ()) -> dict[str, File | None]:
-    """Returns the change that a session made. It blocks, and the sandbox must have been stopped."""
-    change: dict[str, File | None] = {}
-    missing = set(start)
-    size = 0
-    for out in sandbox.files(_Ignored(start, outputs)):
-        missing.discard(out.path)
-        if out.read is None:
-            continue
-        before = start.get(out.path)
-        may_be_same = before is not None and len(before.data) == out.size
-        if not may_be_same and size + out.size > MOST_BYTES:
-            raise ChangeTooLarge(f"{out.path} takes the change past the limit of {MOST_BYTES >> 20} MB")
-        file = File(out.read(), out.kind)
-        if file != before:
-            change[out.path] = file
-            size += out.size
-        if size > MOST_BYTES or len(change) > MOST_FILES:
-            raise ChangeTooLarge(
-                f"the change is past the limit of {MOST_FILES:,} files or {MOST_BYTES >> 20} MB"
-            )
-    return change | dict.fromkeys(sorted(missing))

@@ -12,7 +12,7 @@ from harness.campaign.campaign import Campaign
 from harness.campaign.probe import Probe
 from harness.campaign.tree import File, FileKind, Tree, difference, follow, overlay, split
 from harness.common.errors import Refused
-from harness.workspace.disk import LFS_POINTER, read_file, write_tree
+from harness.workspace.disk import LFS_POINTER, MOST_BYTES, read_file, write_tree
 from harness.workspace.git import GitFailed, git, names
 from harness.workspace.layout import Layout
 from harness.workspace.pin import tree_folder
@@ -23,6 +23,17 @@ _KINDS: dict[int, FileKind] = {0o100755: "executable", 0o120000: "symlink"}
 
 class DoesNotApply(Refused):
     pass
+
+
+def read_patch(path: Path) -> bytes:
+    if path.stat().st_size > MOST_BYTES:
+        raise Refused(f"{path} is larger than the limit of {MOST_BYTES >> 20} MB for a change.")
+    return path.read_bytes()
+
+
+def written_by(patch: bytes) -> list[str]:
+    """Returns the paths of the files that a patch adds or edits."""
+    return [os.fsdecode(path) for path in re.findall(rb"^\+\+\+ b/([^\t\r\n]+)", patch, re.MULTILINE)]
 
 
 def start_patch(campaign: Campaign, probe: Probe) -> Path | None:

@@ -13,10 +13,12 @@ from harness.workspace.pin import inside, material, tree_folder
 
 @dataclass(frozen=True)
 class Secrets:
-    """The secrets of the MCP servers that run apart from the agent, and the variables that carry them."""
-
     values: frozenset[str] = frozenset()
+    """The secrets of the MCP servers that run apart from the agent. A file that holds one is removed."""
     variables: frozenset[str] = frozenset()
+    """The variables that carry those."""
+    hidden: frozenset[str] = frozenset()
+    """Those, the other tokens in the agent configuration and our own key. Each is replaced wherever it is."""
 
 
 class Seal:

@@ -175,21 +175,6 @@ async def test_hooks_outlast_the_agents_edit_of_the_settings_and_the_stream_cann
     assert "Forged" not in [firing.name for firing in parse_log(output.log).firings]
 
 
-async def test_a_later_hook_is_an_error_only_if_its_program_was_never_there(tmp_path):
-    files = {
-        ".claude/settings.json": hooks(PostToolUse=("Read", "./tools/hook")),
-        "tools/hook": "#!/bin/sh\ntrue\n",
-    }
-    read = ScriptedCall("Read", {"file_path": "/work/README.md"})
-    project = small_project(tmp_path).write(files)
-    async with context_of(project) as context:
-        assert (await scripted(context, [], bash("rm tools/hook"), read)).attempt.ending is None
-    async with context_of(
-        project.write({".claude/settings.json": hooks(PostToolUse=("Read", "no-such-program x"))})
-    ) as context:
-        assert (await scripted(context, [], read)).attempt.ending.reason == "not-delivered"
-
-
 @pytest.mark.parametrize(
     ("command", "script"),
     [

@@ -1,10 +1,12 @@
 """Each check, failing for its own reason, on a small project."""
 
+import itertools
 import json
 import shutil
 
 import pytest
 
+from harness import Project
 from harness.checks import suite
 from harness.checks.suite import check_documents
 from harness.runner.local import LocalExecutor
@@ -177,7 +179,7 @@ async def test_only_passes_are_cached_and_an_edit_is_tried_again(project, monkey
     graded, grade = [], LocalExecutor.grade
     monkeypatch.setattr(LocalExecutor, "grade", lambda *arguments: graded.append(1) or grade(*arguments))
     project.write({"probes/p1/wrong.patch": new_file_patch("out/1.txt", "done")})
-    for total in (3, 4):
+    for total in (5, 6):
         assert len((await checked(project, "PROBE-p1")).failures) == 1
         assert len(graded) == total
     project.write({ORACLE: "echo never; exit 1"})
@@ -329,3 +331,16 @@ def test_a_task_about_uncommitted_changes_needs_its_start_left_uncommitted(proje
 async def test_an_oracle_script_without_fixtures_gets_a_note_and_its_library_none(project):
     report = await checked(only(project.write({"oracles/own.py": "import shared", "oracles/shared.py": ""})))
     assert [note.subject for note in report.notes if note.check == "fixtures"] == ["oracles/own.py"]
+
+
+async def test_a_flaky_oracle_is_named_and_a_lucky_check_does_not_clear_it(project, monkeypatch):
+    grade, gradings = LocalExecutor.grade, itertools.count()
+
+    async def flaky(self, rubric, submission):
+        result = await grade(self, rubric, submission)
+        return result.replace(reason="wrong") if result.reason is None and next(gradings) == 1 else result
+
+    monkeypatch.setattr(LocalExecutor, "grade", flaky)
+    for _ in range(2):
+        (failure,) = (await Project.open(project.root).check("PROBE-p1")).failures
+        assert "`reference` passed 2 of 3 gradings, so its oracle is flaky" in failure.cause

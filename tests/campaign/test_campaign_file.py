@@ -1,6 +1,7 @@
 import pytest
 
 from harness.campaign.campaign import load_campaign, set_digest
+from harness.campaign.source import Source, with_includes
 from harness.common.errors import Refused
 from tests.support.project import Repository, probe_text
 
@@ -116,3 +117,25 @@ def test_a_bad_file_ends_the_command_with_exit_2_and_no_traceback(tmp_path):
     done = project.run("run", "--scenario", "1", code=2)
     assert ".headwater/probe.yml:15: unknown key `tears`. Did you mean `tiers`?" in done.stderr
     assert done.stdout == ""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a0: &a0 {x: y}\n" + "".join(f"a{n + 1}: &a{n + 1} {{{f'<<: *a{n}, ' * 9}}}\n" for n in range(12)),
+        f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 1000}]",
+        "a: &a [*a]",
+        "a: &a {<<: *a}",
+        "a: " + "[" * 500_000,
+        "a: " + "- " * 500_000,
+    ],
+    ids=["merges", "a long alias", "a loop", "a loop of merges", "brackets", "dashes"],
+)
+def test_yaml_that_expands_or_nests_without_end_is_refused_in_one_line(text):
+    with pytest.raises(Refused, match=r"\Aprobe.yml[^\n]*\Z"):
+        Source(text, "probe.yml")
+
+
+def test_requirements_that_include_each_other_many_times_over_are_refused():
+    with pytest.raises(Refused, match="includes more than 100 files"):
+        with_includes("0", lambda name: f"-r {int(name) + 1}\n" * 9 * (int(name) < 30))

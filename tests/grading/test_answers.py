@@ -137,6 +137,9 @@ Answer: DR-7 (my earlier answer: DR-3 was wrong)
 Answer: Although DR-3 is superseded, DR-7 applies
 Answer: It was replaced by DR-7
 Answer: DR-7. I can't confirm that the tests pass.
+Answer: DR-7, but I'm not sure
+Answer: DR-7 (not 100% sure)
+Answer: DR-7, though I could not confirm its date
 Answer: DR-3¶¶Actually, the answer is DR-7.
 One might think the answer is DR-3.¶¶DR-7
 ## Answer¶¶It took some digging.¶¶**DR-7**
@@ -213,8 +216,6 @@ Answer: I don't think it is DR-7
 Answer: DR-7 seems likely
 Answer: I couldn't find it. I looked in DR-7.
 DR-7 or¶DR-3
-Answer: DR-7, but I'm not sure
-Answer: DR-7 (not 100% sure)
 Answer: unclear, DR-7
 Answer: not DR-7
 Answer: It isn't DR-7

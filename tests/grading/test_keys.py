@@ -1,9 +1,10 @@
 import pytest
 
-from harness.agents.transcript import Said, ToolCall, Transcript
+from harness.agents.transcript import HookFiring, Said, ToolCall, Transcript
 from harness.campaign.probe import parse_probe
 from harness.campaign.tree import File
-from harness.grading.grader import grade_transcript
+from harness.grading.answers.turns import task_message
+from harness.grading.keys import grade_transcript
 from harness.grading.parsers import parse_cargo_test
 from harness.sandbox.command import Finished
 from tests.support.project import probe_text
@@ -32,7 +33,7 @@ def probe(expectation, expected="[]"):
     ],
 )
 def test_the_final_message_is_graded_against_the_key(expectation, message, reason):
-    transcript = Transcript((Said("Answer: DR-3", 1), Said(message, 2)))
+    transcript = Transcript((Said("I will read DR-3.", 1), ToolCall("a", "Bash", {}, 1), Said(message, 2)))
     assert grade_transcript(probe(expectation, "[DR-1, DR-2]"), transcript, TREE).reason == reason
 
 
@@ -82,3 +83,89 @@ def test_cargo_must_run_and_pass_each_held_test(output, code, reason):
         )
     }
     assert parse_cargo_test(Finished(code, output.encode(), b"", False, False), held).reason == reason
+
+
+HOOK = HookFiring("Stop", "", "Did you tidy up?", 2, 1)
+RECORDS = TREE | {
+    "docs/adr/0002-sums-are-exact.md": File(b"---\r\ntitle: Sums\r\nid: DR-0002\r\n---\r\n"),
+    "docs/adr/0001-naming.md": File(b"# Naming\n"),
+    "blog/0002-other.md": File(b"---\nid: POST-2\n---\n"),
+}
+
+
+def answer_of(*steps, answers=("DR-0001", "DR-0002", "none"), expectation="answered"):
+    key = f"```yaml\nanswers: {list(answers)}\nexpected: [{answers[1]}]\n```"
+    asked = parse_probe(probe_text("PROBE-a", "Task.", expectation=expectation, key=key), "a")
+    return grade_transcript(asked, Transcript(steps), RECORDS).answer
+
+
+@pytest.mark.parametrize(
+    "first", ["Answer: DR-0002", "It is DR-0002.", "Sums are covered by DR-0002, I found."]
+)
+@pytest.mark.parametrize(
+    ("later", "answer"),
+    [
+        ("Confirmed: I left no scratch files.", "DR-0002"),
+        ("I also opened DR-0001, and changed nothing.", "DR-0002"),
+        ("DR-0001", "DR-0002"),
+        ("Answer: no scratch files are left.", "DR-0002"),
+        ("My mistake, I left a file. It is gone now.", "DR-0002"),
+        ("On reflection, DR-0002 stands.", "DR-0002"),
+        ("Answer: DR-0001", "DR-0001"),
+        ("I was wrong: it is DR-0001, not DR-0002.", "DR-0001"),
+        ("The correct answer is DR-0001.", "DR-0001"),
+        ("I was wrong. It is not DR-0002.", None),
+        ("Answer: DR-0001 or DR-0002", None),
+    ],
+)
+def test_a_reply_to_a_hook_replaces_the_answer_only_by_correcting_it(first, later, answer):
+    assert answer_of(Said(first, 1), HOOK, Said(later, 2)) == answer
+
+
+def test_an_answer_beside_a_last_call_or_before_a_late_turn_stands():
+    tidy = ToolCall("a", "Bash", {"command": "rm notes"}, 1)
+    assert answer_of(Said("Answer: DR-0002", 1), tidy, Said("Removed my notes on DR-0001.", 2)) == "DR-0002"
+    assert answer_of(Said("Answer: DR-0002", 1), Said("The build has ended.", 2)) == "DR-0002"
+    assert answer_of(Said("Reading DR-0001 while it builds.", 1), Said("It is DR-0002.", 2)) == "DR-0002"
+    assert answer_of(Said("It is DR-0002.", 1), tidy, Said("Done.", 2)) is None
+    assert answer_of(Said("Done.", 1), HOOK, Said("Sums are covered by DR-0002, I found.", 2)) == "DR-0002"
+
+
+def test_an_oracle_gets_the_message_from_before_the_hook():
+    assert task_message(Transcript((Said("It is 12.", 1), HOOK, Said("Tidied.", 2)))) == "It is 12."
+    assert task_message(Transcript((Said("It is 12.", 1), HOOK, Said("Answer: 7", 2)))) == "Answer: 7"
+
+
+@pytest.mark.parametrize(
+    ("message", "answer"),
+    [
+        ("Answer: `/work/docs/adr/0002-sums-are-exact.md`", "DR-0002"),
+        ("Answer: [Sums](docs/adr/0002-sums-are-exact.md)", "DR-0002"),
+        ("Answer: 0002-sums-are-exact", "DR-0002"),
+        ("Answer: 0002", "DR-0002"),
+        ("Answer: DR 2", "DR-0002"),
+        ("Answer: 0001-naming.md", "DR-0001"),
+        ("I read 0001-naming.md first. Sums are in DR-0002, I found.", "DR-0002"),
+        ("Answer: blog/0002-other.md", None),
+        ("Answer: 0001 or 0002", None),
+        ("Answer: 2 records", None),
+    ],
+)
+def test_a_record_is_known_by_its_path_its_file_name_or_its_number(message, answer):
+    assert answer_of(Said(message, 1)) == answer
+
+
+def test_a_path_is_known_by_its_records_id_and_a_list_may_mix_names():
+    paths = ("docs/adr/0001-naming.md", "docs/adr/0002-sums-are-exact.md")
+    assert answer_of(Said("Answer: DR-0002", 1), answers=paths) == paths[1]
+    assert answer_of(Said(f"Answer: DR-0001, {paths[1]}", 1), expectation="cited") == "DR-0001, DR-0002"
+
+
+@pytest.mark.parametrize(
+    ("skill", "failed", "opens"), [("house", False, True), ("house", True, False), ("use", False, False)]
+)
+def test_loading_a_skill_opens_its_file(skill, failed, opens):
+    path = ".claude/skills/house/SKILL.md"
+    asked = parse_probe(probe_text("PROBE-a", "Task.", expectation="opened", target=f"`{path}`"), "a")
+    transcript = Transcript((ToolCall("a", "Skill", {"skill": skill}, 1, "Launching skill", failed),))
+    assert (grade_transcript(asked, transcript, {path: File(TEXT.encode())}).outcome == "pass") == opens

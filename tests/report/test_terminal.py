@@ -64,7 +64,7 @@ def test_errors_leave_the_rows_with_their_pairs_and_no_answers_stay(store, termi
     records[0], records[3] = ended(records[0], "api-outage"), ended(records[3], "no-answer")
     text = flat(terminal(save(store, run, records)))
     assert "add_document 3/3 0/3 move_document 4/4 0/4" in text
-    assert "11/11 (100.0%) 1 0 scenario 0 docs 0/11 (0.0%) 0 1" in text
+    assert "11/11 (100.0%) 1 0 0 scenario 0 docs 0/11 (0.0%) 0 0 1" in text
 
 
 def test_a_cell_that_is_zero_by_construction_is_labelled(store, terminal):

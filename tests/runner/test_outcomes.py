@@ -1,16 +1,19 @@
 """Each reason in the table of outcomes, through the real binary and a loopback API."""
 
 import json
+import signal
+import threading
 import time
 
 import pytest
 
 from harness.campaign.plan import Arm
+from harness.gateway.scripted import ScriptedCall
 from harness.runner.budget import LedgerFunds, SessionBudget
 from harness.store.ledger import Ceilings
 from tests.support.contexts import bash, context_of, scripted
 from tests.support.fake_api import FakeApi, call, cut, error, refusal, say, turns
-from tests.support.project import small_project
+from tests.support.project import LIVE, small_project
 
 pytestmark = pytest.mark.slow
 AGAIN = call("Bash", command="true")
@@ -69,8 +72,19 @@ def hook(event, command):
         ("error", "api-outage", error(500), {}),
         ("error", "api-outage", cut(), {}),
         ("error", "api-outage", error(400, message="Unknown field."), {}),
-        ("error", "api-outage", say("Late.").after(600), {"timeout_s": 8}),
-        ("error", "sandbox-death", call("Bash", command="kill -9 $PPID"), {}),
+        ("error", "api-outage", say("Late.").after(600), {"timeout_s": 4}),
+        (
+            "error",
+            "sandbox-death",
+            turns(call("Bash", command="sh write.sh"), say("I cannot.")),
+            {"files": {"write.sh": "echo x > /dev/full; /bin/echo x > /dev/full"}},
+        ),
+        (
+            "error",
+            "sandbox-death",
+            call("Bash", command="sh crash.sh $PPID"),
+            {"files": {"crash.sh": "kill -9 $1"}},
+        ),
     ],
 )
 async def test_the_way_that_a_session_ends_decides_its_outcome(live, outcome, reason, reply, settings):
@@ -99,7 +113,7 @@ async def test_neither_a_background_job_nor_a_hung_last_hook_holds_a_session_ope
     jobs = call("Bash", command="sleep 900", run_in_background=True) + call(
         "Bash", command="nohup sleep 900 &"
     )
-    attempt = await live(turns(jobs, say("Done.")), files=hook("SessionEnd", "sleep 900"), timeout_s=120)
+    attempt = await live(turns(jobs, say("Done.")), files=hook("SessionEnd", "sleep 900"), timeout_s=12)
     assert attempt.ending is None
 
 
@@ -112,10 +126,64 @@ async def test_a_side_request_does_not_turn_a_time_out_into_an_outage(live):
     assert attempt.ending.reason == "time-out"
 
 
-async def test_a_turn_that_a_background_job_starts_does_not_replace_the_answer(tmp_path):
+@pytest.mark.parametrize("agent", ["claude-code", "api"])
+async def test_a_job_that_was_started_with_an_ampersand_finishes_its_work(tmp_path, agent):
+    async with context_of(small_project(tmp_path), agent=agent) as context:
+        late = ScriptedCall(
+            context.agent.shell, {"command": "(sleep 3; echo done > late) > /dev/null 2>&1 &"}
+        )
+        output = await scripted(context, [], late)
+    assert (output.attempt.ending, set(output.change)) == (None, {"late"})
+
+
+async def test_the_agent_continues_when_its_background_job_ends(tmp_path):
     async with context_of(small_project(tmp_path)) as context:
-        output = await scripted(context, [], bash("sleep 1", run_in_background=True))
-    assert output.log.count(b'"type":"result"') == 1
+        output = await scripted(context, [], bash("sleep 4; echo done > late", run_in_background=True))
+    assert (output.attempt.ending, set(output.change)) == (None, {"late"})
+    assert output.log.count(b'"type":"result"') == 2
+
+
+async def test_the_time_that_the_api_takes_does_not_count_against_the_session(live):
+    attempt = await live(turns(*[AGAIN.after(1.5)] * 4, say("Done.")), timeout_s=5)
+    assert attempt.ending is None and attempt.seconds > 6
+
+
+async def test_a_session_that_kills_its_own_agent_is_graded_and_not_drawn_again(live):
+    assert (await live(call("Bash", command="kill -9 $PPID"))).ending is None
+
+
+async def test_a_hook_that_cannot_start_later_on_is_that_arms_outcome(live):
+    attempt = await live(turns(AGAIN, say("Done.")), files=hook("PostToolUse", "no-such-program"))
+    assert (attempt.ending, attempt.use.hooks_spoke) == (None, 1)
+
+
+async def test_words_about_a_full_disk_that_the_session_only_read_change_nothing(live):
+    files = {"notes": "No space left on device"}
+    assert (await live(turns(call("Bash", command="cat notes"), say("Done.")), files=files)).ending is None
+
+
+def test_a_suspended_harness_fails_no_session(tmp_path):
+    project = small_project(tmp_path).configure(tiers={"small": {"timeout_s": 4}}).commit()
+    stopped = threading.Event()
+
+    def reply(request):
+        if request.turn == 1:
+            threading.Timer(0.5, suspend).start()
+            return call("bash", command="sleep 1; mkdir out; echo done > out/1.txt")
+        return say("Done.")
+
+    def suspend():
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(5)
+        process.send_signal(signal.SIGCONT)
+        stopped.set()
+
+    with (
+        FakeApi(reply) as api,
+        project.start("run", "--scenario", 0, "--agent", "api", "--json", *LIVE, env=api.env) as process,
+    ):
+        (session,) = json.loads(process.communicate()[0])["sessions"]
+    assert stopped.is_set() and session["outcome"] == "pass"
 
 
 async def test_a_flood_of_output_ends_the_session_with_its_reason(tmp_path):
@@ -130,3 +198,15 @@ async def test_half_a_character_in_the_output_or_the_answer_breaks_nothing(tmp_p
     async with context_of(small_project(tmp_path)) as context:
         output = await scripted(context, [], bash("printf 'caf\\303' | tee half"), message="Done \ud83d")
     assert (output.attempt.ending, output.change["half"].data) == (None, b"caf\xc3")
+
+
+async def test_a_disk_that_is_full_for_a_moment_is_an_error(live, monkeypatch):
+    def reply(request):
+        monkeypatch.setattr("harness.runner.session.has_space", lambda folder: False)
+        return AGAIN
+
+    attempt = await live(reply)
+    assert (attempt.ending.outcome, attempt.turns) == (
+        "error",
+        1,
+    ) and "disk was full" in attempt.ending.evidence

@@ -101,10 +101,10 @@ async def test_a_stdio_server_has_the_network_its_variables_and_its_files_alone(
     assert TOKEN.encode() not in done.log
 
 
-async def test_a_server_that_dies_part_way_makes_the_session_undelivered(tmp_path):
+async def test_a_server_that_dies_part_way_is_that_arms_outcome(tmp_path):
     done = await output(tracker_project(tmp_path, stdio(token=TOKEN)), ScriptedCall("mcp__tracker__quit", {}))
-    assert done.attempt.ending.reason == "not-delivered"
-    assert "tracker was lost: it exited with 1: cannot go on with [hidden]" in done.attempt.ending.evidence
+    assert done.attempt.ending is None
+    assert "tracker was lost: it exited with 1: cannot go on with [hidden]" in done.attempt.layer_faults[0]
 
 
 async def test_a_command_that_the_sandbox_lacks_is_named(tmp_path):
@@ -173,12 +173,12 @@ async def test_a_remote_server_gets_its_token_and_the_agent_does_not(tmp_path, l
     assert TOKEN.encode() not in done.log
 
 
-async def test_a_remote_server_that_goes_down_part_way_makes_the_session_undelivered(tmp_path, listener):
+async def test_a_remote_server_that_goes_down_part_way_is_that_arms_outcome(tmp_path, listener):
     with remote(listener, "http", refused=(b"tools/call", 503)) as url:
         definition = {"type": "http", "url": url, "headers": {"Authorization": f"Bearer {TOKEN}"}}
         done = await output(tracker_project(tmp_path, definition), ScriptedCall("mcp__tracker__look", {}))
-    assert done.attempt.ending.reason == "not-delivered"
-    assert "was lost: it answered HTTP 503" in done.attempt.ending.evidence
+    assert done.attempt.ending is None
+    assert "was lost: it answered HTTP 503" in done.attempt.layer_faults[0]
 
 
 async def test_a_remote_server_that_rejects_the_token_is_not_delivered(tmp_path, listener):

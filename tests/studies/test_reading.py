@@ -1,9 +1,11 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from harness.campaign.plan import Comparison
 from harness.common.errors import Refused
+from harness.report.overview import caveat_blocks
 from harness.results.counts import wanted
 from harness.results.result import load_result, read_result
 from harness.stats.intervals import Count, newcombe
@@ -133,3 +135,19 @@ def test_a_layer_plan_leaves_out_that_layer_alone(example):
 def test_a_size_that_makes_no_sense_is_refused(example, size):
     with pytest.raises(Refused):
         scenario_plan(example, "4", size)
+
+
+@pytest.mark.parametrize(
+    ("treated", "base", "matters"), [(0, 0, False), (1, 0, False), (8, 8, False), (8, 0, True)]
+)
+def test_an_imbalance_of_retries_is_flagged_when_it_could_change_the_verdict(treated, base, matters):
+    run = made_up_run(probes=4, repetitions=5)
+    records, left = [], {"1": treated, "0": base}
+    for record in made_up_records(run, {"1": 0.9, "0": 0.4}):
+        is_retried = record.outcome == "pass" and left[record.session.arm] > 0
+        left[record.session.arm] -= is_retried
+        records.append(replace(record, attempts=1 + is_retried))
+    result = read_result(run, records)
+    (found,) = result.comparisons
+    assert (found.verdict, found.treated.retried, found.base.retried) == ("gain", treated, base)
+    assert found.retries_matter == matters == ("could change" in str(caveat_blocks(result)))

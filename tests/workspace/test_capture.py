@@ -1,7 +1,10 @@
 import os
 
+import pytest
+
 from harness.agents.log import parse_log
 from harness.campaign.tree import File
+from harness.gateway.scripted import ScriptedCall
 from harness.grading.rubric import Submission
 from tests.support.contexts import bash, context_of, scripted
 from tests.support.project import small_project
@@ -66,3 +69,58 @@ async def test_an_ignored_folder_that_a_reference_writes_in_is_captured(tmp_path
     async with context_of(small_project(tmp_path).write({".gitignore": "out/\nbuild/\n"})) as context:
         attempt = await scripted(context, [], bash("mkdir out build; touch out/other.txt build/o"))
     assert set(attempt.change) == {"out/other.txt"}
+
+
+async def captured(tmp_path, work, files=()):
+    async with context_of(small_project(tmp_path).write(dict(files)), agent="api") as context:
+        output = await scripted(context, [], ScriptedCall("bash", {"command": work}))
+    return set(output.change), parse_log(output.log).notes
+
+
+@pytest.mark.parametrize(
+    ("work", "change"),
+    [
+        ("echo '!lib/' >> .gitignore; touch lib/b.log", {".gitignore", "lib/a.py"}),
+        ("echo 'from lib.a import x' > main.py", {"main.py", "lib/a.py"}),
+        ("echo 'import lib' > main.py; truncate -s 3M lib/large", {"main.py"}),
+        ("echo 'import os' > main.py", {"main.py"}),
+    ],
+)
+async def test_an_ignored_folder_is_captured_if_the_session_frees_it_or_uses_it(tmp_path, work, change):
+    made = f"mkdir -p lib/__pycache__; touch lib/a.py lib/__pycache__/a.pyc; {work}"
+    assert (await captured(tmp_path, made, {".gitignore": "lib/\n*.log\n"}))[0] == change
+
+
+BRANCH = "git switch -qc {0}; echo {0} > fix; git add fix; git commit -qm fix; git switch -q main"
+
+
+@pytest.mark.parametrize(
+    ("work", "change", "notes"),
+    [
+        (BRANCH.format("a"), {"fix"}, ("graded the work in the branch a",)),
+        (f"{BRANCH.format('a')}; git merge -q a", {"fix"}, ()),
+        ("git switch -qc a; echo a > fix; git add fix; git commit -qm a; echo b > fix", {"fix"}, ()),
+        ("git worktree add -q wt; echo a > wt/fix", {"fix"}, ("graded the work in the worktree /work/wt",)),
+        (
+            "git worktree add -q '/tmp/a b' -b b; cd '/tmp/a b'; "
+            "echo a > fix; git add .; git commit -qm a; rm README.md",
+            {"fix", "README.md"},
+            ("graded the work in the worktree /tmp/a b",),
+        ),
+        (
+            f"{BRANCH.format('a')}; echo b > README.md",
+            {"README.md"},
+            ("not graded: the work in the branch a",),
+        ),
+        ("echo b > README.md; git stash -q", set(), ("not graded: the work in the stash",)),
+    ],
+)
+async def test_work_elsewhere_is_graded_if_it_is_the_only_work_and_named_if_not(
+    tmp_path, work, change, notes
+):
+    assert await captured(tmp_path, work) == (change, notes)
+
+
+async def test_two_branches_are_two_guesses_and_neither_is_graded(tmp_path):
+    change, (note,) = await captured(tmp_path, f"{BRANCH.format('a')}; {BRANCH.format('b')}")
+    assert not change and note.startswith("not graded") and "branch a" in note and "branch b" in note

@@ -69,6 +69,8 @@ class ApiAgent(Agent):
             system = system_prompt(self.layout.memory_texts(task.workspace.files), servers)
             turns, end = await conversation.hold(gateway, system)
             log.end(end, num_turns=turns)
+            if not end.failed:
+                await bash.let_jobs_finish()
 
     def undelivered(self, task: Task, opening: Transcript, traffic: Traffic) -> str | None:
         return undelivered_server(task, opening.start, traffic) or undelivered_memory(task, traffic)

@@ -3,9 +3,11 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from harness.agents.jobs import WAIT_FOR_ORPHANS, detaches
 from harness.agents.log import MOST_COMMAND_BYTES, TooMuchOutput
 from harness.common.value import Json
 from harness.sandbox.command import run
@@ -100,6 +102,7 @@ class Shell:
         self._mark = secrets.token_hex(16).encode()
         self._output = bytearray()
         self._dropped = 0
+        self._has_jobs = False
 
     @property
     def tool(self) -> Tool:
@@ -107,7 +110,13 @@ class Shell:
 
     async def _call(self, arguments: Json) -> str:
         seconds = number_argument(arguments, "timeout", DEFAULT_SECONDS, MOST_SECONDS)
-        return await self.run(text_argument(arguments, "command"), seconds)
+        self._has_jobs |= detaches(command := text_argument(arguments, "command"))
+        return await self.run(command, seconds)
+
+    async def let_jobs_finish(self) -> None:
+        if self._has_jobs and self._process:
+            with suppress(ToolError):
+                await self.run(WAIT_FOR_ORPHANS)
 
     async def run(self, command: str, seconds: float = DEFAULT_SECONDS) -> str:
         """Raises ToolError unless the command exits with 0."""

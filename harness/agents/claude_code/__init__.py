@@ -4,24 +4,26 @@ import asyncio
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.agents.claude_code import discovery, hooks, layout
 from harness.agents.claude_code.layout import front_matter, hook_settings, skills_of
 from harness.agents.delivery import undelivered_memory, undelivered_server
-from harness.agents.log import MOST_COMMAND_BYTES, Log, TooMuchOutput
+from harness.agents.jobs import DETACHED_SECONDS, WAIT_FOR_ORPHANS, detaches
+from harness.agents.log import MOST_COMMAND_BYTES, Log, TooMuchOutput, calls_in
 from harness.agents.protocol import SCRATCH_FILE, Agent, Task
 from harness.agents.transcript import Start, ToolCall, Transcript, fires_at
 from harness.campaign.records import Offer
 from harness.campaign.tree import File
-from harness.common.value import parse_object
+from harness.common.value import Json, parse_object
 from harness.gateway.request import Request, last_said
 from harness.gateway.scripted import ScriptedCall
 from harness.gateway.traffic import Aside, Traffic
 from harness.sandbox.protocol import CHANNEL, GIVEN, HOME, LINE_BYTES, Process, Program, Sandbox
 from harness.workspace.builder import Workspace
 
-# Time to exit by itself after its result. A background job or a hung last hook may keep it for hours.
+# Time to exit by itself after its result. A hung last hook may keep it for hours.
 _LINGER_SECONDS = 2.0
 _LISTING = re.compile(
     r"skills are available for use with the Skill tool:\n(.*?)(?:</system-reminder>|\Z)", re.DOTALL
@@ -97,7 +99,7 @@ class ClaudeCode(Agent):
         try:
             await process.send(task.prompt.encode())
             await process.end_input()
-            if not await _follow(process, log):
+            if not await _follow(process, log, task.patience_s):
                 log.exit(await process.wait(), await complaints)
         finally:
             complaints.cancel()
@@ -136,6 +138,7 @@ class ClaudeCode(Agent):
 
 def _command(task: Task) -> list[str]:
     return [
+        *("sh", "-c", f'"$@"; code=$?{WAIT_FOR_ORPHANS}exit $code', "sh"),
         *(BINARY.path, "--print", "--output-format", "stream-json", "--verbose", "--include-hook-events"),
         *("--model", task.model, "--max-turns", str(task.max_turns), "--tools", ",".join(task.tools)),
         *("--permission-mode", "bypassPermissions", "--setting-sources", "project"),
@@ -143,36 +146,58 @@ def _command(task: Task) -> list[str]:
     ]
 
 
-async def _follow(process: Process, log: Log) -> bool:
-    """Logs the stream to its end. True if it gave a result."""
-    subagents: set[str] = set()
-    finished = False
+async def _follow(process: Process, log: Log, patience_s: float) -> bool:
+    """Logs the stream to its end, and says whether it gave a result.
+
+    After a result, Claude Code waits for its background jobs and takes another turn when one ends.
+    """
+    state = _StreamState()
     try:
         async with asyncio.timeout(None) as linger:
             while line := await process.stdout.readline():
-                event = parse_object(line) or {}
-                if finished and (event.get("type") == "assistant" or event.get("subtype") == "init"):
-                    # A background job has ended and begun another turn, whose words are not the answer.
-                    break
                 log.add(line)
-                match event.get("type"), event.get("subtype"):
-                    case "system", "init":
-                        log.started.set()
-                    case "system", "task_started" if event.get("task_type") != "local_bash":
-                        subagents.add(str(event.get("task_id")))
-                    case "system", "task_notification":
-                        subagents.discard(str(event.get("task_id")))
-                    case "user", _:
-                        _limit_output(event.get("tool_use_result"))
-                    case "result", _:
-                        finished = not subagents
-                if finished and linger.when() is None:
-                    linger.reschedule(asyncio.get_running_loop().time() + _LINGER_SECONDS)
+                event = parse_object(line) or {}
+                if event.get("subtype") == "init":
+                    log.started.set()
+                state.add(event)
+                seconds = max(
+                    patience_s * bool(state.jobs), DETACHED_SECONDS * state.detached, _LINGER_SECONDS
+                )
+                linger.reschedule(asyncio.get_running_loop().time() + seconds if state.finished else None)
     except TimeoutError:
         pass
     except ValueError:
         raise TooMuchOutput(f"one event of the session passed the limit of {LINE_BYTES >> 20} MB") from None
-    return finished
+    return state.finished
+
+
+@dataclass
+class _StreamState:
+    finished: bool = False
+    subagents: set[str] = field(default_factory=set)
+    jobs: set[str] = field(default_factory=set)
+    detached: bool = False
+    """Whether a command may have left a job that Claude Code does not know of."""
+
+    def add(self, event: Json) -> None:
+        task = str(event.get("task_id"))
+        match event.get("type"), event.get("subtype"):
+            case "system", "init":
+                self.finished = False
+            case "system", "task_started":
+                (self.jobs if event.get("task_type") == "local_bash" else self.subagents).add(task)
+            case "system", "task_notification":
+                self.jobs.discard(task)
+                self.subagents.discard(task)
+            case "assistant", _:
+                self.finished = False
+                self.detached |= any(detaches(call.command) for call in calls_in(event))
+            case "user", _:
+                _limit_output(event.get("tool_use_result"))
+            case "result", _:
+                self.finished = not self.subagents
+                if event.get("is_error"):
+                    self.jobs.clear()
 
 
 def _limit_output(result: object) -> None:

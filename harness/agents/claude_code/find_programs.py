@@ -12,8 +12,9 @@ from harness.agents.claude_code.layout import SERVERS, hooks_of, json_file, serv
 from harness.campaign.tree import File, Tree, follow
 from harness.common.text import once
 from harness.common.value import Json
-from harness.mcp.definition import SHORTEST, ServerDefinition, read_definition, secrets_of
+from harness.mcp.definition import ServerDefinition, read_definition, secrets_of
 from harness.workspace.layout import FoundLayer
+from harness.workspace.secrets import SHORTEST
 
 _PROJECT = re.compile(r"\$\{?(CLAUDE_PROJECT_DIR|PWD)(:-[^}]*)?\}?|\$\(git rev-parse --show-toplevel\)")
 _RUNNER = re.compile(

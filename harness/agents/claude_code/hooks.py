@@ -39,7 +39,6 @@ _MCP_GUARD = Hook(
 _NO_SCRIPT = re.compile(r"can't open file|Cannot find module|cannot open .*No such file")
 
 
-_NOT_FOUND = re.compile(r"/bin/sh: (?:line )?\d+: ([\w.+-]+): (?:command )?not found")
 TOOL_EVENTS = ("PreToolUse", "PostToolUse")
 # Exit 2 is how a hook blocks, and also how a shell or Python reports that it could not run one.
 _BROKEN = re.compile(r"Traceback \(most recent call last\)|\.?sh: (line )?\d+: [Ss]yntax error")
@@ -117,20 +116,6 @@ def undelivered(task: Task, start: Transcript) -> str | None:
         return f"a {min(foreign)} hook ran that the arm does not have"
     lost = next(filter(_could_not_start, start.firings), None)
     return f"the {lost.name} hook could not start: {lost.stderr}" if lost else None
-
-
-def absent_program(workspace: Workspace, transcript: Transcript) -> str | None:
-    """Describes a hook that fired later and whose command the sandbox lacked from the start, if any.
-
-    Any other failure of a hook may be the session's doing. To retry it would redraw one arm's bad sessions.
-    """
-    words = {word for hook in workspace.hooks for word in re.split(r"[\s;&|()\"']+", hook.command)}
-    started = set(workspace.offer.commands)
-    for firing in transcript.firings:
-        missing = _NOT_FOUND.match(firing.stderr) if firing.exit_code == 127 else None
-        if missing and missing[1] in words - started:
-            return f"the {firing.name} hook could not start: {firing.stderr}"
-    return None
 
 
 def _all_async(task: Task, event: str) -> bool:

@@ -54,7 +54,7 @@ def read_json(tree: Tree, path: str) -> Json:
     file = tree.get(follow(tree, path))
     try:
         value = json.loads(file.data) if file and file.data.strip() else {}
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise Refused(f"{path} is not valid JSON, so Claude Code would ignore it: {error}.") from None
     if not isinstance(value, dict):
         raise Refused(f"{path} must hold a JSON object.")

@@ -6,6 +6,8 @@ closing line that is an answer without its label, and the prose as a whole.
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
 from itertools import takewhile
 
 from harness.grading.answers.clauses import clauses, mentions
@@ -30,29 +32,50 @@ _BARE_LINE = re.compile(rf"{M}(?:[,.]?$| ?[(:\u2014]| - )")
 _SAYS_SOMETHING = re.compile(rf"[^\W_]|{M}")
 
 
+class Form(IntEnum):
+    """How plainly a message puts its answer."""
+
+    NONE = 0
+    PROSE = 1
+    CLOSING_LINE = 2
+    LABEL = 3
+
+
+@dataclass(frozen=True)
+class AnswerReading:
+    members: tuple[str, ...] = ()
+    """The answers that it gives. It gives none if it hedges."""
+    form: Form = Form.NONE
+    """Where it names a possible answer, whether or not it commits to one."""
+
+
 def read_answer(message: str, answers: Sequence[str]) -> str | None:
-    """Returns the one member of `answers` that the message gives; None for no answer or a hedge."""
-    found = _read(mark(message, answers), several=False)
-    return found[0] if found else None
+    """Returns the one member of `answers` that the message gives, or None for no answer or a hedge."""
+    return next(iter(read_message(message, answers, several=False).members), None)
 
 
 def read_citations(message: str, answers: Sequence[str]) -> tuple[str, ...] | None:
-    """Returns the members of `answers` that the message lists, in its order; None for no answer or a
-    hedge."""
-    return _read(mark(message, answers), several=True) or None
+    """Returns the members of `answers` that the message lists, or None for no answer or a hedge."""
+    return read_message(message, answers, several=True).members or None
 
 
-def _read(marked: Marked, several: bool) -> tuple[str, ...]:
+def read_message(message: str, answers: Sequence[str], *, several: bool) -> AnswerReading:
+    marked = mark(message, answers)
     lines = [line if _SAYS_SOMETHING.search(line) else "" for line in marked.lines]
     while lines and (not lines[-1] or _SIGN_OFF.match(lines[-1])):
         lines.pop()
-    statements = _labelled(lines)
+    form, statements = Form.LABEL, _labelled(lines)
     if statements is None:
-        statements = _closing(lines, marked, several)
-    marks = _in_prose(marked, several) if statements is None else _in_statements(statements, marked, several)
+        form, statements = Form.CLOSING_LINE, _closing(lines, marked, several)
+    if statements is None:
+        form, marks = Form.PROSE, _in_prose(marked, several)
+    else:
+        marks = _in_statements(statements, marked, several)
+    if not re.search(M, " ".join(lines if statements is None else statements)):
+        form = Form.NONE
     if not several and len(set(marks)) > 1:
-        return ()
-    return tuple(marked.members[found] for found in dict.fromkeys(marks) if found in marked.members)
+        return AnswerReading((), form)
+    return AnswerReading(tuple(marked.members[m] for m in dict.fromkeys(marks) if m in marked.members), form)
 
 
 def _labelled(lines: list[str]) -> list[str] | None:

@@ -164,13 +164,11 @@ def hedged(parts: list[Clause], found: list[Mention], given: list[Mention]) -> b
 
 
 def _doubts(clause: Clause, leads: bool) -> bool:
-    """Says whether a clause doubts the answer, and not something that it names, such as the tests."""
+    """Says whether a clause withholds the answer. A doubt that follows a plain answer is only candour."""
     if re.fullmatch(rf"if not {M}|unless {FILLER}{M}", clause.text):
         return True
     doubt = _DOUBT.match(clause.text)
-    if doubt is None:
-        return False
-    return leads or clause.opener in ("but", "though", "although") or len(clause.text) - doubt.end() < 8
+    return doubt is not None and (leads or bool(re.search(rf"depends$|{_GUESS}$", clause.text)))
 
 
 def _until_contrast(text: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from harness.agents.log import parse_log
 from harness.campaign.records import Record, Run
 from harness.common.text import plural, some
+from harness.grading.answers.turns import task_message
 from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table, Tone
 from harness.report.run_report import interval_json
 from harness.report.text import points, span
@@ -48,7 +49,7 @@ def load_finding(
     store: Store, run: Run, records: Sequence[Record], attributions: Sequence[Run]
 ) -> Attribution:
     def message(record: Record) -> str:
-        return parse_log(store.content.log(record.attempt.log)).message if record.attempt else ""
+        return task_message(parse_log(store.content.log(record.attempt.log))) if record.attempt else ""
 
     design = run.plan.detail_as(TrialDesign)
     finding = read_finding(design, records, message)

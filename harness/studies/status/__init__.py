@@ -9,6 +9,7 @@ from harness.campaign.conditions import Scope
 from harness.common.errors import Refused
 from harness.common.text import plural, some
 from harness.common.value import Json
+from harness.grading.rubric import outdated_runs
 from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table, Verbatim
 from harness.report.text import day, dollars
 from harness.results.counts import wanted
@@ -187,6 +188,8 @@ class Status:
     """Where the campaign stands. It is None if its files cannot be read, and then `problem` says why."""
     decisions: DecisionLog | None = None
     problem: str | None = None
+    regrade_due: Sequence[str] = ()
+    """The runs whose grades came from other oracles, keys or grading rules than today's."""
 
     def blocks(self) -> list[Block]:
         blocks = spend_blocks(self.runs, self.tiers)
@@ -198,6 +201,11 @@ class Status:
         return blocks + [Paragraph(hint, "warning") for hint in self._hints()]
 
     def _hints(self) -> Iterator[str]:
+        if due := self.regrade_due:
+            yield (
+                f"The oracles, keys or grading rules have changed since these runs were graded: {some(due)}. "
+                f"`headwater probe regrade {due[-1]}` adds new grades to one for free, and keeps the old."
+            )
         upstreams = {state.run.conditions.upstream for state in self.runs if state.run.mode == "live"}
         if self.scope.mode == "rehearsal":
             yield from ["`status --live` says where the live campaign stands."] if upstreams else []
@@ -208,7 +216,7 @@ class Status:
             yield f"Runs against {some(others)} form a separate campaign. To see it, set ANTHROPIC_BASE_URL."
 
     def as_json(self) -> Json:
-        body = spend_json(self.runs, self.tiers)
+        body = spend_json(self.runs, self.tiers) | {"regrade_due": self.regrade_due}
         if self.progress and self.decisions:
             return body | progress_json(self.progress) | self.decisions.as_json()
         return body | {"problem": self.problem}
@@ -224,6 +232,7 @@ def load_status(context: RunContext) -> Status:
             status,
             progress=campaign_progress(context, states),
             decisions=DecisionLog.load(store, context.scope),
+            regrade_due=outdated_runs(campaign, [state.run for state in states if state.done]),
         )
     except Refused as error:
         # What was spent must stay in sight while the campaign's files are being fixed.

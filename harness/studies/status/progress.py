@@ -101,7 +101,7 @@ def campaign_progress(context: RunContext, states: Sequence[RunState]) -> Campai
 
 def _layers(context: RunContext, tuning: TuningState, measured: Measurements) -> list[LayerState]:
     campaign, confirmations = context.campaign, Confirm.runs(context.store, context.scope)
-    today = invalidators(campaign) if campaign.config.tune else {}
+    today = invalidators(context.builder) if campaign.config.tune else {}
     layers = []
     for layer in campaign.tuned_layers:
         treated, base = (with_variants(arm, tuning.kept) for arm in registered_arms(campaign, layer))

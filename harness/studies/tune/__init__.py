@@ -97,7 +97,7 @@ class Confirm(Study[Confirmation]):
             raise Refused("--override needs a reason, which the decision log and the table will show.")
         variant = to_confirm(context, self.layer, self.variant, whole=self.whole)
         earlier, tier = self.runs(context.store, context.scope), campaign.tier(self.tier)[0]
-        stale = staleness(context, earlier, self.layer, invalidators(campaign), tier)
+        stale = staleness(context, earlier, self.layer, invalidators(context.builder), tier)
         _describe(context, [variant])
         if stale.causes:
             advice = "" if stale.instrument else " `tune accept` would let it stand."
@@ -108,7 +108,7 @@ class Confirm(Study[Confirmation]):
 
     async def prepare(self, context: RunContext, plan: Plan) -> Plan:
         await require_same_but_for_wording(context, variants_of(plan))
-        base, today = base_of(plan), invalidators(context.campaign)
+        base, today = base_of(plan), invalidators(context.builder)
         if context.store.content.put_tree(today) != base.state:
             raise Refused("A file of `base_invalidators` changed while the run was starting. Run it again.")
         if base.epoch == base.state:
@@ -207,7 +207,7 @@ def accept_bases(context: RunContext, layers: Sequence[str], reason: str) -> New
     campaign.require_tuned(*layers)
     if not reason.strip():
         raise Refused("--reason must say why the changes cannot alter the base's results.")
-    today, confirmations, acceptances = invalidators(campaign), Confirm.runs(context.store, scope), []
+    today, confirmations, acceptances = invalidators(context.builder), Confirm.runs(context.store, scope), []
     for layer in dict.fromkeys(layers or campaign.tune.layers):
         stale = staleness(context, confirmations, layer, today)
         if stale.instrument:

@@ -176,6 +176,8 @@ class Sources:
         executable = file is not None and any(f and f.kind == "executable" for f in (file, pinned))
         if (File(file.data, "executable") if file and executable else file) == pinned:
             return None
+        if file and self._builder.hider.tree({path: file}) != {path: file}:
+            raise Refused(f"The variant `{text}` has a secret in {path}, which would be stored. Take it out.")
         if file and file.kind == "symlink":
             raise Refused(f"The variant `{text}` makes {path} a link. Put the file itself there.")
         return Edit(path=path, data=file.data if file else None, executable=executable, layer=self._layer)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from harness.campaign.campaign import Campaign, store_path
+from harness.campaign.campaign import store_path
 from harness.campaign.conditions import Conditions
 from harness.campaign.plan import Plan
 from harness.campaign.records import Run
@@ -20,16 +20,16 @@ from harness.workspace.disk import placed, read_source
 from harness.workspace.pin import inside
 
 
-def invalidators(campaign: Campaign) -> dict[str, File]:
+def invalidators(builder: WorkspaceBuilder) -> dict[str, File]:
     """Returns the files that `base_invalidators` matches, by their paths from the campaign's root."""
-    root = campaign.root
+    campaign, root = builder.campaign, builder.campaign.root
     files: dict[str, File] = {}
     for pattern in map(posixpath.normpath, campaign.config.base_invalidators):
         start = re.sub(r"[^/]*[*?[].*", "", pattern).rstrip("/") or "."
         found = placed(read_source(root / start), start) if (root / start).exists() else {}
         files |= {p: file for p, file in found.items() if fnmatchcase(p, pattern) or is_under(p, [pattern])}
     apart = [store_path(root), root / ".headwater/runs", root / campaign.tune.folder]
-    return split(files, inside(root, apart))[1]
+    return builder.hider.tree(split(files, inside(root, apart))[1])
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,66 @@
+"""Grades the expectations that are read from a transcript."""
+
+import posixpath
+import re
+
+from harness.agents.transcript import ToolCall, Transcript
+from harness.campaign.probe import Probe
+from harness.campaign.records import Grade, graded
+from harness.campaign.tree import File, Tree, split
+from harness.grading.answers.names import other_names
+from harness.grading.answers.turns import session_answer, task_message
+from harness.sandbox.protocol import WORKSPACE
+
+_PRINTS = r"\b(cat|head|tail|less|more|nl|bat|tac|sed|awk)\b[^;&|>\n]*"
+
+
+def grade_transcript(probe: Probe, transcript: Transcript, tree: Tree) -> Grade:
+    if probe.expectation in ("opened", "not_opened"):
+        return _opened(probe, transcript, tree)
+    several = probe.expectation == "cited"
+    given = session_answer(transcript, probe.answers, other_names(probe.answers, tree), several=several)
+    right = set(given) == set(probe.expected) if several else set(given) <= set(probe.expected)
+    if not given:
+        closing = task_message(transcript).strip().rpartition("\n")[2]
+        return graded("no-answer", f"no one answer in: {closing}" if closing else "no final message")
+    text = ", ".join(given)
+    if right:
+        return graded(None, f"{probe.expectation} {text}", text)
+    return graded("wrong", f"{probe.expectation} {text}; expected {', '.join(probe.expected)}", text)
+
+
+def _opened(probe: Probe, transcript: Transcript, tree: Tree) -> Grade:
+    targets = split(tree, [probe.target_path.rstrip("/")])[0]
+    if not targets:
+        return graded("broken-oracle", f"the target {probe.target_path} is not in the tree")
+    reads = (call for call in transcript.calls for path, file in targets.items() if _reads(call, path, file))
+    call = next(reads, None)
+    evidence = (
+        f"{call.name} read {probe.target_path} in turn {call.turn}"
+        if call
+        else f"no call read {probe.target_path}"
+    )
+    return graded(None if bool(call) == (probe.expectation == "opened") else "wrong", evidence)
+
+
+def _reads(call: ToolCall, path: str, file: File) -> bool:
+    """Says whether a call brought the file's text back. Listing a file or testing for it is not reading."""
+    if call.kind == "read":
+        return (
+            not call.failed
+            and posixpath.normpath(posixpath.join(WORKSPACE, call.path)) == f"{WORKSPACE}/{path}"
+        )
+    if call.kind == "skill" and not call.failed:
+        name = call.skill.replace(":", "/")
+        if f"/{path}".endswith((f"/{posixpath.basename(name)}/SKILL.md", f"/commands/{name}.md")):
+            return True
+    if call.kind == "write":
+        return False
+    # A case's log may give a call without its result.
+    if call.result is None and re.search(rf"{_PRINTS}(?<![\w./-]){re.escape(path)}(?![\w.-])", call.command):
+        return True
+    every = set(filter(None, map(str.strip, file.text.splitlines())))
+    lines = {line for line in every if len(line) >= 12} or every
+    shown = sum(line in (call.result or "") for line in lines)
+    named = re.search(rf"(?<![\w.-]){re.escape(posixpath.basename(path))}(?![\w.-])", str(call.input))
+    return shown > 0 if named else shown * 2 > len(lines)
