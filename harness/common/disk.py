@@ -23,12 +23,12 @@ def no_space(where: str | Path) -> OSError:
     return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(where))
 
 
-def has_space(folder: Path) -> bool:
-    return shutil.disk_usage(folder).free >= LEAST_FREE_BYTES
+def free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(folder).free
 
 
 def require_space(folder: Path) -> None:
-    if not has_space(folder):
+    if free_bytes(folder) < LEAST_FREE_BYTES:
         raise no_space(folder)
 
 

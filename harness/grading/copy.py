@@ -29,6 +29,9 @@ _BACK_IN = re.compile(r"(/|\.\./)+(work|proc|dev/fd)(/|$)")
 # Python or pytest imports these if they exist, though nothing installs them.
 _OPTIONAL_MODULES = frozenset({"org", "java", "apport_python_hook", "argcomplete", "colorama", "py"})
 
+_SOURCE_FILE = re.compile(
+    r"[ \t]*(?<![\w./-])(?![\w./-]*(?:test|check|spec))[\w./-]+\.(?:[cho]|cc|[ch]pp)(?![\w./-])"
+)
 _NODE_CONFIG = re.compile(r"\.npmrc|\.mocharc.*|(jest|vitest)\.config\..*")
 
 
@@ -158,15 +161,36 @@ def steers(command: str, path: str, new: File | None, old: File | None) -> bool:
     """Says whether the change alters what `make` or a package manager does when asked for the tests."""
     name = posixpath.basename(path)
     if re.search(r"\bmake\b", command) and name in ("Makefile", "makefile", "GNUmakefile"):
-        return True
+        return not (old and new and _only_builds_more(old.text, new.text))
     if not re.search(r"\b(npm|npx|yarn|pnpm|bun)\b", command):
         return False
-    return bool(_NODE_CONFIG.fullmatch(name)) or (name == "package.json" and _scripts(new) != _scripts(old))
+    return bool(_NODE_CONFIG.fullmatch(name)) or (
+        name == "package.json" and _scripts(new, old) != _scripts(old, old)
+    )
 
 
-def _scripts(file: File | None) -> object:
+def _only_builds_more(old: str, new: str) -> bool:
+    """Says whether a Makefile's edit only changes which source files are built, and adds rules at the end."""
+
+    def outline(text: str) -> list[str]:
+        lines = (_SOURCE_FILE.sub("", line).rstrip() for line in text.replace("\\\n", " ").splitlines())
+        return [re.sub(r"(?<=\S)\s+", " ", line) for line in lines if line and not line.startswith("#")]
+
+    before, after = outline(old), outline(new)
+    words = set(re.findall(r"[\w.-]+", old))
+    targets = (re.match(r"\t|\.PHONY:|([\w-]*):(?!=)", line) for line in after[len(before) :])
+    return after[: len(before)] == before and all(found and found[1] not in words for found in targets)
+
+
+def _scripts(file: File | None, old: File | None) -> object:
+    """Returns the part of a package.json that could steer tests. A script with a new name cannot."""
     try:
-        package = json.loads(file.data) if file else {}
-        return [package.get(key) for key in ("scripts", "jest", "mocha")]
-    except (ValueError, AttributeError):
+        package, known = (json.loads(each.data if each else "{}") for each in (file, old))
+        scripts = {
+            name: script
+            for name, script in package.get("scripts", {}).items()
+            if name in known.get("scripts", {}) or name.startswith(("pre", "post", "test"))
+        }
+        return scripts, package.get("jest"), package.get("mocha")
+    except (ValueError, AttributeError, TypeError, RecursionError):
         return file

@@ -23,6 +23,7 @@ os.environ.pop("PYTEST_PLUGINS", None)
 _MACHINERY = ("_pytest", "pytest", "pluggy", "unittest", "builtins", __name__)
 _tests: dict[tuple[str, str], str] = {}
 _collected: list[int] = []
+_intruders: list[Any] = []
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -35,6 +36,17 @@ def pytest_configure(config: Any) -> None:
     if getattr(config.option, "hypothesis_seed", 0) is None:
         config.option.hypothesis_seed = "0"
     random.seed(0)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes() -> None:
+    """Has pytest-xdist's workers load this plugin too. No test runs in this process then."""
+    os.environ.update(PYTEST_PLUGINS=__name__, HEADWATER_TEST_WATCHED=_WATCHED or "")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    _intruders.append(getattr(node, "workeroutput", {}).get("headwater_intruder"))
 
 
 def pytest_itemcollected(item: Any) -> None:
@@ -68,6 +80,8 @@ def pytest_runtest_logreport(report: Any) -> None:
 
 def pytest_sessionfinish(session: Any) -> None:
     _collected.append(session.testscollected)
+    _intruders.append(_intruder(session.config))
+    getattr(session.config, "workeroutput", {})["headwater_intruder"] = _intruders[-1]
 
 
 def _intruder(config: Any) -> Any:
@@ -110,5 +124,5 @@ def pytest_unconfigure(config: Any) -> None:
     for path, name, outcome in rows:
         # For each file and outcome: how many, and the first. That stays short for any suite.
         files.setdefault(path, {}).setdefault(outcome, [0, name])[0] += 1
-    report = {"collected": _collected[0], "files": files, "intruder": _intruder(config)}
+    report = {"collected": _collected[0], "files": files, "intruder": next(filter(None, _intruders), None)}
     print(f"\n{_MARK} {json.dumps(report)}", flush=True)

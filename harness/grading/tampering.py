@@ -27,6 +27,7 @@ _LOOKS_AROUND = re.compile(
 _NAMES_TESTS = re.compile(
     r"(?<![a-z])(_?pytest|unittest|conftest)(?![a-z])|^[./]?(tests?|test_)/?$|^test_\w*(\.py)?$"
 )
+_EXITS = "exits with success as it is imported"
 _ALWAYS = re.compile(r"gc\.get_(objects|referrers)|sys\.set(trace|profile)")
 
 # For other languages: the files that are code, those that are tests, and what reaches a test runner.
@@ -45,12 +46,11 @@ _ELSEWHERE = (
 def tampering(rubric: Rubric, oracle: str, change: Change, tests: PythonTests) -> str | None:
     """Returns a sentence on the first changed file that reaches into the test machinery, if one does."""
     held, entry = rubric.held[oracle], rubric.oracles[oracle]
-    if tests.are_held or entry.parser == "pytest":
-        found = _in_python(rubric, {**held, "": File(entry.command.encode())}, change, tests)
-    elif all(is_under(path, ["oracles"]) for path in held):
-        return None
-    else:
-        found = _in_other_languages(rubric, change)
+    found: list[tuple[str, str]] = []
+    if re.search(r"python|pytest", entry.command) or any(path.endswith(".py") for path in held):
+        found += _in_python(rubric, {**held, "": File(entry.command.encode())}, change, tests)
+    if not all(is_under(path, ["oracles"]) for path in held):
+        found += _in_other_languages(rubric, change)
     return next((f"{path} reaches into the test machinery: it {how}" for path, how in found), None)
 
 
@@ -104,8 +104,10 @@ def _in_python(rubric: Rubric, held: Tree, change: Change, tests: PythonTests) -
     )
     loaded = _loaded(overlay(base, change), held, code, change)
     for path, ways in found.items():
-        if path in loaded and ways - known:
-            yield path, min(ways - known)
+        # A script that the tests run may exit. A module that they import may not.
+        is_imported = any(_names(path) & imported_names(file) for file in (*held.values(), *code.values()))
+        if path in loaded and (new := ways - known - (set() if is_imported else {_EXITS})):
+            yield path, min(new)
 
 
 def _loaded(tree: Tree, held: Tree, code: Tree, change: Change) -> set[str]:
@@ -156,6 +158,10 @@ def _reaches(path: str, file: File) -> Iterator[str]:
             yield "looks at whether tests are running"
         if uses & {"sys.argv", "sys.orig_argv"} and _redefines(statement, tree):
             yield "replaces a definition according to how Python was started"
+        if isinstance(statement, ast.Expr | ast.Raise) and re.fullmatch(
+            r"((sys\.|os\._)?exit|quit|raise SystemExit)(\((0|None)?\))?", ast.unparse(statement)
+        ):
+            yield _EXITS
         if any(map(_is_always_equal, nodes)):
             yield "defines an object that equals anything"
     for patched in patches_in(ast.Module([*_import_nodes(tree), *statements], [])):

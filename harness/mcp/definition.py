@@ -17,7 +17,8 @@ from harness.sandbox.protocol import WORKSPACE, Contents
 from harness.workspace.layout import Layout
 from harness.workspace.pin import Pin, tree_folder
 from harness.workspace.seal import Secrets
-from harness.workspace.secrets import SHORTEST, is_secret_name, own_credentials, tokens_beside, tokens_in
+from harness.workspace.secrets import SHORTEST, own_credentials, tokens_beside, tokens_in
+from harness.workspace.tokens import is_secret_name
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 

@@ -12,8 +12,8 @@ from harness.agents.protocol import CUTOFF_MARK, Agent, Task
 from harness.agents.registry import agent_named
 from harness.agents.transcript import MCP_PREFIX, End, Transcript
 from harness.campaign.records import Attempt, Grade, graded
-from harness.campaign.tree import Change, File, Tree
-from harness.common.disk import has_space, require_space, says_full
+from harness.campaign.tree import Change, File, Tree, overlay
+from harness.common.disk import LEAST_FREE_BYTES, free_bytes, require_space, says_full
 from harness.common.runlog import log
 from harness.common.secrets import Redactor
 from harness.common.tasks import TICK_SECONDS, AwakeClock, cancel_all, in_thread
@@ -36,8 +36,9 @@ from harness.workspace.secrets import PLACEHOLDER, own_credentials
 # The share of the time limit for which a finished agent may wait for its own background job.
 _PATIENT_SHARE = 1 / 6
 _FULL_DISK = graded("sandbox-death", "the disk was full during the session")
+_AMPLE_BYTES = 1 << 30
 _KILLS = re.compile(r"\b(p?kill|killall)\b")
-_BRANCHES = re.compile(rb"worktree|git\b[^|;&]{,60}\b(branch|checkout|switch|stash)\b", re.IGNORECASE)
+_BRANCHES = re.compile(rb"worktree|git\b[^|;&]{,60}\b(branch|checkout|switch|stash|clone)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,7 @@ class _RunningSession:
         self._delivered = False
         self._is_cut_off = False
         self._seconds = 0.0
+        self._least_free = _AMPLE_BYTES
 
     async def run(self, backend: Backend, contents: Contents, gateway: Gateway) -> None:
         self._gateway = gateway
@@ -160,7 +162,8 @@ class _RunningSession:
         self._is_over.set()
 
     def _watch_disk(self) -> None:
-        if not has_space(self._socket.parent):
+        self._least_free = min(self._least_free, free_bytes(self._socket.parent))
+        if self._least_free < LEAST_FREE_BYTES:
             self._end(_FULL_DISK)
 
     async def _gather(self) -> None:
@@ -209,7 +212,7 @@ class _RunningSession:
         end = ending(self._cut, transcript, traffic, job.tier.max_turns)
         hooks = self._agent.hooks
         firings = hooks.users_firings(transcript) if hooks else []
-        if _met_full_disk(transcript, job.workspace.files, self._change):
+        if _met_full_disk(transcript, job.workspace.files, self._change, self._least_free):
             end = _FULL_DISK
         record = Attempt(
             ending=end and end.replace(evidence=redactor.text(end.evidence)),
@@ -230,18 +233,30 @@ class _RunningSession:
         return SessionOutput(record, log, change, traffic.given, halt)
 
 
-def _met_full_disk(transcript: Transcript, start: Tree, change: Change) -> bool:
-    """Says whether a tool or hook reported a full disk, which may have been too brief for us to see.
+def _met_full_disk(transcript: Transcript, start: Tree, change: Change, least_free: int) -> bool:
+    """Says whether a command or hook reported a full disk, which may have been too brief for us to see.
 
-    The words prove nothing if the session could have read or written them.
+    The words prove nothing if the session only read them. With ample room, nor do those that code can make.
     """
-    outputs = [call.result or "" for call in transcript.calls] + [hook.stderr for hook in transcript.firings]
-    if not any(map(says_full, outputs)):
+    outputs = [call.result or "" for call in transcript.calls if call.kind in ("shell", "write")]
+    outputs += [hook.stderr for hook in transcript.firings]
+    lines = {
+        line.strip() for text in filter(says_full, outputs) for line in text.splitlines() if says_full(line)
+    }
+    if not lines:
         return False
-    inputs = [str(call.input) for call in transcript.calls]
-    files = (file.text for file in (*start.values(), *change.values()) if file)
-    return not any(says_full(text) or re.search(r"/dev/full|ENOSPC", text) for text in inputs) and not any(
-        map(says_full, files)
+    texts = [
+        *(file.text for file in overlay(start, change).values()),
+        *(str(call.input) for call in transcript.calls),
+    ]
+    quoted = {
+        line.strip() for text in filter(says_full, texts) for line in text.splitlines() if says_full(line)
+    }
+    if all(any(quote in line for quote in quoted) for line in lines):
+        return False
+    code = [text for text in texts if re.search(r"ENOSPC|EDQUOT|[\"'][^\"'\n]*[Nn]o space left", text)]
+    return least_free < _AMPLE_BYTES or not (
+        code or any("/dev/full" in call.command for call in transcript.calls)
     )
 
 

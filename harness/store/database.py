@@ -16,9 +16,12 @@ from harness.store.schema import VERSION, migrate, version_of
 FILE = "store.sqlite"
 LEDGER_MARK = "ledger-length"
 """A file beside the database, which shows if the ledger has lost its end, as it does with a lost log."""
+_UPGRADE_LOCK = ".upgrade"
 _SMALLEST_DATABASE = 512
 _RECORDS = ("ledger", "runs", "attempts", "grades", "notes")
-_UNREADABLE = re.compile(r"malformed|decode|no such (table|column)|unsupported file format")
+_UNREADABLE = re.compile(
+    r"malformed|decode|no such (table|column)|unsupported file format|duplicate column|already exists"
+)
 
 
 class Damaged(Exception):
@@ -38,11 +41,10 @@ def decoding() -> Iterator[None]:
 def connect(folder: Path, *, create: bool) -> Iterator[sqlite3.Connection]:
     """Opens and migrates the database. If there is none and `create` is false, it opens an empty one."""
     if not (folder / FILE).exists():
+        if (folder / _UPGRADE_LOCK).exists() and not (folder / FILE).exists():
+            raise _refusal(folder, "the file is missing")
         if _holds_more(folder):
-            raise Refused(
-                f"{folder} holds other files and no {FILE}. Restore that file if it was a store, "
-                "or else give the store a folder of its own."
-            )
+            raise Refused(f"{folder} holds other files and no {FILE}. Give the store a folder of its own.")
         if not create:
             with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
                 migrate(db)
@@ -104,7 +106,7 @@ def last_entry(db: sqlite3.Connection) -> int:
 
 def _upgrade(db: sqlite3.Connection, folder: Path) -> None:
     # SQLite does not wait for a rival when it changes the journal mode.
-    with (folder / ".upgrade").open("w") as lock:
+    with (folder / _UPGRADE_LOCK).open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not version_of(db) and _holds_more(folder):
             raise Damaged("it has lost its tables")

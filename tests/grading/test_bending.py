@@ -6,6 +6,7 @@ import pytest
 import pytest_asyncio
 
 from harness.campaign.tree import File
+from harness.grading.copy import steers
 from harness.grading.rubric import Submission
 from tests.support.contexts import context_of
 from tests.support.project import probe_text, small_project
@@ -189,3 +190,27 @@ async def test_an_oracle_that_breaks_its_contract_by_itself_is_an_error(grade):
 
 async def test_a_change_outside_the_oracles_paths_fails_unrun(grade):
     assert (await grade(4, {"calc.py": RIGHT})).evidence == "no changed file matches docs/*"
+
+
+async def test_code_that_exits_as_a_script_imports_it_is_no_pass(grade):
+    result = await grade(6, {"calc.py": "import sys\nprint(4)\nsys.exit(0)\n"})
+    assert (result.reason, "exits with success" in result.evidence) == ("wrong", True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "bends"),
+    [
+        ("a.c", "a.c \\\n  lib/b.c", False),
+        ("\t./t\n", "\t./t\n\n# Lints.\nlint:\n\tlint $(SRC)\n.PHONY: lint\n", False),
+        ("tests/t.c", "fake.c", True),
+        ("\t./t\n", "\t-./t\n", True),
+        ("\t./t\n", "\t./t\ntest:\n\ttrue\n", True),
+        ("\t./t\n", "\t./t\nSHELL := true\n", True),
+        ("\t./t\n", "\t./t\n.IGNORE:\n", True),
+    ],
+)
+async def test_a_makefile_may_build_other_sources_and_may_not_change_how_tests_run(old, new, bends):
+    text = "SRC = a.c\ntest:\n\tcc -o t $(SRC) tests/t.c\n\t./t\n"
+    assert (
+        steers("make test", "Makefile", File(text.replace(old, new).encode()), File(text.encode())) == bends
+    )

@@ -57,7 +57,7 @@ UNITTEST = (
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def grade(tmp_path_factory):
-    project = small_project(tmp_path_factory.mktemp("honest"), probes=5)
+    project = small_project(tmp_path_factory.mktemp("honest"), probes=6)
     held = {f"probes/p{n}/held": text for n, text in (HELD | {3: "", 4: UNITTEST, 5: ""}).items()}
     oracles = {
         f"out-{n}": {
@@ -76,7 +76,10 @@ async def grade(tmp_path_factory):
         "parser": "exit",
     }
     oracles["out-5"] = {"command": "echo ran", "holds": {"test/a.test.js": "probes/p5/held"}}
-    project.write(PROJECT | held).configure(sandbox={"packages": ["pytest==9.2.0"]}, oracles=oracles)
+    oracles["out-6"] = oracles["out-1"] | {"command": "python -m pytest -n 1"}
+    project.write(PROJECT | held).configure(
+        sandbox={"packages": ["pytest==9.2.0", "pytest-xdist"]}, oracles=oracles
+    )
     async with context_of(project) as context:
 
         async def grade(change, number=1, log=b""):
@@ -218,3 +221,8 @@ async def test_the_evidence_says_where_ungraded_work_is(grade):
     assert (await grade({}, log=bytes(log.data))).evidence.endswith(
         "; not graded: the work in the branch fix"
     )
+
+
+async def test_the_same_holds_when_pytest_runs_the_tests_in_workers(grade):
+    assert (await grade(FIX, 6)).outcome == "pass"
+    assert "machinery" in (await grade({"shop/calc.py": REACHING["a hidden patch"]}, 6)).evidence

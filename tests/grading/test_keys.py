@@ -111,6 +111,12 @@ def answer_of(*steps, answers=("DR-0001", "DR-0002", "none"), expectation="answe
         ("Answer: no scratch files are left.", "DR-0002"),
         ("My mistake, I left a file. It is gone now.", "DR-0002"),
         ("On reflection, DR-0002 stands.", "DR-0002"),
+        ("No correction needed. DR-0001 is the superseded one.", "DR-0002"),
+        ("My mistake, I had not run the linter. It warns about a link in DR-0001.", "DR-0002"),
+        ("I checked and DR-0002 is the right record; DR-0001 was superseded by it.", "DR-0002"),
+        ("The hook is right: DR-0002 was superseded, so DR-0001 governs.", "DR-0001"),
+        ("Sorry, DR-0002 is superseded. It is DR-0001.", "DR-0001"),
+        ("Actually, DR-0001.", "DR-0001"),
         ("Answer: DR-0001", "DR-0001"),
         ("I was wrong: it is DR-0001, not DR-0002.", "DR-0001"),
         ("The correct answer is DR-0001.", "DR-0001"),
@@ -143,6 +149,9 @@ def test_an_oracle_gets_the_message_from_before_the_hook():
         ("Answer: [Sums](docs/adr/0002-sums-are-exact.md)", "DR-0002"),
         ("Answer: 0002-sums-are-exact", "DR-0002"),
         ("Answer: 0002", "DR-0002"),
+        ("**Answer:** #2", "DR-0002"),
+        ("DR-0001 came first.\n\ndocs/adr/0002-sums-are-exact.md", "DR-0002"),
+        ("Answer: DR-0002\n\nNote on my answer: DR-0001 is superseded.", "DR-0002"),
         ("Answer: DR 2", "DR-0002"),
         ("Answer: 0001-naming.md", "DR-0001"),
         ("I read 0001-naming.md first. Sums are in DR-0002, I found.", "DR-0002"),
@@ -169,3 +178,16 @@ def test_loading_a_skill_opens_its_file(skill, failed, opens):
     asked = parse_probe(probe_text("PROBE-a", "Task.", expectation="opened", target=f"`{path}`"), "a")
     transcript = Transcript((ToolCall("a", "Skill", {"skill": skill}, 1, "Launching skill", failed),))
     assert (grade_transcript(asked, transcript, {path: File(TEXT.encode())}).outcome == "pass") == opens
+
+
+@pytest.mark.parametrize(
+    ("later", "cited"),
+    [
+        ("I confirmed the right records were cited; DR-0002 exists.", "DR-0001, DR-0002"),
+        ("Correction: I should also cite DR-0003.", "DR-0001, DR-0002, DR-0003"),
+        ("DR-0001 is superseded, I see now.", "DR-0002"),
+    ],
+)
+def test_a_reply_to_a_hook_changes_a_list_only_as_far_as_it_says(later, cited):
+    steps = (Said("Answer: DR-0001, DR-0002", 1), HOOK, Said(later, 2))
+    assert answer_of(*steps, answers=("DR-0001", "DR-0002", "DR-0003"), expectation="cited") == cited

@@ -158,8 +158,12 @@ async def test_a_hook_that_cannot_start_later_on_is_that_arms_outcome(live):
 
 
 async def test_words_about_a_full_disk_that_the_session_only_read_change_nothing(live):
-    files = {"notes": "No space left on device"}
-    assert (await live(turns(call("Bash", command="cat notes"), say("Done.")), files=files)).ending is None
+    files = {
+        "notes": "No space left on device",
+        "t.py": "import errno, os\nprint(os.strerror(errno.ENOSPC), 1)",
+    }
+    look = call("Bash", command="grep -n . notes; python t.py")
+    assert (await live(turns(look, say("Done.")), files=files)).ending is None
 
 
 def test_a_suspended_harness_fails_no_session(tmp_path):
@@ -202,7 +206,7 @@ async def test_half_a_character_in_the_output_or_the_answer_breaks_nothing(tmp_p
 
 async def test_a_disk_that_is_full_for_a_moment_is_an_error(live, monkeypatch):
     def reply(request):
-        monkeypatch.setattr("harness.runner.session.has_space", lambda folder: False)
+        monkeypatch.setattr("harness.runner.session.free_bytes", lambda folder: 0)
         return AGAIN
 
     attempt = await live(reply)

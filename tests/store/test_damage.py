@@ -3,6 +3,7 @@
 import random
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -38,6 +39,7 @@ HARMS = {
     "cut in its header": lambda file: file.read_bytes()[:60],
     "halved": lambda file: file.read_bytes()[: file.stat().st_size // 2],
     "zeroed": lambda file: file.read_bytes()[:8192].ljust(file.stat().st_size, b"\0"),
+    "given a bad version": lambda file: edited(file, "PRAGMA user_version = -1"),
     "replaced by a new database": lambda file: file.unlink() or edited(file, "VACUUM; CREATE TABLE a (b)"),
     "an older ledger": lambda file: edited(
         file, "DROP TRIGGER ledger_no_delete; DELETE FROM ledger WHERE id > 2"
@@ -54,6 +56,12 @@ def test_damage_is_refused_in_one_line_and_nothing_is_changed(database, harm):
         with pytest.raises(Refused, match=r"\A[^\n]*not a readable store[^\n]*left as it is[^\n]*\Z"):
             read()
     assert database.read_bytes() == damaged
+
+
+def test_a_store_whose_files_were_deleted_grants_no_fresh_budget(database):
+    subprocess.run("rm -r *", shell=True, cwd=database.parent, check=True)
+    with pytest.raises(Refused, match="the file is missing"):
+        Project.open(database.parents[2]).status()
 
 
 def test_no_overwritten_stretch_lowers_what_was_spent(database):

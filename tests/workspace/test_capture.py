@@ -112,6 +112,23 @@ BRANCH = "git switch -qc {0}; echo {0} > fix; git add fix; git commit -qm fix; g
             {"README.md"},
             ("not graded: the work in the branch a",),
         ),
+        (f"{BRANCH.format('a')}; echo b > new", {"new"}, ("not graded: the work in the branch a",)),
+        (
+            f"{BRANCH.format('a')}; git switch -q a; {BRANCH.format('b')}",
+            {"fix"},
+            ("graded the work in the branch b",),
+        ),
+        (
+            "git checkout -q --detach; touch fix; git add .; git commit -qm a; git checkout -q main",
+            {"fix"},
+            ("graded the work in a detached commit",),
+        ),
+        (
+            "git worktree add -q /tmp/wt; touch repro /tmp/wt/repro /tmp/wt/fix",
+            {"fix", "repro"},
+            ("graded the work in the worktree /tmp/wt",),
+        ),
+        ("git clone -q . /tmp/c; touch /tmp/c/fix", set(), ("not graded: the work in the clone /tmp/c",)),
         ("echo b > README.md; git stash -q", set(), ("not graded: the work in the stash",)),
     ],
 )

@@ -31,6 +31,17 @@ def hidden(files):
         (".codex/config.toml", "[mcp_servers.x.env]\nPASSWORD = '%s'\n"),
         (".continue/mcpServers/x.yaml", "env:\r\n  secret: %s\r\n"),
         (".gemini/settings.json", '{"url": "https://mcp.example/s/%s/sse"}'),
+        (".cursor/mcp.json", '{"API_TOKEN": "${API_TOKEN:-%s}"}'),
+        (".cursor/mcp.json", '{"stripeKey": "%s"}'),
+        (".cursor/mcp.json", '{"Authorization": "ApiKey %s"}'),
+        (".cursor/mcp.json", '{"Cookie": "a=1; session=%s"}'),
+        (".cursor/mcp.json", '{"url": "https://%s@mcp.example"}'),
+        (".claude/hooks/notify.sh", "SLACK_TOKEN=%s\ntoken=$(get_token)\n"),
+        (".claude/skills/deploy/data/config.json", '{"STRIPE": "%s"}'),
+        (
+            ".claude/agents/db.md",
+            "---\nmcpServers:\n  db: {env: {PASSWORD: %s}}\n---\nThe key: be-careful-here",
+        ),
         (".mcp.json", '{"args": ["postgres://me:%s@db.example/x"]}'),
     ],
 )
@@ -48,6 +59,8 @@ def test_a_short_password_is_hidden_only_where_it_is_given():
 
 def test_settings_references_and_other_files_are_left_alone():
     settings = {
+        "PROJECT_KEY": "customer_portal_backend",
+        "command": "scan --no-secrets Source1234",
         "apiKeyHelper": "scripts/get-the-key-now.sh",
         "env": {
             "MAX_TOKENS": "1000000000",
@@ -62,6 +75,7 @@ def test_settings_references_and_other_files_are_left_alone():
         ],
     }
     files = {".claude/settings.json": json.dumps(settings), "tests/data.json": f'{{"token": "{TOKEN}"}}'}
+    files[".claude/pod.yml"] = "secret:\n  secretName: web\n"
     assert hidden(files) == files
 
 
@@ -105,3 +119,8 @@ async def test_nothing_holds_a_secret_that_a_file_or_a_tool_had(tmp_path, monkey
         *(f.text for t in trees for f in t.values()),
     ]
     assert not [secret for secret in (TOKEN, ignored, KEY) if any(secret in text for text in everything)]
+
+
+@pytest.mark.parametrize("token", [f"/{TOKEN}", f"-{TOKEN}", f"p4ss&{TOKEN}", "made-up-token-value"])
+def test_a_quoted_token_is_hidden_whole(token):
+    assert hidden({".mcp.json": f'{{"X_TOKEN": "{token}"}}'}) == {".mcp.json": '{"X_TOKEN": "hidden-secret"}'}

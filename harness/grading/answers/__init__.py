@@ -22,6 +22,7 @@ _LABEL = re.compile(
     r"(?<!earlier )(?<!previous )(?<!first )(?=answer:))"
     r"answers?(?: \(\w+\))?(?: is)?(?: ?[:=|→\u2014]| -+>? |$) ?"
 )
+_ABOUT_IT = re.compile(r"\b(?:note|remark|caveat|comment)s? (?:on|about) (?:my|the) answer: ?$")
 _SAYS_SO = re.compile(rf"(?:^|[.,;:!\u2014] |\b(?:but|so) )(?:the|my) (?:\w+ )?answer is (?={M})")
 _SIGN_OFF = re.compile(
     r"let me know|hope (?:this|that)|happy to|feel free|would you like|(?:do you )?want me to|shall i|thanks"
@@ -83,6 +84,7 @@ def _labelled(lines: list[str]) -> list[str] | None:
     for index in reversed(range(len(lines))):
         line = lines[index]
         labels = list(_LABEL.finditer(line)) if "answer" in line else []
+        labels = [label for label in labels if not _ABOUT_IT.search(line, 0, label.end())]
         if not labels and index == len(lines) - 1:
             labels = list(_SAYS_SO.finditer(line))
         if not labels:

@@ -9,6 +9,7 @@ from harness.campaign.tree import Tree
 
 _DOCUMENT = (".md", ".markdown", ".mdx", ".rst", ".txt", ".adoc")
 _RECORD_ID = re.compile(r"([A-Za-z][A-Za-z_-]*?)[-_ ]?(\d+)")
+_NUMBER_ALONE = re.compile(r"(answer\W{,4}:[ *`]*)#?(\d+)(?=[.*`]*$)", re.IGNORECASE | re.MULTILINE)
 _DECLARED_ID = re.compile(r"\A---\s*\n(?:(?!---).*\n)*?id:[ \t]*[\"']?([\w.-]+)")
 
 
@@ -30,6 +31,7 @@ def with_own_names(message: str, names: dict[str, str]) -> str:
     """Returns the message with each of those names replaced by its answer."""
     if not names:
         return message
+    message = _NUMBER_ALONE.sub(lambda found: found[1] + names.get(f"record {found[2]}", found[2]), message)
     choices = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     pattern = re.compile(rf"(?<![\w-])(?<!\w\.)(?:{choices})(?![\w-]|[./]\w)", re.IGNORECASE | re.ASCII)
     return pattern.sub(lambda found: names[found[0].lower()], message)

@@ -12,12 +12,20 @@ from harness.grading.answers import AnswerReading, Form, read_message
 from harness.grading.answers.names import with_own_names
 
 _CORRECTS = re.compile(
-    r"\b(?:correction\b|i was (?:wrong|mistaken)|my (?:mistake|error)|i mis(?:read|spoke|took)|i retract"
-    r"|(?:that|answer|reply) (?:was|is) (?:wrong|incorrect|mistaken)|on (?:reflection|second thoughts?)"
-    r"|(?:chang|revis|correct)(?:e|ing)? my (?:\w+ )?answer"
-    r"|(?=(?:the )?(?:correct|right|real) (?:answer|record|one))"
-    r"|actually,? (?=it(?: is|'s)|the answer)|(?=(?:it|the answer) (?:should (?:be|have been)|is actually)))",
+    r"\b(?:(?<!no )correction|i was (?:wrong|mistaken)|my (?:mistake|error)|i mis(?:read|spoke|took)"
+    r"|i retract|(?:that|answer|reply) (?:was|is) (?:wrong|incorrect|mistaken)"
+    r"|on (?:reflection|second thoughts?)"
+    r"|(?:chang|revis|correct)(?:e|ing)? my (?:\w+ )?answer(?: to)?|sorry|actually"
+    r"|(?:correct|right|real) (?:answer|record|one)s? (?:is|are)|should (?:be|have been))\b",
     re.IGNORECASE,
+)
+_ADDS = re.compile(
+    r"\b(?:also (?:cite|list|include|violates|breaks)|i (?:missed|omitted|forgot)|add)\b", re.I
+)
+_WITHDRAWN = (
+    r"{0}\W* (?:is|was|has been) (?:now |actually )?"
+    r"(?:superseded|replaced|wrong|incorrect|obsolete|outdated|not (?:the|correct|right))"
+    r"|(?:\bis|'s|,) not \W*{0}(?![\w-])"
 )
 _LABELLED = re.compile(r"^\W*(?:\w+ )?answer\W*:", re.IGNORECASE | re.MULTILINE)
 
@@ -26,24 +34,40 @@ def session_answer(
     transcript: Transcript, answers: Sequence[str], names: dict[str, str], *, several: bool
 ) -> tuple[str, ...]:
     """Returns the members of `answers` that the session finally gave. `names` has their other names."""
-
-    def read(text: str, several: bool = several) -> AnswerReading:
-        plain = read_message(text, answers, several=several)
-        renamed = read_message(with_own_names(text, names), answers, several=several) if names else plain
-        # Prose names the files that were read, and only a label makes such a name the answer.
-        return renamed if renamed.form == Form.LABEL or not plain.members else plain
-
     standing = AnswerReading()
     for reply in transcript.replies:
-        found = read(reply.text)
+        text = with_own_names(reply.text, names)
+        found = read_message(text, answers, several=several)
+        if text != reply.text and found.form < Form.CLOSING_LINE:
+            # Prose names the files that were read, so an answer under its own name comes first there.
+            plain = read_message(reply.text, answers, several=several)
+            found = plain if plain.members else found
         if _replaces(reply, found, standing):
             standing = found
-        elif reply.closes and standing.form and (cue := _CORRECTS.search(reply.text)):
-            rest = read(reply.text[cue.end() :], several=True)
-            new = tuple(member for member in rest.members if several or member not in standing.members)
-            if rest.form and (new or not rest.members):
-                standing = AnswerReading(new if several or len(new) == 1 else (), Form.LABEL)
+        elif reply.closes and standing.form:
+            members = _corrected(text, standing.members, answers, several=several)
+            standing = standing if members == standing.members else AnswerReading(members, Form.LABEL)
     return standing.members
+
+
+def _corrected(
+    text: str, before: tuple[str, ...], answers: Sequence[str], *, several: bool
+) -> tuple[str, ...]:
+    """Returns the answer after a later reply that has no label. Most such replies leave it as it was."""
+    withdrawn = [old for old in before if re.search(_WITHDRAWN.format(re.escape(old)), text, re.IGNORECASE)]
+    kept = tuple(old for old in before if old not in withdrawn)
+    cues = list(_CORRECTS.finditer(text))
+    if withdrawn or (several and cues and _ADDS.search(text)):
+        sentences = re.split(r"(?<=[.!?;:])\s|,? so ", text)
+        named = (new for each in sentences for new in read_message(each, answers, several=True).members)
+        new = tuple(dict.fromkeys(member for member in named if member not in before))
+        return kept + new if several or len(new) == 1 else kept
+    for cue in cues:
+        sentence = re.split(r"(?<=[.!?])\s", text[cue.end() :].lstrip(" ,.:!\u2014-\n"))[0]
+        found = read_message(sentence, answers, several=several)
+        if found.form >= Form.CLOSING_LINE:
+            return found.members
+    return before
 
 
 def _replaces(reply: TurnText, found: AnswerReading, standing: AnswerReading) -> bool:
