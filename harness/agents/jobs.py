@@ -6,11 +6,15 @@ DETACHED_SECONDS = 15
 _DETACHES = re.compile(r"(?<![&>|<])&(?![&>])|\bsetsid\b")
 
 WAIT_FOR_ORPHANS = rf"""
+has_orphans() {{
+    for process in /proc/[0-9]*; do
+        read -r line 2> /dev/null < "$process/stat" && set -- ${{line##*) }} || continue
+        [ "$2" = "$PPID" ] && [ "$1" != Z ] && [ "$process" != "/proc/$$" ] && return
+    done
+    false
+}}
 tenths=0
-while [ $tenths -lt {DETACHED_SECONDS * 10} ] &&
-    grep -ls "^PPid:[[:space:]]*$PPID\$" /proc/[0-9]*/status | grep -qvx "/proc/$$/status"; do
-    sleep 0.1; tenths=$((tenths + 1))
-done
+while [ $tenths -lt {DETACHED_SECONDS * 10} ] && has_orphans; do sleep 0.1; tenths=$((tenths + 1)); done
 """
 """Shell code for a sandbox command's first process. Orphans become children of that process's parent."""
 

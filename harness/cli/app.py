@@ -1,5 +1,6 @@
 """The `headwater` command. Command modules import their work lazily, so that `--help` is quick."""
 
+import gc
 import os
 import sys
 
@@ -28,6 +29,8 @@ app.add_typer(probe, name="probe")
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # By default the collector walks all the imported libraries again and again, for a twentieth of a run.
+    gc.set_threshold(50_000)
     try:
         app(prog_name="headwater")
     except ProbeError as error:

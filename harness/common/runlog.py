@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import datetime
 from pathlib import Path
+from typing import BinaryIO
 
 _log: ContextVar["RunLog | None"] = ContextVar("log", default=None)
 _subject: ContextVar[str] = ContextVar("subject", default="run")
@@ -20,13 +21,18 @@ class RunLog:
 
     def __init__(self, echo: Callable[[str], None] | None = None) -> None:
         self._echo = echo
-        self._path: Path | None = None
+        self._file: BinaryIO | None = None
         self._unwritten: list[str] = []
         self._latest: dict[str, tuple[float, str]] = {}
 
     def write_to(self, path: Path) -> None:
         path.parent.mkdir(exist_ok=True)
-        self._path = path
+        self._file = path.open("ab", buffering=0)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+            self._file = None
 
     def add(self, subject: str, text: str) -> None:
         self._latest[subject] = time.monotonic(), text
@@ -42,17 +48,16 @@ class RunLog:
         if self._echo:
             self._echo(line)
         self._unwritten.append(f"{line}\n")
-        if self._path:
+        if self._file:
             # A full disk must not fail a session here. The lines wait until there is room.
             with suppress(OSError):
-                with self._path.open("a", encoding="utf-8", errors="replace") as file:
-                    file.writelines(self._unwritten)
+                self._file.write("".join(self._unwritten).encode(errors="replace"))
                 self._unwritten.clear()
 
 
 @contextmanager
 def logging_to(run_log: RunLog) -> Iterator[None]:
-    """Sends the `log` calls of this task, and of the tasks that it starts, to `run_log`."""
+    """Sends the `log` calls of this task and its subtasks to `run_log`, and then closes it."""
     token = _log.set(run_log)
     try:
         yield
@@ -62,6 +67,7 @@ def logging_to(run_log: RunLog) -> Iterator[None]:
         raise
     finally:
         _log.reset(token)
+        run_log.close()
 
 
 def log_as(subject: str) -> None:

@@ -26,7 +26,7 @@ from harness.workspace.tree_cache import TreeCache
 
 TRIES = 2
 # The change is unpacked inside the sandbox, where no symlink can lead to the host.
-_UNPACK = f"xargs -0 rm -rf -- < {GIVEN}/gone && tar -xmf {GIVEN}/change.tar"
+_UNPACK = f"xargs -0r rm -rf -- < {GIVEN}/gone && tar -xmf {GIVEN}/change.tar"
 _MODULES = (
     "import pkgutil, sys; "
     "print(*sys.builtin_module_names, *getattr(sys, 'stdlib_module_names', ())); "
@@ -141,9 +141,6 @@ class Grader:
 
 
 async def _execute(sandbox: Sandbox, oracle: Oracle, root: str, mark: str) -> Finished:
-    unpacked = await run(sandbox, ["sh", "-c", _UNPACK], timeout=300)
-    if unpacked.code:
-        raise SandboxDied(f"the change could not be laid out: {unpacked.stderr.decode(errors='replace')}")
     env = {
         "HEADWATER_ORACLE_HARNESS_LOG": f"{GIVEN}/log.jsonl",
         "HEADWATER_ORACLE_ANSWER": f"{GIVEN}/answer.txt",
@@ -158,7 +155,15 @@ async def _execute(sandbox: Sandbox, oracle: Oracle, root: str, mark: str) -> Fi
     if oracle.parser == "pytest":
         env |= {"PYTHONPATH": f"{GIVEN}:{root}", "PYTEST_PLUGINS": PLUGIN, "HEADWATER_TEST_MARK": mark}
         env["HEADWATER_TEST_WATCHED"] = f"{GIVEN}/watched.json"
-    return await run(sandbox, ["sh", "-c", oracle.command], env=env, timeout=oracle.timeout_s, limit=8 << 20)
+    # One command does both, because starting one costs more than a small oracle does.
+    failed = secrets.token_hex(16)
+    script = f'{_UNPACK} && exec sh -c "$1"; echo {failed}'
+    done = await run(
+        sandbox, ["sh", "-c", script, "sh", oracle.command], env=env, timeout=oracle.timeout_s, limit=8 << 20
+    )
+    if done.stdout.strip() == failed.encode():
+        raise SandboxDied(f"the change could not be laid out: {done.stderr.decode(errors='replace')}")
+    return done
 
 
 def _parse(oracle: Oracle, done: Finished, held: Tree, mark: str, *, chatty: bool) -> Grade:

@@ -89,7 +89,7 @@ def _refusal(folder: Path, cause: str) -> Refused:
 def _verify(db: sqlite3.Connection, folder: Path, *, thoroughly: bool) -> None:
     """Raises Damaged if spending may be missing. Before any write, it also checks the records' tables."""
     known = 0
-    # The file is empty for a moment while another run writes it.
+    # The file is empty for a moment while another run creates it.
     with suppress(FileNotFoundError, ValueError):
         known = int((folder / LEDGER_MARK).read_text())
     if (found := last_entry(db)) < known:

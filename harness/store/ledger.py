@@ -7,6 +7,7 @@ Amounts are whole nanodollars.
 
 import json
 import math
+import os
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -61,7 +62,9 @@ class Ledger:
     def release(self, session: str) -> None:
         self._db.execute("DELETE FROM claims WHERE session = ?", (session,))
         if entries := last_entry(self._db):
-            self._mark.write_text(str(entries))
+            # It is overwritten in place, because ext4 flushes a file that is truncated and written again.
+            with open(os.open(self._mark, os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:
+                file.write(f"{entries:>12}\n")
 
     def release_run(self, run: str) -> None:
         self._db.execute("DELETE FROM claims WHERE run = ?", (run,))
