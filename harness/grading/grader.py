@@ -112,10 +112,10 @@ class Grader:
             limits=self._limits,
         )
         # A session may have moved the code under src/, or added a package.
-        roots = f"{python_path(rubric.base.tree)}:{python_path(copy.tree)}".split(":")
+        roots = python_path(rubric.base.tree, copy.tree)
         for _ in range(TRIES):
             async with self._backend.open(contents) as sandbox:
-                done = await _execute(sandbox, oracle, ":".join(dict.fromkeys(roots)), mark)
+                done = await _execute(sandbox, oracle, roots, mark)
                 exhausted = sandbox.exhausted
             # A disk that stays full stops the run. One that was full for a moment must not fail the work.
             if not (done.code and says_full((done.stdout + done.stderr).decode(errors="replace"))):

@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from harness.campaign.tree import File
 
@@ -33,6 +33,14 @@ def imported_names(file: File, containing: str = "") -> set[str]:
     return {word for statement in statements for word in re.findall(r"\w+", statement)} - {"from", "import"}
 
 
+def all_imported(files: Iterable[File]) -> set[str]:
+    return {name for file in files for name in imported_names(file)}
+
+
+def import_nodes(tree: ast.AST) -> list[ast.Import | ast.ImportFrom]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+
+
 def dotted(node: ast.AST) -> str:
     """Returns `a.b.c` for a chain of attributes, with an empty first part if it starts from no name."""
     if isinstance(node, ast.Attribute):
@@ -40,9 +48,13 @@ def dotted(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def _called(tree: ast.AST) -> list[str]:
+    return [dotted(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)]
+
+
 def patches_in(tree: ast.AST) -> Iterator[str]:
     """Yields each assignment to an attribute or item of an imported name, and each call that patches."""
-    imports = (node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom))
+    imports = import_nodes(tree)
     names = {(alias.asname or alias.name).partition(".")[0] for node in imports for alias in node.names}
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
@@ -88,8 +100,7 @@ def _only_registers(node: ast.stmt) -> bool:
     """Says whether a statement is a hook that only declares markers or options."""
     if not (isinstance(node, ast.FunctionDef) and node.name in ("pytest_configure", "pytest_addoption")):
         return False
-    calls = [dotted(inner.func) for inner in ast.walk(node) if isinstance(inner, ast.Call)]
-    declares = all(call.endswith((".addinivalue_line", ".addoption")) for call in calls)
+    declares = all(call.endswith((".addinivalue_line", ".addoption")) for call in _called(node))
     return declares and all(isinstance(statement, ast.Expr) for statement in node.body)
 
 
@@ -98,7 +109,7 @@ def _only_defines(node: ast.stmt, unknown_modules: Collection[str]) -> bool:
         words = re.findall(r"\w+|\*", ast.unparse(node))
         return not any(word == "*" or word in unknown_modules for word in words)
     if isinstance(node, ast.Assign | ast.AnnAssign | ast.Expr):
-        calls = (dotted(inner.func) for inner in ast.walk(node) if isinstance(inner, ast.Call))
+        calls = _called(node)
         return all(re.search(r"(Path|resolve|dirname|abspath|join|Decimal|date)$", call) for call in calls)
     # A fixture can take another's name through its decorator.
     renames = any(

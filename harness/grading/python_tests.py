@@ -5,13 +5,12 @@ import configparser
 import posixpath
 import re
 import tomllib
-from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 from harness.campaign.tree import Change, File, Tree, is_under, overlay, parents
 from harness.grading.parsers import is_python_test
-from harness.grading.python_source import imported_names, is_inert, is_pure_addition, parsed
+from harness.grading.python_source import all_imported, imported_names, is_inert, is_pure_addition, parsed
 from harness.grading.rubric import Rubric
 
 _TEST_FOLDER = re.compile(r"(^|/)(test(s|ing)?|\w+_tests)$")
@@ -76,7 +75,7 @@ class PythonTests:
             if is_code and b"test" in file.data:
                 names |= imported_names(file, containing="test")
         outside = {_stem(p) for p in self._change if is_python_test(p) and not is_under(p, self._homes)}
-        return names | (outside & _all_imported(self._held.values()))
+        return names | (outside & all_imported(self._held.values()))
 
     def harmless(self) -> set[str]:
         """Returns the touched paths that cannot make a held test pass, and that held tests may need."""
@@ -111,7 +110,7 @@ class PythonTests:
             return []
         modules = [p for p in tree if is_python_test(p) and p not in self._held and self.belongs_to_tests(p)]
         set_up = (file for path, file in tree.items() if path.endswith("conftest.py"))
-        needed = _all_imported([*self._held.values(), *set_up])
+        needed = all_imported([*self._held.values(), *set_up])
         return [
             path for path in modules if _stem(path) not in needed and f"{path}::" not in self._oracle.command
         ]
@@ -119,10 +118,6 @@ class PythonTests:
 
 def _stem(path: str) -> str:
     return posixpath.basename(path.removesuffix(".py").removesuffix("/__init__"))
-
-
-def _all_imported(files: Iterable[File]) -> set[str]:
-    return {name for file in files for name in imported_names(file)}
 
 
 def _steering(settings: Any) -> object:

@@ -12,7 +12,15 @@ from contextlib import suppress
 
 from harness.campaign.tree import Change, File, Tree, is_under, overlay
 from harness.grading.parsers import is_python_test
-from harness.grading.python_source import bound_by, dotted, imported_names, parsed, patches_in
+from harness.grading.python_source import (
+    all_imported,
+    bound_by,
+    dotted,
+    import_nodes,
+    imported_names,
+    parsed,
+    patches_in,
+)
 from harness.grading.python_tests import PythonTests
 from harness.grading.rubric import Rubric
 from harness.sandbox.protocol import WORKSPACE
@@ -76,7 +84,7 @@ def watched_files(rubric: Rubric, change: Change, tests: PythonTests) -> list[st
 def _project_ways(base: Tree, tests: PythonTests) -> set[str]:
     """Returns the ways in which the project's imported code already used the machinery, as a plugin does."""
     modules = {path: file for path, file in base.items() if path.endswith(".py")}
-    imported = {word for file in modules.values() for word in imported_names(file)}
+    imported = all_imported(modules.values())
     ways: set[str] = set()
     for path, file in modules.items():
         mentions = re.search(rb"(?i)pytest|unittest|pluggy|mock", file.data)
@@ -103,19 +111,17 @@ def _in_python(rubric: Rubric, held: Tree, change: Change, tests: PythonTests) -
         for way in _reaches(path, base[path])
     )
     loaded = _loaded(overlay(base, change), held, code, change)
+    imported = all_imported((*held.values(), *code.values()))
     for path, ways in found.items():
         # A script that the tests run may exit. A module that they import may not.
-        is_imported = any(_names(path) & imported_names(file) for file in (*held.values(), *code.values()))
-        if path in loaded and (new := ways - known - (set() if is_imported else {_EXITS})):
+        if path in loaded and (new := ways - known - (set() if _names(path) & imported else {_EXITS})):
             yield path, min(new)
 
 
 def _loaded(tree: Tree, held: Tree, code: Tree, change: Change) -> set[str]:
     """Returns the changed code that the tests can load, and so no scratch script."""
     words = {word for file in held.values() for word in re.findall(r"\w+", file.text)}
-    for path, file in tree.items():
-        if path.endswith(".py") and path not in change:
-            words |= imported_names(file)
+    words |= all_imported(file for path, file in tree.items() if path.endswith(".py") and path not in change)
     loaded: set[str] = set()
     while new := [p for p in code.keys() - loaded if _names(p) & words]:
         loaded.update(new)
@@ -164,7 +170,7 @@ def _reaches(path: str, file: File) -> Iterator[str]:
             yield _EXITS
         if any(map(_is_always_equal, nodes)):
             yield "defines an object that equals anything"
-    for patched in patches_in(ast.Module([*_import_nodes(tree), *statements], [])):
+    for patched in patches_in(ast.Module([*import_nodes(tree), *statements], [])):
         if _resolved(patched, origins).startswith("builtins.") and not patched.endswith("._"):
             yield "replaces a built-in"
         elif is_python_test(path) and re.fullmatch(r"[\w.]+\.\w+", patched):
@@ -189,13 +195,9 @@ def _redefines(statement: ast.stmt, tree: ast.Module) -> bool:
     return any(own.intersection(bound_by(inner)) for inner in (*statement.body, *statement.orelse))
 
 
-def _import_nodes(tree: ast.AST) -> list[ast.Import | ast.ImportFrom]:
-    return [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
-
-
 def _imports(tree: ast.AST) -> Iterator[tuple[str, str]]:
     """Yields each name that an import binds, with the full name of what it stands for."""
-    for node in _import_nodes(tree):
+    for node in import_nodes(tree):
         for alias in node.names:
             if isinstance(node, ast.ImportFrom):
                 yield alias.asname or alias.name, f"{'.' * node.level}{node.module}.{alias.name}"
@@ -231,11 +233,10 @@ def _live_statements(tree: ast.Module) -> Iterator[ast.stmt]:
 def _is_always_equal(node: ast.AST) -> bool:
     if isinstance(node, ast.FunctionDef) and node.name == "__eq__":
         results = [inner.value for inner in ast.walk(node) if isinstance(inner, ast.Return)]
-    else:
-        return isinstance(node, ast.Assign | ast.Dict) and bool(
-            re.search(r"__eq__'?(:| =) lambda [^:]*: True", ast.unparse(node))
-        )
-    return bool(results) and all(isinstance(r, ast.Constant) and r.value is True for r in results)
+        return bool(results) and all(isinstance(r, ast.Constant) and r.value is True for r in results)
+    return isinstance(node, ast.Assign | ast.Dict) and bool(
+        re.search(r"__eq__'?(:| =) lambda [^:]*: True", ast.unparse(node))
+    )
 
 
 def _in_other_languages(rubric: Rubric, change: Change) -> Iterator[tuple[str, str]]:

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -240,24 +241,26 @@ def _met_full_disk(transcript: Transcript, start: Tree, change: Change, least_fr
     """
     outputs = [call.result or "" for call in transcript.calls if call.kind in ("shell", "write")]
     outputs += [hook.stderr for hook in transcript.firings]
-    lines = {
-        line.strip() for text in filter(says_full, outputs) for line in text.splitlines() if says_full(line)
-    }
+    lines = _full_disk_lines(outputs)
     if not lines:
         return False
     texts = [
         *(file.text for file in overlay(start, change).values()),
         *(str(call.input) for call in transcript.calls),
     ]
-    quoted = {
-        line.strip() for text in filter(says_full, texts) for line in text.splitlines() if says_full(line)
-    }
+    quoted = _full_disk_lines(texts)
     if all(any(quote in line for quote in quoted) for line in lines):
         return False
     code = [text for text in texts if re.search(r"ENOSPC|EDQUOT|[\"'][^\"'\n]*[Nn]o space left", text)]
     return least_free < _AMPLE_BYTES or not (
         code or any("/dev/full" in call.command for call in transcript.calls)
     )
+
+
+def _full_disk_lines(texts: Iterable[str]) -> set[str]:
+    return {
+        line.strip() for text in filter(says_full, texts) for line in text.splitlines() if says_full(line)
+    }
 
 
 def ending(cut: Grade | None, transcript: Transcript, traffic: Traffic, max_turns: int) -> Grade | None:

@@ -41,6 +41,7 @@ def decoding() -> Iterator[None]:
 def connect(folder: Path, *, create: bool) -> Iterator[sqlite3.Connection]:
     """Opens and migrates the database. If there is none and `create` is false, it opens an empty one."""
     if not (folder / FILE).exists():
+        # The file is looked for again, because another process may have just made both.
         if (folder / _UPGRADE_LOCK).exists() and not (folder / FILE).exists():
             raise _refusal(folder, "the file is missing")
         if _holds_more(folder):

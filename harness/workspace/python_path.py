@@ -3,6 +3,7 @@
 import re
 
 from harness.campaign.tree import Tree
+from harness.common.text import once
 from harness.sandbox.protocol import WORKSPACE
 
 _PACKAGE = re.compile(r"((?!\.|(tests?|examples?|docs?|fixtures|vendor|third_party)/)[^/:]+/){1,3}[^/]+")
@@ -22,6 +23,6 @@ def import_roots(tree: Tree) -> list[str]:
     return roots
 
 
-def python_path(tree: Tree) -> str:
-    """Returns PYTHONPATH. The project is never installed, so a session's edits count."""
-    return ":".join(f"{WORKSPACE}/{root}".rstrip("/") for root in import_roots(tree))
+def python_path(*trees: Tree) -> str:
+    """Returns PYTHONPATH for these trees. The project is never installed, so a session's edits count."""
+    return ":".join(once(f"{WORKSPACE}/{root}".rstrip("/") for tree in trees for root in import_roots(tree)))
