@@ -61,7 +61,7 @@ scenarios:
   6: {base: 2, layers: [docs, engine, skills, hooks, mcp], exception: full-stack}
 
 tiers:
-  additive: {budget_usd: 3000, session_cost_usd: 0.70, session_cap_usd: 3, max_turns: 80, repetitions: 2}
+  additive: {budget_usd: 3000, session_cap_usd: 3, max_turns: 80, repetitions: 2}
 
 # Phase A. A round screens `variants` on `screen` sessions each, and confirms the winner on `confirm`
 # sessions an arm. Each layer's registered comparison has `measure` an arm. The documents are not tuned.

@@ -11,14 +11,16 @@ import aiohttp
 from benchmarks.measure import Figure, Setting
 from benchmarks.peers import bare_claude
 from benchmarks.workload import Steps
+from harness.gateway.access import access_from
 from harness.gateway.prices import Prices
 from harness.gateway.server import Gateway
 from harness.gateway.upstream import Api
-from harness.runner.budget import LedgerFunds, SessionBudget
+from harness.runner.budget import RunFunds
 from harness.sandbox.scratch import scratch_folder
 from harness.store.ledger import Ceilings
 from harness.store.store import open_store
 from tests.support.fake_api import FakeApi
+from tests.support.project import small_project
 
 REQUESTS = 500
 USD = 10_000
@@ -46,11 +48,12 @@ async def _milliseconds(api: FakeApi, data: bytes, setting: Setting) -> tuple[fl
         return 1000 * (time.perf_counter() - began)
 
     with scratch_folder() as folder, open_store(folder / "store") as store:
-        ceilings, socket = Ceilings("run", USD, "tier", USD), folder / "gateway.sock"
-        store.ledger.claim(ceilings, "session", USD)
-        budget = SessionBudget(LedgerFunds(store.ledger, ceilings, "session"), USD)
+        campaign, socket = small_project(folder / "project").campaign, folder / "gateway.sock"
+        funds = RunFunds(campaign, store.ledger, Ceilings("run", USD, "small", USD), [1.0])
+        funds.claim("session", 1)
+        budget = funds.budget("session")
         async with (
-            Api(api.url, api.key) as upstream,
+            Api(access_from(api.env, subscriptions=False)) as upstream,
             Gateway(upstream, socket, prices=Prices({}), budget=budget, cap_usd=USD),
             aiohttp.ClientSession(connector=aiohttp.UnixConnector(str(socket))) as through,
             aiohttp.ClientSession() as direct,

@@ -1,7 +1,8 @@
 """A live run against an API that misbehaves, killed again and again: python -m benchmarks.soak
 
 It fails unless each planned session ends with exactly one outcome, no finished session was run again, and
-the ledger lies between the server's bill and the ceiling.
+`at_most_usd` lies between the server's bill and the ceiling. With no kills, `spent_usd` must also be
+within 5% of the bill.
 """
 
 import argparse
@@ -41,7 +42,7 @@ def soak(folder: Path, sessions: int, kills: int, fault_rate: float, seed: int) 
     with FakeApi(solve, faults=random_faults(seed, fault_rate)) as api:
         env = api.env | {"TMPDIR": str(scratch)}
         # A session makes at least two requests. A kill at request 0 falls in the start-up.
-        for request in sorted([0, *draw.sample(range(1, sessions * 2 - 20), kills - 1)]):
+        for request in sorted([0, *draw.sample(range(1, sessions * 2 - 20), kills - 1)]) if kills else ():
             with project.start(*command, env=env) as process:
                 while len(api.requests) < request and process.poll() is None:
                     time.sleep(0.005)
@@ -57,7 +58,8 @@ def soak(folder: Path, sessions: int, kills: int, fault_rate: float, seed: int) 
         result["complete"]
         and len({s["id"] for s in result["sessions"]}) == len(result["sessions"]) == sessions
     )
-    assert api.bill_usd <= result["spent_usd"] <= CEILING_USD
+    assert api.bill_usd <= result["at_most_usd"] <= CEILING_USD
+    assert kills or abs(result["spent_usd"] / api.bill_usd - 1) <= 0.05
     assert not [path for path in scratch.rglob("*") if not path.is_dir()], "a killed run's files were left"
     outcomes = Counter(session["outcome"] for session in result["sessions"])
     assert not outcomes["fail"], "a fault of the API was counted against the agent"
@@ -68,7 +70,8 @@ def soak(folder: Path, sessions: int, kills: int, fault_rate: float, seed: int) 
         "outcomes": outcomes,
         "retried_sessions": sum(attempts > 1 for attempts, _ in finished(project).values()),
         "bill_usd": round(api.bill_usd, 2),
-        "ledger_usd": round(result["spent_usd"], 2),
+        "spent_usd": round(result["spent_usd"], 2),
+        "at_most_usd": round(result["at_most_usd"], 2),
         "ceiling_usd": CEILING_USD,
     }
 

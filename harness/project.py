@@ -172,8 +172,15 @@ class Project:
             )
 
     def estimate(self, study: Study[object], **keywords: Unpack[RunKeywords]) -> RunEstimate:
-        """Returns the size, price and power of what `execute` would run. It spends and stores nothing."""
+        """Returns the size, price and power of what `execute` would run. It spends and stores nothing.
+
+        With `live`, the price leaves out what is on record, and `refusals` says what would stop the run.
+        """
         with self._context(_options(keywords), keywords.get("progress")) as context:
+            if context.options.live:
+                from harness.launch import dry_run
+
+                return dry_run(context, study)
             plan = study.plan(context)
             # Finding out means reading the whole tree, so it is skipped for an agent that can use anything.
             if context.agent.cannot_deliver(EVERY_KIND):

@@ -88,6 +88,8 @@ class Agent(ABC):
     shell: str
     """The name of the agent's tool that runs a `command`."""
     layout: Layout
+    takes_subscriptions = False
+    """Whether a subscription's token may pay for its requests."""
     programs: tuple[Program, ...] = ()
     hooks: HookRunner | None = None
     discovery: Discovery | None = None

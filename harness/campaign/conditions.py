@@ -1,7 +1,6 @@
 """What ran a session. Every question of whether two results belong together is answered here."""
 
 import ipaddress
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
@@ -67,11 +66,6 @@ def origin(url: str) -> str | None:
         return None
     host = parts.hostname or ""
     return f"{parts.scheme}://{f'[{host}]' if ':' in host else host}{port}" if host else None
-
-
-def upstream_in(environ: Mapping[str, str]) -> str:
-    """Returns the origin that a live run would call. The gateway refuses an address that has none."""
-    return origin(environ.get("ANTHROPIC_BASE_URL", "").strip() or HOSTED) or "an invalid address"
 
 
 def is_loopback(host: str) -> bool:

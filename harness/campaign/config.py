@@ -199,7 +199,8 @@ class Oracle(Value):
 
 class Tier(Value):
     budget_usd: Dollars
-    session_cost_usd: Positive = 0.70
+    session_cost_usd: Positive | None = None
+    """The estimate for a session until live ones are on record. By default it follows the model's prices."""
     session_cap_usd: Positive = 3
     max_turns: int = Field(default=80, ge=1)
     timeout_s: Positive = 1800

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import Field
 
@@ -24,10 +24,10 @@ FailReason = Literal[
     "change-limit",
     "broken-tree",
 ]
-ErrorReason = Literal["api-outage", "sandbox-death", "not-delivered", "broken-oracle"]
+ErrorReason = Literal["api-outage", "sandbox-death", "not-delivered", "broken-oracle", "other-model"]
 Reason = FailReason | ErrorReason
 
-ERRORS = frozenset({"api-outage", "sandbox-death", "not-delivered", "broken-oracle"})
+ERRORS = frozenset(get_args(ErrorReason))
 
 
 class Tokens(Value):
@@ -105,6 +105,7 @@ class Attempt(Value):
     turns: int = 0
     tokens: Tokens = Tokens()
     cost_usd: float = 0
+    """What the API metered for it."""
     delivered: bool = False
     use: Use = Use()
     layer_faults: tuple[str, ...] = ()
@@ -118,6 +119,8 @@ class Attempt(Value):
     engine: str = ""
     agent: str = ""
     model: str = ""
+    other_models: tuple[str, ...] = ()
+    """The other models that answered, such as those that its subagents, skills or hooks asked for."""
     agent_version: str = ""
 
 

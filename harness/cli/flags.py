@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from harness.runner.options import RunKeywords
 
 JsonFlag = Annotated[bool, Option("--json", help="Print one JSON object.")]
-DryRunFlag = Annotated[bool, Option("--dry-run", help="Print the plan and its price, and run nothing.")]
+DryRunFlag = Annotated[bool, Option("--dry-run", help="Say what this command would buy, and run nothing.")]
 LiveFlag = Annotated[
     bool, Option("--live", help="Call the real model. Without it, a free script plays the model.")
 ]
@@ -51,7 +51,7 @@ def _run_options(
     plant: Annotated[
         list[str] | None, Option(metavar="ARM=+0.2", help="Shift an arm's pass rate in a rehearsal.")
     ] = None,
-    wait: Annotated[bool, Option("--wait", help="Wait when the 7-day window is nearly used.")] = False,
+    wait: Annotated[bool, Option("--wait", help="Wait when a subscription's window is used up.")] = False,
     retry_errors: Annotated[
         bool, Option("--retry-errors", help="Retry the sessions that ended in errors.")
     ] = False,
@@ -59,6 +59,12 @@ def _run_options(
         str | None, Option(metavar="ADDRESS", help="Run sessions on this Dask scheduler.")
     ] = None,
     verbose: Annotated[bool, Option("--verbose", help="Print the run's log as it is written.")] = False,
+    resume: Annotated[
+        str | None, Option(metavar="RUN", help="Finish a stopped run at its own commit, after later ones.")
+    ] = None,
+    afresh: Annotated[
+        bool, Option("--afresh", help="Start anew, and leave an earlier commit's run unfinished.")
+    ] = False,
 ) -> "RunKeywords":
     return cast("RunKeywords", locals() | {"plant": dict(map(_plant, plant or ()))})
 

@@ -12,17 +12,22 @@ from harness.common.runlog import log
 from harness.gateway.meter import Meter
 from harness.gateway.prices import Prices
 from harness.gateway.problems import ApiProblem, Halt
+from harness.gateway.quote import Quote, Quoter
 from harness.gateway.request import Request
 from harness.gateway.traffic import TrafficRecorder
+from harness.store.ledger import Spending, Ticket
 
 _LEDGER_ERRORS = (OSError, sqlite3.Error, ProbeError)
 
 
 class Budget(Protocol):
-    async def reserve(self, worst_usd: float) -> int | None:
-        """Returns a ticket, or None when the ceiling forbids it. It may wait, and be cancelled meanwhile."""
+    async def reserve(self, least_usd: float, most_usd: float) -> Ticket | None:
+        """Sets aside as much of `most_usd` as the ceiling allows, or returns None if `least_usd` is too much.
 
-    async def settle(self, ticket: int, usd: float) -> None:
+        It may wait, and be cancelled meanwhile.
+        """
+
+    async def settle(self, ticket: Ticket, cost: Spending) -> None:
         """Records a request's cost. It is called exactly once for each ticket, and is never cancelled."""
 
 
@@ -34,10 +39,13 @@ class Account:
             raise ValueError("a budget needs prices")
         self._recorder = recorder
         self._prices = prices
+        self._quoter = Quoter(prices) if prices else None
         self._budget = budget
         self._cap_usd = cap_usd
         self._spent_usd = 0.0
+        """What counts against the cap. A response that was cut is not the session's doing, so it does not."""
         self._in_flight: dict[Meter, float] = {}
+        self._paying: set[Meter] = set()
         self._landed = asyncio.Event()
         self._settling: set[asyncio.Task[None]] = set()
 
@@ -46,20 +54,24 @@ class Account:
         """Whether a response that will be billed is on its way."""
         return self._prices is not None and any(meter.billable for meter in self._in_flight)
 
-    def bound(self, request: Request) -> float:
-        return request.bound(self._prices) if self._prices else 0.0
-
     @asynccontextmanager
-    async def paying(self, meter: Meter, worst_usd: float) -> AsyncIterator[None]:
-        """Reserves the worst case, and on the way out settles what the meter shows. Raises `Halt`."""
+    async def paying(self, request: Request) -> AsyncIterator[Meter]:
+        """Reserves the worst case, and on the way out settles what the meter shows. Raises `Halt`.
+
+        The meter has the request to send. Close to the ceiling, that one allows a shorter reply.
+        """
+        quote = self._quoter.quote(request) if self._quoter else Quote()
         await self._under_cap()
-        self._in_flight[meter] = worst_usd
-        ticket = None
+        meter, ticket = Meter(request), None
+        self._in_flight[meter] = quote.most_usd
         try:
-            ticket = await self._reserve(worst_usd)
-            yield
+            if ticket := await self._reserve(quote):
+                self._paying.add(meter)
+                self._in_flight[meter] = ticket.usd
+                meter.request = request.with_max_tokens(quote.tokens_within(ticket.usd))
+            yield meter
         finally:
-            settling = asyncio.create_task(self._settle(ticket, meter))
+            settling = asyncio.create_task(self._settle(ticket, meter, quote))
             self._settling.add(settling)
             settling.add_done_callback(self._settling.discard)
             await asyncio.shield(settling)
@@ -77,33 +89,39 @@ class Account:
             self._landed.clear()
             await self._landed.wait()
 
-    async def _reserve(self, worst_usd: float) -> int | None:
+    async def _reserve(self, quote: Quote) -> Ticket | None:
         if self._budget is None:
             return None
-        try:
-            with self._recorder.paused():
-                ticket = await self._budget.reserve(worst_usd)
-        except _LEDGER_ERRORS as error:
-            raise Halt("fatal", _unwritable(error)) from error
-        if ticket is None:
-            raise Halt("ceiling", f"A request that may cost ${worst_usd:.2f} does not fit under the ceiling.")
-        return ticket
+        with self._recorder.paused():
+            while True:
+                self._landed.clear()
+                try:
+                    if ticket := await self._budget.reserve(quote.least_usd, quote.most_usd):
+                        return ticket
+                except _LEDGER_ERRORS as error:
+                    raise Halt("fatal", _unwritable(error)) from error
+                if not (self._paying or self._landed.is_set()):
+                    raise Halt("ceiling", f"Its next request needs ${quote.least_usd:.2f} free.")
+                log("waiting for requests in flight to free money under the ceiling")
+                await self._landed.wait()
 
-    async def _settle(self, ticket: int | None, meter: Meter) -> None:
-        usd = 0.0
-        if self._prices:
-            charge = meter.charge(self._prices, self._in_flight[meter])
-            usd = charge.usd
-            self._spent_usd += charge.spent_usd
-        self._recorder.charged(meter.tokens, usd)
+    async def _settle(self, ticket: Ticket | None, meter: Meter, quote: Quote) -> None:
+        cost = meter.cost(self._prices, self._in_flight[meter]) if self._prices else Spending()
+        needed_usd = self._spent_usd + max(cost.spent_usd, quote.usd(2 * meter.tokens.output))
+        if meter.complete:
+            self._spent_usd += cost.spent_usd
+        if self._quoter and meter.is_counted:
+            self._quoter.counted(meter.request, meter.tokens.total)
+        self._recorder.charged(meter.tokens, cost.spent_usd, needed_usd)
         self._in_flight[meter] = 0.0
         try:
             if self._budget is not None and ticket is not None:
-                await self._budget.settle(ticket, usd)
+                await self._budget.settle(ticket, cost)
         except _LEDGER_ERRORS as error:
             self._recorder.note_problem(ApiProblem("fatal", _unwritable(error)))
         finally:
             del self._in_flight[meter]
+            self._paying.discard(meter)
             self._landed.set()
 
 

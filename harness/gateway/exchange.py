@@ -1,4 +1,8 @@
-"""One checked request, from its first attempt to its answer."""
+"""One checked request, from its first attempt to its answer.
+
+The gateway itself waits out a busy API, because all sessions must slow down together. Any other failure that
+may pass goes to the agent as it came, so that the agent recovers as it would on its own.
+"""
 
 import asyncio
 import json
@@ -17,6 +21,7 @@ from harness.gateway.request import MAX_BODY_BYTES, Request
 from harness.gateway.traffic import RequestRole, TrafficRecorder
 
 NO_RETRY = {"x-should-retry": "false"}
+_RETRY_HEADERS = {"x-should-retry", "retry-after", "retry-after-ms"}
 
 
 def refusal(text: str, status: int = 403, kind: str = "permission_error") -> web.Response:
@@ -64,6 +69,8 @@ class Exchange:
             return refusal("The session has ended.")
         except ResponseLost as error:
             log(str(error))
+            if error.lasting:
+                raise Halt("fatal", str(error)) from None
             self._note(ApiProblem("outage", str(error)))
             if self.client.stream.prepared:
                 self.client.hang_up()
@@ -71,16 +78,15 @@ class Exchange:
             return _as_json(502, json.dumps(wire.error("api_error", str(error))).encode())
 
     async def _retrying(self) -> web.StreamResponse:
-        worst_usd = self.account.bound(self.request)
         retries = 0
         while True:
             self._require_wanted()
-            meter = Meter(self.request)
-            async with self.account.paying(meter, worst_usd):
+            async with self.account.paying(self.request) as meter:
                 result = await self._attempt(meter)
             if not isinstance(result, ErrorResponse):
                 return await self._succeed(meter, result)
-            wait = self.model.retry_in(result.headers, retries) if result.busy and not meter.began else None
+            under_way = self.recorder.traffic.turns > 0
+            wait = None if meter.began else self.model.retry_in(result, retries, under_way=under_way)
             if wait is None:
                 return await self._fail(result)
             retries += 1
@@ -99,12 +105,12 @@ class Exchange:
             with self.recorder.paused():
                 slot = await stack.enter_async_context(self.model.slot())
             self._require_wanted()
-            self.recorder.sent(self.request.model)
+            self.recorder.sent()
             log(f"sent request {self.recorder.traffic.requests}; waiting for the model")
             stack.enter_context(self.recorder.asking())
             meter.billable = True
             try:
-                response = await stack.enter_async_context(self.model.send(self.request))
+                response = await stack.enter_async_context(self.model.send(meter.request))
             except NotSent:
                 meter.billable = False
                 raise
@@ -129,12 +135,17 @@ class Exchange:
             meter.read_whole(rest)
         if meter.error is None:
             return self.model.redact(rest)
-        failure = ErrorResponse.from_event(self.model.redact(meter.error))
-        if failure.busy and not meter.began:
-            meter.turned_away()
-        return failure
+        return ErrorResponse.from_event(self.model.redact(meter.error))
 
     async def _relay(self, response: Response, meter: Meter) -> bytes:
+        try:
+            return await self._relay_events(response, meter)
+        except ResponseLost:
+            # An agent that sees its stream break asks again without streaming, which some gateways need.
+            await self.client.write(b"")
+            raise
+
+    async def _relay_events(self, response: Response, meter: Meter) -> bytes:
         """Passes on whole events, so that no key is split. Until content comes, a retry stays possible."""
         unread = held = b""
         async for chunk in response.chunks:
@@ -157,6 +168,11 @@ class Exchange:
 
     async def _succeed(self, meter: Meter, rest: bytes) -> web.StreamResponse:
         log(f"the model answered with {meter.tokens.output:,} tokens; waiting for the agent or its tools")
+        if meter.stop_reason == "max_tokens" and meter.request is not self.request:
+            raise Halt(
+                "ceiling", f"Its reply outgrew the {meter.request.body['max_tokens']:,} tokens that fit."
+            )
+        self.recorder.written_by(self.role, self.request.model, meter.model, declined=meter.was_declined)
         if not self.client.gone:
             self.recorder.answered(self.role, meter.stop_reason)
         if not self.request.body.get("stream"):
@@ -176,7 +192,10 @@ class Exchange:
         if problem and problem.final:
             raise Halt(problem.kind, problem.detail)
         response = _as_json(failure.status, failure.body)
-        if failure.busy or failure.headers.get("x-should-retry") == "false":
+        response.headers.update(
+            {name: failure.headers[name] for name in _RETRY_HEADERS & failure.headers.keys()}
+        )
+        if failure.busy:
             response.headers.update(NO_RETRY)
         return response
 

@@ -8,18 +8,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from harness.common.runlog import log
-from harness.common.value import Value
+from harness.gateway.problems import ErrorResponse
 from harness.gateway.request import Request
-
-PAUSE_AT = 0.85
-LAST_STRETCH_SECONDS = 24 * 3600
-
-
-class Window(Value):
-    """A subscription's 7-day window: the share that is used, and its reset in epoch seconds."""
-
-    utilization: float
-    resets_at: float
 
 
 @dataclass(frozen=True)
@@ -33,6 +23,11 @@ class Response:
 
 class ResponseLost(Exception):
     """No whole response came back. The request may have been billed."""
+
+    def __init__(self, message: str, *, lasting: bool = False) -> None:
+        super().__init__(message)
+        self.lasting = lasting
+        """Whether every other request would end the same way, until the user fixes something."""
 
 
 class NotSent(ResponseLost):
@@ -56,8 +51,11 @@ class Model(Protocol):
     def send(self, request: Request) -> AbstractAsyncContextManager[Response]:
         """Raises `ResponseLost`, also while the chunks are read."""
 
-    def retry_in(self, headers: Mapping[str, str], retries: int) -> float | None:
-        """Seconds to wait after a 429 or 529, or None to give up."""
+    def retry_in(self, failure: ErrorResponse, retries: int, *, under_way: bool) -> float | None:
+        """Returns the seconds to wait before the gateway itself tries again, or None if it should not.
+
+        A session is `under_way` once it has had a reply, which would be lost if it ended here.
+        """
 
     def redact(self, data: bytes) -> bytes: ...
 
@@ -107,11 +105,3 @@ class _ThrottledSlot:
 
     def pushed_back(self) -> None:
         self.throttle.narrow(self.cuts_at_start)
-
-
-def resume_at(window: Window | None, now: float) -> float | None:
-    """Returns the time when sessions may start again, or None if they may start now."""
-    if window is None or window.utilization < PAUSE_AT:
-        return None
-    moment = window.resets_at - (LAST_STRETCH_SECONDS if window.utilization < 1 else 0)
-    return moment if moment > now else None

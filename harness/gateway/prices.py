@@ -1,7 +1,9 @@
 """What a response cost, and the most that a request can cost."""
 
+import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 from harness.campaign.config import Price
 from harness.campaign.records import Tokens
 from harness.common.errors import Refused
+from harness.gateway.model_names import bare, differ, identify, listed
 
 MAX_OUTPUT_TOKENS = 128_000
 LARGEST_WINDOW = 1_000_000
@@ -31,10 +34,12 @@ class Unpriced(Refused):
         self.model = model
 
     def __str__(self) -> str:
+        name = self.model if re.fullmatch(r"[A-Za-z][\w./-]*", self.model) else json.dumps(self.model)
         return (
             f"No price is known for the model {self.model!r}, so its spending cannot be capped. Give the "
-            f"model's full name, or add it under `prices:` in probe.yml, in dollars for a million tokens: "
-            f"`prices: {{{self.model}: {{input: 3, output: 15}}}}`."
+            "model's full name, or add these two lines to probe.yml with its prices, in dollars for a "
+            "million tokens. Both are 0 for a model that you serve yourself.\n\n"
+            f"prices:\n  {name}: {{input: 3, output: 15}}"
         )
 
 
@@ -53,7 +58,7 @@ class Prices:
     """The list prices that genai-prices ships, under the campaign's own `prices`."""
 
     def __init__(self, overrides: Mapping[str, Price]) -> None:
-        self._overrides = {_bare(name): price for name, price in overrides.items()}
+        self._overrides = {bare(name): price for name, price in overrides.items()}
         self._tariffs: dict[str, _Tariff] = {}
 
     def cost(self, model: str, tokens: Tokens, *, us_only: bool = False) -> float:
@@ -64,21 +69,22 @@ class Prices:
     def window(self, model: str) -> int:
         return self._tariff(model).window
 
-    def worst_case(self, model: str) -> float:
-        """Returns the cost of the most expensive single request that the gateway would forward."""
-        return self.bound(model, self.window(model), MAX_OUTPUT_TOKENS, hour_cache=True)
+    def billed_as(self, asked: str, answered: str) -> str:
+        """Returns the model whose prices apply: the one that answered, if it is another that has a price."""
+        if differ(asked, answered):
+            with suppress(Unpriced):
+                self._tariff(other := identify(answered) or answered)
+                return other
+        return asked
 
-    def bound(self, model: str, prompt: int, output: int, *, hour_cache: bool) -> float:
-        """Returns the most that a request of so many tokens costs. `Request.bound` counts them."""
+    def bound(self, model: str, prompt: int, *, hour_cache: bool) -> tuple[float, float]:
+        """Returns the most that a prompt of so many tokens costs, and the most for an output token."""
         tariff = self._tariff(model)
         prompt = min(prompt, tariff.window)
         classes = ["input", "cache_read", "cache_write_5m", *(["cache_write_1h"] if hour_cache else [])]
-        highest = max(
-            prompt * rates[name] + output * rates["output"]
-            for rates in tariff.reached(prompt)
-            for name in classes
-        )
-        return highest / 1e6 * US_ONLY
+        tiers = tariff.reached(prompt)
+        rates = max(rates[name] for rates in tiers for name in classes), max(r["output"] for r in tiers)
+        return prompt * rates[0] / 1e6 * US_ONLY, rates[1] / 1e6 * US_ONLY
 
     def _tariff(self, model: str) -> _Tariff:
         if model not in self._tariffs:
@@ -86,31 +92,20 @@ class Prices:
         return self._tariffs[model]
 
     def _look_up(self, model: str) -> _Tariff:
-        listed = _listed(model)
-        window = (listed and listed.context_window) or LARGEST_WINDOW
+        entry = listed(identify(model) or model)
+        window = (entry and entry.context_window) or LARGEST_WINDOW
         # A price for a model holds for its dated names too.
-        own = self._overrides.get(_bare(model)) or self._overrides.get(re.sub(r"-\d{8}$", "", _bare(model)))
+        own = self._overrides.get(bare(model)) or self._overrides.get(re.sub(r"-\d{8}$", "", bare(model)))
         if own:
             return _Tariff(own.context_window or window, {0: _filled(own.model_dump())})
-        if listed is None:
+        # A provider's own name for a model may stand for another price, so that one must be given.
+        if listed(model) is None:
             raise Unpriced(model)
-        return _Tariff(window, _tiers(listed.get_prices(datetime.now(UTC))))
+        return _Tariff(window, _tiers(entry.get_prices(datetime.now(UTC))))
 
 
-def _bare(model: str) -> str:
-    """Returns a model's name without the `[1m]` suffix, which an agent takes off before it calls the API."""
-    return model.removesuffix("[1m]")
-
-
-def _listed(model: str) -> Any:
-    from genai_prices.data_snapshot import get_snapshot
-
-    anthropic = next(provider for provider in get_snapshot().providers if provider.id == "anthropic")
-    return next((listed for listed in anthropic.models if listed.is_match(_bare(model))), None)
-
-
-def _tiers(listed: Any) -> dict[int, dict[str, float]]:
-    prices = {name: getattr(listed, key) for name, key in _LIBRARY_KEYS.items()}
+def _tiers(entry: Any) -> dict[int, dict[str, float]]:
+    prices = {name: getattr(entry, key) for name, key in _LIBRARY_KEYS.items()}
     starts = {0} | {tier.start for price in prices.values() for tier in getattr(price, "tiers", ())}
     return {start: _filled({name: _at(price, start) for name, price in prices.items()}) for start in starts}
 

@@ -9,13 +9,24 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
-ProblemKind = Literal["cost-cap", "ceiling", "fatal", "outage", "context", "rejected"]
+from harness.campaign.api_variables import CREDENTIALS
+from harness.gateway.windows import Window, binding, windows_in
+
+ProblemKind = Literal[
+    "cost-cap", "ceiling", "window", "fatal", "outage", "context", "rejected", "declined", "other-model"
+]
 
 # An agent may give up on a request after ten minutes.
 LONGEST_WAIT_SECONDS = 300
 
 _NO_MONEY = re.compile(r"credit balance|spend(ing)?[ _](limit|cap)|usage limits?|out of (extra )?usage", re.I)
-_TOO_LONG = re.compile(r"prompt is too long|input is too long|exceeds? (the )?context (limit|window)", re.I)
+_TOO_LONG = re.compile(
+    r"prompt is too long|input is too long|exceeds? (the )?(available )?context (limit|window|size)", re.I
+)
+_NO_WORKSPACE = re.compile(r"anthropic-workspace-id", re.I)
+_NO_ACCOUNT = re.compile(
+    r"(organization|account|workspace) (has been|is|was) (disabled|suspended|archived)", re.I
+)
 _STATUS_OF_EVENT = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -35,7 +46,12 @@ class ApiProblem:
     @property
     def final(self) -> bool:
         """Whether it ends the session. The agent may recover from the other kinds."""
-        return self.kind not in ("outage", "context")
+        return self.kind not in ("outage", "context", "rejected")
+
+    @property
+    def stops_run(self) -> bool:
+        """Whether it is the run's problem and not the session's, so that the session is not recorded."""
+        return self.kind in ("fatal", "ceiling", "window")
 
 
 class Halt(Exception):
@@ -66,7 +82,14 @@ class ErrorResponse:
     @property
     def busy(self) -> bool:
         """Whether the same request may succeed after a short wait."""
-        return self.status in (429, 529) and not self._exhausted
+        return self.status in (429, 529) and not self._exhausted and not self.closed_window
+
+    @property
+    def closed_window(self) -> Window | None:
+        """The subscription's window for which the API turned the request away."""
+        now = time.time()
+        window = binding(windows_in(self.status, self.headers, now), now) if self.status == 429 else None
+        return window if window and window.utilization >= 1 else None
 
     @property
     def _exhausted(self) -> bool:
@@ -78,6 +101,8 @@ class ErrorResponse:
         """Says what the error means for the session. It is None for a side request, which can be done
         without."""
         said = f"The API answered {self.status}: {self.message}"
+        if closed := self.closed_window:
+            return ApiProblem("window", closed.used)
         if advice := self._advice(model, main_model):
             return ApiProblem("fatal", f"{advice} {said}")
         if self.status == 413 or (self.status == 400 and _TOO_LONG.search(self.message)):
@@ -87,6 +112,8 @@ class ErrorResponse:
         return ApiProblem("rejected", said) if from_agent and self.status not in (403, 404) else None
 
     def _advice(self, model: str, main_model: bool) -> str | None:
+        if self.status < 500 and _NO_WORKSPACE.search(self.message):
+            return "The key must name its workspace. Set ANTHROPIC_WORKSPACE_ID to that workspace's id."
         if self._exhausted:
             wait = seconds_asked(self.headers)
             when = (
@@ -96,7 +123,9 @@ class ErrorResponse:
             )
             return f"The account's balance is empty or its limit is reached. Run the same command {when}."
         if self.status == 401:
-            return "The API key was not accepted. Check ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN."
+            return f"The API key was not accepted. Check whichever of {', '.join(CREDENTIALS)} you have set."
+        if self.status in (400, 403) and _NO_ACCOUNT.search(self.message):
+            return "The key's account cannot be used. Set another key."
         if self.status < 400 or self.status in (405, 407):
             return "The address does not serve the Messages API. Check ANTHROPIC_BASE_URL and the proxy."
         if self.status == 403 and main_model:

@@ -3,12 +3,12 @@ refused."""
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from harness.common.value import Json
-from harness.gateway.prices import LARGEST_WINDOW, MAX_OUTPUT_TOKENS, Prices
+from harness.gateway.prices import MAX_OUTPUT_TOKENS
 
 MESSAGES = "/v1/messages"
 COUNT_TOKENS = "/v1/messages/count_tokens"
@@ -29,9 +29,6 @@ _BLOCKS = (
     *("tool_use", "tool_result", "tool_reference", "tool_addition", "tool_removal"),
 )
 _INLINE_SOURCES = ("base64", "text", "content")
-# What the API adds to a prompt: its tool-use instructions, and the tokens of the largest image.
-_PREAMBLE_TOKENS = 4_000
-_IMAGE_TOKENS = 8_000
 
 
 class Forbidden(Exception):
@@ -59,15 +56,9 @@ class Request:
     def hour_cache(self) -> bool:
         return b'"ttl":"1h"' in self.data
 
-    def bound(self, prices: Prices) -> float:
-        """Returns the most that this request can cost. A token of text is never shorter than a byte."""
-        window = prices.window(self.model)
-        if window < LARGEST_WINDOW and "context-1m" in self.headers.get("anthropic-beta", ""):
-            raise Forbidden(f"a longer context than the {window} tokens that {self.model} is priced for")
-        prompt = len(self.data) + _PREAMBLE_TOKENS + _IMAGE_TOKENS * self.data.count(b'"type":"image"')
-        if b'"type":"document"' in self.data:  # a small PDF can hold many pages
-            prompt = window
-        return prices.bound(self.model, prompt, self.body["max_tokens"], hour_cache=self.hour_cache)
+    def with_max_tokens(self, tokens: int) -> "Request":
+        is_same = tokens == self.body["max_tokens"]
+        return self if is_same else replace(self, body=self.body | {"max_tokens": tokens})
 
 
 def checked(path: str, query: str, headers: Mapping[str, str], body: Any) -> Request:
@@ -95,11 +86,9 @@ def tool_names(body: Json) -> tuple[str, ...]:
     return tuple(str(tool.get("name")) for tool in _objects(body.get("tools")))
 
 
-def without_tools(body: Json, prefix: str) -> Json:
-    """Returns the body without the tools whose names start with `prefix`."""
-    if "tools" not in body:
-        return body
-    return body | {"tools": [tool for tool in body["tools"] if not tool["name"].startswith(prefix)]}
+def conversation_of(body: Json) -> str:
+    """Returns what the requests of one conversation have in common: the text of their first message."""
+    return "\n".join(_strings(_objects(body.get("messages"))[:1]))
 
 
 def last_said(body: Json) -> list[str]:

@@ -1,7 +1,7 @@
 """The model of a rehearsal: it makes a fixed list of tool calls, then gives a fixed message."""
 
 import json
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from harness.campaign.records import Tokens
 from harness.common.value import Json
 from harness.gateway import wire
 from harness.gateway.model import RequestSlot, Response, Throttle
+from harness.gateway.problems import ErrorResponse
 from harness.gateway.request import COUNT_TOKENS, Request, blocks, tool_names
 
 _BYTES_A_TOKEN = 4
@@ -35,7 +36,7 @@ class ScriptedModel:
     def slot(self) -> AbstractAsyncContextManager[RequestSlot]:
         return Throttle().slot()
 
-    def retry_in(self, headers: Mapping[str, str], retries: int) -> float | None:
+    def retry_in(self, failure: ErrorResponse, retries: int, *, under_way: bool) -> float | None:
         return None
 
     def redact(self, data: bytes) -> bytes:

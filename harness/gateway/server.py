@@ -32,7 +32,7 @@ class Gateway:
 
     `before` gets each checked Messages body and the turn, counted from 1, and returns the body to send.
     `routes` maps more path prefixes to their handlers. `redactor` takes secrets out of each request.
-    A rehearsal has no prices and no budget.
+    A session ends if another model than `chosen_model` takes its place. A rehearsal has no prices or budget.
     """
 
     def __init__(
@@ -43,6 +43,7 @@ class Gateway:
         prices: Prices | None,
         budget: Budget | None,
         cap_usd: float,
+        chosen_model: str | None = None,
         before: Callable[[Json, int], Awaitable[Json]] | None = None,
         aside: Callable[[Request], Aside | None] = lambda request: None,
         routes: Mapping[str, Handler] = MappingProxyType({}),
@@ -54,7 +55,7 @@ class Gateway:
         self._aside = aside
         self._routes = routes
         self._redactor = redactor
-        self._recorder = TrafficRecorder()
+        self._recorder = TrafficRecorder(chosen_model)
         self._account = Account(self._recorder, prices, budget, cap_usd)
         self._handlers: set[asyncio.Task[Any]] = set()
         self._closing = False

@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 from harness.campaign.records import Tokens
 from harness.common.value import Value
-from harness.gateway.problems import ApiProblem
+from harness.gateway.model_names import bare, differ, identify
+from harness.gateway.problems import ApiProblem, Halt
 from harness.gateway.request import Request, given_text, tool_names
 
 _MOST_REFUSALS = 20
@@ -21,19 +22,21 @@ Aside = Literal["subagent", "summary"]
 
 
 class Traffic(Value):
-    """`tools` and `given` come from the first request that offers tools, as the agent sent it.
+    """`tools` and `given` come from the request of the first turn, as the agent sent it.
 
     `requests` counts attempts that reached for the model, retries included. `turns` and `stop_reason`
-    speak of the main conversation only. `cost_usd` is what the ledger was charged.
+    speak of the main conversation only. `cost_usd` is what was metered, and `needed_usd` what had to be free
+    at the start for the ceiling not to get in the way.
     """
 
     tokens: Tokens = Tokens()
     cost_usd: float = 0.0
+    needed_usd: float = 0.0
     turns: int = 0
     requests: int = 0
     tools: tuple[str, ...] = ()
     given: str = ""
-    models: tuple[str, ...] = ()
+    other_models: tuple[str, ...] = ()
     stop_reason: str | None = None
     problem: ApiProblem | None = None
     refused: tuple[str, ...] = ()
@@ -75,8 +78,10 @@ class Stopwatch:
 class TrafficRecorder:
     """The changing state behind `Traffic`, and the clock of the waits that are not the agent's doing."""
 
-    def __init__(self) -> None:
+    def __init__(self, chosen_model: str | None = None) -> None:
         self.traffic = Traffic()
+        self._chosen_model = chosen_model
+        self._answered_by: dict[str, str] = {}
         self.ended = asyncio.Event()
         self._main_model: str | None = None
         self._main_has_problem = False
@@ -88,22 +93,53 @@ class TrafficRecorder:
         self._asked: list[float] = []
 
     def arrived(self, request: Request, aside: Aside | None) -> RequestRole:
+        """Says whose request this is. Raises `Halt` if the agent has replaced the main model."""
         self._backing_off.close()
         tools = tool_names(request.body)
-        if self._main_model is None and tools and aside != "subagent":
+        if self._main_model is None and tools and aside is None:
             self._main_model = request.model
-            self._set(tools=tools, given=given_text(request.body), turns=0)
+            self._set(turns=0)
+            if self._chosen_model and differ(self._chosen_model, request.model):
+                raise Halt("fatal", f"The agent asked for {request.model} in place of {self._chosen_model}.")
         main_model = self._main_model in (None, request.model)
+        if tools and aside is None and not main_model:
+            self._refuse_fallback(request.model)
         from_agent = bool(tools) or self._main_model is None
-        return RequestRole(from_agent and main_model and aside is None, from_agent, main_model)
+        role = RequestRole(from_agent and main_model and aside is None, from_agent, main_model)
+        if tools and aside is None and (not self.traffic.tools or (role.main and not self.traffic.turns)):
+            self._set(tools=tools, given=given_text(request.body))
+        return role
 
-    def sent(self, model: str) -> None:
+    def _refuse_fallback(self, model: str) -> None:
+        """A skill may ask for its own model. An agent that changes model after a failure is falling back."""
+        if self.traffic.stop_reason == "refusal":
+            raise Halt("declined", f"{self._main_model} refused the task, and the agent turned to {model}")
+        if self._main_has_problem and self.traffic.problem and self.traffic.problem.kind != "context":
+            raise Halt("other-model", f"the agent fell back to {model}. {self.traffic.problem.detail}")
+
+    def sent(self) -> None:
+        self._set(requests=self.traffic.requests + 1)
+
+    def charged(self, tokens: Tokens, usd: float, needed_usd: float) -> None:
         self._set(
-            requests=self.traffic.requests + 1, models=tuple(dict.fromkeys((*self.traffic.models, model)))
+            tokens=self.traffic.tokens + tokens,
+            cost_usd=self.traffic.cost_usd + usd,
+            needed_usd=max(self.traffic.needed_usd, needed_usd),
         )
 
-    def charged(self, tokens: Tokens, usd: float) -> None:
-        self._set(tokens=self.traffic.tokens + tokens, cost_usd=self.traffic.cost_usd + usd)
+    def written_by(self, role: RequestRole, asked: str, model: str, *, declined: bool) -> None:
+        """Notes the model that wrote a response. Raises `Halt` if the server chose another for the agent.
+
+        A gateway's own alias says nothing of the model behind it, so there the first answer sets the model.
+        """
+        expected = self._answered_by.setdefault(asked, asked if identify(asked) else model)
+        is_swapped = declined or differ(expected, model)
+        if is_swapped or bare(asked) != bare(self._main_model or asked):
+            self._set(other_models=tuple(dict.fromkeys((*self.traffic.other_models, model))))
+        if declined and role.main:
+            raise Halt("declined", f"{asked} refused the task, and the API had {model} answer")
+        if is_swapped and role.from_agent:
+            raise Halt("other-model", f"the API had {model} answer in place of {expected}")
 
     def answered(self, role: RequestRole, stop_reason: str | None) -> None:
         if role.main:
@@ -124,7 +160,8 @@ class TrafficRecorder:
             return
         if main and problem.kind == "outage":
             self._backing_off.enter_context(self.waits.running())
-            asyncio.get_running_loop().call_later(_LONGEST_BACK_OFF, self._backing_off.close)
+            timer = asyncio.get_running_loop().call_later(_LONGEST_BACK_OFF, self._backing_off.close)
+            self._backing_off.callback(timer.cancel)
         self._main_has_problem |= main
         self._set(problem=problem)
         if problem.final:

@@ -1,57 +1,56 @@
-"""The real API. This is the only place that knows the key."""
+"""The real API. This is the only place that sends the key."""
 
 import math
 import random
+import ssl
+import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Self
-from urllib.parse import SplitResult, urlsplit
 
 import aiohttp
 
-from harness.campaign.conditions import HOSTED, is_loopback
-from harness.common.errors import Refused
+from harness.campaign.conditions import origin
 from harness.common.secrets import Redactor
-from harness.gateway.model import NotSent, RequestSlot, Response, ResponseLost, Throttle, Window
-from harness.gateway.problems import LONGEST_WAIT_SECONDS, seconds_asked
+from harness.gateway.access import Access
+from harness.gateway.model import NotSent, RequestSlot, Response, ResponseLost, Throttle
+from harness.gateway.problems import LONGEST_WAIT_SECONDS, ErrorResponse, Halt, seconds_asked
 from harness.gateway.request import Request
+from harness.gateway.windows import Window, binding, windows_in
 
-_KEYS = ("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN")
-_OAUTH_BETA = "oauth-2025-04-20"
 _FORWARDED = ("accept", "anthropic-version", "user-agent", "x-app", "x-claude-code-session-id")
-_WEEK = "anthropic-ratelimit-unified-7d-"
 # Anything shorter is a placeholder such as "test", and replacing it would garble the model's words.
 _SHORTEST_SECRET = 6
-_RETRIES = 8
+# Claude Code's own number of retries, and its longest wait between two.
+_RETRIES = 10
+_LONGEST_BACK_OFF = 32
 _RETRIES_WHEN_TOLD_TO_WAIT = 20
+_RETRIES_OF_A_KEY = 2
+_FIRST_CONTACT_SECONDS = 3
+"""How long an address that has never answered may fail before it is taken to be wrong."""
+LONGEST_HOLD_SECONDS = 5.25 * 3600
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
 class Api:
-    """The upstream API. All the sessions of a process share one, inside `async with`."""
+    """The upstream API. All the sessions of a process share one, inside `async with`.
 
-    def __init__(self, url: str, key: str, *, oauth: bool = False, proxy: str | None = None) -> None:
-        self.oauth = oauth
+    With `wait`, a session that is under way sits out a window that has closed.
+    """
+
+    def __init__(self, access: Access, *, wait: bool = False) -> None:
+        self.oauth = access.subscription
         self.window: Window | None = None
-        self._url = url.rstrip("/")
-        self._key = key
-        self._redactor = Redactor([key] if len(key) >= _SHORTEST_SECRET else [], "[key]")
-        self._proxy = proxy
+        self._access = access
+        self._wait = wait
+        self._secrets = {secret for secret in access.secrets if len(secret) >= _SHORTEST_SECRET}
+        self._redactor = Redactor(self._secrets, "[key]")
         self._throttle = Throttle()
-
-    @classmethod
-    def from_environment(cls, environ: Mapping[str, str]) -> Self:
-        name = next((name for name in _KEYS if environ.get(name, "").strip()), None)
-        if name is None:
-            raise Refused(f"A live run needs a key. Set {' or '.join(_KEYS)}, or leave out --live.")
-        key = environ[name].strip()
-        if not (key.isascii() and key.isprintable()):
-            raise Refused(f"{name} holds a line break or a character that no key has. Set it again.")
-        url = environ.get("ANTHROPIC_BASE_URL", "").strip() or HOSTED
-        return cls(url, key, oauth=name != _KEYS[0], proxy=_proxy(_address(url), environ))
+        self._has_answered = self._has_accepted = False
+        self._first_miss = math.inf
 
     async def __aenter__(self) -> Self:
-        connector = aiohttp.TCPConnector(limit=0)
+        connector = aiohttp.TCPConnector(limit=0, ssl=self._access.tls or True)
         self._client = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
         return self
 
@@ -68,13 +67,28 @@ class Api:
     def slot(self) -> AbstractAsyncContextManager[RequestSlot]:
         return self._throttle.slot()
 
-    def retry_in(self, headers: Mapping[str, str], retries: int) -> float | None:
-        if headers.get("x-should-retry") == "false":
+    def retry_in(self, failure: ErrorResponse, retries: int, *, under_way: bool) -> float | None:
+        if closed := failure.closed_window:
+            left = closed.resets_at - time.time()
+            return left if left <= (LONGEST_HOLD_SECONDS if self._wait else 60) and under_way else None
+        if failure.status == 401:
+            return self._retry_key(retries)
+        if not failure.busy or failure.headers.get("x-should-retry") == "false":
             return None
-        asked = seconds_asked(headers)
+        asked = seconds_asked(failure.headers)
         if asked is not None:
             return asked if retries < _RETRIES_WHEN_TOLD_TO_WAIT and asked <= LONGEST_WAIT_SECONDS else None
-        return min(0.25 * 2.0**retries, 16) * random.uniform(0.5, 1) if retries < _RETRIES else None
+        return (
+            min(0.5 * 2.0**retries, _LONGEST_BACK_OFF) * random.uniform(1, 1.25)
+            if retries < _RETRIES
+            else None
+        )
+
+    def _retry_key(self, retries: int) -> float | None:
+        """Gives another chance to a key that has worked, or that a helper can renew."""
+        if helper := self._access.helper:
+            helper.forget()
+        return retries + 0.5 if (helper or self._has_accepted) and retries < _RETRIES_OF_A_KEY else None
 
     @asynccontextmanager
     async def send(self, request: Request) -> AsyncIterator[Response]:
@@ -82,23 +96,52 @@ class Api:
         silence = 300 if request.body.get("stream") else 3600
         try:
             response = await self._client.post(
-                self._url + request.path + request.query,
+                self._access.url + request.path + request.query,
                 data=aiohttp.BytesPayload(request.data),
-                headers=self._headers(request.headers),
+                headers=await self._headers(request.headers),
                 allow_redirects=False,
-                proxy=self._proxy,
+                proxy=self._access.proxy,
                 timeout=aiohttp.ClientTimeout(connect=30, sock_read=silence),
             )
-        except aiohttp.InvalidURL:
-            raise NotSent("The address of the API or of its proxy is not valid.") from None
-        except _NEVER_SENT as error:
-            raise NotSent(f"The API could not be reached: {self._cause(error)}") from None
         except (aiohttp.ClientError, OSError) as error:
-            raise ResponseLost(f"The API did not answer: {self._cause(error)}") from None
+            raise self._unanswered(error) from None
         async with response:
             headers = {name.lower(): value for name, value in response.headers.items()}
-            self._note_window(headers)
+            if response.status < 300 and response.content_type == "text/html" and not self._has_accepted:
+                raise NotSent(self._wrong_address("It answered with a web page"), lasting=True)
+            self._has_answered = True
+            self._has_accepted |= response.status < 300
+            self.window = (
+                binding(windows_in(response.status, headers, time.time()), time.time()) or self.window
+            )
             yield Response(response.status, headers, self._chunks(response))
+
+    def _unanswered(self, error: Exception) -> ResponseLost:
+        """Says what a failure to get any response means, and whether trying again could help."""
+        cause = self._cause(error)
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            advice = (
+                "If your company has its own certificate authority, name its file in NODE_EXTRA_CA_CERTS."
+            )
+            return NotSent(f"The API's certificate is not trusted: {cause}. {advice}", lasting=True)
+        if isinstance(error, aiohttp.ClientHttpProxyError) and error.status in (401, 403, 407):
+            advice = "Check the address, user and password in HTTPS_PROXY."
+            return NotSent(f"The proxy answered {error.status}: {cause}. {advice}", lasting=True)
+        # A server that turns down a client certificate does so before it reads the request.
+        is_unsent = isinstance(error, (*_NEVER_SENT, aiohttp.InvalidURL)) or (
+            isinstance(error.__cause__, ssl.SSLError) and not self._has_answered
+        )
+        kind = NotSent if is_unsent else ResponseLost
+        self._first_miss = min(self._first_miss, time.monotonic())
+        if not self._has_answered and time.monotonic() - self._first_miss >= _FIRST_CONTACT_SECONDS:
+            return kind(self._wrong_address(f"It has not answered once: {cause}"), lasting=True)
+        return kind(f"The API {'could not be reached' if is_unsent else 'did not answer'}: {cause}")
+
+    def _wrong_address(self, why: str) -> str:
+        return (
+            f"The Messages API cannot be reached at {origin(self._access.url)}. {why}. "
+            "Check ANTHROPIC_BASE_URL, the network, and any proxy or client certificate that it needs."
+        )
 
     async def _chunks(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         try:
@@ -108,46 +151,27 @@ class Api:
             raise ResponseLost(f"The API's response was cut: {self._cause(error)}") from None
 
     def _cause(self, error: Exception) -> str:
-        # The text of a response error has the URL, and with it the password of a proxy.
+        # The text of these errors has the URL, and with it the password of a proxy.
+        if isinstance(error, aiohttp.InvalidURL):
+            return "the address of the API or of its proxy is not valid"
         text = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
         return self.redact((text or type(error).__name__).encode(errors="replace")).decode()
 
-    def _headers(self, given: Mapping[str, str]) -> dict[str, str]:
+    async def _headers(self, given: Mapping[str, str]) -> dict[str, str]:
         headers = {"content-type": "application/json", "anthropic-version": "2023-06-01"}
         headers |= {n: v for n, v in given.items() if n in _FORWARDED or n.startswith("x-stainless-")}
-        betas = [beta.strip() for beta in given.get("anthropic-beta", "").split(",")]
-        betas = [beta for beta in betas if beta and beta != _OAUTH_BETA] + [_OAUTH_BETA] * self.oauth
-        if betas:
-            headers["anthropic-beta"] = ",".join(betas)
-        return headers | (
-            {"authorization": f"Bearer {self._key}"} if self.oauth else {"x-api-key": self._key}
-        )
+        headers |= await self._helpers_headers() | dict(self._access.headers)
+        betas = self._access.beta_header(given.get("anthropic-beta", ""))
+        return headers | ({"anthropic-beta": betas} if betas else {})
 
-    def _note_window(self, headers: Mapping[str, str]) -> None:
-        with suppress(KeyError, ValueError):
-            used, reset = float(headers[_WEEK + "utilization"]), float(headers[_WEEK + "reset"])
-            if math.isfinite(used + reset):
-                self.window = Window(utilization=used, resets_at=reset)
-
-
-def _address(url: str) -> SplitResult:
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        plain = not (parts.username or parts.password or parts.query or parts.fragment)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and plain:
-            return parts
-    raise Refused("ANTHROPIC_BASE_URL is not of the form https://HOST[:PORT][/PATH]. Correct it or unset it.")
-
-
-def _proxy(address: SplitResult, environ: Mapping[str, str]) -> str | None:
-    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
-
-    def variable(name: str) -> str:
-        return environ.get(name) or environ.get(name.upper(), "")
-
-    if is_loopback(address.hostname or ""):
-        return None
-    proxy = variable(f"{address.scheme}_proxy")
-    if not proxy or proxy_bypass_environment(address.netloc, {"no": variable("no_proxy")}):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    async def _helpers_headers(self) -> dict[str, str]:
+        if not self._access.helper:
+            return {}
+        try:
+            key = await self._access.helper.key()
+        except Halt as halt:
+            raise NotSent(halt.problem.detail, lasting=True) from None
+        if key not in self._secrets and len(key) >= _SHORTEST_SECRET:
+            self._secrets.add(key)
+            self._redactor = Redactor(self._secrets, "[key]")
+        return {"x-api-key": key, "authorization": f"Bearer {key}"}

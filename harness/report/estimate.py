@@ -24,14 +24,22 @@ class RunEstimate:
     plan: Plan
     session_cost: SessionCost
     section: StudySection[None]
+    to_buy: int | None = None
+    """For a live run, the number of sessions that are not on record yet."""
+    refusals: tuple[str, ...] = ()
+    """For a live run, why it would be refused. The free checks may find more."""
 
     @property
     def sessions(self) -> int:
         return len(self.plan.sessions)
 
     @property
+    def paid(self) -> int:
+        return paid_sessions(self.plan) if self.to_buy is None else self.to_buy
+
+    @property
     def estimated_usd(self) -> float:
-        return round(paid_sessions(self.plan) * self.session_cost.usd, 6)
+        return round(self.paid * self.session_cost.usd, 6)
 
     def text(self) -> str:
         plan = self.plan
@@ -40,11 +48,17 @@ class RunEstimate:
         lines = [
             plan.title,
             f"  {bound}{plural(self.sessions, 'session')}: {shape}",
-            f"  {bound}{price_text(paid_sessions(plan), self.session_cost)}",
+            *(
+                [f"  {self.paid:,} to buy, because the rest are on record or not needed"]
+                if self.paid < paid_sessions(plan)
+                else []
+            ),
+            f"  {bound}{price_text(self.paid, self.session_cost)}",
         ]
         gains = dict.fromkeys(detectable_in(plan, comparison) for comparison in plan.comparisons)
         each = "each comparison: " if len(plan.comparisons) > 1 else ""
-        return "\n".join([*lines, *(f"  {each}{power_text(gain)}" for gain in gains)])
+        lines += [f"  {each}{power_text(gain)}" for gain in gains]
+        return "\n".join([*lines, *(f"It would be refused. {refusal}" for refusal in self.refusals)])
 
     __repr__ = text
 
@@ -54,7 +68,9 @@ class RunEstimate:
     def as_json(self) -> Json:
         return {
             "sessions": self.sessions,
+            "to_buy": self.paid,
             "estimated_usd": self.estimated_usd,
+            "refusals": list(self.refusals),
             **probes_json(self.campaign, self.plan.probes),
             "phases": [{"name": self.plan.study, "sessions": self.sessions}],
             "arms": [arm.name for arm in self.plan.arms],
@@ -80,8 +96,7 @@ def comparisons_json(plan: Plan) -> list[dict[str, Any]]:
 
 
 def price_text(sessions: int, cost: SessionCost) -> str:
-    basis = f"the mean of {plural(cost.recorded, 'live session')}" if cost.recorded else "the tier's estimate"
-    return f"{dollars(sessions * cost.usd)} live, at {dollars(cost.usd)} a session ({basis})"
+    return f"{dollars(sessions * cost.usd)} live, at {dollars(cost.usd)} a session ({cost.basis})"
 
 
 def power_text(gain: float | None) -> str:

@@ -7,7 +7,19 @@ from dataclasses import dataclass
 from harness.campaign.records import Run
 from harness.common.text import plural
 from harness.report.blocks import Block, Bullet, Bullets, Paragraph, Table, Tone
-from harness.report.text import REHEARSAL, ZERO, arm_title, day, dollars, holm, points, rate, share, span
+from harness.report.text import (
+    REHEARSAL,
+    ZERO,
+    arm_title,
+    at_most,
+    day,
+    dollars,
+    holm,
+    points,
+    rate,
+    share,
+    span,
+)
 from harness.results.breakdowns import (
     Cell,
     added_layers,
@@ -241,6 +253,11 @@ def caveat_blocks(run_result: RunResult) -> list[Block]:
         text = f"This comparison has had {looks}. Each look is one more chance of a false verdict."
         items.append(Bullet(text, tone="warning"))
     items += [Bullet(text, tone="warning") for text in _fault_warnings(run_result)]
+    helped = Counter(
+        model for r in run_result.records if r.counted and r.attempt for model in r.attempt.other_models
+    )
+    for model, sessions in helped.items():
+        items.append(Bullet(f"In {plural(sessions, 'counted session')}, some requests went to {model}."))
     if run.conditions.upstream is None:
         items.append(Bullet(UNKNOWN_UPSTREAM, tone="warning"))
     for arm, own in regraded(run_result).items():
@@ -266,4 +283,6 @@ def _fault_warnings(run_result: RunResult) -> Iterator[str]:
 
 def spending(run_result: RunResult) -> str:
     free = " (a rehearsal calls no model)" if run_result.run.mode == "rehearsal" else ""
-    return f"Spent: {dollars(run_result.spent_usd)}{free}"
+    return (
+        f"Spent: {dollars(run_result.spent_usd)}{free}{at_most(run_result.spent_usd, run_result.at_most_usd)}"
+    )

@@ -115,6 +115,7 @@ def summary(run_result: RunResult) -> dict[str, Any]:
         "conditions": run.conditions.model_dump(mode="json"),
         "complete": run_result.complete,
         "spent_usd": run_result.spent_usd,
+        "at_most_usd": run_result.at_most_usd,
         "earlier_looks": run_result.earlier_looks,
         "sessions": [_session(record) for record in run_result.records if record.grade],
         "pending": sum(record.grade is None for record in run_result.records),
@@ -178,5 +179,6 @@ def _session(record: Record) -> dict[str, Any]:
         "reason": record.grade.reason,
         "evidence": record.grade.evidence,
         "cost_usd": record.attempt.cost_usd,
+        "other_models": list(record.attempt.other_models),
         "raw_outcome": record.raw.outcome,
     }

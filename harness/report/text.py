@@ -36,6 +36,12 @@ def holm(survives: bool | None) -> str:
     return {None: "", True: "survives Holm", False: "not after Holm"}[survives]
 
 
+def at_most(spent_usd: float, at_most_usd: float) -> str:
+    """Returns the words to put after what was spent, if cut responses may have added to it."""
+    is_same = dollars(spent_usd) == dollars(at_most_usd)
+    return "" if is_same else f" (at most {dollars(at_most_usd)}, counting cut responses)"
+
+
 def dollars(usd: float) -> str:
     return f"${usd:,.2f}"
 

@@ -1,12 +1,17 @@
 """What a plan costs, and what it can detect."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from statistics import fmean
 
 from harness.campaign.conditions import Conditions
+from harness.campaign.config import DEFAULT_MODEL, Config
 from harness.campaign.plan import Comparison, Plan
+from harness.campaign.records import Tokens
+from harness.common.text import plural
+from harness.gateway.prices import Prices, Unpriced
 from harness.runner.context import RunContext
 from harness.stats.power import detectable
 from harness.stats.rules import MINIMUM_SESSIONS
@@ -14,22 +19,43 @@ from harness.store.store import Store
 
 _SETS_THE_PRICE = {"agent", "model", "upstream"}
 _detectable = cache(detectable)
+_USUAL_SESSION = Tokens(cache_read=1_500_000, cache_write_5m=80_000, output=20_000)
+_USUAL_TURNS = 30
 
 
 @dataclass(frozen=True)
 class SessionCost:
     usd: float
-    recorded: int
-    """The live sessions that it is the mean of. With none, it is the tier's `session_cost_usd`."""
+    basis: str
+    """Where the figure comes from, in words."""
+    costs: Sequence[float] = ()
+    """The costs of the live sessions that it is the mean of, if there are any."""
+
+    @property
+    def recorded(self) -> int:
+        return len(self.costs)
 
 
 def session_cost(context: RunContext, tier: str) -> SessionCost:
     """Returns what a live session in this tier would cost today."""
     conditions = context.conditions(tier).replace(upstream=context.live_upstream)
-    costs = recorded_costs(context.store, tier, conditions)
-    return SessionCost(
-        fmean(costs) if costs else context.campaign.config.tiers[tier].session_cost_usd, len(costs)
-    )
+    if costs := recorded_costs(context.store, tier, conditions):
+        return SessionCost(fmean(costs), f"the mean of {plural(len(costs), 'live session')}", costs)
+    return first_estimate(context.campaign.config, tier)
+
+
+def first_estimate(config: Config, tier: str) -> SessionCost:
+    """Returns the tier's own figure, or else the price of a usual session, up to the tier's cap."""
+    limits, prices, model = config.tiers[tier], Prices(config.prices), config.agent.model
+    if limits.session_cost_usd is not None:
+        return SessionCost(limits.session_cost_usd, "the tier's estimate")
+    # A price may rise with the length of one prompt, so the session is priced turn by turn.
+    turn = Tokens(**{name: round(count / _USUAL_TURNS) for name, count in _USUAL_SESSION})
+    try:
+        usd, basis = prices.cost(model, turn), f"a usual session at the prices of {model}"
+    except Unpriced:
+        usd, basis = prices.cost(DEFAULT_MODEL, turn), f"a guess, since {model} has no known price"
+    return SessionCost(min(round(usd * _USUAL_TURNS, 3), limits.session_cap_usd), basis)
 
 
 def recorded_costs(store: Store, tier: str, conditions: Conditions) -> list[float]:

@@ -1,7 +1,7 @@
 """The verdicts of a run: a pure function of its records."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from harness.campaign.conditions import Scope
 from harness.campaign.plan import Comparison
@@ -63,6 +63,8 @@ class RunResult:
     comparisons: tuple[ComparisonResult, ...]
     spent_usd: float = 0
     """What this run spent, over all its attempts. Reused sessions were paid for by other runs."""
+    at_most_usd: float = 0
+    """That, plus the most that cut responses can have cost."""
     earlier_looks: int = 0
     """The number of earlier runs that made the same comparison."""
 
@@ -74,9 +76,8 @@ def load_result(store: Store, run: Run) -> RunResult:
         if other.created < run.created and _same_question(other, run)
     ]
     looks = sum(any(record.counted for record in store.records(other)) for other in earlier)
-    return replace(
-        read_result(run, store.records(run)), spent_usd=store.ledger.spent(run=run.id), earlier_looks=looks
-    )
+    result = read_result(run, store.records(run))
+    return replace(result, earlier_looks=looks, **asdict(store.ledger.spending(run=run.id)))
 
 
 def _same_question(first: Run, second: Run) -> bool:

@@ -1,23 +1,44 @@
-"""What a session must have free to start, whether a run fits its limits, and each session's budget."""
+"""A live run's money: whether it fits its limits, what a session needs to start, and each session's budget.
+
+No rule here keeps the ceiling. The ledger does that, request by request. These rules keep a session from
+running out of money half way, while letting nearly all of a small ceiling be spent.
+"""
 
 import asyncio
 import math
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.records import Run
 from harness.common.errors import Refused
 from harness.common.runlog import log
 from harness.gateway.prices import Prices
+from harness.gateway.quote import LEAST_REPLY_TOKENS
 from harness.runner.options import MOST_USD
-from harness.store.ledger import Ceilings, Ledger
+from harness.store.ledger import Ceilings, Ledger, Spending, Ticket
+
+# The tokens of the prompt and of the reply, in the last request of a usual session and of a long one.
+_USUAL_REQUEST = (60_000, LEAST_REPLY_TOKENS)
+_LARGE_REQUEST = (200_000, 64_000)
+_ENOUGH_SESSIONS = 3
+_MARGIN = 3
+MOST_LEFT_UNSPENT = 0.15
+"""The share of a ceiling that may be kept back so that the last session is sure to finish."""
+_POLL_SECONDS = 0.25
 
 
-def reservation_usd(campaign: Campaign, tier: str) -> float:
-    """Returns what must be free to start a session: its cap, and the one request that can go past that."""
+def _request_usd(campaign: Campaign, prompt: int, reply: int) -> float:
     config = campaign.config
-    return config.tiers[tier].session_cap_usd + Prices(config.prices).worst_case(config.agent.model)
+    prompt_usd, token_usd = Prices(config.prices).bound(config.agent.model, prompt, hour_cache=False)
+    return prompt_usd + reply * token_usd
+
+
+def headroom_usd(campaign: Campaign) -> float:
+    """Returns what a run needs free beyond its cost, because its last request is reserved at its worst."""
+    return _request_usd(campaign, *_USUAL_REQUEST)
 
 
 def ceilings_for(campaign: Campaign, run: Run, ceiling_usd: float) -> Ceilings:
@@ -27,90 +48,145 @@ def ceilings_for(campaign: Campaign, run: Run, ceiling_usd: float) -> Ceilings:
     return Ceilings(run.id, ceiling_usd, run.plan.tier, budget_usd)
 
 
+@dataclass(frozen=True)
+class _Limit:
+    name: str
+    usd: float
+    spending: Spending
+    setting: str
+
+    @property
+    def left_usd(self) -> float:
+        return self.usd - self.spending.at_most_usd
+
+    @property
+    def spent(self) -> str:
+        spent, most = (f"${usd:,.2f}" for usd in (self.spending.spent_usd, self.spending.at_most_usd))
+        return f"{spent} is spent" + ("" if spent == most else f" ({most} at most, counting cut responses)")
+
+
+def _limits(ledger: Ledger, ceilings: Ceilings) -> tuple[_Limit, _Limit]:
+    tier = f"budget of tier {ceilings.tier}"
+    return (
+        _Limit(tier, ceilings.tier_usd, ledger.spending(tier=ceilings.tier), "budget_usd:"),
+        _Limit("ceiling", ceilings.run_usd, ledger.spending(run=ceilings.run), "--ceiling-usd"),
+    )
+
+
+def enough_ceiling(campaign: Campaign, spending: Spending, estimate_usd: float) -> int:
+    return math.ceil(spending.at_most_usd + estimate_usd + headroom_usd(campaign) - 1e-9)
+
+
 def require_room(campaign: Campaign, ledger: Ledger, ceilings: Ceilings, estimate_usd: float) -> None:
-    headroom = reservation_usd(campaign, ceilings.tier)
-    for spent, limit, name, advice in (
-        (
-            ledger.spent(tier=ceilings.tier),
-            ceilings.tier_usd,
-            f"the budget of tier {ceilings.tier}",
-            "budget_usd:",
-        ),
-        (ledger.spent(run=ceilings.run), ceilings.run_usd, "its ceiling", "--ceiling-usd"),
-    ):
-        if (needed := spent + estimate_usd + headroom) > limit + 1e-9:
+    headroom = headroom_usd(campaign)
+    for limit in _limits(ledger, ceilings):
+        if estimate_usd + headroom > limit.left_usd + 1e-9:
             raise Refused(
-                f"This run does not fit under {name}, ${limit:,.2f}: ${spent:,.2f} is spent, "
+                f"This run does not fit under the {limit.name}, ${limit.usd:,.2f}: {limit.spent}, "
                 f"the sessions to run are estimated at ${estimate_usd:,.2f}, "
-                f"and one session needs ${headroom:,.2f} of headroom. "
-                f"`{advice} {math.ceil(needed)}` would do."
+                f"and the last request needs ${headroom:,.2f} of headroom. "
+                f"`{limit.setting} {enough_ceiling(campaign, limit.spending, estimate_usd)}` would do."
             )
 
 
-class Funds(Protocol):
-    """The money that one session can draw on."""
+class RunFunds:
+    """Shares a run's money among its sessions.
 
-    def reserve(self, usd: float) -> int | None:
-        """Sets `usd` aside and returns a ticket, or returns None if it does not fit."""
+    A session starts beside others only with ample money of its own, so fewer run at once as the ceiling
+    nears. In the end one runs at a time, with all that is left.
+    """
 
-    def settle(self, ticket: int, usd: float) -> None: ...
+    def __init__(
+        self, campaign: Campaign, ledger: Ledger, ceilings: Ceilings, costs: Sequence[float]
+    ) -> None:
+        """`costs` has those of earlier sessions like these, or else one estimate."""
+        self._ledger = ledger
+        self._ceilings = ceilings
+        self._headroom = headroom_usd(campaign)
+        cap_usd = campaign.config.tiers[ceilings.tier].session_cap_usd
+        self._safe_usd = cap_usd + _request_usd(campaign, *_LARGE_REQUEST) if self._headroom else 0.0
+        self._costs = list(costs)
+        self._needs = [usd + self._headroom for usd in costs]
+        self._is_estimate = len(costs) == 1
+        self._holders: set[str] = set()
+        self._waiting: set[str] = set()
+
+    def claim(self, session: str, sessions_left: int) -> Literal["claimed", "taken", "no-room"]:
+        if self._waiting:
+            return "no-room"
+        ample = self._ample_usd()
+        least = ample if self._holders else min(ample, self._alone_usd(sessions_left))
+        claim = self._ledger.claim(self._ceilings, session, least, ample)
+        if claim == "claimed":
+            self._holders.add(session)
+        return claim
+
+    def finish(self, session: str) -> None:
+        """Gives back what a session did not spend. It stays claimed while it is graded."""
+        if session in self._holders:
+            self._holders.remove(session)
+            self._ledger.return_unspent(session)
+
+    def learn(self, cost_usd: float, needed_usd: float) -> None:
+        """Takes the figures of a session that ran to its end."""
+        if self._is_estimate:
+            self._is_estimate, self._costs, self._needs = False, [], []
+        self._costs.append(cost_usd)
+        self._needs.append(needed_usd)
+
+    def _ample_usd(self) -> float:
+        is_known = len(self._needs) >= _ENOUGH_SESSIONS
+        return min(self._safe_usd, _MARGIN * max(self._needs)) if is_known else self._safe_usd
+
+    def _alone_usd(self, sessions_left: int) -> float:
+        """A run that can still finish takes more risk, because only a finished run gives a verdict."""
+        usual, limit = fmean(self._needs), self._tightest()
+        can_finish = limit.left_usd >= usual + (sessions_left - 1) * fmean(self._costs)
+        return usual if can_finish else max(usual, MOST_LEFT_UNSPENT * min(limit.usd, self._ceilings.run_usd))
+
+    def _tightest(self) -> _Limit:
+        return min(reversed(_limits(self._ledger, self._ceilings)), key=lambda limit: limit.left_usd)
+
+    def others_may_free_some(self) -> bool:
+        """Says whether money is short only because another run's sessions hold part of the tier's budget."""
+        held, (tier, own) = self._ledger.held(self._ceilings.tier), _limits(self._ledger, self._ceilings)
+        return held > 0 and tier.left_usd - held < own.left_usd
+
+    def why_stopped(self, cause: str = "That leaves too little for another session.") -> str:
+        limit = self._tightest()
+        return (
+            f"The {limit.name}, ${limit.usd:,.2f}, is reached: {limit.spent}. {cause} "
+            f"Raise `{limit.setting.rstrip(':')}`, and the same command continues."
+        )
+
+    async def reserve(self, session: str, least_usd: float, most_usd: float) -> Ticket | None:
+        """Waits for as long as another session may still finish and give money back."""
+        while not (ticket := self._ledger.reserve(self._ceilings, session, least_usd, most_usd)):
+            if self._holders <= self._waiting | {session}:
+                return None
+            if session not in self._waiting:
+                log("waiting for other sessions to free money under the ceiling")
+            self._waiting.add(session)
+            try:
+                await asyncio.sleep(_POLL_SECONDS)
+            finally:
+                self._waiting.discard(session)
+        return ticket
+
+    def budget(self, session: str) -> "SessionBudget":
+        return SessionBudget(self, self._ledger, session)
 
 
 @dataclass(frozen=True)
-class LedgerFunds:
-    """The funds of a session that has been claimed in the ledger."""
+class SessionBudget:
+    """The gateway's budget for one session that has been claimed."""
 
+    funds: RunFunds
     ledger: Ledger
-    ceilings: Ceilings
     session: str
 
-    def reserve(self, usd: float) -> int | None:
-        return self.ledger.reserve(self.ceilings, self.session, usd)
+    async def reserve(self, least_usd: float, most_usd: float) -> Ticket | None:
+        return await self.funds.reserve(self.session, least_usd, most_usd)
 
-    def settle(self, ticket: int, usd: float) -> None:
-        self.ledger.settle(ticket, usd)
-
-
-@dataclass
-class PrepaidFunds:
-    """The funds of a session on a cluster's worker. The coordinator has entered them whole in its ledger."""
-
-    usd: float
-    charges: list[float] = field(default_factory=list)
-    """The cost of each request. One that is in flight counts at its worst case."""
-
-    def reserve(self, usd: float) -> int | None:
-        if sum(self.charges) + usd > self.usd:
-            return None
-        self.charges.append(usd)
-        return len(self.charges) - 1
-
-    def settle(self, ticket: int, usd: float) -> None:
-        self.charges[ticket] = usd
-
-
-class SessionBudget:
-    """The gateway's budget for one session. A request that does not fit waits for those in flight."""
-
-    def __init__(self, funds: Funds, reservation_usd: float) -> None:
-        self.reservation_usd = reservation_usd
-        self._funds = funds
-        self._in_flight = 0
-        self._settled = asyncio.Event()
-
-    async def reserve(self, worst_usd: float) -> int | None:
-        while (ticket := self._funds.reserve(worst_usd)) is None:
-            if not self._in_flight:
-                return None
-            log("waiting for requests in flight to free money under the ceiling")
-            self._settled.clear()
-            await self._settled.wait()
-        self._in_flight += 1
-        return ticket
-
-    async def settle(self, ticket: int, usd: float) -> None:
-        try:
-            self._funds.settle(ticket, usd)
-        finally:
-            self._in_flight -= 1
-            self._settled.set()
+    async def settle(self, ticket: Ticket, cost: Spending) -> None:
+        self.ledger.settle(ticket, cost)

@@ -2,14 +2,16 @@
 
 import copy
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from harness.agents.registry import AGENTS, agent_named
+from harness.campaign.api_variables import upstream_in
 from harness.campaign.campaign import Campaign, require_known
-from harness.campaign.conditions import SCRIPT, Caps, Conditions, Scope, upstream_in
+from harness.campaign.conditions import SCRIPT, Caps, Conditions, Scope
 from harness.campaign.config import Tier
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
@@ -20,11 +22,12 @@ from harness.gateway.scripted import Script
 from harness.grading.cases import Case, cases_of
 from harness.grading.rubric import Rubrics
 from harness.mcp.definition import secrets_to_seal
-from harness.runner.executor import Executor, ExecutorSpec, Job, executor_spec
+from harness.runner.executor import Executor, ExecutorSpec, Job, executor_spec, paths_to_hide
 from harness.runner.options import Message, Options, ProgressCallback
 from harness.runner.rehearsal import script_for, touches
 from harness.store.store import Store
 from harness.workspace.builder import WorkspaceBuilder
+from harness.workspace.checkout import campaign_at
 from harness.workspace.pin import require_committed, take_pin
 from harness.workspace.secrets import own_credentials
 
@@ -49,6 +52,7 @@ class RunContext:
         self.folder = folder or campaign.root
         """The folder that relative paths in arguments start from."""
         self._executor: Executor | None = None
+        self._also_hidden: tuple[Path, ...] = ()
         self._cases: dict[str, list[Case]] = {}
 
     def say(self, text: str) -> None:
@@ -71,6 +75,30 @@ class RunContext:
         other.builder, other.rubrics = builder, Rubrics(builder)
         return other
 
+    @contextmanager
+    def at_commit(self, commit: str) -> Iterator["RunContext"]:
+        """Yields a context with the same store, for the campaign as it stood at an earlier commit."""
+        with campaign_at(self.campaign, self.agent.layout, commit) as campaign:
+            earlier = RunContext(campaign, self.store, self.options, self.notify, self.folder)
+            earlier._also_hidden = paths_to_hide(self.campaign)
+            yield earlier
+
+    def built(self, tier: str) -> tuple[str, str]:
+        """Returns the kind of sandbox, and the digest of what was built for it.
+
+        Until the sandboxes are open, they are taken to be those of the last run that asked for the same.
+        """
+        if self._executor:
+            return self._executor.sandbox, self._executor.build
+        toolchain = self.conditions(tier).toolchain
+        for run in reversed(self.store.runs(self.scope)):
+            if run.conditions.toolchain in (None, toolchain) and self.options.sandbox in (
+                "auto",
+                run.sandbox,
+            ):
+                return run.sandbox, run.build
+        return self.options.sandbox, ""
+
     @property
     def executor(self) -> Executor:
         assert self._executor, "the executor is there only inside `started`"
@@ -87,6 +115,7 @@ class RunContext:
         log("getting the sandboxes ready")
         try:
             spec = executor_spec(self.builder, self.options)
+            spec = replace(spec, hidden=(*spec.hidden, *self._also_hidden))
             async with _open_executor(spec, self.options.cluster, self.say) as self._executor:
                 yield
         finally:

@@ -12,11 +12,11 @@ from harness.campaign.plan import Cutoff
 from harness.campaign.records import Attempt, Grade, Offer
 from harness.campaign.tree import Change
 from harness.common.errors import Refused
-from harness.gateway.model import Window
+from harness.gateway.account import Budget
 from harness.gateway.problems import ApiProblem
 from harness.gateway.scripted import Script
+from harness.gateway.windows import Window
 from harness.grading.rubric import Rubric, Submission
-from harness.runner.budget import SessionBudget
 from harness.runner.options import Options, SandboxKind
 from harness.sandbox.command import SYSTEM_PATH
 from harness.sandbox.protocol import Backend, Limits, Toolchain
@@ -52,6 +52,8 @@ class SessionOutput:
     """All the text of the first request."""
     halt: ApiProblem | None = None
     """The run must stop, and this attempt says nothing about the agent."""
+    needed_usd: float = 0.0
+    """The least that had to be free at its start, for the ceiling not to get in its way."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class ExecutorSpec:
     hidden: tuple[Path, ...]
     live: bool
     prices: Mapping[str, Price]
+    mocks: tuple[str, ...] = ()
+    subscriptions: bool = True
+    """Whether the agent may use a subscription's token."""
+    wait: bool = False
 
 
 class Executor(Protocol):
@@ -79,12 +85,12 @@ class Executor(Protocol):
 
     @property
     def window(self) -> Window | None:
-        """The subscription's 7-day window, as last heard."""
+        """The subscription's window that matters most, as last heard."""
 
     def throttled(self, parallel: int) -> int:
         """Returns how many of `parallel` sessions are worth running now."""
 
-    async def run_session(self, job: Job, budget: SessionBudget | None) -> SessionOutput:
+    async def run_session(self, job: Job, budget: Budget | None) -> SessionOutput:
         """Runs the job at most once."""
 
     async def grade(self, rubric: Rubric, submission: Submission) -> Grade: ...
@@ -101,19 +107,26 @@ def executor_spec(builder: WorkspaceBuilder, options: Options) -> ExecutorSpec:
     campaign = builder.campaign
     config = campaign.config.sandbox
     mounts = {inside: source_path(campaign, source) for inside, source in config.mounts.items()}
-    programs = agent_named(campaign.config.agent.name).programs
-    checkout = next(
-        (at for at in (campaign.root, *campaign.root.parents) if (at / ".git").exists()), campaign.root
-    )
+    agent = agent_named(campaign.config.agent.name)
     return ExecutorSpec(
         options.sandbox,
-        Toolchain(config.packages, campaign.requirements, config.setup, mounts, config.image, programs),
+        Toolchain(config.packages, campaign.requirements, config.setup, mounts, config.image, agent.programs),
         config.requires,
         limits_of(campaign),
-        (checkout, store_path(campaign.root), *material(campaign), *_installed_copies(builder)),
+        (*paths_to_hide(campaign), *_installed_copies(builder)),
         options.live,
         campaign.config.prices,
+        campaign.config.mocks,
+        agent.takes_subscriptions,
+        options.wait,
     )
+
+
+def paths_to_hide(campaign: Campaign) -> tuple[Path, ...]:
+    """Returns the places on this machine that hold the campaign's answers."""
+    root = campaign.root
+    checkout = next((at for at in (root, *root.parents) if (at / ".git").exists()), root)
+    return checkout, store_path(root), *material(campaign)
 
 
 def _installed_copies(builder: WorkspaceBuilder) -> list[Path]:

@@ -23,18 +23,29 @@ from harness.workspace.patches import DoesNotApply, patch_change
 
 def resolve(context: RunContext, plan: Plan) -> Run:
     """Stores the trees that its sessions will be graded on, and nothing else."""
-    check_plants(context.options.plant, plan)
-    check_agent(context, plan.arms)
+    check_plan(context, plan)
     probes = [context.campaign.probes[id] for id in plan.probes]
-    _check_arms(context, plan.arms, probes)
     if what := context.agent.cannot_deliver(context.builder.workspace(plan.arms[0], probes[0]).offer):
         name = context.campaign.config.agent.name
         context.say(f"The {name} agent cannot use the repository's own {what}, so no arm has them.")
-    conditions = context.conditions(plan.tier)
-    # What was built decides how a session behaves, however probe.yml asked for it.
-    ids = _identities(context, plan, digest(conditions.replace(toolchain=context.executor.build), plan.seed))
+    run = draft_run(context, plan)
     for base in {rubric.base.digest: rubric.base for rubric in map(context.rubrics.of, probes)}.values():
         context.store.content.put_tree(base.tree)
+    return run
+
+
+def check_plan(context: RunContext, plan: Plan) -> None:
+    check_plants(context.options.plant, plan)
+    check_agent(context, plan.arms)
+    _check_arms(context, plan.arms, [context.campaign.probes[id] for id in plan.probes])
+
+
+def draft_run(context: RunContext, plan: Plan) -> Run:
+    """Returns the run that a plan would be. This stores nothing."""
+    probes = [context.campaign.probes[id] for id in plan.probes]
+    conditions, (sandbox, build) = context.conditions(plan.tier), context.built(plan.tier)
+    # What was built decides how a session behaves, however probe.yml asked for it.
+    ids = _identities(context, plan, digest(conditions.replace(toolchain=build), plan.seed))
     run = Run(
         id=_run_id(plan, ids),
         mode=context.options.mode,
@@ -46,8 +57,8 @@ def resolve(context: RunContext, plan: Plan) -> Run:
         offers=context.builder.offers,
         plants=context.options.plant,
         conditions=conditions,
-        sandbox=context.executor.sandbox,
-        build=context.executor.build,
+        sandbox=sandbox,
+        build=build,
         pin=context.builder.pin.digest,
         commit=context.builder.pin.commit,
         engine=context.builder.engine_digest,

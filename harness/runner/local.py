@@ -7,16 +7,17 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from harness.agents.registry import agent_commands
-from harness.campaign.conditions import upstream_in
+from harness.campaign.api_variables import api_variables, private_files, upstream_in
 from harness.campaign.records import Grade
 from harness.common.disk import require_space
-from harness.gateway.model import Window
+from harness.gateway.access import access_from
+from harness.gateway.account import Budget
 from harness.gateway.prices import Prices
 from harness.gateway.scripted import ScriptedModel
 from harness.gateway.upstream import Api
+from harness.gateway.windows import Window
 from harness.grading.grader import Grader
 from harness.grading.rubric import Rubric, Submission
-from harness.runner.budget import SessionBudget
 from harness.runner.executor import ExecutorSpec, Job, MissingCommand, SessionOutput
 from harness.runner.session import SessionResources, run_session
 from harness.sandbox.choose import open_backend
@@ -47,7 +48,7 @@ class LocalExecutor:
     def throttled(self, parallel: int) -> int:
         return self._api.throttled(parallel) if self._api else parallel
 
-    async def run_session(self, job: Job, budget: SessionBudget | None) -> SessionOutput:
+    async def run_session(self, job: Job, budget: Budget | None) -> SessionOutput:
         require_space(self._scratch)
         place = (
             self._backend,
@@ -74,14 +75,18 @@ class LocalExecutor:
 @asynccontextmanager
 async def open_local_executor(spec: ExecutorSpec, say: Callable[[str], None]) -> AsyncIterator[LocalExecutor]:
     async with AsyncExitStack() as stack:
-        api = await stack.enter_async_context(Api.from_environment(os.environ)) if spec.live else None
+        api = None
+        if spec.live:
+            access = access_from(os.environ, mocks=spec.mocks, subscriptions=spec.subscriptions)
+            say(f"Calling {upstream_in(os.environ)} with {access.source}.")
+            api = await stack.enter_async_context(Api(access, wait=spec.wait))
         scratch = stack.enter_context(scratch_folder())
         backend = await stack.enter_async_context(
             open_backend(
                 spec.sandbox,
                 spec.toolchain,
                 scratch=scratch,
-                hidden=spec.hidden,
+                hidden=(*spec.hidden, *private_files(api_variables(os.environ))),
                 say=say,
                 hidden_commands=agent_commands(),
             )

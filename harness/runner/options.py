@@ -30,6 +30,10 @@ class Options(Arguments):
     retry_errors: bool = False
     cluster: str | None = None
     verbose: bool = False
+    resume: str | None = None
+    """A stopped run to finish at its own commit."""
+    afresh: bool = False
+    """Whether to start a new run although a commit has left an earlier one unfinished."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -37,6 +41,8 @@ class Options(Arguments):
             raise Refused("--ceiling-usd must be an amount of dollars, such as 50.")
         if self.live and self.plant:
             raise Refused("--plant changes the script of a rehearsal. It cannot go with --live.")
+        if self.resume is not None and (self.afresh or not self.live):
+            raise Refused("--resume finishes a live run. It needs --live, and cannot go with --afresh.")
         return self
 
     @property
@@ -46,7 +52,7 @@ class Options(Arguments):
     def arguments(self) -> list[str]:
         """Returns the flags that the same run needs again, other than --live and the ceiling."""
         plants = [f"--plant={arm}={shift:+g}" for arm, shift in self.plant.items()]
-        return [*self.flags("agent", "sandbox", "parallel", "cluster", "wait"), *plants]
+        return [*self.flags("agent", "sandbox", "parallel", "cluster", "wait", "resume"), *plants]
 
 
 @dataclass(frozen=True)
@@ -93,5 +99,7 @@ class RunKeywords(TypedDict, total=False):
     retry_errors: bool
     cluster: str | None
     verbose: bool
+    resume: str | None
+    afresh: bool
     progress: ProgressCallback | None
     stop: StopSignal | None

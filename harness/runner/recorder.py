@@ -7,10 +7,9 @@ from harness.common.errors import Refused
 from harness.common.runlog import log
 from harness.common.secrets import Redactor
 from harness.common.tasks import finish, for_each, in_thread
-from harness.gateway.problems import ApiProblem
+from harness.gateway.account import Budget
 from harness.grading.cases import UNTOUCHED
 from harness.grading.rubric import Rubric, StartTree, Submission, rubric_on
-from harness.runner.budget import SessionBudget
 from harness.runner.context import RunContext
 from harness.runner.executor import SessionOutput
 from harness.runner.identity import prompt_of
@@ -25,9 +24,9 @@ def needs_attempt(record: Record) -> bool:
 
 
 async def record_attempt(
-    context: RunContext, run: Run, record: Record, budget: SessionBudget | None
-) -> ApiProblem | None:
-    """Runs the session and commits it. Where the run must stop instead, commits nothing and says why."""
+    context: RunContext, run: Run, record: Record, budget: Budget | None
+) -> SessionOutput:
+    """Runs the session and commits it. One that has a `halt` is not committed."""
     session = record.session
     arm, probe = run.plan.arm(session.arm), context.campaign.probes[session.probe]
     tier = context.campaign.config.tiers[run.plan.tier]
@@ -43,7 +42,7 @@ async def record_attempt(
     )
     if done.halt is None:
         await finish(_commit(context, run, record, done, job.workspace.digest))
-    return done.halt
+    return done
 
 
 async def _commit(context: RunContext, run: Run, record: Record, done: SessionOutput, workspace: str) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections import Counter, deque
-from datetime import datetime
 
 from harness.campaign.records import Outcome, Record, Rule, Run
 from harness.common.disk import require_space
@@ -11,12 +10,12 @@ from harness.common.errors import Stopped
 from harness.common.runlog import RunLog, log, log_as
 from harness.common.tasks import cancel_all
 from harness.common.text import plural
-from harness.gateway.model import resume_at
 from harness.gateway.problems import ApiProblem
 from harness.runner import recorder
-from harness.runner.budget import LedgerFunds, SessionBudget, ceilings_for, reservation_usd
+from harness.runner.budget import RunFunds, ceilings_for
 from harness.runner.context import RunContext
 from harness.runner.options import Progress, StopSignal
+from harness.runner.pace import Pace
 
 # This many errors in a row, in one arm, are one fault and not many: more launches would only use up retries.
 ERRORS_IN_A_ROW = 12
@@ -27,7 +26,10 @@ _POLL_SECONDS = 0.25
 class Scheduler:
     """Starts a run's sessions as money and pace allow. The caller holds the run's lock around `run`."""
 
-    def __init__(self, context: RunContext, run: Run, stop: StopSignal, run_log: RunLog) -> None:
+    def __init__(
+        self, context: RunContext, run: Run, funds: RunFunds | None, stop: StopSignal, run_log: RunLog
+    ) -> None:
+        """A rehearsal has no funds."""
         self._context = context
         self._run = run
         self._run_log = run_log
@@ -37,12 +39,12 @@ class Scheduler:
         self._stop = stop
         self._ledger = context.store.ledger
         self._ceilings = ceilings_for(context.campaign, run, context.options.ceiling_usd or 0)
-        self._reservation = reservation_usd(context.campaign, run.plan.tier) if run.mode == "live" else 0.0
+        self._funds = funds
+        self._pace = Pace(context, stop)
         self._queue: deque[Record] = deque()
         self._flight: set[asyncio.Task[None]] = set()
         self._errors: Counter[str] = Counter()
         self._failure: BaseException | None = None
-        self._announced: float | None = None
 
     async def run(self, rule: Rule) -> None:
         """Raises Stopped if it ends before the run is complete."""
@@ -71,6 +73,9 @@ class Scheduler:
             except Exception as error:
                 self._fail(error)
             self._heartbeat()
+            if self._context.options.wait:
+                # Sessions in flight may be waiting for the window, and the user should hear of that too.
+                self._pace.allows_launch()
             if not self._flight:
                 await asyncio.sleep(0 if self._stop.reason or not self._queue else _POLL_SECONDS)
                 continue
@@ -96,7 +101,7 @@ class Scheduler:
     def _notify(self) -> None:
         outcomes, spent = (
             Counter(self._outcomes.values()),
-            self._ledger.spent(run=self._run.id, tier=self._run.plan.tier),
+            self._ledger.spending(run=self._run.id, tier=self._run.plan.tier).spent_usd,
         )
         total = len(self._outcomes)
         self._context.notify(Progress(self._run.id, total - outcomes[None], total, outcomes["pass"], spent))
@@ -118,13 +123,19 @@ class Scheduler:
                 return
             record = self._queue[0]
             paid = recorder.needs_attempt(record) and not self._run.plan.arm(record.session.arm).null
-            if paid and not self._pace_allows():
+            if paid and not self._pace.allows_launch():
                 self._hold_back("the subscription's window is nearly used")
                 return
             require_space(self._context.store.folder)
-            claim = self._ledger.claim(self._ceilings, record.id, self._reservation if paid else 0)
-            if claim == "no-room":
-                self._no_room()
+            funds = self._funds if paid else None
+            claim = (
+                funds.claim(record.id, len(self._queue))
+                if funds
+                else self._ledger.claim(self._ceilings, record.id)
+            )
+            if funds and claim == "no-room":
+                if not self._flight and not funds.others_may_free_some():
+                    self._stop.set(funds.why_stopped())
                 self._hold_back("too little money is free under the ceiling or the tier's budget")
                 return
             if claim == "taken":
@@ -136,49 +147,14 @@ class Scheduler:
         if not self._queue:
             self._hold_back("every session has been launched")
 
-    def _no_room(self) -> None:
-        """Stops the run for lack of money, unless sessions in flight may still give some of theirs back."""
-        ceilings = self._ceilings
-        spent, tier_spent = self._ledger.spent(run=ceilings.run), self._ledger.spent(tier=ceilings.tier)
-        at_ceiling = spent + self._reservation > ceilings.run_usd - 1e-6
-        if self._flight or (not at_ceiling and self._ledger.held(ceilings.tier)):
-            return
-        needs = f"and a session needs ${self._reservation:,.2f} free to start."
-        self._stop.set(
-            f"The ceiling of ${ceilings.run_usd:,.2f} is reached: ${spent:,.2f} is spent, {needs} "
-            "The same command with a higher --ceiling-usd continues it."
-            if at_ceiling
-            else f"The budget of tier {ceilings.tier}, ${ceilings.tier_usd:,.2f}, is reached: "
-            f"${tier_spent:,.2f} is spent, {needs} Raise `budget_usd`, and the same command continues."
-        )
-
-    def _pace_allows(self) -> bool:
-        window = self._context.executor.window
-        moment = resume_at(window, time.time())
-        if window is None or moment is None:
-            return True
-        when = datetime.fromtimestamp(moment).astimezone().strftime("%Y-%m-%d %H:%M %Z")
-        used = f"{window.utilization:.0%} of the 7-day window is used."
-        if not self._context.options.wait:
-            self._stop.set(f"{used} Resume with the same command after {when}, or add --wait.")
-        elif moment != self._announced:
-            self._announced = moment
-            self._context.say(f"{used} Waiting until {when}.")
-        return False
-
     async def _work(self, record: Record) -> None:
-        context, run, session = self._context, self._run, record.session
+        context, session = self._context, record.session
         log_as(record.id)
         log(f"launched: arm {session.arm}, {session.probe}, repetition {session.repetition}")
         try:
             record = self._current(record)
             if recorder.needs_attempt(record):
-                budget = (
-                    SessionBudget(LedgerFunds(self._ledger, self._ceilings, record.id), self._reservation)
-                    if self._reservation
-                    else None
-                )
-                if halt := await recorder.record_attempt(context, run, record, budget):
+                if halt := await self._attempt(record):
                     self._halt(halt)
                     self._queue.appendleft(record)
                     return
@@ -189,18 +165,34 @@ class Scheduler:
                 )
                 record = self._current(record)
         finally:
+            if self._funds:
+                self._funds.finish(record.id)
             self._ledger.release(record.id)
         self._count(record)
+
+    async def _attempt(self, record: Record) -> ApiProblem | None:
+        funds = self._funds
+        done = await recorder.record_attempt(
+            self._context, self._run, record, funds.budget(record.id) if funds else None
+        )
+        if funds:
+            funds.finish(record.id)
+            ending = done.attempt.ending
+            if done.attempt.turns and not done.halt and not (ending and ending.outcome == "error"):
+                funds.learn(done.attempt.cost_usd, done.needed_usd)
+        return done.halt
 
     def _current(self, record: Record) -> Record:
         return self._context.store.records(self._run, [(record.id, record.session)])[0]
 
     def _halt(self, problem: ApiProblem) -> None:
         log(f"not recorded, because of a problem of the kind `{problem.kind}`")
-        window = self._context.executor.window
-        if problem.kind == "ceiling":
-            self._stop.set(f"{problem.detail} The same command with a higher --ceiling-usd continues it.")
-        elif not (window and window.utilization >= 1 and not self._pace_allows()):
+        if problem.kind == "ceiling" and self._funds:
+            cause = f"One session could not finish. It has no grade, and will be run again. {problem.detail}"
+            self._stop.set(self._funds.why_stopped(cause))
+        elif problem.kind == "window":
+            self._pace.allows_launch()
+        else:
             self._stop.set(problem.detail)
 
     def _count(self, record: Record) -> None:

@@ -12,7 +12,7 @@ from harness.agents.log import Log, TooMuchOutput, parse_log
 from harness.agents.protocol import CUTOFF_MARK, Agent, Task
 from harness.agents.registry import agent_named
 from harness.agents.transcript import MCP_PREFIX, End, Transcript
-from harness.campaign.records import Attempt, Grade, graded
+from harness.campaign.records import Attempt, Grade, Reason, graded
 from harness.campaign.tree import Change, File, Tree, overlay
 from harness.common.disk import LEAST_FREE_BYTES, free_bytes, require_space, says_full
 from harness.common.runlog import log
@@ -20,9 +20,9 @@ from harness.common.secrets import Redactor
 from harness.common.tasks import TICK_SECONDS, AwakeClock, cancel_all, in_thread
 from harness.common.value import Json
 from harness.gateway.account import Budget
+from harness.gateway.freeze import ToolWithdrawal
 from harness.gateway.model import Model
 from harness.gateway.prices import Prices
-from harness.gateway.request import without_tools
 from harness.gateway.server import Gateway
 from harness.gateway.traffic import Traffic
 from harness.mcp.bridge import open_bridge
@@ -38,6 +38,7 @@ from harness.workspace.secrets import PLACEHOLDER, own_credentials
 _PATIENT_SHARE = 1 / 6
 _FULL_DISK = graded("sandbox-death", "the disk was full during the session")
 _AMPLE_BYTES = 1 << 30
+_DECIDED_BY: dict[str, Reason] = {"cost-cap": "cost-cap", "declined": "refusal", "other-model": "other-model"}
 _KILLS = re.compile(r"\b(p?kill|killall)\b")
 _BRANCHES = re.compile(rb"worktree|git\b[^|;&]{,60}\b(branch|checkout|switch|stash|clone)\b", re.IGNORECASE)
 
@@ -80,6 +81,7 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
             prices=resources.prices,
             budget=resources.budget,
             cap_usd=job.tier.session_cap_usd,
+            chosen_model=job.agent.model,
             before=session.before_request,
             aside=agent.aside,
             routes=bridge.routes,
@@ -115,6 +117,7 @@ class _RunningSession:
         self._is_over = asyncio.Event()
         self._delivered = False
         self._is_cut_off = False
+        self._withdrawal = ToolWithdrawal(MCP_PREFIX)
         self._seconds = 0.0
         self._least_free = _AMPLE_BYTES
 
@@ -138,11 +141,14 @@ class _RunningSession:
             self._cut = self._cut or graded("change-limit", str(error))
 
     async def before_request(self, body: Json, turn: int) -> Json:
-        """Checks delivery and applies any freeze. Nothing is bought until delivery is proved."""
+        """Checks delivery and applies any freeze. Nothing is bought until delivery is proved.
+
+        An agent whose first request is rejected may send it again with less in it, so each try is checked.
+        """
         self._watch_disk()
         if self._cut:
             await asyncio.Future()
-        if not self._delivered and self._gateway.traffic.tools:
+        if (not self._delivered or turn == 1) and self._gateway.traffic.tools:
             await self._log.started.wait()
             start = parse_log(bytes(self._log.data))
             if fault := self._agent.undelivered(self._task, start, self._gateway.traffic):
@@ -156,7 +162,7 @@ class _RunningSession:
             self._is_cut_off = True
             await run(self._sandbox, ["touch", CUTOFF_MARK], timeout=60)
             self._log.cutoff(freeze.what, turn)
-        return body if freeze.what == "hooks" else without_tools(body, MCP_PREFIX)
+        return body if freeze.what == "hooks" else self._withdrawal.apply(body)
 
     def _end(self, cut: Grade) -> None:
         self._cut = self._cut or cut
@@ -225,13 +231,14 @@ class _RunningSession:
             use=measure_use(transcript.calls, firings, job.workspace.offer, job.offers, job.paths),
             agent=job.agent.name,
             model=job.agent.model,
+            other_models=traffic.other_models,
             agent_version=self._agent.version,
         )
-        halt = traffic.problem if traffic.problem and traffic.problem.kind in ("fatal", "ceiling") else None
+        halt = traffic.problem if traffic.problem and traffic.problem.stops_run else None
         change = {
             path: file and File(redactor.data(file.data), file.kind) for path, file in self._change.items()
         }
-        return SessionOutput(record, log, change, traffic.given, halt)
+        return SessionOutput(record, log, change, traffic.given, halt, traffic.needed_usd)
 
 
 def _met_full_disk(transcript: Transcript, start: Tree, change: Change, least_free: int) -> bool:
@@ -269,11 +276,9 @@ def ending(cut: Grade | None, transcript: Transcript, traffic: Traffic, max_turn
     An agent may report success for nearly everything, so what the gateway saw comes first.
     """
     problem = traffic.problem
-    if problem and problem.kind == "cost-cap":
-        return graded("cost-cap", problem.detail)
-    if problem and (
-        problem.kind == "rejected" or (problem.kind == "outage" and cut and cut.reason == "time-out")
-    ):
+    if problem and problem.kind in _DECIDED_BY:
+        return graded(_DECIDED_BY[problem.kind], problem.detail)
+    if problem and problem.kind == "outage" and cut and cut.reason == "time-out":
         return graded("api-outage", problem.detail)
     if cut:
         return cut

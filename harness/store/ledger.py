@@ -1,7 +1,8 @@
 """Records money, and the claims of sessions in flight.
 
 A request is entered at its worst case before it is sent, and a second entry corrects that once its cost is
-known. The sum of the ledger is therefore never below the bill, whenever the process dies.
+known. The sum of the ledger is therefore never below the bill, whenever the process dies. Where a
+response was cut, the correction also says how much of its cost is unsure, because the API never metered it.
 Amounts are whole nanodollars.
 """
 
@@ -36,6 +37,25 @@ class Ceilings:
     tier_usd: float
 
 
+@dataclass(frozen=True)
+class Spending:
+    spent_usd: float = 0.0
+    """What was metered, plus the worst case of each request that is in flight, or was at a crash."""
+    at_most_usd: float = 0.0
+    """That, plus the most that cut responses can have cost. The limits hold against this figure."""
+
+    def __add__(self, other: "Spending") -> "Spending":
+        return Spending(self.spent_usd + other.spent_usd, self.at_most_usd + other.at_most_usd)
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """Money that is set aside for one request."""
+
+    id: int
+    usd: float
+
+
 class Ledger:
     def __init__(self, db: sqlite3.Connection, folder: Path, mocks: Sequence[str]) -> None:
         self._mocks = json.dumps(mocks) if mocks else None
@@ -43,19 +63,22 @@ class Ledger:
         self._locks = Locks(folder)
         self._mark = folder / LEDGER_MARK
 
-    def spent(self, *, run: str | None = None, tier: str | None = None) -> float:
-        """Returns the dollars spent, with requests in flight at their worst case."""
-        return self._sum("amount", "ledger", run, tier) / NANO
+    def spending(self, *, run: str | None = None, tier: str | None = None) -> Spending:
+        most = self._sum("amount", "ledger", run, tier)
+        return Spending((most - self._sum("unsure", "ledger", run, tier, "unsure > 0")) / NANO, most / NANO)
 
-    def claim(self, ceilings: Ceilings, session: str, usd: float) -> Literal["claimed", "taken", "no-room"]:
-        """Takes a session for this run, and sets money aside for it."""
+    def claim(
+        self, ceilings: Ceilings, session: str, least_usd: float = 0, most_usd: float = 0
+    ) -> Literal["claimed", "taken", "no-room"]:
+        """Takes a session for this run, and sets aside as much of `most_usd` for it as is free."""
         with transaction(self._db):
             self._drop_dead_claims()
             if self._db.execute("SELECT 1 FROM claims WHERE session = ?", (session,)).fetchone():
                 return "taken"
-            if usd and nano(usd) > self._room(ceilings):
+            amount = min(nano(most_usd), self._room(ceilings)) if most_usd else 0
+            if amount < nano(least_usd):
                 return "no-room"
-            row = (session, ceilings.run, ceilings.tier, nano(usd))
+            row = (session, ceilings.run, ceilings.tier, amount)
             self._db.execute("INSERT INTO claims VALUES (?, ?, ?, ?)", row)
             return "claimed"
 
@@ -66,6 +89,9 @@ class Ledger:
             with open(os.open(self._mark, os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:
                 file.write(f"{entries:>12}\n")
 
+    def return_unspent(self, session: str) -> None:
+        self._db.execute("UPDATE claims SET held = 0 WHERE session = ?", (session,))
+
     def release_run(self, run: str) -> None:
         self._db.execute("DELETE FROM claims WHERE run = ?", (run,))
 
@@ -73,28 +99,34 @@ class Ledger:
         """Returns what the sessions in flight, of any run, have set aside and not spent."""
         return self._sum("held", "claims", None, tier) / NANO
 
-    def reserve(self, ceilings: Ceilings, session: str, usd: float) -> int | None:
-        """Enters a worst case, out of the session's claim and then out of what no one has claimed."""
-        amount = nano(usd)
+    def reserve(self, ceilings: Ceilings, session: str, least_usd: float, most_usd: float) -> Ticket | None:
+        """Enters as much of `most_usd` as fits, from the session's claim and then from what is free."""
+        amount = nano(most_usd)
         with transaction(self._db):
             (held,) = self._db.execute("SELECT held FROM claims WHERE session = ?", (session,)).fetchone()
-            if amount > held and amount - held > self._room(ceilings):
+            if amount > held:
+                amount = min(amount, held + max(0, self._room(ceilings)))
+            if amount < nano(least_usd):
                 return None
             self._db.execute("UPDATE claims SET held = ? WHERE session = ?", (max(0, held - amount), session))
-            return self._db.execute(
+            entry = self._db.execute(
                 "INSERT INTO ledger (at, run, tier, session, amount) VALUES (?, ?, ?, ?, ?)",
                 (time.time(), ceilings.run, ceilings.tier, session, amount),
             ).lastrowid
+        assert entry is not None
+        return Ticket(entry, most_usd if amount == nano(most_usd) else amount / NANO)
 
-    def settle(self, ticket: int, usd: float) -> None:
+    def settle(self, ticket: Ticket, cost: Spending) -> None:
         with transaction(self._db):
             run, tier, session, worst = self._db.execute(
-                "SELECT run, tier, session, amount FROM ledger WHERE id = ?", (ticket,)
+                "SELECT run, tier, session, amount FROM ledger WHERE id = ?", (ticket.id,)
             ).fetchone()
-            correction = nano(usd) - worst
+            most = nano(cost.at_most_usd)
+            correction = most - worst
             self._db.execute(
-                "INSERT INTO ledger (at, run, tier, session, settles, amount) VALUES (?, ?, ?, ?, ?, ?)",
-                (time.time(), run, tier, session, ticket, correction),
+                """INSERT INTO ledger (at, run, tier, session, settles, amount, unsure)
+                   VALUES (?, ?, ?, ?, ?, ?, ?)""",
+                (time.time(), run, tier, session, ticket.id, correction, most - nano(cost.spent_usd)),
             )
             self._db.execute(
                 "UPDATE claims SET held = max(0, held - ?) WHERE session = ?", (correction, session)
@@ -108,9 +140,9 @@ class Ledger:
 
         return min(nano(ceilings.run_usd) - taken(ceilings.run), nano(ceilings.tier_usd) - taken(None))
 
-    def _sum(self, column: str, table: str, run: str | None, tier: str | None) -> int:
+    def _sum(self, column: str, table: str, run: str | None, tier: str | None, only: str = "1") -> int:
         wanted = {key: value for key, value in (("run", run), ("tier", tier)) if value is not None}
-        where = " AND ".join(f"{key} = :{key}" for key in wanted) or "1"
+        where = " AND ".join([only, *(f"{key} = :{key}" for key in wanted)])
         if run is None and self._mocks:
             where += f" AND run NOT IN ({_MOCK_RUNS})"
         total: int = self._db.execute(

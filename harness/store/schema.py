@@ -42,6 +42,8 @@ def _add_conditions(db: sqlite3.Connection) -> None:
     """Makes format 2. What format 1 did not record, such as a live run's upstream, becomes null."""
     db.execute("ALTER TABLE runs ADD COLUMN upstream TEXT")
     db.execute("ALTER TABLE notes ADD COLUMN upstream TEXT")
+    db.execute("ALTER TABLE ledger ADD COLUMN unsure INTEGER NOT NULL DEFAULT 0")
+    db.execute("CREATE INDEX ledger_unsure ON ledger (tier, run, unsure) WHERE unsure > 0")
     db.execute("CREATE INDEX runs_by_upstream ON runs (upstream, id)")
     notes = [
         json.loads(body)

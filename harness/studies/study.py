@@ -66,8 +66,11 @@ class Study(Arguments, Generic[F]):
         """Returns what a dry run shows besides the size and the price."""
         return StudySection(None)
 
-    async def prepare(self, context: RunContext, plan: Plan) -> Plan:
-        """Does any free work that needs the sandboxes, and returns the plan to run."""
+    async def prepare(self, context: RunContext, plan: Plan) -> None:
+        """Does any free work that needs the sandboxes."""
+
+    def reusing(self, context: RunContext, plan: Plan) -> Plan:
+        """Returns the plan with the recorded sessions that stand in for its own. A dry run calls it too."""
         return plan
 
     def conclude(self, context: RunContext, result: RunResult) -> None:

@@ -107,7 +107,7 @@ class Layout(Protocol):
     def merged_settings(self, first: Tree, second: Tree) -> File | None: ...
 
     def unattended_settings(self, tree: Tree) -> File | None:
-        """Returns the settings without the hooks, and without what would need a person to be there."""
+        """Returns the settings without hooks, the choice of API and model, and what would need a person."""
 
 
 def missing_script(layout: Layout, hook: Hook, tree: Tree) -> str | None:

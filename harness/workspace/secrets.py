@@ -5,28 +5,43 @@ A session has no network, so it has no use for a token. What it cannot read, it 
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from urllib.parse import urlsplit
 
+from harness.campaign import api_variables as names
 from harness.campaign.tree import File, Tree
 from harness.common.secrets import Redactor
-from harness.workspace.tokens import is_agent_file, token_spans
+from harness.workspace.tokens import is_agent_file, is_secret_name, looks_random, token_spans
 
 PLACEHOLDER = "hidden-secret"
 SHORTEST = 16
 """The length from which a secret is hidden everywhere. A shorter one may be an ordinary word elsewhere."""
 _MOST_BYTES = 2 << 20
-_CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 _API_KEY = re.compile(rb"sk-ant-[a-z]{3,5}\d\d-[\w-]{80,}")
 
 _OFTEN_IGNORED = (".mcp.json", ".*/mcp.json", ".*/settings.local.json", ".*/settings.json")
 
 
 def own_credentials() -> set[str]:
-    """Returns the keys with which this process could call the model."""
-    return {value for name in _CREDENTIALS if len(value := os.environ.get(name, "").strip()) >= SHORTEST}
+    """Returns the long secrets with which this process could call the model."""
+    return {value for value in credentials_in(names.api_variables(os.environ)) if len(value) >= SHORTEST}
+
+
+def credentials_in(variables: Mapping[str, str]) -> Iterator[str]:
+    """Yields the keys and tokens, the secrets in custom headers, a client's key and proxies' passwords."""
+    yield from filter(None, map(variables.get, (*names.CREDENTIALS, names.CLIENT_KEY_PASSPHRASE)))
+    for name, value in names.custom_headers(variables).items():
+        if is_secret_name(name) or looks_random(value):
+            yield from value.split()[-1:]
+    for name in variables.keys() & {"https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"}:
+        with suppress(ValueError):
+            yield from filter(None, [urlsplit(f"//{variables[name].split('://')[-1]}").password])
+    if names.CLIENT_KEY in variables:
+        with suppress(OSError, ValueError):
+            yield Path(variables[names.CLIENT_KEY]).expanduser().read_text().strip()
 
 
 @lru_cache(maxsize=8192)

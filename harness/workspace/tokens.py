@@ -53,6 +53,10 @@ def is_secret_name(name: str) -> bool:
     return bool((_SURE_NAME.search(name) or _LIKELY_NAME.search(words)) and not _SETTING_NAME.search(name))
 
 
+def looks_random(value: str) -> bool:
+    return bool(_RANDOM.search(value))
+
+
 def token_spans(path: str, text: str) -> Iterator[tuple[int, int]]:
     """Yields the place of each token. In a script or in prose, only a value that looks random is one."""
     for start, end in _candidates(text):

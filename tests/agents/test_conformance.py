@@ -11,7 +11,7 @@ import pytest
 from harness.agents.log import parse_log
 from harness.agents.registry import AGENTS
 from harness.campaign.plan import Arm, Cutoff
-from harness.runner.budget import PrepaidFunds, SessionBudget
+from tests.gateway.rig import Ledger
 from tests.support.contexts import context_of
 from tests.support.fake_api import FakeApi, call, error, refusal, say, turns
 from tests.support.project import small_project
@@ -47,7 +47,7 @@ def session(name, tmp_path, monkeypatch):
                 tier = context.campaign.tier(None)[1].replace(**caps)
                 arm = Arm(name="arm", layers=("docs",), freeze=freeze)
                 job = context.job(arm, context.campaign.probes["PROBE-p1"], "The task.", tier, None)
-                return await context.executor.run_session(job, SessionBudget(PrepaidFunds(100), 100)), api
+                return await context.executor.run_session(job, Ledger()), api
 
     return one
 

@@ -114,7 +114,7 @@ async def test_a_trial_against_one_upstream_leaves_no_price_keep_or_close_for_an
         status = project.status(live=True)
         assert (status.progress.layers[0].state, status.progress.layers[0].keeps) == ("open", [])
         assert trial.url in str(status.blocks())
-        assert project.plan().session_cost == SessionCost(0.05, 0)
+        assert project.plan().session_cost == SessionCost(0.05, "the tier's estimate")
         with pytest.raises(Refused, match="Still open: note"):
             await project.execute(Final(), **LIVE)
         again = await project.execute(Confirm(layer="note", variant="better", sessions=1), **LIVE)

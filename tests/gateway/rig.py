@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import aiohttp
 
 from harness.agents.claude_code import ClaudeCode
+from harness.gateway.access import access_from
 from harness.gateway.prices import Prices
 from harness.gateway.server import Gateway
 from harness.gateway.upstream import Api
+from harness.store.ledger import Spending, Ticket
 from tests.support.fake_api import FakeApi
 
 MODEL = "claude-sonnet-5"
@@ -36,22 +38,28 @@ class Ledger:
         self.reserved = []
         self.settled = {}
 
-    async def reserve(self, worst_usd):
-        held = sum(self.settled.get(ticket, usd) for ticket, usd in enumerate(self.reserved))
-        if held + worst_usd > self.ceiling:
+    async def reserve(self, least_usd, most_usd):
+        held = sum(
+            self.settled.get(id, Spending(usd, usd)).at_most_usd for id, usd in enumerate(self.reserved)
+        )
+        if held + least_usd > self.ceiling:
             return None
-        self.reserved.append(worst_usd)
-        return len(self.reserved) - 1
+        self.reserved.append(min(most_usd, self.ceiling - held))
+        return Ticket(len(self.reserved) - 1, self.reserved[-1])
 
-    async def settle(self, ticket, usd):
+    async def settle(self, ticket, cost):
         await asyncio.sleep(0)
-        assert ticket not in self.settled
-        self.settled[ticket] = usd
+        assert ticket.id not in self.settled
+        self.settled[ticket.id] = cost
+
+    @property
+    def spending(self):
+        assert len(self.settled) == len(self.reserved)
+        return sum(self.settled.values(), Spending())
 
     @property
     def usd(self):
-        assert len(self.settled) == len(self.reserved)
-        return sum(self.settled.values())
+        return self.spending.at_most_usd
 
 
 @dataclass
@@ -84,10 +92,23 @@ def client(socket):
 
 
 @asynccontextmanager
-async def rig(socket, reply=None, faults=(), *, ledger=None, cap_usd=100, oauth=False, env=None, **options):
+async def rig(
+    socket,
+    reply=None,
+    faults=(),
+    *,
+    ledger=None,
+    cap_usd=100,
+    oauth=False,
+    env=None,
+    wait=False,
+    tls=None,
+    **options,
+):
     ledger = ledger or Ledger()
-    with FakeApi(reply, key=KEY, faults=faults) as fake:
-        async with Api.from_environment((fake.oauth_env if oauth else fake.env) | (env or {})) as api:
+    with FakeApi(reply, key=KEY, faults=faults, tls=tls) as fake:
+        access = access_from((fake.oauth_env if oauth else fake.env) | (env or {}), subscriptions=True)
+        async with Api(access, wait=wait) as api:
             gateway = Gateway(
                 api,
                 socket,

@@ -81,10 +81,17 @@ async def test_the_cap_ends_it(socket):
     assert (result["is_error"], r.problem, r.fake.bill_usd) == (True, "cost-cap", pytest.approx(1.2))
 
 
-async def test_it_gets_no_chance_to_drop_features_after_a_400(socket):
-    async with rig(socket, faults=[error(400)]) as r:
+@pytest.mark.parametrize("faults", [[error(400)] * 3, [error(500), error(502)], [None, error(401)]])
+async def test_it_recovers_behind_the_gateway_as_it_does_alone(socket, faults):
+    async with rig(socket, turns(ECHO, say("Done.")), faults) as r:
         result = await claude(socket)
-    assert (result["is_error"], r.problem, len(r.fake.requests)) == (True, "rejected", 1)
+    assert (result["result"], r.problem, r.traffic.turns) == ("Done.", None, 2)
+
+
+async def test_it_asks_without_streaming_where_every_stream_breaks_before_its_content(socket):
+    async with rig(socket, faults=lambda request: request.body.get("stream") and cut(Reply())) as r:
+        result = await claude(socket)
+    assert (result["result"], r.problem) == ("Done.", None)
 
 
 async def test_it_recovers_from_a_cut_stream_and_both_attempts_are_charged(socket):

@@ -1,14 +1,11 @@
 import asyncio
-import json
 import sqlite3
 
 import pytest
 
 from harness.campaign.records import Tokens
-from harness.gateway import server, wire
-from harness.gateway.meter import Meter
-from harness.gateway.request import MESSAGES, checked
-from tests.gateway.rig import MODEL, NOW, PRICES, Ledger, body, rig, until
+from harness.gateway import server
+from tests.gateway.rig import NOW, Ledger, body, rig, until
 from tests.support.fake_api import cut, drop, error, error_event, random_faults, say
 
 USAGE = {"input": 11, "output": 500, "cache_read": 1300, "cache_write_5m": 170, "cache_write_1h": 1900}
@@ -22,24 +19,26 @@ async def test_the_ledger_equals_the_bill_in_every_token_class(socket, stream):
     assert (status, "Hi." in text, r.traffic.tokens) == (200, True, Tokens(**USAGE))
 
 
-async def test_a_cut_stream_is_charged_its_input_and_the_longest_output(socket):
+async def test_a_cut_stream_has_cost_its_input_and_at_most_the_longest_output(socket):
     async with rig(socket, cut().using(input=100, output=999)) as r:
         assert await r.ask() == (None, "")
     assert r.ledger.usd == pytest.approx(100 * 2e-6 + 1000 * 10e-6)
+    assert r.ledger.spending.spent_usd == r.traffic.cost_usd == pytest.approx(100 * 2e-6 + 10e-6)
     assert (r.problem, r.traffic.turns) == ("outage", 0)
 
 
 @pytest.mark.parametrize(("reply", "stream"), [(drop(), True), (cut(), False)])
-async def test_a_lost_response_is_charged_its_whole_worst_case(socket, reply, stream):
+async def test_a_lost_response_counts_at_its_worst_case_against_the_ceiling_alone(socket, reply, stream):
     async with rig(socket, reply) as r:
         assert (await r.ask(stream=stream))[0] == 502
+    assert r.ledger.spending.spent_usd == r.traffic.cost_usd == 0
     assert r.ledger.usd == r.ledger.reserved[0] > r.fake.bill_usd > 0
 
 
 async def test_an_error_status_costs_nothing(socket):
     async with rig(socket, error(500), [error(429, headers=NOW)]) as r:
         assert (await r.ask())[0] == 500
-    assert r.ledger.settled == {0: 0, 1: 0}
+    assert (len(r.ledger.settled), r.ledger.usd) == (2, 0)
 
 
 async def test_an_overloaded_event_before_content_is_retried_unseen_and_its_input_counts(socket):
@@ -65,8 +64,8 @@ async def test_a_session_ends_when_it_has_spent_its_cap_and_asks_again(socket):
         assert (r.problem, r.gateway.ended.is_set(), len(r.fake.requests)) == ("cost-cap", True, 2)
 
 
-async def test_what_a_cut_stream_only_may_have_cost_does_not_use_up_the_cap(socket):
-    async with rig(socket, faults=[cut(), drop()], cap_usd=0.01) as r:
+async def test_cut_streams_do_not_use_up_the_cap(socket):
+    async with rig(socket, faults=[cut().using(input=9000, output=1), drop()], cap_usd=0.01) as r:
         assert [(await r.ask())[0] for _ in range(3)] == [None, 502, 200]
     assert r.problem is None and r.ledger.usd > 0.01
 
@@ -134,29 +133,22 @@ async def test_cancelling_again_and_again_still_settles_every_ticket(socket):
     await asyncio.gather(*asking)
 
 
-def charge(usage, **changes):
-    meter = Meter(checked(MESSAGES, "", {}, body(**changes)))
-    meter.billable = True
-    meter.read_whole(json.dumps(wire.message(MODEL, [], "end_turn", Tokens()) | {"usage": usage}).encode())
-    return meter.charge(PRICES, worst_usd=9.0)
+async def test_near_the_ceiling_a_request_allows_a_shorter_reply_and_is_otherwise_the_same(socket):
+    async with rig(socket, say("Hi.").costing(0.2), ledger=Ledger(ceiling=0.95)) as r:
+        assert [(await r.ask(max_tokens=64_000))[0] for _ in range(6)] == [200] * 4 + [403] * 2
+    limits = [request.body.pop("max_tokens") for request in r.fake.requests]
+    assert 64_000 == limits[0] > limits[1] > limits[2] > limits[3] >= 16_000
+    assert all(request.body == r.fake.requests[0].body for request in r.fake.requests)
 
 
-def test_cache_writes_without_a_breakdown_are_priced_as_the_request_asked():
-    usage = {
-        "input_tokens": 0,
-        "output_tokens": 0,
-        "cache_creation_input_tokens": 10**6,
-        "cache_creation": None,
-    }
-    assert charge(usage).usd == 2.5
-    assert charge(usage, cache_control={"type": "ephemeral", "ttl": "1h"}).usd == 4
+async def test_a_reply_that_the_ceiling_cuts_short_is_not_the_sessions_failure(socket):
+    async with rig(socket, say("Hi.").costing(0.6), ledger=Ledger(ceiling=0.4)) as r:
+        await r.ask(max_tokens=64_000, stream=False)
+    assert (r.problem, r.traffic.turns, r.traffic.stop_reason) == ("ceiling", 0, None)
+    assert 0.3 < r.fake.bill_usd <= 0.4
 
 
-def test_us_only_inference_costs_a_tenth_more():
-    assert charge({"input_tokens": 10**6, "output_tokens": 0, "inference_geo": "us"}).usd == pytest.approx(
-        2.2
-    )
-
-
-def test_a_response_without_usage_counts_in_full_against_ledger_and_cap():
-    assert (charge(None).usd, charge(None).spent_usd) == (9, 9)
+async def test_a_request_waits_for_the_sessions_other_requests_to_free_money(socket):
+    async with rig(socket, say("Hi.").after(0.05), ledger=Ledger(ceiling=0.03)) as r:
+        assert [status for status, _ in await asyncio.gather(*(r.ask() for _ in range(3)))] == [200] * 3
+    assert r.fake.most_in_flight == 1

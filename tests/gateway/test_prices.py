@@ -4,6 +4,7 @@ import sys
 
 import genai_prices
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,8 +12,7 @@ from harness.campaign.config import Price
 from harness.campaign.records import Tokens
 from harness.gateway import wire
 from harness.gateway.prices import Prices, Unpriced
-from harness.gateway.request import MESSAGES, checked
-from tests.gateway.rig import MODEL, PRICES, body
+from tests.gateway.rig import MODEL, PRICES
 from tests.support.fake_api import USD_A_MILLION
 
 quick = settings(derandomize=True, deadline=None, max_examples=60)
@@ -40,28 +40,8 @@ def test_a_long_prompt_moves_every_token_to_the_dearer_tier():
     assert PRICES.cost("claude-haiku-5-5", over) == pytest.approx(0.0075005)
 
 
-@quick
-@given(models, st.integers(0, 190_000), st.integers(1, 128_000), st.sampled_from(["5m", "1h"]), st.data())
-def test_a_request_costs_no_more_than_its_bound_nor_that_than_the_worst_case(model, size, limit, ttl, data):
-    cache = {"type": "ephemeral", "ttl": ttl}
-    sent = body(model=model, system="x" * size, max_tokens=limit, cache_control=cache)
-    request = checked(MESSAGES, "", {}, sent)
-    name = data.draw(st.sampled_from(["input", "cache_read", f"cache_write_{ttl}"]))
-    dearest = Tokens(output=limit, **{name: len(request.data)})
-    assert PRICES.cost(model, dearest, us_only=True) <= request.bound(PRICES) <= PRICES.worst_case(model)
-
-
-def test_a_small_request_reserves_little_unless_it_holds_an_image_or_a_document():
-    def bound(kind):
-        block = {"type": kind, "text": "", "source": {"type": "base64", "data": "AA=="}}
-        return checked(MESSAGES, "", {}, body(messages=[{"role": "user", "content": [block]}])).bound(PRICES)
-
-    assert bound("text") < 0.03 < bound("image") < 2.5 < bound("document")
-
-
-def test_the_worst_case_is_a_full_context_of_hour_cache_writes_and_the_longest_output():
-    assert PRICES.worst_case(MODEL) == pytest.approx((4 + 1.28) * 1.1)
-    assert PRICES.worst_case(f"{MODEL}[1m]") == PRICES.worst_case(MODEL)
+def test_a_models_name_may_ask_for_the_long_context():
+    assert PRICES.cost(f"{MODEL}[1m]", Tokens(input=1000)) == PRICES.cost(MODEL, Tokens(input=1000))
 
 
 def test_a_campaign_price_wins_covers_dated_names_and_survives_pickling():
@@ -69,13 +49,20 @@ def test_a_campaign_price_wins_covers_dated_names_and_survives_pickling():
     prices = pickle.loads(pickle.dumps(Prices(own)))
     tokens = Tokens(**dict.fromkeys(Tokens.model_fields, 1_000_000))
     assert prices.cost(f"{MODEL}-20260101", tokens) == pytest.approx(1 + 3 + 0.1 + 1.25 + 2)
-    assert prices.worst_case("own") == pytest.approx(0.0022)
+    assert prices.bound("own", 5000, hour_cache=True) == pytest.approx((0.0022, 0))
     assert prices.cost("claude-sonnet-5-5", tokens) == PRICES.cost("claude-sonnet-5-5", tokens)
 
 
-def test_an_unpriced_model_is_refused_with_the_place_to_price_it():
-    with pytest.raises(Unpriced, match=r"'mystery'.*`prices:` in probe.yml") as raised:
-        PRICES.worst_case("mystery")
+@pytest.mark.parametrize(
+    "model", ["mystery", "qwen3:8b", "org/model-1.5", "us.anthropic.claude-sonnet-5-v1:0"]
+)
+def test_an_unpriced_model_is_refused_with_the_two_lines_that_price_it(model):
+    with pytest.raises(Unpriced, match="add these two lines") as raised:
+        PRICES.window(model)
+    added = yaml.safe_load("\n".join(str(raised.value).splitlines()[-2:]))["prices"]
+    assert (
+        Prices({name: Price(**price) for name, price in added.items()}).cost(model, Tokens(input=10**6)) == 3
+    )
     assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
 
 

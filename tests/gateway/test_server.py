@@ -30,6 +30,17 @@ SCRIPT = Script(
         (error(404), "fatal", f"{MODEL} is unknown"),
         (error(400, message="Unexpected value"), "rejected", "Unexpected value"),
         (error(400, message="prompt is too long: 9 tokens > 8 maximum"), "context", "too long"),
+        (
+            error(400, message="request (9 tokens) exceeds the available context size (8 tokens)"),
+            "context",
+            "9",
+        ),
+        (
+            error(400, message="anthropic-workspace-id is required for this key"),
+            "fatal",
+            "ANTHROPIC_WORKSPACE_ID",
+        ),
+        (error(400, message="This organization has been disabled."), "fatal", "cannot be used"),
         (error(413), "context", "413"),
         (error(503), "outage", "503"),
         (error_event(after_content=True), "outage", "Overloaded"),
@@ -39,7 +50,7 @@ async def test_an_error_ends_the_session_or_is_forgotten_after_a_success(socket,
     async with rig(socket, faults=[reply]) as r:
         await r.ask()
         assert r.problem == kind and cause in r.traffic.problem.detail
-        final = kind in ("fatal", "rejected")
+        final = kind == "fatal"
         assert r.gateway.ended.is_set() == final
         status, _ = await r.ask()
     assert (status, r.problem, len(r.fake.requests)) == ((403, kind, 1) if final else (200, None, 2))
@@ -53,7 +64,7 @@ async def test_an_error_ends_the_session_or_is_forgotten_after_a_success(socket,
 async def test_an_unpriced_main_model_stops_the_run(socket):
     async with rig(socket) as r:
         await r.ask(model="mystery")
-    assert (r.problem, r.fake.requests) == ("fatal", []) and "`prices:`" in r.traffic.problem.detail
+    assert (r.problem, r.fake.requests) == ("fatal", []) and "prices:" in r.traffic.problem.detail
 
 
 async def test_a_side_request_that_the_api_turns_down_ends_nothing(socket):
@@ -85,7 +96,6 @@ async def test_what_was_given_comes_from_the_first_request_with_tools(socket):
     )
     assert "Too " not in r.traffic.given
     assert (r.traffic.tools, r.traffic.turns, r.traffic.requests) == (("Bash",), 2, 4)
-    assert r.traffic.models == ("claude-haiku-4-5", MODEL)
 
 
 async def test_before_sees_each_turn_and_its_body_is_checked_and_sent(socket):

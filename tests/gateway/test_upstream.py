@@ -5,26 +5,14 @@ from socket import socket as tcp_socket
 
 import pytest
 
-from harness.common.errors import Refused
-from harness.gateway.model import Throttle, Window
+from harness.gateway import upstream
+from harness.gateway.access import Access
+from harness.gateway.model import Throttle
+from harness.gateway.problems import ErrorResponse
 from harness.gateway.upstream import Api
+from harness.gateway.windows import Window
 from tests.gateway.rig import KEY, NOW, body, rig, until
-from tests.support.fake_api import FakeApi, error, error_event, say
-
-
-@pytest.mark.parametrize(
-    ("environ", "named"),
-    [
-        ({"ANTHROPIC_API_KEY": " "}, "CLAUDE_CODE_OAUTH_TOKEN"),
-        ({"ANTHROPIC_API_KEY": f"{KEY}\nmore"}, "line break"),
-        ({"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": "localhost:80"}, "ANTHROPIC_BASE_URL"),
-        ({"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": f"http://a:{KEY}@localhost"}, "ANTHROPIC_BASE_URL"),
-    ],
-)
-def test_a_bad_environment_is_refused_without_showing_the_key(environ, named):
-    with pytest.raises(Refused, match=named) as raised:
-        Api.from_environment(environ)
-    assert KEY not in str(raised.value)
+from tests.support.fake_api import FakeApi, drop, error, error_event, say
 
 
 @pytest.mark.parametrize(
@@ -45,7 +33,7 @@ async def test_the_real_key_replaces_the_agents_and_other_headers_are_dropped(so
 @pytest.mark.parametrize("stream", [True, False])
 async def test_a_key_that_the_api_echoes_reaches_neither_agent_nor_record(socket, stream):
     echoes = [say(KEY), error(500, message=KEY), error_event("api_error", KEY, after_content=True)]
-    echoes += [error(401, message=KEY)]
+    echoes += [error(403, message=KEY)]
     async with rig(socket, faults=[echo.with_headers({"request-id": KEY}) for echo in echoes]) as r:
         for _ in echoes:
             response = await r.http.post("/v1/messages", json=body(stream=stream))
@@ -60,30 +48,29 @@ async def test_a_redirect_is_not_followed(socket):
     assert (elsewhere.requests, r.problem) == ([], "fatal")
 
 
-async def test_a_proxy_is_used_for_a_remote_address_and_not_for_loopback(socket):
-    with FakeApi(key=KEY) as proxy:
-        async with rig(socket, env={"HTTP_PROXY": proxy.url}) as r:
-            assert (await r.ask())[0] == 200 and not proxy.requests
-        async with rig(
-            socket, env={"HTTP_PROXY": proxy.url, "ANTHROPIC_BASE_URL": "http://api.invalid"}
-        ) as r:
-            assert (await r.ask())[0] == 200
-    assert proxy.requests[0].headers["host"] == "api.invalid"
-
-
-async def test_a_malformed_proxy_costs_nothing_and_its_password_is_not_shown(socket):
-    env = {"HTTP_PROXY": "http://a:hunter2@127.0.0.1:port", "ANTHROPIC_BASE_URL": "http://api.invalid"}
-    async with rig(socket, env=env) as r:
-        _, text = await r.ask()
-    assert (r.problem, r.ledger.usd) == ("outage", 0) and "hunter2" not in f"{text} {r.traffic}"
-
-
-async def test_an_api_that_cannot_be_reached_is_an_outage_that_costs_nothing(socket):
+async def test_an_address_that_never_answers_costs_nothing_and_soon_stops_the_run(socket, monkeypatch):
     with tcp_socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         async with rig(socket, env={"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{deaf.getsockname()[1]}"}) as r:
-            assert (await r.ask())[0] == 502
-    assert (r.problem, r.ledger.usd) == ("outage", 0)
+            assert ((await r.ask())[0], r.problem) == (502, "outage")
+            monkeypatch.setattr(upstream, "_FIRST_CONTACT_SECONDS", 0)
+            await r.ask()
+    assert (r.problem, r.ledger.usd) == (
+        "fatal",
+        0,
+    ) and "Check ANTHROPIC_BASE_URL" in r.traffic.problem.detail
+
+
+async def test_an_api_that_has_answered_before_is_only_having_an_outage(socket, monkeypatch):
+    monkeypatch.setattr(upstream, "_FIRST_CONTACT_SECONDS", 0)
+    async with rig(socket, faults=[None, drop(), drop()]) as r:
+        assert [(await r.ask())[0] for _ in range(4)] == [200, 502, 502, 200]
+
+
+async def test_the_agent_hears_how_long_a_failing_api_asks_it_to_wait(socket):
+    async with rig(socket, error(503, headers={"retry-after": "7"})) as r:
+        response = await r.http.post("/v1/messages", json=body())
+    assert (response.status, response.headers["retry-after"], len(r.fake.requests)) == (503, "7", 1)
 
 
 async def test_a_busy_api_is_retried_unseen_and_fewer_sessions_are_advised(socket):
@@ -124,12 +111,16 @@ async def test_retries_are_bounded_and_the_agent_is_told_to_add_none(socket, hea
 
 
 def test_the_wait_follows_retry_after_in_each_form_and_else_backs_off_to_a_bound():
-    api = Api("http://localhost", KEY)
-    assert api.retry_in({"retry-after": "7"}, 0) == 7
-    assert api.retry_in({"retry-after-ms": "1500", "retry-after": "2"}, 0) == 1.5
-    assert 50 < api.retry_in({"retry-after": formatdate(time.time() + 100, usegmt=True)}, 0) <= 100
-    assert api.retry_in({"retry-after": "soon"}, 0) <= 0.25 < 8 <= api.retry_in({}, 7)
-    assert api.retry_in({}, 8) is None
+    def wait(headers, retries=0):
+        return Api(Access("http://localhost", "")).retry_in(
+            ErrorResponse(429, headers, b""), retries, under_way=True
+        )
+
+    assert wait({"retry-after": "7"}) == 7
+    assert wait({"retry-after-ms": "1500", "retry-after": "2"}) == 1.5
+    assert 50 < wait({"retry-after": formatdate(time.time() + 100, usegmt=True)}) <= 100
+    assert wait({"retry-after": "soon"}) < 1 < 32 <= wait({}, 9) <= 40
+    assert wait({}, 10) is None
 
 
 async def test_a_burst_of_push_backs_halves_the_requests_in_flight_once():

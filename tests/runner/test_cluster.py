@@ -12,18 +12,18 @@ import pytest
 
 from harness.campaign.plan import Arm
 from harness.common.errors import Refused, Stopped
-from harness.runner.budget import LedgerFunds, SessionBudget, reservation_usd
 from harness.runner.cluster import executor as cluster_executor
 from harness.runner.cluster import pool
-from harness.store.ledger import Ceilings
 from tests.support.cluster import Cluster, outcomes, running, until
-from tests.support.contexts import context_of, scripted
+from tests.support.contexts import claimed_budget, context_of, scripted
 from tests.support.fake_api import FakeApi, call, cut, error, say
 from tests.support.project import LIVE, ROOT, small_project, solve
 
 pytestmark = pytest.mark.slow
 NAP = "86399.25"
 RUN = ("run", "--scenario", "1")
+ONE_REQUEST = 0.8
+"""About the worst case of Claude Code's first request."""
 
 
 class Model:
@@ -62,7 +62,7 @@ def napping(request):
 
 def spent(project):
     with project.store() as store:
-        return store.ledger.spent()
+        return store.ledger.spending().spent_usd
 
 
 def nothing_left(nodes):
@@ -83,7 +83,7 @@ def test_a_seeded_rehearsal_gives_the_same_outcomes_as_on_one_machine(cluster, t
     assert all("'run_session'" in node.log for node in cluster.pair) and nothing_left(cluster.pair)
 
 
-def test_a_killed_workers_session_is_charged_its_reservation_and_retried_once(cluster, tmp_path):
+def test_a_killed_workers_session_is_charged_its_advance_and_retried_once(cluster, tmp_path):
     (doomed,) = cluster.workers(cluster.api.env)
     project, billed, died = small_project(tmp_path, probes=2), cluster.api.bill_usd, []
 
@@ -102,7 +102,7 @@ def test_a_killed_workers_session_is_charged_its_reservation_and_retried_once(cl
     assert [session["outcome"] for session in printed["sessions"]] == ["pass"] * 4
     assert sum(request.turn == 1 for request in cluster.api.requests) == 5
     finished = sum(session["cost_usd"] for session in printed["sessions"])
-    assert spent(project) == pytest.approx(finished + reservation_usd(project.campaign, "small"), abs=1e-4)
+    assert finished + ONE_REQUEST < spent(project) < finished + 2.5 * ONE_REQUEST
     assert 0 < finished <= cluster.api.bill_usd - billed + 1e-6
 
 
@@ -124,16 +124,13 @@ def test_sessions_end_on_the_workers_with_their_coordinator(cluster, tmp_path, h
         finally:
             process.kill()
     until(lambda: nothing_left(cluster.pair))
-    assert spent(project) == pytest.approx(2 * reservation_usd(project.campaign, "small"))
+    assert 2 * ONE_REQUEST < spent(project) < 5 * ONE_REQUEST
 
 
-async def live_attempt(context, reservation):
-    ceilings, probe = Ceilings("run", 100, "small", 100), context.campaign.probes["PROBE-p1"]
-    assert context.store.ledger.claim(ceilings, "session", reservation) == "claimed"
+async def live_attempt(context, ceiling_usd):
+    probe = context.campaign.probes["PROBE-p1"]
     job = context.job(Arm(name="0", layers=()), probe, probe.prompt(1), context.campaign.tier(None)[1], None)
-    return await context.executor.run_session(
-        job, SessionBudget(LedgerFunds(context.store.ledger, ceilings, "session"), reservation)
-    )
+    return await context.executor.run_session(job, claimed_budget(context, ceiling_usd))
 
 
 async def test_the_window_is_heard_through_a_worker(cluster, tmp_path):
@@ -142,7 +139,7 @@ async def test_the_window_is_heard_through_a_worker(cluster, tmp_path):
         assert context.executor.window is None
         done = await live_attempt(context, 5)
         assert context.executor.window.utilization == 0.9 and context.executor.throttled(7) == 7
-        assert context.store.ledger.spent() == pytest.approx(done.attempt.cost_usd)
+        assert context.store.ledger.spending().spent_usd == pytest.approx(done.attempt.cost_usd)
 
 
 async def test_fewer_sessions_are_wanted_once_the_api_pushes_back_on_each_worker(cluster, tmp_path):
@@ -156,12 +153,28 @@ async def test_fewer_sessions_are_wanted_once_the_api_pushes_back_on_each_worker
         assert context.executor.throttled(50) == 4
 
 
-async def test_a_worker_cannot_spend_past_the_reservation(cluster, tmp_path):
+async def test_a_worker_cannot_spend_past_the_ceiling(cluster, tmp_path):
     cluster.model.reply = lambda request: cut(say("Done."))
     async with context_of(small_project(tmp_path), cluster=cluster.address, live=True) as context:
-        done = await live_attempt(context, 1.0)
-        assert (done.halt, done.attempt.ending.reason) == (None, "api-outage")
-        assert len(cluster.api.requests) == 1 and 0 < context.store.ledger.spent() <= 1.0
+        done = await live_attempt(context, 1.2)
+        spending = context.store.ledger.spending()
+    assert (done.halt.kind, len(cluster.api.requests)) == ("ceiling", 2)
+    assert 0 < spending.spent_usd < 0.1 and 1 < spending.at_most_usd <= 1.2
+
+
+async def test_cut_streams_cost_a_session_on_a_worker_no_grade_while_the_ceiling_has_room(cluster, tmp_path):
+    def reply(request):
+        step = call("Bash", command="true") if request.turn < 8 else say("Done.")
+        return cut(step) if len(cluster.api.requests) % 2 else step
+
+    cluster.model.reply, billed = reply, cluster.api.bill_usd
+    async with context_of(small_project(tmp_path), cluster=cluster.address, live=True) as context:
+        done = await live_attempt(context, 50)
+        spending = context.store.ledger.spending()
+    assert (done.halt, done.attempt.ending, done.attempt.turns) == (None, None, 8)
+    assert spending.at_most_usd > 4 and spending.spent_usd == pytest.approx(
+        cluster.api.bill_usd - billed, rel=0.05
+    )
 
 
 async def test_a_tree_goes_to_each_worker_once(cluster, tmp_path):

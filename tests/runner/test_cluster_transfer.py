@@ -3,8 +3,9 @@ import random
 
 from harness.campaign.tree import File
 from harness.grading.rubric import StartTree
-from harness.runner.budget import PrepaidFunds, SessionBudget
+from harness.runner.cluster.prepaid import PrepaidBudget, Shortfall
 from harness.runner.cluster.transfer import pack, unpack
+from harness.store.ledger import Spending
 
 
 def test_a_second_tree_costs_only_the_files_that_differ():
@@ -21,13 +22,14 @@ def test_a_second_tree_costs_only_the_files_that_differ():
     assert sizes[0] > 100_000 and sizes[1] < 1000 and sizes[2] < 100
 
 
-async def test_a_budget_holds_a_request_until_it_fits_and_refuses_one_that_never_will():
-    funds = PrepaidFunds(1.0)
-    budget = SessionBudget(funds, 1.0)
-    first = await budget.reserve(0.75)
-    second = asyncio.create_task(budget.reserve(0.75))
-    await asyncio.sleep(0)
-    assert not second.done() and sum(funds.charges) == 0.75
-    await budget.settle(first, 0.25)
-    await budget.settle(await second, 0.5)
-    assert await budget.reserve(0.5) is None and sum(funds.charges) == 0.75
+async def test_a_worker_spends_only_what_it_was_advanced_and_asks_when_that_runs_low():
+    budget = PrepaidBudget()
+    first = asyncio.create_task(budget.reserve(0.25, 0.75))
+    assert await budget.shortfall == Shortfall(0.25, 1.5)
+    budget.grant(1.0)
+    await budget.settle(await first, Spending(0.125, 0.5))
+    assert (await budget.reserve(0.125, 0.25)).usd == 0.25
+    third = asyncio.create_task(budget.reserve(0.5, 0.75))
+    assert await budget.shortfall == Shortfall(0.25, 1.25)
+    budget.grant(0)
+    assert await third is None and budget.spending == Spending(0.375, 0.75)

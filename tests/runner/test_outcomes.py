@@ -9,14 +9,13 @@ import pytest
 
 from harness.campaign.plan import Arm
 from harness.gateway.scripted import ScriptedCall
-from harness.runner.budget import LedgerFunds, SessionBudget
-from harness.store.ledger import Ceilings
-from tests.support.contexts import bash, context_of, scripted
+from tests.support.contexts import bash, claimed_budget, context_of, scripted
 from tests.support.fake_api import FakeApi, call, cut, error, refusal, say, turns
 from tests.support.project import LIVE, small_project
 
 pytestmark = pytest.mark.slow
 AGAIN = call("Bash", command="true")
+FOR_GOOD = error(500, headers={"x-should-retry": "false"})
 
 
 @pytest.fixture
@@ -28,18 +27,12 @@ def live(tmp_path, monkeypatch):
             for name, value in api.env.items():
                 monkeypatch.setenv(name, value)
             async with context_of(project, live=True) as context:
-                ceilings = Ceilings("run", 100, "small", 100)
-                context.store.ledger.claim(ceilings, "session", 10)
                 probe, tier = context.campaign.probes["PROBE-p1"], context.campaign.tier(None)[1]
                 job = context.job(Arm(name="a", layers=()), probe, "Task.", tier, None)
-                done = await context.executor.run_session(
-                    job, SessionBudget(LedgerFunds(context.store.ledger, ceilings, "session"), 10)
-                )
-                assert (
-                    api.bill_usd - 1e-9
-                    <= context.store.ledger.spent()
-                    == pytest.approx(done.attempt.cost_usd)
-                )
+                done = await context.executor.run_session(job, claimed_budget(context))
+                spending = context.store.ledger.spending()
+                assert api.bill_usd - 1e-9 <= spending.at_most_usd
+                assert spending.spent_usd == pytest.approx(done.attempt.cost_usd)
         return done.attempt
 
     return output
@@ -69,8 +62,9 @@ def hook(event, command):
         ),
         ("fail", "change-limit", turns(call("Bash", command="truncate -s 5G big"), say("Done.")), {}),
         ("fail", "output-limit", call("Bash", command="yes | head -c 300M"), {}),
-        ("error", "api-outage", error(500), {}),
-        ("error", "api-outage", cut(), {}),
+        ("error", "api-outage", FOR_GOOD, {}),
+        ("error", "api-outage", FOR_GOOD, {"faults": [cut()]}),
+        ("error", "other-model", say("Done.").by("claude-haiku-4-5"), {}),
         ("error", "api-outage", error(400, message="Unknown field."), {}),
         ("error", "api-outage", say("Late.").after(600), {"timeout_s": 4}),
         (

@@ -72,7 +72,7 @@ def test_no_overwritten_stretch_lowers_what_was_spent(database):
         database.write_bytes(good[:at] + draw.randbytes(8) + good[at + 8 :])
         try:
             with project._store(writes=True) as store:
-                assert store.ledger.spent(tier="small") == pytest.approx(0.2)
+                assert store.ledger.spending(tier="small").spent_usd == pytest.approx(0.2)
                 store.records(store.run())
         except Refused:
             refused += 1

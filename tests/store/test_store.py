@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.common.errors import Refused
-from harness.store.ledger import Ceilings
+from harness.store.ledger import Ceilings, Spending
 from harness.store.store import open_store
 
 A, B = Ceilings("a", 10, "tier", 15), Ceilings("b", 10, "tier", 15)
@@ -19,20 +19,30 @@ def store(tmp_path):
 
 
 def test_a_claim_needs_room_under_the_run_and_under_the_tier(store):
-    assert store.ledger.claim(A, "1", 8) == "claimed"
-    assert store.ledger.claim(A, "2", 3) == "no-room"
-    assert store.ledger.claim(B, "2", 8) == "no-room"
-    assert store.ledger.claim(B, "1", 1) == "taken"
-    assert store.ledger.claim(B, "2", 7) == "claimed"
+    assert store.ledger.claim(A, "1", 8, 8) == "claimed"
+    assert store.ledger.claim(A, "2", 3, 3) == "no-room"
+    assert store.ledger.claim(B, "2", 8, 8) == "no-room"
+    assert store.ledger.claim(B, "1", 1, 1) == "taken"
+    assert store.ledger.claim(B, "2", 1, 9) == "claimed"
+    assert store.ledger.held("tier") == 15
 
 
 def test_what_a_dead_run_had_in_flight_stays_spent_and_the_rest_of_its_claim_is_freed(store):
     with store.locks.hold("b"):
-        store.ledger.claim(B, "1", 9)
-        store.ledger.settle(store.ledger.reserve(B, "1", 2), 0.5)
-        store.ledger.reserve(B, "1", 3)
-    assert store.ledger.claim(A, "1", 10) == "claimed"
-    assert store.ledger.spent(run="b") == store.ledger.spent(tier="tier") == 3.5
+        store.ledger.claim(B, "1", 9, 9)
+        store.ledger.settle(store.ledger.reserve(B, "1", 2, 2), Spending(0.5, 1.5))
+        store.ledger.reserve(B, "1", 3, 3)
+    assert store.ledger.claim(A, "1", 10, 10) == "claimed"
+    assert store.ledger.spending(run="b") == store.ledger.spending(tier="tier") == Spending(3.5, 4.5)
+
+
+def test_a_request_gets_what_is_left_and_nothing_of_another_sessions_claim(store):
+    store.ledger.claim(A, "1", 2, 2)
+    store.ledger.claim(A, "2", 7, 7)
+    assert store.ledger.reserve(A, "1", 3.5, 5) is None
+    assert store.ledger.reserve(A, "1", 1, 5).usd == 3
+    store.ledger.return_unspent("2")
+    assert store.ledger.reserve(A, "1", 1, 5).usd == 5
 
 
 @settings(derandomize=True, deadline=None, max_examples=25)
@@ -44,19 +54,19 @@ def test_no_order_of_requests_takes_the_ledger_past_a_ceiling_or_under_the_bill(
     with open_store(tmp_path_factory.mktemp("store")) as store, store.locks.hold("a"), store.locks.hold("b"):
         for number, worst, share, settles in steps:
             ceilings, session = (A, B)[number % 2], str(number)
-            if store.ledger.claim(ceilings, session, 2) == "no-room":
+            if store.ledger.claim(ceilings, session, 1, 2) == "no-room":
                 continue
-            if (ticket := store.ledger.reserve(ceilings, session, worst)) is not None:
-                bill += worst * share
+            if ticket := store.ledger.reserve(ceilings, session, worst / 2, worst):
+                bill += ticket.usd * share
                 if settles:
-                    store.ledger.settle(ticket, worst * share)
-            assert store.ledger.spent(run=ceilings.run) <= 10
-            assert bill - 1e-9 <= store.ledger.spent() <= 15 - store.ledger.held("tier") + 1e-9
+                    store.ledger.settle(ticket, Spending(ticket.usd * share / 2, ticket.usd * share))
+            assert store.ledger.spending(run=ceilings.run).at_most_usd <= 10
+            assert bill - 1e-7 <= store.ledger.spending().at_most_usd <= 15 - store.ledger.held("tier") + 1e-9
 
 
 def test_the_ledger_cannot_be_rewritten(store):
-    store.ledger.claim(A, "1", 1)
-    store.ledger.reserve(A, "1", 1)
+    store.ledger.claim(A, "1", 1, 1)
+    store.ledger.reserve(A, "1", 1, 1)
     with closing(sqlite3.connect(store.folder / "store.sqlite")) as db:
         for statement in ("DELETE FROM ledger", "UPDATE ledger SET amount = 0"):
             with pytest.raises(sqlite3.IntegrityError, match="append-only"):

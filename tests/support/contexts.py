@@ -5,8 +5,10 @@ from contextlib import asynccontextmanager
 from harness.campaign.campaign import store_path
 from harness.campaign.plan import Arm
 from harness.gateway.scripted import Script, ScriptedCall
+from harness.runner.budget import RunFunds
 from harness.runner.context import RunContext
 from harness.runner.options import Options
+from harness.store.ledger import Ceilings
 from harness.store.store import open_store
 
 
@@ -20,6 +22,14 @@ async def open_context(campaign, options, progress=None):
 
 def context_of(project, **options):
     return open_context(project.campaign, Options(**options))
+
+
+def claimed_budget(context, ceiling_usd=100):
+    """The budget of a live session, in the context's own ledger."""
+    ceilings = Ceilings("run", ceiling_usd, context.campaign.tier(None)[0], 100)
+    funds = RunFunds(context.campaign, context.store.ledger, ceilings, [0.05])
+    assert funds.claim("session", 1) == "claimed"
+    return funds.budget("session")
 
 
 def bash(command, **more):

@@ -24,11 +24,12 @@ Any reply can be adjusted, in a chain:
     .costing(usd)                      usage that costs just that
     .after(seconds)                    wait before answering
     .stalling(seconds)                 wait in the middle of a stream
-    .with_headers({...})   .in_window(utilization, resets_at)
+    .by(model)                         name another model than the one that was asked for
+    .with_headers({...})   .in_window(utilization, resets_at, span="7d")
 
 Without `.using`, usage follows the sizes of request and reply, at four bytes a token. The gateway's
 worst case holds for any usage that the real API could report: at most a token for each byte of the
-request, and `max_tokens` of output. Report more than that only where the test does not need it to hold.
+request. Report more than that only where the test does not need it to hold. Output stops at `max_tokens`.
 
 `faults` go before `reply`: a list with one entry for each request in turn, or a function of the
 request, such as `random_faults(seed, rate)`. None lets a request through. A wrong key gets 401.
@@ -111,6 +112,7 @@ class Reply:
     usage: Tokens | None = None
     delay: float = 0
     stall: float = 0
+    model: str | None = None
     headers: dict = field(default_factory=dict)
 
     def __add__(self, other):
@@ -131,10 +133,13 @@ class Reply:
     def with_headers(self, headers):
         return replace(self, headers=self.headers | headers)
 
-    def in_window(self, utilization, resets_at):
-        week = "anthropic-ratelimit-unified-7d-"
+    def by(self, model):
+        return replace(self, model=model)
+
+    def in_window(self, utilization, resets_at, span="7d"):
+        prefix = f"anthropic-ratelimit-unified-{span}-"
         return self.with_headers(
-            {week + "utilization": str(utilization), week + "reset": str(int(resets_at))}
+            {prefix + "utilization": str(utilization), prefix + "reset": str(int(resets_at))}
         )
 
 
@@ -183,7 +188,8 @@ def random_faults(seed, rate):
 
 
 class FakeApi:
-    def __init__(self, reply=None, key="made-up", faults=(), port=0):
+    def __init__(self, reply=None, key="made-up", faults=(), port=0, tls=None):
+        self.tls = tls
         self.port = port
         self.reply = reply or say("Done.")
         self.key = key
@@ -223,9 +229,9 @@ class FakeApi:
         app.router.add_post("/v1/messages/count_tokens", self._messages)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01)
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", self.port).start()
+        await web.TCPSite(runner, "127.0.0.1", self.port, ssl_context=self.tls).start()
         self.port = runner.addresses[0][1]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}"
         ready.set()
         await self._stop.wait()
         await runner.cleanup()
@@ -251,7 +257,7 @@ class FakeApi:
     def _authorised(self, headers):
         oauth = "oauth-2025-04-20" in headers.get("anthropic-beta", "")
         bearer = headers.get("authorization") == f"Bearer {self.key}"
-        return headers.get("x-api-key") == self.key or (oauth and bearer)
+        return bearer if oauth else bearer or headers.get("x-api-key") == self.key
 
     async def _choose(self, request):
         try:
@@ -268,6 +274,8 @@ class FakeApi:
         if reply.status != 200:
             await asyncio.sleep(reply.delay)
             return web.json_response(reply.error, status=reply.status, headers=reply.headers)
+        if reply.usage and reply.usage.output > (limit := request.body["max_tokens"]):
+            reply = replace(reply, usage=reply.usage.replace(output=limit), stop_reason="max_tokens")
         message = self._bill(request, reply)
         await asyncio.sleep(reply.delay)
         response = web.StreamResponse(headers=reply.headers)
@@ -295,7 +303,7 @@ class FakeApi:
             block | {"id": f"toolu_{uuid.uuid4().hex}"} if block["type"] == "tool_use" else block
             for block in reply.content
         ]
-        return wire.message(request.model, content, reply.stop_reason, tokens)
+        return wire.message(reply.model or request.model, content, reply.stop_reason, tokens)
 
 
 def _halves(message, reply, streamed):

@@ -19,7 +19,7 @@ _HEADERS = {
 
 
 class NoReply(Exception):
-    """The API gave no message, even after the retries."""
+    """The API gave no message, even after as many retries as Claude Code makes."""
 
 
 class _ToGateway(httpx2.AsyncBaseTransport):
@@ -49,7 +49,7 @@ async def open_client(gateway: Path) -> AsyncIterator[anthropic.AsyncAnthropic]:
         base_url="http://localhost",
         webhook_key="",
         open_telemetry=False,
-        max_retries=2,
+        max_retries=10,
         http_client=httpx2.AsyncClient(transport=_ToGateway(gateway), trust_env=False),
     ) as client:
         yield client

@@ -51,7 +51,10 @@ _ENV = {
     "CLAUDE_CONFIG_DIR": f"{HOME}/.claude",
     "ANTHROPIC_UNIX_SOCKET": CHANNEL,
     "ANTHROPIC_BASE_URL": "http://localhost",
-    "CLAUDE_CODE_MAX_RETRIES": "2",
+    # Without these three it may have another model do the work.
+    "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK": "1",
+    "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
+    "CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP": "1",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "DISABLE_AUTOUPDATER": "1",
     "DISABLE_TELEMETRY": "1",
@@ -63,8 +66,9 @@ _ENV = {
     "MCP_CONNECTION_NONBLOCKING": "false",
     "MCP_TIMEOUT": "60000",
     "MCP_CONNECT_TIMEOUT_MS": "60000",
-    # The gateway may hold a request while the API is busy.
-    "API_TIMEOUT_MS": "3600000",
+    # The gateway may hold a request while the API is busy, or until a subscription's window opens again.
+    "API_TIMEOUT_MS": str(6 * 3600 * 1000),
+    "API_FORCE_IDLE_TIMEOUT": "0",
 }
 
 
@@ -75,6 +79,7 @@ class ClaudeCode(Agent):
     hooks = hooks
     discovery = discovery
     shell = "Bash"
+    takes_subscriptions = True
 
     def cannot_deliver(self, offer: Offer) -> str | None:
         return None

@@ -32,6 +32,21 @@ _IMPORT_DEPTH = 5
 _INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|(ba|z)?sh|node|ruby|perl)")
 _FLAG = re.compile(r"-[BEISsuOx]+")
 
+# These choose the provider, the credential or the model, or change how the API is called. The campaign and
+# the gateway decide all that, and no repository may overrule them.
+_API_SETTINGS = (
+    *("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "proxyAuthHelper"),
+    *("forceLoginMethod", "forceLoginOrgUUID", "forceLoginGatewayUrl", "fastMode", "advisorModel"),
+    *("model", "fallbackModel", "availableModels", "enforceAvailableModels", "modelOverrides"),
+)
+_API_VARIABLE = re.compile(
+    r"ANTHROPIC_\w+|(HTTPS?|ALL|NO)_PROXY|NODE_EXTRA_CA_CERTS|API_(FORCE_IDLE_)?TIMEOUT(_MS)?|CLAUDE_CONFIG_DIR"
+    r"|\w*FALLBACK_FOR\w+|CLAUDE_CODE_(USE_(BEDROCK|MANTLE|VERTEX|FOUNDRY|GATEWAY|ANTHROPIC_\w+)|SKIP_\w+_AUTH"
+    r"|(OAUTH|API_KEY|CLIENT|HOST|PROVIDER|GZIP|RETRY)_\w+|HTTPS?_PROXY|EXTRA_BODY|MAX_RETRIES"
+    r"|\w*(REFUSAL|MODEL)_(FALLBACK|REMAP)\w*)",
+    re.IGNORECASE,
+)
+
 
 def with_sources(tree: Tree, paths: Sequence[str]) -> list[str]:
     """Returns a layer's paths, and what would still give the agent its content if they alone were removed.
@@ -245,7 +260,11 @@ def merged_settings(first: Tree, second: Tree) -> File | None:
 
 
 def unattended_settings(tree: Tree) -> File | None:
-    settings = read_json(tree, SETTINGS)
+    settings = {key: value for key, value in read_json(tree, SETTINGS).items() if key not in _API_SETTINGS}
+    if variables := variables_of(tree):
+        settings["env"] = {
+            name: value for name, value in variables.items() if not _API_VARIABLE.fullmatch(name)
+        }
     rules = settings.get("permissions")
     denied = {"deny": rules["deny"]} if isinstance(rules, dict) and "deny" in rules else {}
     return json_file(settings | {"hooks": {}, "sandbox": {}, "permissions": denied})

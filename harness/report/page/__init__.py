@@ -26,7 +26,7 @@ from harness.report.sessions import (
     partners,
     shown_steps,
 )
-from harness.report.text import arm_title, day, dollars, points, printable, span
+from harness.report.text import arm_title, at_most, day, dollars, points, printable, span
 from harness.results.breakdowns import by_action
 from harness.results.held_out import WITHHELD
 from harness.stats.intervals import Interval
@@ -183,7 +183,14 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters |= {"day": day, "dollars": dollars, "plural": plural, "points": points, "span": span}
+    environment.filters |= {
+        "at_most": at_most,
+        "day": day,
+        "dollars": dollars,
+        "plural": plural,
+        "points": points,
+        "span": span,
+    }
     environment.filters["kind"] = lambda block: type(block).__name__
     return environment
 

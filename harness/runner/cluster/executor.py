@@ -1,4 +1,4 @@
-"""A cluster as a Site. The plan, the ledger and the store stay here."""
+"""A cluster as an executor. The plan, the ledger and the store stay here."""
 
 import asyncio
 import logging
@@ -12,16 +12,17 @@ from harness.campaign.records import Attempt, Grade, graded
 from harness.common.errors import Refused
 from harness.common.runlog import log
 from harness.common.tasks import finish
-from harness.gateway.model import Window, resume_at
-from harness.gateway.problems import ApiProblem
+from harness.gateway.account import Budget
+from harness.gateway.windows import Window, binding
 from harness.grading.rubric import Rubric, Submission
-from harness.runner.budget import SessionBudget
 from harness.runner.cluster import remote
 from harness.runner.cluster.pool import Worker, WorkerLost, WorkerPool
+from harness.runner.cluster.prepaid import Advances
 from harness.runner.cluster.transfer import MOST_AT_ONCE
 from harness.runner.executor import Executor, ExecutorSpec, Job, SessionOutput
 from harness.runner.local import open_local_executor
 from harness.sandbox.protocol import Backend
+from harness.store.ledger import Spending
 
 CONNECT_SECONDS = 10.0
 # Work that is free to repeat moves to another worker, but it may be what ends them.
@@ -44,15 +45,13 @@ class ClusterExecutor:
     @property
     def window(self) -> Window | None:
         """Workers may have keys of their own, so the window that asks for the longest wait decides."""
-        now = time.time()
-        heard = [worker.window for worker in self._pool.admitted if worker.window]
-        return max(heard, key=lambda window: (resume_at(window, now) or 0, window.utilization), default=None)
+        return binding((worker.window for worker in self._pool.admitted if worker.window), time.time())
 
     def throttled(self, parallel: int) -> int:
         # With no worker, one session waits for the next, or stops the run.
         return min(parallel, MOST_AT_ONCE, sum(worker.room for worker in self._pool.workers) or 1)
 
-    async def run_session(self, job: Job, budget: SessionBudget | None) -> SessionOutput:
+    async def run_session(self, job: Job, budget: Budget | None) -> SessionOutput:
         for _ in range(_TRIES):
             await self._pool.wait_for_worker()
             with self._pool.least_busy() as worker:
@@ -64,26 +63,24 @@ class ClusterExecutor:
                     return await self._attempt(worker, job, packed, budget)
         return _lost(job, "no worker could take the session", 0.0)
 
-    async def _attempt(
-        self, worker: Worker, job: Job, packed: bytes, budget: SessionBudget | None
-    ) -> SessionOutput:
-        reserved = budget.reservation_usd if budget else 0.0
-        ticket = await budget.reserve(reserved) if budget else 0
-        if ticket is None:
-            no_room = f"A session that may cost ${reserved:.2f} does not fit under the ceiling."
-            return SessionOutput(Attempt(), halt=ApiProblem("ceiling", no_room))
+    async def _attempt(self, worker: Worker, job: Job, packed: bytes, budget: Budget | None) -> SessionOutput:
         log(f"running on the worker {worker.address}")
-        call = worker.start(remote.run_session, packed, reserved)
+        advances = Advances(budget)
+        call = worker.start(remote.run_session, packed, advances)
+
+        def cost() -> Spending:
+            return call.reply.spending if call.reply else Spending(advances.usd, advances.usd)
+
         try:
-            return _within_reservation(await call.result())
+            done: SessionOutput = await call.result()
+            return done
         except WorkerLost as error:
-            usd = call.reply.spent_usd if call.reply else reserved
+            usd = cost().spent_usd
             charge = f" It is charged ${usd:.2f}, the most that it can have spent." if usd else ""
             self._say(f"A session was lost with the worker {worker.address}.{charge}")
             return _lost(job, f"the worker {worker.address} was lost: {error}", usd)
         finally:
-            if budget:
-                await budget.settle(ticket, call.reply.spent_usd if call.reply else reserved)
+            await advances.settle(cost())
 
     async def local_backend(self) -> Backend:
         async with self._opening:
@@ -103,15 +100,6 @@ class ClusterExecutor:
 def _lost(job: Job, evidence: str, usd: float) -> SessionOutput:
     ending = graded("sandbox-death", evidence)
     return SessionOutput(Attempt(ending=ending, started=time.time(), cost_usd=usd, model=job.agent.model))
-
-
-def _within_reservation(done: SessionOutput) -> SessionOutput:
-    """Corrects the ending of a session that used up its reservation, which is all that a worker knows of.
-    That is no reason to stop the run, and is not the agent's fault."""
-    if not done.halt or done.halt.kind != "ceiling":
-        return done
-    ending = graded("api-outage", "requests that count at their worst case used up the session's reservation")
-    return replace(done, attempt=done.attempt.replace(ending=ending), halt=None)
 
 
 @asynccontextmanager

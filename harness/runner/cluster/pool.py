@@ -10,8 +10,9 @@ from harness.common.errors import ProbeError, Refused, Stopped
 from harness.common.runlog import log
 from harness.common.tasks import cancel_all, finish, in_thread
 from harness.common.value import code_digest
-from harness.gateway.model import Window
+from harness.gateway.windows import Window
 from harness.runner.cluster import remote
+from harness.runner.cluster.prepaid import Advances, Shortfall
 from harness.runner.cluster.transfer import MOST_AT_ONCE, WorkerInfo, WorkerReply, pack
 from harness.runner.executor import ExecutorSpec, MissingCommand
 
@@ -84,11 +85,17 @@ class Worker:
                 self._sent.update(blobs)
         return data
 
-    def start(self, work: Remote, *arguments: object) -> "RemoteCall":
+    def start(self, work: Remote, packed: bytes, advances: Advances | None = None) -> "RemoteCall":
         number = next(_NUMBERS)
-        return RemoteCall(
-            self, number, asyncio.create_task(self._call(work, self._client.id, number, *arguments))
-        )
+
+        async def run() -> WorkerReply:
+            reply = await self._call(work, self._client.id, number, packed)
+            while advances and isinstance(reply.value, Shortfall):
+                usd = await advances.advance(reply.value)
+                reply = await self._call(remote.advance, self._client.id, number, usd)
+            return reply
+
+        return RemoteCall(self, number, asyncio.create_task(run()))
 
     async def stop(self, number: int) -> None:
         await self._call(remote.stop, self._client.id, number)

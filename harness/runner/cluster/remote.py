@@ -11,7 +11,7 @@ from harness.common.disk import stopping_on_full_disk
 from harness.common.errors import ProbeError, Stopped
 from harness.common.tasks import cancel_all, in_thread
 from harness.common.value import code_digest
-from harness.runner.budget import PrepaidFunds, SessionBudget
+from harness.runner.cluster.prepaid import PrepaidBudget
 from harness.runner.cluster.transfer import MOST_AT_ONCE, WorkerInfo, WorkerReply, unpack
 from harness.runner.executor import ExecutorSpec
 from harness.runner.local import LocalExecutor, open_local_executor
@@ -30,6 +30,7 @@ class _WorkerState:
         self.ready: asyncio.Future[WorkerReply] = asyncio.Future()
         self.closing = False
         self._calls: dict[int, asyncio.Task[WorkerReply]] = {}
+        self.budgets: dict[int, PrepaidBudget] = {}
         self._stopped: set[int] = set()
         self._holding = asyncio.create_task(_replying(self._hold(spec)))
         self._holding.add_done_callback(self._failed_to_open)
@@ -78,10 +79,20 @@ class _WorkerState:
         if number in self._stopped:
             work.close()
             return WorkerReply()
-        call = self._calls[number] = asyncio.create_task(_replying(work))
-        await asyncio.wait([call])
+        self._calls[number] = asyncio.create_task(_replying(work))
+        return await self.follow(number)
+
+    async def follow(self, number: int) -> WorkerReply:
+        """Waits until the call ends, or needs money."""
+        call, budget = self._calls[number], self.budgets.get(number)
+        events: list[asyncio.Future[Any]] = [call, *([budget.shortfall] if budget else [])]
+        await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
+        if budget and not call.done():
+            return WorkerReply(budget.shortfall.result())
         del self._calls[number]
+        self.budgets.pop(number, None)
         reply = WorkerReply() if call.cancelled() else call.result()
+        reply = replace(reply, spending=budget.spending) if budget else reply
         return replace(reply, window=self.executor.window, room=self.executor.throttled(MOST_AT_ONCE))
 
     def stop(self, number: int) -> None:
@@ -144,13 +155,18 @@ async def cache_blobs(coordinator: str, blobs: Mapping[str, bytes]) -> WorkerRep
     return await _replying(in_thread(unpack_all))
 
 
-async def run_session(coordinator: str, number: int, job: bytes, reservation_usd: float) -> WorkerReply:
+async def run_session(coordinator: str, number: int, job: bytes) -> WorkerReply:
     if not (state := _ready_state(coordinator)):
         return WorkerReply()
-    funds = PrepaidFunds(reservation_usd)
-    budget = SessionBudget(funds, reservation_usd)
-    reply = await state.call(number, state.executor.run_session(unpack(job, state.cache), budget))
-    return replace(reply, spent_usd=sum(funds.charges))
+    budget = state.budgets[number] = PrepaidBudget()
+    return await state.call(number, state.executor.run_session(unpack(job, state.cache), budget))
+
+
+async def advance(coordinator: str, number: int, usd: float) -> WorkerReply:
+    """Answers a session's shortfall. A worker that has lost the session raises, since its cost is unknown."""
+    state = _STATES[coordinator]
+    state.budgets[number].grant(usd)
+    return await state.follow(number)
 
 
 async def grade(coordinator: str, number: int, rubric_and_submission: bytes) -> WorkerReply:

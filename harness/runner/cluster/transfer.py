@@ -3,13 +3,14 @@
 import io
 import pickle
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from harness.campaign.tree import File
 from harness.common.errors import ProbeError
-from harness.gateway.model import Window
+from harness.gateway.windows import Window
 from harness.grading.rubric import StartTree
+from harness.store.ledger import Spending
 from harness.workspace.builder import Workspace
 
 MOST_AT_ONCE = 400
@@ -19,9 +20,9 @@ MOST_AT_ONCE = 400
 @dataclass(frozen=True)
 class WorkerReply:
     value: Any = None
-    """The result, or None if the work was stopped or failed."""
+    """The result, a `Shortfall` if the work waits for money, or None if it was stopped or failed."""
     error: ProbeError | None = None
-    spent_usd: float = 0.0
+    spending: Spending = field(default_factory=Spending)
     window: Window | None = None
     room: int | None = None
     """How many sessions the worker's API is taking."""

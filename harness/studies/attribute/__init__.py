@@ -47,10 +47,9 @@ class Attribute(Study[Attribution]):
         trials = [trial for trial in design.trials if trial.id in arms]
         return StudySection(None, design_blocks(design, trials), design_json(design, trials))
 
-    async def prepare(self, context: RunContext, plan: Plan) -> Plan:
+    async def prepare(self, context: RunContext, plan: Plan) -> None:
         for limit in plan.detail_as(TrialDesign).limits:
             context.say(limit)
-        return plan
 
     @classmethod
     def read(cls, store: Store, result: RunResult) -> StudySection[Attribution]:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 
+from harness.campaign.api_variables import upstream_in
 from harness.campaign.campaign import Campaign
-from harness.campaign.conditions import upstream_in
 from harness.campaign.config import TUNING
 from harness.campaign.records import Run
 from harness.common.errors import Refused
-from harness.results.estimate import recorded_costs
+from harness.results.estimate import first_estimate, recorded_costs
 from harness.results.result import RunResult, load_result, read_result
-from harness.runner.budget import reservation_usd
+from harness.runner.budget import headroom_usd
 from harness.store.store import Store
 from harness.studies.diagnose.evidence import (
     ArmRecords,
@@ -115,7 +115,7 @@ CAUSES = {
 }
 """The causes, in the order to fix them. Fixing a later one is wasted while an earlier one stands."""
 _FAULTS = ("broken-oracle", "not-delivered", "outages", "unfinished")
-_HEADROOM_USD = 10.0
+_HEADROOM_USD = 1.0
 
 
 def root_question(case: ComparisonCase) -> Question:
@@ -224,7 +224,7 @@ def _terms(store: Store, run: Run, runs: Sequence[Run], campaign: Campaign | Non
             id: facts.action for each in runs for id, facts in each.probes.items() if facts.set == TUNING
         }
         return Terms(fmean(costs) if costs else None, _HEADROOM_USD, Counter(tuning.values()) or own, seed)
-    usd = fmean(costs) if costs else campaign.config.tiers[tier].session_cost_usd
-    headroom = reservation_usd(campaign, tier) if run.mode == "live" else 0.0
+    usd = fmean(costs) if costs else first_estimate(campaign.config, tier).usd
+    headroom = headroom_usd(campaign) if run.mode == "live" else 0.0
     rows = Counter(probe.action for probe in campaign.in_set(TUNING))
     return Terms(usd, headroom, rows or own, seed, campaign.config)

@@ -162,7 +162,9 @@ class _Steps:
         sessions = sum(r.grade is None or (retry and r.outcome == "error") for r in run_result.records)
         repetitions = max(record.session.repetition for record in run_result.records)
         words = run_result.run.arguments or commands.again(repetitions, run_result.run.plan.seed)
-        line = commands.line([*words, *(["--retry-errors"] if retry else [])], sessions, run_result.spent_usd)
+        line = commands.line(
+            [*words, *(["--retry-errors"] if retry else [])], sessions, run_result.at_most_usd
+        )
         return NextStep(question, line, sessions, commands.usd(sessions))
 
     def _buy(

@@ -11,7 +11,7 @@ from harness.common.text import plural, some
 from harness.common.value import Json
 from harness.grading.rubric import outdated_runs
 from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table, Verbatim
-from harness.report.text import day, dollars
+from harness.report.text import at_most, day, dollars
 from harness.results.counts import wanted
 from harness.runner.context import RunContext
 from harness.store.store import Store
@@ -33,7 +33,7 @@ def run_states(store: Store) -> list[RunState]:
                 wanted=len(outcomes),
                 errors=outcomes.count("error"),
                 running=store.locks.is_held(run.id),
-                spent_usd=store.ledger.spent(run=run.id),
+                **asdict(store.ledger.spending(run=run.id)),
                 ceiling_usd=store.ceiling(run.id),
                 command=commands.get(run.id),
             )
@@ -45,15 +45,17 @@ def run_states(store: Store) -> list[RunState]:
 class TierSpending:
     tier: str
     spent_usd: float
+    at_most_usd: float
     budget_usd: float | None
     """The budget, or None for a tier that probe.yml no longer has."""
 
 
 def budgets(campaign: Campaign, store: Store, states: Sequence[RunState]) -> list[TierSpending]:
     tiers = campaign.config.tiers
-    names = dict.fromkeys([*tiers, *(state.run.plan.tier for state in states if state.spent_usd)])
+    names = dict.fromkeys([*tiers, *(state.run.plan.tier for state in states if state.at_most_usd)])
+    limits = {name: tier.budget_usd for name, tier in tiers.items()}
     return [
-        TierSpending(name, store.ledger.spent(tier=name), tiers[name].budget_usd if name in tiers else None)
+        TierSpending(name, budget_usd=limits.get(name), **asdict(store.ledger.spending(tier=name)))
         for name in names
     ]
 
@@ -74,7 +76,13 @@ def spend_blocks(states: Sequence[RunState], budgets: Sequence[TierSpending]) ->
         )
         for state in states
     ]
-    rows = [(budget.tier, _against(budget.spent_usd, budget.budget_usd)) for budget in budgets]
+    rows = [
+        (
+            budget.tier,
+            _against(budget.spent_usd, budget.budget_usd) + at_most(budget.spent_usd, budget.at_most_usd),
+        )
+        for budget in budgets
+    ]
     runs = Bullets(items) if items else Paragraph("None yet.")
     return [
         Heading("Runs"),
@@ -88,7 +96,8 @@ def _how_far(state: RunState) -> str:
     parts = [_state(state), f"{state.done:,} of {plural(state.wanted, 'session')}"]
     parts += [plural(state.errors, "error")] if state.errors else []
     if state.run.mode == "live":
-        parts.append(f"{_against(state.spent_usd, state.ceiling_usd)} ceiling spent")
+        most = at_most(state.spent_usd, state.at_most_usd)
+        parts.append(f"{_against(state.spent_usd, state.ceiling_usd)} ceiling spent{most}")
         parts.append(f"against {state.run.conditions.upstream or 'an unknown upstream'}")
     return ", ".join(parts)
 
@@ -132,6 +141,7 @@ def spend_json(states: Sequence[RunState], budgets: Sequence[TierSpending]) -> d
     return {
         "running": any(state.running for state in states),
         "spent_usd": sum(budget.spent_usd for budget in budgets),
+        "at_most_usd": sum(budget.at_most_usd for budget in budgets),
         "tiers": [asdict(budget) for budget in budgets],
         "runs": [
             {
@@ -148,6 +158,7 @@ def spend_json(states: Sequence[RunState], budgets: Sequence[TierSpending]) -> d
                 "wanted": state.wanted,
                 "errors": state.errors,
                 "spent_usd": state.spent_usd,
+                "at_most_usd": state.at_most_usd,
                 "ceiling_usd": state.ceiling_usd,
             }
             for state in states

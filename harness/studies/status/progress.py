@@ -37,6 +37,7 @@ class RunState:
     errors: int
     running: bool
     spent_usd: float
+    at_most_usd: float
     ceiling_usd: float | None
     command: str | None
 

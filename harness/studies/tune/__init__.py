@@ -65,9 +65,8 @@ class Screen(Study[ScreenResult]):
             context.campaign, variants, announced_state(context).kept_before(variants), self.size
         )
 
-    async def prepare(self, context: RunContext, plan: Plan) -> Plan:
+    async def prepare(self, context: RunContext, plan: Plan) -> None:
         await require_same_but_for_wording(context, variants_of(plan))
-        return plan
 
     @classmethod
     def read(cls, store: Store, result: RunResult) -> StudySection[ScreenResult]:
@@ -106,14 +105,17 @@ class Confirm(Study[Confirmation]):
             campaign, variant, announced_state(context).kept_before([variant]), self.size, stale.base
         )
 
-    async def prepare(self, context: RunContext, plan: Plan) -> Plan:
+    async def prepare(self, context: RunContext, plan: Plan) -> None:
         await require_same_but_for_wording(context, variants_of(plan))
-        base, today = base_of(plan), invalidators(context.builder)
-        if context.store.content.put_tree(today) != base.state:
+        if context.store.content.put_tree(invalidators(context.builder)) != base_of(plan).state:
             raise Refused("A file of `base_invalidators` changed while the run was starting. Run it again.")
+
+    def reusing(self, context: RunContext, plan: Plan) -> Plan:
+        base = base_of(plan)
         if base.epoch == base.state:
             return plan
-        return with_reused_base(context, plan, self.runs(context.store, context.scope), today)
+        confirmations = self.runs(context.store, context.scope)
+        return with_reused_base(context, plan, confirmations, invalidators(context.builder))
 
     def conclude(self, context: RunContext, result: RunResult) -> None:
         record_decision(context.store, result, self.override)

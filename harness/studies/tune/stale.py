@@ -12,7 +12,7 @@ from harness.campaign.plan import Plan
 from harness.campaign.records import Run
 from harness.campaign.tree import Change, File, Tree, difference, is_under, overlay, split, tree_digest
 from harness.runner.context import RunContext
-from harness.runner.identity import resolve
+from harness.runner.identity import draft_run
 from harness.studies.tune.decision_log import Acceptance, entries
 from harness.studies.tune.variant import BEST, BaseState, TuneDetail, base_of, of_layer
 from harness.workspace.builder import WorkspaceBuilder
@@ -93,7 +93,7 @@ def with_reused_base(context: RunContext, plan: Plan, confirmations: Sequence[Ru
         if state == base.state:
             break
         builder = _undone(context.builder, difference(today, context.store.content.tree(state)))
-        then = resolve(context.with_builder(builder), plan)
+        then = draft_run(context.with_builder(builder), plan)
         for index, record in enumerate(context.store.records(then)):
             # Its grade may be by an older grader. The run grades it again, for free.
             ran = record.attempt and not (record.attempt.ending and record.attempt.ending.outcome == "error")

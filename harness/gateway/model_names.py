@@ -1,0 +1,44 @@
+"""Tells whether two names are of one model. A company's gateway may spell a name as its provider does."""
+
+import re
+from functools import cache
+from typing import Any
+
+# As in `us.anthropic.claude-sonnet-5-v1:0`, `anthropic/claude-sonnet-4.5` and `claude-haiku-4-5@20251001`.
+_CLAUDE = re.compile(r"claude-[a-z0-9.-]+?(?=-v\d+(:\d+)?$|[^a-z0-9.-]|$)")
+
+
+def bare(model: str) -> str:
+    """Returns a model's name without the `[1m]` suffix, which an agent takes off before it calls the API."""
+    return model.removesuffix("[1m]")
+
+
+@cache
+def listed(model: str) -> Any:
+    """Returns the entry of genai-prices for one of Anthropic's models, or None."""
+    return _entry("anthropic", bare(model))
+
+
+@cache
+def identify(model: str) -> str | None:
+    """Returns the usual name of a well-known model, or None for a name such as a gateway's own alias."""
+    name = bare(model).lower()
+    if claude := _CLAUDE.search(name):
+        entry = listed(claude[0].replace(".", "-"))
+    else:
+        entry = next(
+            filter(None, (_entry(each, name.rpartition("/")[2]) for each in ("openai", "google"))), None
+        )
+    return entry and str(entry.id)
+
+
+def differ(first: str, second: str) -> bool:
+    """Says whether the names are known to be those of two models."""
+    return bare(first) != bare(second) and len({identify(first), identify(second)} - {None}) == 2
+
+
+def _entry(provider: str, model: str) -> Any:
+    from genai_prices.data_snapshot import get_snapshot
+
+    models = next(each for each in get_snapshot().providers if each.id == provider).models
+    return next((each for each in models if each.is_match(model)), None)
