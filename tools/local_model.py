@@ -93,7 +93,7 @@ async def model_file(server: Path) -> Path:
         quantize = shutil.which("llama-quantize", path=server.parent)
         if quantize is None:
             raise Refused(f"There is no llama-quantize beside {server}. Install it, or use --model FILE.")
-        _say(f"Getting {MODEL}. The download is 3.4 GB, and converting it takes a few minutes.")
+        _say(f"Getting {MODEL}. The download is 3.4 GB, and converting it takes 5.3 GB more.")
         full = folder / "16-bit.gguf"
         _run(
             [find_uv_bin(), "run", "--quiet", "--script", Path(__file__).with_name("make_gguf.py"), full],
@@ -127,7 +127,7 @@ def free_port(port: int) -> int:
         with socket.create_server((HOST, port)) as listener:
             return int(listener.getsockname()[1])
     except (OSError, OverflowError) as error:
-        raise Refused(f"Cannot listen on port {port}: {error}. Choose another with --port.") from None
+        raise Refused(f"Cannot listen on port {port} ({error}). Choose another with --port.") from None
 
 
 def _is_ready(port: int) -> bool:
