@@ -83,7 +83,7 @@ def questions_project(root: Path, settings: str, questions: tuple[Question, ...]
         "version": 1,
         "layers": {LAYER: {"paths": ["CLAUDE.md"]}},
         "sets": {"tuning": [question.id for question in questions]},
-        "tiers": {"local": {"budget_usd": CEILING_USD, "session_cost_usd": 0.01, "session_cap_usd": 0.01}},
+        "tiers": {"local": {"budget_usd": CEILING_USD}},
     }
     facts = "".join(f"- {question.fact.format(question.answer)}\n" for question in QUESTIONS)
     files = {

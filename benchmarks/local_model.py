@@ -24,7 +24,7 @@ def environment(inherited: Mapping[str, str], url: str) -> dict[str, str]:
     """Returns the run's variables. No key, address or store of the user's is among them."""
     cleared = ("ANTHROPIC_", "CLAUDE_", "HEADWATER_")
     kept = {name: value for name, value in inherited.items() if not name.startswith(cleared)}
-    return kept | {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "made-up"}
+    return kept | {"ANTHROPIC_BASE_URL": url}
 
 
 def measure(project: Repository, url: str, repetitions: int) -> Json:

@@ -65,6 +65,10 @@ class Exchange:
     async def run(self) -> web.StreamResponse:
         try:
             return await self._retrying()
+        except Halt:
+            if self.client.stream.prepared:
+                self.client.hang_up()
+            raise
         except _Unwanted:
             return refusal("The session has ended.")
         except ResponseLost as error:

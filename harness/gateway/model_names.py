@@ -6,6 +6,8 @@ from typing import Any
 
 # As in `us.anthropic.claude-sonnet-5-v1:0`, `anthropic/claude-sonnet-4.5` and `claude-haiku-4-5@20251001`.
 _CLAUDE = re.compile(r"claude-[a-z0-9.-]+?(?=-v\d+(:\d+)?$|[^a-z0-9.-]|$)")
+# A deployment's name keeps one of these words, unless it is a Bedrock profile's.
+_OF_THE_FAMILY = re.compile(r"claude|anthropic|sonnet|opus|haiku|fable|mythos|^arn:", re.IGNORECASE)
 
 
 def bare(model: str) -> str:
@@ -35,6 +37,11 @@ def identify(model: str) -> str | None:
 def differ(first: str, second: str) -> bool:
     """Says whether the names are known to be those of two models."""
     return bare(first) != bare(second) and len({identify(first), identify(second)} - {None}) == 2
+
+
+def is_foreign(asked: str, answered: str) -> bool:
+    """Says whether a server that was asked for a known model gave a name that has nothing to do with it."""
+    return bool(identify(asked)) and not identify(answered) and not _OF_THE_FAMILY.search(answered)
 
 
 def _entry(provider: str, model: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from harness.campaign.records import Tokens
 from harness.common.value import Value
-from harness.gateway.model_names import bare, differ, identify
+from harness.gateway.model_names import bare, differ, identify, is_foreign
 from harness.gateway.problems import ApiProblem, Halt
 from harness.gateway.request import Request, given_text, tool_names
 
@@ -132,6 +132,9 @@ class TrafficRecorder:
 
         A gateway's own alias says nothing of the model behind it, so there the first answer sets the model.
         """
+        if role.from_agent and bare(asked) != model and is_foreign(asked, model):
+            advice = "To measure that model, name it in `agent.model` in probe.yml."
+            raise Halt("fatal", f"The API had {model[:100]!r} answer in place of {asked}. {advice}")
         expected = self._answered_by.setdefault(asked, asked if identify(asked) else model)
         is_swapped = declined or differ(expected, model)
         if is_swapped or bare(asked) != bare(self._main_model or asked):

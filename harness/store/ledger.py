@@ -70,13 +70,18 @@ class Ledger:
     def claim(
         self, ceilings: Ceilings, session: str, least_usd: float = 0, most_usd: float = 0
     ) -> Literal["claimed", "taken", "no-room"]:
-        """Takes a session for this run, and sets aside as much of `most_usd` for it as is free."""
+        """Takes a session for this run, and sets aside `most_usd` for it.
+
+        It settles for less only where waiting for other sessions to end would free no more.
+        """
         with transaction(self._db):
             self._drop_dead_claims()
             if self._db.execute("SELECT 1 FROM claims WHERE session = ?", (session,)).fetchone():
                 return "taken"
             amount = min(nano(most_usd), self._room(ceilings)) if most_usd else 0
-            if amount < nano(least_usd):
+            if amount < nano(most_usd) and (
+                amount < nano(least_usd) or amount < self._room(ceilings, claims=False)
+            ):
                 return "no-room"
             row = (session, ceilings.run, ceilings.tier, amount)
             self._db.execute("INSERT INTO claims VALUES (?, ?, ?, ?)", row)
@@ -132,11 +137,10 @@ class Ledger:
                 "UPDATE claims SET held = max(0, held - ?) WHERE session = ?", (correction, session)
             )
 
-    def _room(self, ceilings: Ceilings) -> int:
+    def _room(self, ceilings: Ceilings, *, claims: bool = True) -> int:
         def taken(run: str | None) -> int:
-            return self._sum("amount", "ledger", run, ceilings.tier) + self._sum(
-                "held", "claims", run, ceilings.tier
-            )
+            held = self._sum("held", "claims", run, ceilings.tier) if claims else 0
+            return self._sum("amount", "ledger", run, ceilings.tier) + held
 
         return min(nano(ceilings.run_usd) - taken(ceilings.run), nano(ceilings.tier_usd) - taken(None))
 

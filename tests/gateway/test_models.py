@@ -39,6 +39,16 @@ async def test_a_server_that_has_another_model_answer_ends_the_session(socket):
     assert (r.problem, r.traffic.turns, r.traffic.other_models) == ("other-model", 1, (OTHER,))
 
 
+@pytest.mark.parametrize(
+    ("answered", "problem"),
+    [("small-1.7b.gguf", "fatal"), ("prod-sonnet", None), ("arn:aws:bedrock:x", None)],
+)
+async def test_a_server_that_answers_to_any_name_with_its_own_model_stops_the_run(socket, answered, problem):
+    async with rig(socket, say("Hi.").by(answered)) as r:
+        await r.ask()
+    assert r.problem == problem
+
+
 async def test_an_agent_that_starts_with_another_model_stops_the_run(socket):
     async with rig(socket, chosen_model=MODEL) as r:
         await r.ask(model=OTHER)

@@ -64,7 +64,7 @@ def hook(event, command):
         ("fail", "output-limit", call("Bash", command="yes | head -c 300M"), {}),
         ("error", "api-outage", FOR_GOOD, {}),
         ("error", "api-outage", FOR_GOOD, {"faults": [cut()]}),
-        ("error", "other-model", say("Done.").by("claude-haiku-4-5"), {}),
+        ("error", "other-model", say("Done.").by("claude-opus-5-6"), {}),
         ("error", "api-outage", error(400, message="Unknown field."), {}),
         ("error", "api-outage", say("Late.").after(600), {"timeout_s": 4}),
         (

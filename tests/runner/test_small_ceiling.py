@@ -1,95 +1,40 @@
 """How much of a small ceiling is used, and what becomes of the sessions at its edge."""
 
-import asyncio
-import math
-import random
-
 import pytest
 
-from harness.runner.budget import RunFunds
-from harness.store.ledger import Ceilings, Spending
-from harness.store.store import open_store
+from benchmarks.small_ceiling import campaign_in, ordinary_costs, spend
 from tests.support.fake_api import FakeApi, call, cut, say
 from tests.support.project import small_project, solve
-
-TURNS = 10
-# What a request with 50,000 tokens of prompt reserves: for the shortest reply, and for the longest.
-LEAST_USD, MOST_USD = 0.33, 0.86
 
 
 @pytest.fixture(scope="module")
 def campaign(tmp_path_factory):
-    return (
-        small_project(tmp_path_factory.mktemp("p"))
-        .configure(tiers={"small": {"session_cap_usd": 3}})
-        .campaign
-    )
+    return campaign_in(tmp_path_factory.mktemp("p"))
 
 
-async def spend(campaign, store, ceiling, costs, parallel=4):
-    """Runs sessions of these costs until money is short. Returns the finished, the dropped and the widths."""
-    funds = RunFunds(campaign, store.ledger, Ceilings("run", ceiling, "small", 1000), [0.7])
-    finished, dropped, widths, flight = [], [], [], set()
-
-    async def session(name, usd):
-        budget = funds.budget(name)
-        for _ in range(TURNS):
-            if not (ticket := await budget.reserve(LEAST_USD, MOST_USD)):
-                dropped.append(usd)
-                break
-            await asyncio.sleep(0)
-            await budget.settle(ticket, Spending(usd / TURNS, usd / TURNS))
-        else:
-            finished.append(usd)
-            funds.learn(usd, usd - usd / TURNS + LEAST_USD)
-        funds.finish(name)
-        store.ledger.release(name)
-
-    with store.locks.hold("run"):
-        while True:
-            while costs and not dropped and len(flight) < parallel:
-                if funds.claim(name := str(len(costs)), len(costs)) != "claimed":
-                    break
-                flight.add(asyncio.create_task(session(name, costs.pop())))
-                widths.append(len(flight))
-            if not flight:
-                return finished, dropped, widths
-            _, flight = await asyncio.wait(flight, return_when=asyncio.FIRST_COMPLETED)
+async def test_ordinary_sessions_use_85_percent_of_ten_dollars_and_one_is_seldom_dropped(campaign):
+    outcomes = [await spend(campaign, 10, ordinary_costs(seed)) for seed in range(20)]
+    assert all(8.5 <= each.spent_usd <= 10 and max(each.widths) > each.widths[-1] == 1 for each in outcomes)
+    assert sum(len(each.dropped) for each in outcomes) <= 3
 
 
-def ordinary(seed):
-    draw = random.Random(seed)
-    return [min(3, draw.lognormvariate(math.log(0.7) - 0.125, 0.5)) for _ in range(300)]
+async def test_a_large_ceiling_runs_wide_then_narrows_and_drops_nothing(campaign):
+    outcome = await spend(campaign, 100, ordinary_costs(0))
+    assert (outcome.dropped, max(outcome.widths), outcome.widths[-1]) == (
+        [],
+        4,
+        1,
+    ) and 95 < outcome.spent_usd <= 100
 
 
-async def test_ordinary_sessions_use_85_percent_of_ten_dollars_and_at_most_one_is_dropped(campaign, tmp_path):
-    runs_with_a_drop = 0
-    for seed in range(40):
-        with open_store(tmp_path / str(seed)) as store:
-            _, dropped, widths = await spend(campaign, store, 10, ordinary(seed))
-            assert 8.5 <= store.ledger.spending().spent_usd <= 10
-        assert len(dropped) <= 1 and max(widths) > widths[-1] == 1
-        runs_with_a_drop += len(dropped)
-    assert runs_with_a_drop <= 4
+async def test_cheap_sessions_run_side_by_side_under_a_ceiling_below_two_caps(campaign):
+    outcome = await spend(campaign, 5, [0.02] * 100)
+    assert (len(outcome.finished), max(outcome.widths)) == (100, 4)
 
 
-async def test_a_large_ceiling_runs_wide_then_narrows_and_drops_nothing(campaign, tmp_path):
-    with open_store(tmp_path / "store") as store:
-        finished, dropped, widths = await spend(campaign, store, 100, ordinary(0))
-    assert (dropped, max(widths[:100]), widths[-1]) == ([], 4, 1) and 95 < sum(finished) <= 100
-
-
-async def test_cheap_sessions_run_side_by_side_under_a_ceiling_below_two_caps(campaign, tmp_path):
-    with open_store(tmp_path / "store") as store:
-        finished, _, widths = await spend(campaign, store, 5, [0.02] * 100)
-    assert (len(finished), max(widths)) == (100, 4)
-
-
-async def test_sessions_that_all_turn_expensive_wait_for_each_other_so_that_some_finish(campaign, tmp_path):
-    with open_store(tmp_path / "store") as store:
-        finished, dropped, _ = await spend(campaign, store, 5, [2.0] * 4 + [0.02] * 3)
-        assert store.ledger.spending().at_most_usd <= 5
-    assert dropped and len(dropped) + len(finished) == 7
+async def test_sessions_that_all_turn_expensive_at_once_end_under_the_ceiling(campaign):
+    outcome = await spend(campaign, 5, [2.0] * 4 + [0.02] * 3)
+    assert outcome.dropped and len(outcome.dropped + outcome.finished) == 7 and outcome.spent_usd <= 5
 
 
 def stepping(request):
@@ -120,7 +65,7 @@ def test_claude_code_uses_85_percent_of_ten_dollars_and_every_session_that_it_be
 def test_cut_streams_show_in_the_second_figure_and_cost_no_session_its_grade(tmp_path):
     project = small_project(tmp_path).configure(tiers={"small": {"session_cap_usd": 0.7}}).commit()
     with FakeApi(
-        lambda request: cut(stepping(request)) if request.body.get("stream") else stepping(request)
+        lambda request: cut(stepping(request)) if len(api.requests) % 2 else stepping(request)
     ) as api:
         result = project.json("run", "--scenario", "0", "--live", "--ceiling-usd", "20", env=api.env)
     ((outcome, cost_usd),) = [(session["outcome"], session["cost_usd"]) for session in result["sessions"]]

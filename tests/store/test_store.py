@@ -23,8 +23,10 @@ def test_a_claim_needs_room_under_the_run_and_under_the_tier(store):
     assert store.ledger.claim(A, "2", 3, 3) == "no-room"
     assert store.ledger.claim(B, "2", 8, 8) == "no-room"
     assert store.ledger.claim(B, "1", 1, 1) == "taken"
-    assert store.ledger.claim(B, "2", 1, 9) == "claimed"
-    assert store.ledger.held("tier") == 15
+    assert store.ledger.claim(B, "2", 1, 9) == "no-room"
+    store.ledger.return_unspent("1")
+    assert store.ledger.claim(B, "2", 1, 12) == "claimed"
+    assert store.ledger.held("tier") == 10
 
 
 def test_what_a_dead_run_had_in_flight_stays_spent_and_the_rest_of_its_claim_is_freed(store):
