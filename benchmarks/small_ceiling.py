@@ -82,9 +82,8 @@ def main() -> None:
             outcomes = [asyncio.run(spend(campaign, ceiling, ordinary_costs(seed))) for seed in range(RUNS)]
             shares = [outcome.spent_usd / ceiling for outcome in outcomes]
             drops = sum(bool(outcome.dropped) for outcome in outcomes) / RUNS
-            print(
-                f"${ceiling}: median {median(shares):.0%} spent, least {min(shares):.0%}; {drops:.0%} drop a session"
-            )
+            spent = f"median {median(shares):.0%} spent, least {min(shares):.0%}"
+            print(f"${ceiling}: {spent}; {drops:.0%} drop a session")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import pytest
 from harness.agents.log import parse_log
 from harness.campaign.plan import Arm, Cutoff
 from harness.runner.options import Options
+from tests.gateway.rig import Ledger
 from tests.support.cluster import example_with
 from tests.support.contexts import open_context
 from tests.support.fake_api import FakeApi, Reply, call, error, refusal, say, turns
@@ -47,14 +48,6 @@ DEFINITION = {
 SERVED = {"server.py": SERVER, ".mcp.json": json.dumps({"mcpServers": {"own": DEFINITION}})}
 
 
-class Unlimited:
-    async def reserve(self, worst_usd):
-        return 1
-
-    async def settle(self, ticket, usd):
-        pass
-
-
 @dataclass
 class Done:
     output: object
@@ -87,7 +80,7 @@ def session(tmp_path, monkeypatch):
                 job = context.job(
                     arm, probe, "The task.", campaign.config.tiers["small"].replace(**tier), None
                 )
-                return Done(await context.executor.run_session(job, Unlimited()), api.requests)
+                return Done(await context.executor.run_session(job, Ledger()), api.requests)
 
     return one
 
