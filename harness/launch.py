@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from typing import TypeVar
 
+from harness.campaign.plan import Plan
 from harness.campaign.records import Run
 from harness.checks.frozen import refuse_held_out
 from harness.checks.suite import preflight
@@ -18,7 +19,7 @@ from harness.report.run_report import RunReport, RunStopped, StudySection
 from harness.report.text import REHEARSAL, dollars
 from harness.results.counts import all_graded, wanted
 from harness.results.estimate import session_cost
-from harness.results.result import read_result
+from harness.results.result import is_complete, read_result
 from harness.results.unfinished import overtaken_by
 from harness.runner.budget import RunFunds, ceilings_for, enough_ceiling, require_room
 from harness.runner.context import RunContext
@@ -43,7 +44,7 @@ async def execute(context: RunContext, study: Study[F], stop: StopSignal) -> Run
         if options.live and options.cluster is not None:
             # The workers decide the upstream, and the upstream decides which variants are kept.
             await stack.enter_async_context(context.started())
-        plan = study.plan(context)
+        plan = _plan(context, study)
         # A run that no study can read must not be paid for.
         study_of(plan)
         refuse_held_out(context.campaign, plan)
@@ -74,7 +75,7 @@ async def execute(context: RunContext, study: Study[F], stop: StopSignal) -> Run
 def dry_run(context: RunContext, study: Study[object]) -> RunEstimate:
     """Returns what a live `execute` would buy, and which guards would refuse it. This opens no sandbox."""
     with _at_its_pin(context) as context:
-        plan = study.reusing(context, study.plan(context))
+        plan = study.reusing(context, _plan(context, study))
         check_plan(context, plan)
         run = draft_run(context, plan).replace(arguments=(*study.arguments(), *context.options.arguments()))
         guards: list[Callable[[], object]] = [
@@ -109,6 +110,26 @@ def _at_its_pin(context: RunContext) -> Iterator[RunContext]:
     context.say(f"Run {run.id} continues at its own commit, {run.commit[:10]}. Your checkout is not changed.")
     with context.at_commit(run.commit) as earlier:
         yield earlier
+
+
+def _plan(context: RunContext, study: Study[object]) -> Plan:
+    """Plans the study. A commit can make that impossible while a run of it is still unfinished."""
+    try:
+        return study.plan(context)
+    except Refused as refusal:
+        asked, runs = (
+            tuple(study.arguments()),
+            context.store.runs(context.scope) if context.options.live else [],
+        )
+        stopped = [
+            run
+            for run in runs
+            if run.arguments[: len(asked)] == asked and not is_complete(context.store, run)
+        ]
+        if not stopped or context.options.resume:
+            raise
+        advice = f"To finish its earlier run at that run's commit, add `--resume {stopped[-1].id}`."
+        raise Refused(f"{refusal}\n{advice}") from None
 
 
 def _require_ceiling(context: RunContext) -> None:

@@ -12,7 +12,7 @@ from harness.campaign import api_variables as names
 from harness.campaign.conditions import HOSTED, is_loopback, origin
 from harness.common.errors import Refused
 from harness.gateway.key_helper import KeyHelper
-from harness.workspace.secrets import credentials_in
+from harness.workspace.secrets import credentials_in, unmistakable_credentials
 
 _OAUTH_BETA = "oauth-2025-04-20"
 _SUBSCRIPTION_PREFIX = "sk-ant-oat"
@@ -21,6 +21,7 @@ _OTHER_PROVIDERS = {
     "CLAUDE_CODE_USE_BEDROCK": "Amazon Bedrock",
     "CLAUDE_CODE_USE_MANTLE": "Amazon Bedrock",
     "CLAUDE_CODE_USE_ANTHROPIC_AWS": "Claude Platform on AWS",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": "Claude Platform on Google Cloud",
     "CLAUDE_CODE_USE_VERTEX": "Google Vertex AI",
     "CLAUDE_CODE_USE_FOUNDRY": "Microsoft Foundry",
 }
@@ -42,6 +43,19 @@ class Access:
     proxy: str | None = None
     tls: ssl.SSLContext | None = None
     secrets: frozenset[str] = frozenset()
+    """What no error may show."""
+    unmistakable_secrets: frozenset[str] = frozenset()
+    """Those that are hidden in the model's replies too, because they cannot be its own words."""
+    takes_subscriptions: bool = True
+
+    def require_allowed(self, source: str, credential: str) -> None:
+        if not self.takes_subscriptions and (
+            source == names.SUBSCRIPTION_TOKEN or _SUBSCRIPTION_PREFIX in credential
+        ):
+            raise Refused(
+                f"{source} holds a subscription token, which is for Claude Code alone. "
+                f"Set {names.API_KEY} to an API key for this agent."
+            )
 
     def beta_header(self, asked: str) -> str:
         """Returns the agent's beta features with the user's. One of them must match the credential."""
@@ -64,12 +78,7 @@ def access_from(environ: Mapping[str, str], *, mocks: Collection[str] = (), subs
             f"set {names.SETTINGS_FILE} to that file. A local server needs none once it is under `mocks:`."
         )
     token = next((name for name, value in chosen.items() if _is_subscription(name, value)), None)
-    if token and not subscriptions:
-        raise Refused(
-            f"{token} holds a subscription token, which is for Claude Code alone. "
-            f"Set {names.API_KEY} to an API key for this agent."
-        )
-    return Access(
+    access = Access(
         url=url.rstrip("/"),
         source=token or " and ".join([*chosen, *([names.KEY_HELPER] if helper else [])]) or "no key",
         headers=_credential_headers(chosen, token) | _own_headers(variables),
@@ -79,7 +88,12 @@ def access_from(environ: Mapping[str, str], *, mocks: Collection[str] = (), subs
         proxy=_proxy(address, variables),
         tls=_tls(variables),
         secrets=frozenset(credentials_in(variables)),
+        unmistakable_secrets=frozenset(unmistakable_credentials(variables)),
+        takes_subscriptions=subscriptions,
     )
+    for name in (*chosen, names.CUSTOM_HEADERS):
+        access.require_allowed(name, variables.get(name, ""))
+    return access
 
 
 def _refuse_other_providers(variables: Mapping[str, str]) -> None:

@@ -131,14 +131,16 @@ class Exchange:
             body = b""
             with suppress(ResponseLost):
                 body = await whole(response)
-            return ErrorResponse(response.status, response.headers, self.model.redact(body))
+            failure = ErrorResponse(response.status, response.headers, self.model.redact(body))
+            meter.billable = failure.may_be_billed
+            return failure
         if self.request.body.get("stream"):
             rest = await self._relay(response, meter)
         else:
             rest = await whole(response)
             meter.read_whole(rest)
         if meter.error is None:
-            return self.model.redact(rest)
+            return self.model.redact(rest, is_reply=True)
         return ErrorResponse.from_event(self.model.redact(meter.error))
 
     async def _relay(self, response: Response, meter: Meter) -> bytes:
@@ -166,7 +168,7 @@ class Exchange:
                         await whole(response)
                 return held
             if meter.began and held:
-                await self.client.write(self.model.redact(held))
+                await self.client.write(self.model.redact(held, is_reply=True))
                 held = b""
         raise ResponseLost("The API's stream ended before its message did.")
 

@@ -10,7 +10,6 @@ from typing import Self
 from harness.campaign.api_variables import KEY_HELPER
 from harness.common.errors import Refused
 from harness.common.tasks import in_thread
-from harness.gateway.problems import Halt
 
 _LIFETIME = "CLAUDE_CODE_API_KEY_HELPER_TTL_MS"
 _TIMEOUT_SECONDS = 120
@@ -34,7 +33,7 @@ class KeyHelper:
         return cls(variables[KEY_HELPER], variables, int(lifetime) / 1000)
 
     async def key(self) -> str:
-        """Returns the credential, and runs the command again once that is old. Raises `Halt`."""
+        """Returns the credential, and runs the command again once that is old. Raises Refused."""
         async with self._running:
             if time.monotonic() >= self._expires:
                 self._key = await in_thread(self._run)
@@ -55,10 +54,8 @@ class KeyHelper:
                 timeout=_TIMEOUT_SECONDS,
             )
         except subprocess.TimeoutExpired:
-            raise Halt("fatal", f"The {KEY_HELPER} did not finish in {_TIMEOUT_SECONDS} seconds.") from None
+            raise Refused(f"The {KEY_HELPER} did not finish in {_TIMEOUT_SECONDS} seconds.") from None
         key = done.stdout.decode(errors="replace").strip()
         if done.returncode or not (key and key.isascii() and key.isprintable()):
-            raise Halt(
-                "fatal", f"The {KEY_HELPER} exited with {done.returncode} and gave no key on one line."
-            )
+            raise Refused(f"The {KEY_HELPER} exited with {done.returncode} and gave no key on one line.")
         return key

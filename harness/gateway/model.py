@@ -57,7 +57,8 @@ class Model(Protocol):
         A session is `under_way` once it has had a reply, which would be lost if it ended here.
         """
 
-    def redact(self, data: bytes) -> bytes: ...
+    def redact(self, data: bytes, *, is_reply: bool = False) -> bytes:
+        """Takes credentials out. A reply keeps whatever could be the model's own words."""
 
 
 class Throttle:

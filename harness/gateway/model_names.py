@@ -4,8 +4,8 @@ import re
 from functools import cache
 from typing import Any
 
-# As in `us.anthropic.claude-sonnet-5-v1:0`, `anthropic/claude-sonnet-4.5` and `claude-haiku-4-5@20251001`.
-_CLAUDE = re.compile(r"claude-[a-z0-9.-]+?(?=-v\d+(:\d+)?$|[^a-z0-9.-]|$)")
+# As in `us.anthropic.claude-sonnet-5-v1:0`, `anthropic/claude-sonnet-4.5` and `claude-3-5-haiku@20241022`.
+_CLAUDE = re.compile(r"claude-(?:([a-z]+)-)?(\d\d?)(?:[-.](\d\d?))?(?!\d)(?:-(opus|sonnet|haiku))?")
 # A deployment's name keeps one of these words, unless it is a Bedrock profile's.
 _OF_THE_FAMILY = re.compile(r"claude|anthropic|sonnet|opus|haiku|fable|mythos|^arn:", re.IGNORECASE)
 
@@ -26,12 +26,19 @@ def identify(model: str) -> str | None:
     """Returns the usual name of a well-known model, or None for a name such as a gateway's own alias."""
     name = bare(model).lower()
     if claude := _CLAUDE.search(name):
-        entry = listed(claude[0].replace(".", "-"))
-    else:
-        entry = next(
-            filter(None, (_entry(each, name.rpartition("/")[2]) for each in ("openai", "google"))), None
+        family, version = (
+            claude[1] or claude[4],
+            "-".join(map(str, version_of(name) or ())).removesuffix("-0"),
         )
-    return entry and str(entry.id)
+        return f"claude-{version}-{family}" if claude[4] else f"claude-{family}-{version}"
+    entries = (_entry(provider, name.rpartition("/")[2]) for provider in ("openai", "google"))
+    return next((str(entry.id) for entry in entries if entry), None)
+
+
+def version_of(model: str) -> tuple[int, int] | None:
+    """Returns the version of a Claude model."""
+    claude = _CLAUDE.search(model.lower())
+    return (int(claude[2]), int(claude[3] or 0)) if claude else None
 
 
 def differ(first: str, second: str) -> bool:

@@ -60,6 +60,7 @@ class Prices:
     def __init__(self, overrides: Mapping[str, Price]) -> None:
         self._overrides = {bare(name): price for name, price in overrides.items()}
         self._tariffs: dict[str, _Tariff] = {}
+        self._stand_ins: dict[str, set[str]] = {}
 
     def cost(self, model: str, tokens: Tokens, *, us_only: bool = False) -> float:
         rates = self._tariff(model).reached(tokens.total - tokens.output)[-1]
@@ -71,18 +72,24 @@ class Prices:
 
     def billed_as(self, asked: str, answered: str) -> str:
         """Returns the model whose prices apply: the one that answered, if it is another that has a price."""
-        if differ(asked, answered):
+        if differ(asked, answered) or (answered != asked and answered in self._overrides):
             with suppress(Unpriced):
-                self._tariff(other := identify(answered) or answered)
+                self._tariff(
+                    other := answered if answered in self._overrides else identify(answered) or answered
+                )
+                self._stand_ins.setdefault(asked, set()).add(other)
                 return other
         return asked
 
     def bound(self, model: str, prompt: int, *, hour_cache: bool) -> tuple[float, float]:
-        """Returns the most that a prompt of so many tokens costs, and the most for an output token."""
-        tariff = self._tariff(model)
-        prompt = min(prompt, tariff.window)
+        """Returns the most that a prompt of so many tokens costs, and the most for an output token.
+
+        A server that has had another model answer may do so again, so from then on its prices count too.
+        """
+        prompt = min(prompt, self.window(model))
         classes = ["input", "cache_read", "cache_write_5m", *(["cache_write_1h"] if hour_cache else [])]
-        tiers = tariff.reached(prompt)
+        models = (model, *self._stand_ins.get(model, ()))
+        tiers = [rates for each in models for rates in self._tariff(each).reached(prompt)]
         rates = max(rates[name] for rates in tiers for name in classes), max(r["output"] for r in tiers)
         return prompt * rates[0] / 1e6 * US_ONLY, rates[1] / 1e6 * US_ONLY
 
@@ -92,7 +99,7 @@ class Prices:
         return self._tariffs[model]
 
     def _look_up(self, model: str) -> _Tariff:
-        entry = listed(identify(model) or model)
+        entry = listed(model) or listed(identify(model) or model)
         window = (entry and entry.context_window) or LARGEST_WINDOW
         # A price for a model holds for its dated names too.
         own = self._overrides.get(bare(model)) or self._overrides.get(re.sub(r"-\d{8}$", "", bare(model)))

@@ -10,6 +10,7 @@ from email.utils import parsedate_to_datetime
 from typing import Literal
 
 from harness.campaign.api_variables import CREDENTIALS
+from harness.common.value import parse_object
 from harness.gateway.windows import Window, binding, windows_in
 
 ProblemKind = Literal[
@@ -22,6 +23,9 @@ LONGEST_WAIT_SECONDS = 300
 _NO_MONEY = re.compile(r"credit balance|spend(ing)?[ _](limit|cap)|usage limits?|out of (extra )?usage", re.I)
 _TOO_LONG = re.compile(
     r"prompt is too long|input is too long|exceeds? (the )?(available )?context (limit|window|size)", re.I
+)
+_NO_MODEL = re.compile(
+    r"(invalid|unknown|unsupported|no such) model|model( \S+)? (not found|does not exist)", re.I
 )
 _NO_WORKSPACE = re.compile(r"anthropic-workspace-id", re.I)
 _NO_ACCOUNT = re.compile(
@@ -85,11 +89,16 @@ class ErrorResponse:
         return self.status in (429, 529) and not self._exhausted and not self.closed_window
 
     @property
+    def may_be_billed(self) -> bool:
+        """Whether a server on the way gave up waiting, while the API behind it may have gone on."""
+        return self.status in (502, 504, 520, 524) and (parse_object(self.body) or {}).get("type") != "error"
+
+    @property
     def closed_window(self) -> Window | None:
         """The subscription's window for which the API turned the request away."""
         now = time.time()
         window = binding(windows_in(self.status, self.headers, now), now) if self.status == 429 else None
-        return window if window and window.utilization >= 1 else None
+        return window if window and window.utilization >= 1 and not window.overage else None
 
     @property
     def _exhausted(self) -> bool:
@@ -130,7 +139,7 @@ class ErrorResponse:
             return "The address does not serve the Messages API. Check ANTHROPIC_BASE_URL and the proxy."
         if self.status == 403 and main_model:
             return f"The key is not allowed to call {model}. Check its permissions."
-        if self.status == 404 and main_model:
+        if main_model and (self.status == 404 or (self.status == 400 and _NO_MODEL.search(self.message))):
             return f"The model {model} is unknown. Check `agent.model` in probe.yml, and ANTHROPIC_BASE_URL."
         return None
 

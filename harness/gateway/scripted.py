@@ -39,7 +39,7 @@ class ScriptedModel:
     def retry_in(self, failure: ErrorResponse, retries: int, *, under_way: bool) -> float | None:
         return None
 
-    def redact(self, data: bytes) -> bytes:
+    def redact(self, data: bytes, *, is_reply: bool = False) -> bytes:
         return data
 
     @asynccontextmanager

@@ -132,11 +132,18 @@ class TrafficRecorder:
 
         A gateway's own alias says nothing of the model behind it, so there the first answer sets the model.
         """
+        if not declined and model == bare(self._chosen_model or ""):
+            return
         if role.from_agent and bare(asked) != model and is_foreign(asked, model):
             advice = "To measure that model, name it in `agent.model` in probe.yml."
             raise Halt("fatal", f"The API had {model[:100]!r} answer in place of {asked}. {advice}")
         expected = self._answered_by.setdefault(asked, asked if identify(asked) else model)
-        is_swapped = declined or differ(expected, model)
+        is_same = (
+            not differ(asked, model)
+            if identify(asked)
+            else (identify(model) or model) == (identify(expected) or expected)
+        )
+        is_swapped = declined or not is_same
         if is_swapped or bare(asked) != bare(self._main_model or asked):
             self._set(other_models=tuple(dict.fromkeys((*self.traffic.other_models, model))))
         if declined and role.main:

@@ -10,16 +10,18 @@ from typing import Self
 
 import aiohttp
 
+from harness.campaign.api_variables import KEY_HELPER
 from harness.campaign.conditions import origin
+from harness.common.errors import Refused
 from harness.common.secrets import Redactor
 from harness.gateway.access import Access
 from harness.gateway.model import NotSent, RequestSlot, Response, ResponseLost, Throttle
-from harness.gateway.problems import LONGEST_WAIT_SECONDS, ErrorResponse, Halt, seconds_asked
+from harness.gateway.problems import LONGEST_WAIT_SECONDS, ErrorResponse, seconds_asked
 from harness.gateway.request import Request
 from harness.gateway.windows import Window, binding, windows_in
 
 _FORWARDED = ("accept", "anthropic-version", "user-agent", "x-app", "x-claude-code-session-id")
-# Anything shorter is a placeholder such as "test", and replacing it would garble the model's words.
+# Anything shorter is a placeholder such as "test", and replacing it would garble a message.
 _SHORTEST_SECRET = 6
 # Claude Code's own number of retries, and its longest wait between two.
 _RETRIES = 10
@@ -43,8 +45,8 @@ class Api:
         self.window: Window | None = None
         self._access = access
         self._wait = wait
-        self._secrets = {secret for secret in access.secrets if len(secret) >= _SHORTEST_SECRET}
-        self._redactor = Redactor(self._secrets, "[key]")
+        self._helpers_keys: set[str] = set()
+        self._make_redactors()
         self._throttle = Throttle()
         self._has_answered = self._has_accepted = False
         self._first_miss = math.inf
@@ -57,8 +59,16 @@ class Api:
     async def __aexit__(self, *_: object) -> None:
         await self._client.close()
 
-    def redact(self, data: bytes) -> bytes:
-        return self._redactor.data(data)
+    def redact(self, data: bytes, *, is_reply: bool = False) -> bytes:
+        return (self._in_replies if is_reply else self._in_errors).data(data)
+
+    def _make_redactors(self) -> None:
+        self._in_errors, self._in_replies = (
+            Redactor(
+                (each for each in secrets | self._helpers_keys if len(each) >= _SHORTEST_SECRET), "[key]"
+            )
+            for secrets in (self._access.secrets, self._access.unmistakable_secrets)
+        )
 
     def throttled(self, parallel: int) -> int:
         """Returns how many of `parallel` sessions are worth running now."""
@@ -169,9 +179,10 @@ class Api:
             return {}
         try:
             key = await self._access.helper.key()
-        except Halt as halt:
-            raise NotSent(halt.problem.detail, lasting=True) from None
-        if key not in self._secrets and len(key) >= _SHORTEST_SECRET:
-            self._secrets.add(key)
-            self._redactor = Redactor(self._secrets, "[key]")
+            self._access.require_allowed(f"The output of the {KEY_HELPER}", key)
+        except Refused as refusal:
+            raise NotSent(str(refusal), lasting=True) from None
+        if key not in self._helpers_keys:
+            self._helpers_keys.add(key)
+            self._make_redactors()
         return {"x-api-key": key, "authorization": f"Bearer {key}"}

@@ -48,9 +48,8 @@ def binding(windows: Iterable[Window], now: float) -> Window | None:
 
 
 def windows_in(status: int, headers: Mapping[str, str], now: float) -> list[Window]:
-    overage = status < 400 and (
-        headers.get(f"{_UNIFIED}overage-in-use") == "true"
-        or headers.get(f"{_UNIFIED}overage-status", "").startswith("allowed")
+    overage = headers.get(f"{_UNIFIED}overage-status", "").startswith("allowed") or (
+        status < 400 and headers.get(f"{_UNIFIED}overage-in-use") == "true"
     )
     earliest = now + _SHORTEST_WAIT_SECONDS if status == 429 else -math.inf
     return [

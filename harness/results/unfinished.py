@@ -1,6 +1,7 @@
 """Finds the paid sessions of a stopped run that a new run would buy again, because a commit came between."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 from harness.campaign.records import Record, Run
 from harness.results.counts import all_graded, wanted
@@ -19,16 +20,21 @@ class Unfinished:
 
 
 def overtaken_by(store: Store, run: Run) -> Unfinished | None:
-    """Returns the latest run of the same study and arms, if it is unfinished and `run` repeats it."""
+    """Returns the latest unfinished run of the same study and arms whose work `run` would repeat.
+
+    One that a run at another commit has followed was left on purpose.
+    """
     runs = store.runs(run.scope)
     if any(other.id == run.id for other in runs):
         return None
-    alike = [other for other in runs if _is_alike(other, run)]
-    latest = max(alike, key=lambda other: other.created, default=None)
-    if latest is None or latest.commit == run.commit:
-        return None
-    records = store.records(latest)
-    if all_graded(wanted(latest.plan, records)):
+    alike = sorted((other for other in runs if _is_alike(other, run)), key=lambda other: -other.created)
+    last = takewhile(lambda other: other.commit == alike[0].commit != run.commit, alike)
+    return next(filter(None, (_overtaken(store, other, run) for other in last)), None)
+
+
+def _overtaken(store: Store, earlier: Run, run: Run) -> Unfinished | None:
+    records = store.records(earlier)
+    if all_graded(wanted(earlier.plan, records)):
         return None
     to_buy = {_place(record) for record in store.records(run) if needs_attempt(record)}
     lost = [
@@ -39,14 +45,17 @@ def overtaken_by(store: Store, run: Run) -> Unfinished | None:
         and not needs_attempt(record)
         and _place(record) in to_buy
     ]
-    return Unfinished(latest, len(lost), sum(lost), sum(map(needs_attempt, records))) if lost else None
+    return Unfinished(earlier, len(lost), sum(lost), sum(map(needs_attempt, records))) if lost else None
 
 
 def _is_alike(first: Run, second: Run) -> bool:
     def question(run: Run) -> object:
         return run.plan.study, run.plan.tier, run.plan.seed, [arm.name for arm in run.plan.arms]
 
-    return question(first) == question(second) and first.conditions.matches(second.conditions)
+    # With another model the sessions are other ones, and are not bought again.
+    return question(first) == question(second) and not {"agent", "model"} & set(
+        first.conditions.differences(second.conditions)
+    )
 
 
 def _place(record: Record) -> object:

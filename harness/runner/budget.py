@@ -15,14 +15,18 @@ from harness.campaign.campaign import Campaign
 from harness.campaign.records import Run
 from harness.common.errors import Refused
 from harness.common.runlog import log
+from harness.gateway.model_names import version_of
 from harness.gateway.prices import Prices
 from harness.gateway.quote import LEAST_REPLY_TOKENS
 from harness.runner.options import MOST_USD
 from harness.store.ledger import Ceilings, Ledger, Spending, Ticket
 
 # The tokens of the prompt and of the reply, in the last request of a usual session and of a long one.
-_USUAL_REQUEST = (60_000, LEAST_REPLY_TOKENS)
-_LARGE_REQUEST = (200_000, 64_000)
+_USUAL_REQUEST = (50_000, LEAST_REPLY_TOKENS)
+_LARGE_REQUEST = (130_000, 64_000)
+# An older model thinks within a fixed budget, and its requests cannot make do with less room than that.
+_FIRST_ADAPTIVE = (4, 6)
+_FIXED_THINKING_TOKENS = 32_000
 _ENOUGH_SESSIONS = 3
 _MARGIN = 3
 MOST_LEFT_UNSPENT = 0.15
@@ -31,9 +35,10 @@ _POLL_SECONDS = 0.25
 
 
 def _request_usd(campaign: Campaign, prompt: int, reply: int) -> float:
-    config = campaign.config
-    prompt_usd, token_usd = Prices(config.prices).bound(config.agent.model, prompt, hour_cache=False)
-    return prompt_usd + reply * token_usd
+    model = campaign.config.agent.model
+    prompt_usd, token_usd = Prices(campaign.config.prices).bound(model, prompt, hour_cache=True)
+    is_fixed = (version_of(model) or _FIRST_ADAPTIVE) < _FIRST_ADAPTIVE
+    return prompt_usd + max(reply, _FIXED_THINKING_TOKENS * is_fixed) * token_usd
 
 
 def headroom_usd(campaign: Campaign) -> float:

@@ -12,7 +12,7 @@ from harness.common.errors import Refused
 from harness.sandbox.scratch import scratch_folder
 from harness.workspace.git import GitFailed, git, names
 from harness.workspace.layout import Layout
-from harness.workspace.pin import source_path, tree_folder
+from harness.workspace.pin import material, source_path, tree_folder
 
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 
@@ -47,6 +47,12 @@ def campaign_at(today: Campaign, layout: Layout, commit: str) -> Iterator[Campai
 def _check_out(stack: ExitStack, repository: Path, commit: str, folder: Path) -> None:
     git(repository, *_NO_HOOKS, "worktree", "add", "--quiet", "--detach", str(folder), commit)
     stack.callback(_remove, repository, folder)
+    # Filters and line endings can make a fresh checkout differ from the user's own copy of the same file.
+    changed = set(names(git(repository, "diff", "--name-only", "--no-renames", "-z", commit, "--")))
+    for name in set(names(git(repository, "ls-files", "-z"))) - changed:
+        if (repository / name).is_file() and not (repository / name).is_symlink():
+            shutil.copyfile(repository / name, folder / name)
+    git(folder, *_NO_HOOKS, "add", "--update")
     for entry in names(git(repository, "ls-tree", "-r", "-z", "--full-tree", commit)):
         facts, _, path = entry.partition("\t")
         if facts.split()[1] == "commit":
@@ -62,8 +68,12 @@ def _sources(campaign: Campaign, layout: Layout) -> list[Path]:
     """Returns the paths that a pin may read although git ignores them, or they lie outside the repository."""
     config, layers = campaign.config, campaign.config.layers.values()
     in_tree = [*layout.ROOTS, *config.generated, *(path for layer in layers for path in layer.paths)]
-    named = [*config.sandbox.mounts.values(), *(path for layer in layers for path in layer.files.values())]
-    paths = [*(tree_folder(campaign) / path for path in in_tree), *(source_path(campaign, s) for s in named)]
+    named = config.sandbox.mounts.values()
+    paths = [
+        *(tree_folder(campaign) / path for path in in_tree),
+        *(source_path(campaign, s) for s in named),
+        *material(campaign),
+    ]
     return sorted(Path(os.path.normpath(path)) for path in paths)
 
 

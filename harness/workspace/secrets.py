@@ -20,14 +20,26 @@ PLACEHOLDER = "hidden-secret"
 SHORTEST = 16
 """The length from which a secret is hidden everywhere. A shorter one may be an ordinary word elsewhere."""
 _MOST_BYTES = 2 << 20
+_PLAIN_WORDS = re.compile(r"[A-Za-z]?[a-z]+([-_. @][A-Za-z]?[a-z]+)*")
 _API_KEY = re.compile(rb"sk-ant-[a-z]{3,5}\d\d-[\w-]{80,}")
 
 _OFTEN_IGNORED = (".mcp.json", ".*/mcp.json", ".*/settings.local.json", ".*/settings.json")
 
 
 def own_credentials() -> set[str]:
-    """Returns the long secrets with which this process could call the model."""
-    return {value for value in credentials_in(names.api_variables(os.environ)) if len(value) >= SHORTEST}
+    """Returns the secrets with which this process could call the model, and that no other text would hold."""
+    return unmistakable_credentials(names.api_variables(os.environ))
+
+
+def unmistakable_credentials(variables: Mapping[str, str]) -> set[str]:
+    """Leaves out what could be ordinary words, such as a team's name in a header called X-Auth-Team."""
+    keys = set(map(variables.get, names.CREDENTIALS))
+    return {
+        value
+        for value in credentials_in(variables)
+        if looks_random(value)
+        or (len(value) >= SHORTEST and (value in keys or not _PLAIN_WORDS.fullmatch(value)))
+    }
 
 
 def credentials_in(variables: Mapping[str, str]) -> Iterator[str]:

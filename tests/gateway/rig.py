@@ -103,6 +103,7 @@ async def rig(
     env=None,
     wait=False,
     tls=None,
+    prices=None,
     **options,
 ):
     ledger = ledger or Ledger()
@@ -112,7 +113,7 @@ async def rig(
             gateway = Gateway(
                 api,
                 socket,
-                prices=PRICES,
+                prices=prices or Prices({}),
                 budget=ledger,
                 cap_usd=cap_usd,
                 aside=ClaudeCode().aside,

@@ -12,7 +12,9 @@ from harness.campaign.api_variables import upstream_in
 from harness.common.errors import Refused
 from harness.gateway import upstream
 from harness.gateway.access import access_from
-from tests.gateway.rig import KEY, rig
+from harness.gateway.model import NotSent
+from harness.gateway.request import MESSAGES, checked
+from tests.gateway.rig import KEY, body, rig
 from tests.support.fake_api import FakeApi, error, say
 
 WITH_KEY = {"ANTHROPIC_API_KEY": KEY}
@@ -88,12 +90,27 @@ async def test_credentials_and_headers_go_out_as_claude_code_sends_them(socket, 
     assert {name: r.fake.requests[0].headers.get(name) for name in sent} == sent
 
 
-async def test_a_secret_header_that_the_api_echoes_is_hidden_and_a_plain_one_is_not(socket):
+async def test_a_secret_header_is_hidden_in_an_error_and_never_garbles_the_models_own_words(socket):
     env = {
-        "ANTHROPIC_CUSTOM_HEADERS": "Proxy-Auth: Bearer opensesame\nX-Vk: a1b2c3d4e5f6g7\nX-Team: the-tools"
+        "ANTHROPIC_CUSTOM_HEADERS": "X-Auth-Team: platform-engineering\nX-Vk: a1b2c3d4e5f6g7\nX-Team: tools"
     }
-    async with rig(socket, say("opensesame a1b2c3d4e5f6g7 the-tools"), env=env) as r:
-        assert "[key] [key] the-tools" in (await r.ask())[1]
+    words = "platform-engineering a1b2c3d4e5f6g7 tools"
+    async with rig(socket, say(words), [error(500, message=words)], env=env) as r:
+        assert "[key] [key] tools" in (await r.ask())[1]
+        assert "platform-engineering [key] tools" in (await r.ask())[1]
+
+
+async def test_a_subscription_token_in_a_header_or_from_a_helper_is_not_for_another_agent(tmp_path):
+    with pytest.raises(Refused, match="ANTHROPIC_CUSTOM_HEADERS holds a subscription"):
+        access_from(
+            WITH_KEY | {"ANTHROPIC_CUSTOM_HEADERS": f"Authorization: Bearer {TOKEN}"}, subscriptions=False
+        )
+    with FakeApi() as fake:
+        env = {"ANTHROPIC_BASE_URL": fake.url} | settings(tmp_path, apiKeyHelper=f"echo {TOKEN}")
+        async with upstream.Api(access_from(env, subscriptions=False)) as api:
+            with pytest.raises(NotSent, match="Claude Code alone"):
+                await api.send(checked(MESSAGES, "", {}, body())).__aenter__()
+    assert not fake.requests
 
 
 def settings(folder, **content):

@@ -5,9 +5,10 @@ import pytest
 from harness.campaign.records import Tokens
 from harness.gateway.meter import Meter
 from harness.gateway.model import ResponseLost
+from harness.gateway.prices import Prices
 from harness.gateway.request import MESSAGES, checked
 from harness.store.ledger import Spending
-from tests.gateway.rig import PRICES, body
+from tests.gateway.rig import body
 
 WORST_USD = 9.0
 START = b"""event: message_start
@@ -79,7 +80,7 @@ def metered(data, **changes):
 
 
 def cost(data, **changes):
-    spending = metered(data, **changes).cost(PRICES, WORST_USD)
+    spending = metered(data, **changes).cost(Prices({}), WORST_USD)
     return pytest.approx((spending.spent_usd, spending.at_most_usd))
 
 
@@ -119,9 +120,11 @@ def test_a_stream_that_may_hide_output_can_have_used_all_its_room(rest):
 def test_a_stream_that_ends_in_an_error_wrote_no_more_text_than_it_sent():
     assert cost(START + OVERLOADED) == (PROMPT_USD + 0.00002, PROMPT_USD + 0.00002)
     assert (
-        0.00003 < metered(START + TEXT + OVERLOADED).cost(PRICES, WORST_USD).at_most_usd - PROMPT_USD < 0.003
+        0.00003
+        < metered(START + TEXT + OVERLOADED).cost(Prices({}), WORST_USD).at_most_usd - PROMPT_USD
+        < 0.003
     )
-    assert metered(OVERLOADED).cost(PRICES, WORST_USD) == Spending(0, 0)
+    assert metered(OVERLOADED).cost(Prices({}), WORST_USD) == Spending(0, 0)
 
 
 def test_a_stream_that_is_cut_after_its_last_count_is_known_exactly():

@@ -2,8 +2,10 @@
 
 import pytest
 
+from harness.campaign.config import Price
 from harness.gateway.freeze import ToolWithdrawal
 from harness.gateway.model_names import differ
+from harness.gateway.prices import Prices
 from harness.gateway.request import tool_names
 from tests.gateway.rig import MODEL, TOOLS, body, rig
 from tests.support.fake_api import error, refusal, say
@@ -23,6 +25,9 @@ SUBAGENT = {"x-claude-code-agent-id": "a1"}
         ("team-default", False),
         ("claude-sonnet-4-6", True),
         ("claude-sonnet-5", True),
+        ("claude-sonnet-9", True),
+        ("claude-3-5-sonnet-latest", True),
+        ("claude-team", False),
         ("eu.anthropic.claude-haiku-4-5-20251001-v1:0", True),
         ("openai/gpt-4o", True),
     ],
@@ -47,6 +52,33 @@ async def test_a_server_that_answers_to_any_name_with_its_own_model_stops_the_ru
     async with rig(socket, say("Hi.").by(answered)) as r:
         await r.ask()
     assert r.problem == problem
+
+
+OWN = {"alias": Price(input=1, output=1), "claude-opus-9": Price(input=1, output=1)}
+
+
+@pytest.mark.parametrize(("asked", "first"), [("alias", MODEL), ("alias", "pool-a"), ("claude-opus-9", None)])
+async def test_a_change_is_seen_behind_an_alias_and_for_a_model_too_new_to_be_listed(socket, asked, first):
+    async with rig(socket, say("Hi.").by(OTHER), [say("Hi.").by(first)] * 2, prices=Prices(OWN)) as r:
+        for _ in range(3):
+            await r.ask(model=asked)
+    assert (r.problem, r.traffic.turns) == ("other-model", 2)
+
+
+async def test_a_server_with_only_the_chosen_model_may_answer_a_subagent_with_it_at_its_price(socket):
+    reply = say("Hi.").by("alias").using(input=1000)
+    async with rig(socket, reply, prices=Prices(OWN), chosen_model="alias") as r:
+        await r.ask(model="alias")
+        await r.ask(SUBAGENT, model="claude-opus-5-6")
+    assert (r.problem, r.ledger.usd) == (None, 0.002)
+
+
+async def test_once_a_dearer_model_has_answered_requests_are_reserved_at_its_prices(socket):
+    async with rig(socket, say("Hi.").by("claude-opus-5-6"), [say("Hi.")], prices=Prices({})) as r:
+        await r.ask()
+        await r.ask(tools=[], system="A side request.")
+        await r.ask(system="Another.")
+    assert r.ledger.reserved[2] > 1.9 * r.ledger.reserved[0]
 
 
 async def test_an_agent_that_starts_with_another_model_stops_the_run(socket):

@@ -1,5 +1,6 @@
 import asyncio
 import sqlite3
+from dataclasses import replace
 
 import pytest
 
@@ -33,6 +34,12 @@ async def test_a_lost_response_counts_at_its_worst_case_against_the_ceiling_alon
         assert (await r.ask(stream=stream))[0] == 502
     assert r.ledger.spending.spent_usd == r.traffic.cost_usd == 0
     assert r.ledger.usd == r.ledger.reserved[0] > r.fake.bill_usd > 0
+
+
+async def test_a_gateway_that_gave_up_waiting_may_have_left_a_bill_behind(socket):
+    async with rig(socket, replace(error(504), error={"message": "upstream timed out"})) as r:
+        await r.ask()
+    assert (r.ledger.spending.spent_usd, r.ledger.usd) == (0, r.ledger.reserved[0])
 
 
 async def test_an_error_status_costs_nothing(socket):

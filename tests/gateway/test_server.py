@@ -41,6 +41,7 @@ SCRIPT = Script(
             "ANTHROPIC_WORKSPACE_ID",
         ),
         (error(400, message="This organization has been disabled."), "fatal", "cannot be used"),
+        (error(400, message="Invalid model name passed in model=x"), "fatal", "is unknown"),
         (error(413), "context", "413"),
         (error(503), "outage", "503"),
         (error_event(after_content=True), "outage", "Overloaded"),
@@ -165,7 +166,7 @@ async def test_the_sdk_reads_a_script_call_by_call_and_then_its_message_again(so
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
 async def test_a_stream_that_comes_byte_by_byte_is_metered_and_redacted_whole(socket, newline):
     class Trickle(ScriptedModel):
-        def redact(self, data):
+        def redact(self, data, is_reply=False):
             return data.replace(b"Answer", b"[key]")
 
         @asynccontextmanager

@@ -72,6 +72,12 @@ async def test_otherwise_the_session_is_given_back_to_the_run(socket, before, wa
     assert (r.problem, r.traffic.problem.stops_run, r.api.window.utilization) == ("window", True, 1)
 
 
+async def test_a_brief_429_during_paid_overage_is_only_a_busy_api(socket):
+    headers = unified(h5_utilization=1.02, h5_reset=time.time() + HOUR, overage_status="allowed")
+    async with rig(socket, faults=[error(429, headers=headers | {"retry-after": "0"})]) as r:
+        assert (await r.ask())[0] == 200
+
+
 async def test_an_earlier_outage_does_not_restart_the_clock_during_a_later_one(monkeypatch):
     recorder = traffic.TrafficRecorder()
     for longest in (0.01, 600):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.fake_api import FakeApi
+from harness.runner.budget import headroom_usd
+from tests.support.fake_api import FakeApi, say
 from tests.support.project import LIVE, small_project, solve
 
 pytestmark = pytest.mark.slow
@@ -23,6 +24,18 @@ def test_the_first_estimate_follows_the_models_prices_up_to_the_cap(tmp_path, mo
     tier = {"session_cost_usd": None, "session_cap_usd": 3}
     project = small_project(tmp_path).configure(agent={"model": model}, tiers={"small": tier})
     assert project.json("plan", "--scenario", "1")["estimated_usd"] == pytest.approx(2 * usd)
+
+
+@pytest.mark.parametrize(
+    "model", ["claude-opus-4-5", "claude-sonnet-4-5", "claude-opus-4-6", "claude-opus-5-6"]
+)
+def test_the_least_ceiling_that_a_dry_run_accepts_is_enough(tmp_path, model):
+    project = small_project(tmp_path).configure(agent={"model": model}).commit()
+    ceiling = round(headroom_usd(project.campaign) + 0.06, 2)
+    with FakeApi(say("Done.")) as api:
+        command = ("run", "--scenario", "0", "--live", "--ceiling-usd", ceiling)
+        assert project.json(*command, "--dry-run", env=api.oauth_env)["refusals"] == []
+        assert project.json(*command, env=api.oauth_env)["complete"]
 
 
 def test_a_dry_run_prices_what_the_same_command_then_buys(tmp_path):

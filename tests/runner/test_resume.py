@@ -35,9 +35,13 @@ def offered(refusal):
 def test_the_run_is_finished_at_its_own_commit_with_what_git_does_not_hold(tmp_path, api):
     Repository(tmp_path / "library").write({"lib.txt": "one\n"}).commit()
     Repository(tmp_path).write({"beside/SKILL.md": "---\nname: tidy\ndescription: Be tidy.\n---\nTidy.\n"})
-    project = small_project(tmp_path / "my répo").write({".gitignore": "built/\n", "built/a.txt": "a\n"})
+    project = small_project(tmp_path / "my répo").write(
+        {".gitignore": "built/\n*.bin\n", "built/a.txt": "a\n", "oracles/data.bin": "held"}
+    )
     project.git("-c", "protocol.file.allow=always", "submodule", "add", "--quiet", "../library", "vendor")
     project.configure(generated=["built"], layers={"skill": {"files": {".claude/skills/tidy": "../beside"}}})
+    project.write({".gitattributes": "*.bat text eol=crlf\n", "make.bat": "saved with LF\n"})
+    project.configure(oracles={"out-1": {"holds": ["oracles/holds_done.sh", "oracles/data.bin"]}})
     run = stop_half_way(project.commit(), api)
     project.write({"NOTES.txt": "Lunch is at noon.\n", "docs/guide.md": "Rewritten.\n"})
     Repository(project.root / "vendor").write({"lib.txt": "two\n"}).commit()
@@ -53,6 +57,18 @@ def test_the_run_is_finished_at_its_own_commit_with_what_git_does_not_hold(tmp_p
     assert (project.root / "NOTES.txt").read_text() == "Not committed.\n"
     assert len(project.git("worktree", "list").splitlines()) == 1
     assert project.commit().json(*RUN, *LIVE, "--dry-run", env=api.env)["refusals"] == []
+
+
+def test_neither_a_smaller_run_in_between_nor_a_commit_to_the_caps_hides_the_stopped_run(tmp_path, api):
+    project = small_project(tmp_path)
+    run = stop_half_way(project, api)
+    assert project.json("run", "--scenario", "2", *LIVE, env=api.env)["complete"]
+    project.configure(tiers={"small": {"timeout_s": 900}}).commit()
+    assert (
+        project.json(*offered(project.run(*RUN, *LIVE, code=2, env=api.env).stderr), env=api.env)["run"]
+        == run
+    )
+    assert begun(api) == 4
 
 
 def test_the_user_can_start_afresh_and_is_then_not_asked_again(tmp_path, api):
