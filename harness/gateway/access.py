@@ -135,7 +135,8 @@ def _own_headers(variables: Mapping[str, str]) -> dict[str, str]:
                 f"Header {number} of {names.CUSTOM_HEADERS} cannot be sent. "
                 "Give one `Name: value` on each line, and none that describes the body."
             )
-    return headers
+    # Claude Code sets this one from ANTHROPIC_BETAS alone.
+    return {name: value for name, value in headers.items() if name != "anthropic-beta"}
 
 
 def _listed(text: str) -> tuple[str, ...]:

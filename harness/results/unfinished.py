@@ -10,7 +10,7 @@ from harness.store.store import Store
 
 
 @dataclass(frozen=True)
-class Unfinished:
+class OvertakenRun:
     run: Run
     lost: int
     """The number of its sessions that the new run would buy again."""
@@ -19,7 +19,7 @@ class Unfinished:
     """The number of sessions that it still needs."""
 
 
-def overtaken_by(store: Store, run: Run) -> Unfinished | None:
+def overtaken_by(store: Store, run: Run) -> OvertakenRun | None:
     """Returns the latest unfinished run of the same study and arms whose work `run` would repeat.
 
     One that a run at another commit has followed was left on purpose.
@@ -32,7 +32,7 @@ def overtaken_by(store: Store, run: Run) -> Unfinished | None:
     return next(filter(None, (_overtaken(store, other, run) for other in last)), None)
 
 
-def _overtaken(store: Store, earlier: Run, run: Run) -> Unfinished | None:
+def _overtaken(store: Store, earlier: Run, run: Run) -> OvertakenRun | None:
     records = store.records(earlier)
     if all_graded(wanted(earlier.plan, records)):
         return None
@@ -45,7 +45,7 @@ def _overtaken(store: Store, earlier: Run, run: Run) -> Unfinished | None:
         and not needs_attempt(record)
         and _place(record) in to_buy
     ]
-    return Unfinished(earlier, len(lost), sum(lost), sum(map(needs_attempt, records))) if lost else None
+    return OvertakenRun(earlier, len(lost), sum(lost), sum(map(needs_attempt, records))) if lost else None
 
 
 def _is_alike(first: Run, second: Run) -> bool:

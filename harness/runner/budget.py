@@ -71,10 +71,10 @@ class _Limit:
 
 
 def _limits(ledger: Ledger, ceilings: Ceilings) -> tuple[_Limit, _Limit]:
-    tier = f"budget of tier {ceilings.tier}"
+    tier = f"the budget of tier {ceilings.tier}"
     return (
         _Limit(tier, ceilings.tier_usd, ledger.spending(tier=ceilings.tier), "budget_usd:"),
-        _Limit("ceiling", ceilings.run_usd, ledger.spending(run=ceilings.run), "--ceiling-usd"),
+        _Limit("its ceiling", ceilings.run_usd, ledger.spending(run=ceilings.run), "--ceiling-usd"),
     )
 
 
@@ -87,7 +87,7 @@ def require_room(campaign: Campaign, ledger: Ledger, ceilings: Ceilings, estimat
     for limit in _limits(ledger, ceilings):
         if estimate_usd + headroom > limit.left_usd + 1e-9:
             raise Refused(
-                f"This run does not fit under the {limit.name}, ${limit.usd:,.2f}: {limit.spent}, "
+                f"This run does not fit under {limit.name}, ${limit.usd:,.2f}: {limit.spent}, "
                 f"the sessions to run are estimated at ${estimate_usd:,.2f}, "
                 f"and the last request needs ${headroom:,.2f} of headroom. "
                 f"`{limit.setting} {enough_ceiling(campaign, limit.spending, estimate_usd)}` would do."
@@ -160,7 +160,7 @@ class RunFunds:
     def why_stopped(self, cause: str = "That leaves too little for another session.") -> str:
         limit = self._tightest()
         return (
-            f"The {limit.name}, ${limit.usd:,.2f}, is reached: {limit.spent}. {cause} "
+            f"The {limit.name.partition(' ')[2]} of ${limit.usd:,.2f} is reached: {limit.spent}. {cause} "
             f"Raise `{limit.setting.rstrip(':')}`, and the same command continues."
         )
 

@@ -37,7 +37,7 @@ def read_the_fact(request):
 
 @pytest.mark.slow
 def test_a_model_that_reads_passes_every_question_with_the_file_and_none_without(tmp_path):
-    with FakeApi(read_the_fact) as api:
+    with FakeApi(read_the_fact, key=None) as api:
         figures = measure(questions_project(tmp_path, settings(MODEL, api.url)), api.url, repetitions=1)
     count = len(QUESTIONS)
     assert figures["with_claude_md"] == {"passes": count, "n": count, "errors": 0, "fails": {}}

@@ -75,13 +75,13 @@ async def test_a_run_of_format_1_resumes_under_its_own_id_and_buys_nothing_twice
     # The toolchain's digest is the machine's, and the store came from another.
     build = project.report().run.build
     monkeypatch.setattr(LocalExecutor, "build", property(lambda _: build, lambda *_: None), raising=False)
-    with FakeApi(say("No.").costing(0.5)) as api:
+    with FakeApi(say("No.").costing(0.1)) as api:
         for name, value in api.env.items():
             monkeypatch.setenv(name, value)
         report = await project.run(scenario="0", repetitions=6, **live)
         assert (report.run.id, report.complete) == (runs["scenario"]["run"], True)
         assert len(api.requests) == runs["scenario"]["wanted"] - runs["scenario"]["done"] == 2
-        assert report.spent_usd == pytest.approx(runs["scenario"]["spent_usd"] + 1)
+        assert report.spent_usd == pytest.approx(runs["scenario"]["spent_usd"] + 0.2)
         assert (await project.execute(Measure(), **live)).run.id == runs["measure"]["run"]
         assert (await project.execute(Final(), **live)).run.id == runs["final"]["run"]
         assert len(api.requests) == 2 and project.status(live=True).progress.looks == 1

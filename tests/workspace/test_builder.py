@@ -73,12 +73,12 @@ def test_a_store_inside_the_tree_is_not_part_of_it(project, monkeypatch):
 
 def test_hooks_of_several_layers_and_the_background_are_merged_and_leave_the_settings_file(project):
     project.write(
-        {".claude/settings.json": settings("own", model="x"), "second/settings.json": settings("second")}
+        {".claude/settings.json": settings("own", language="x"), "second/settings.json": settings("second")}
     )
     project.configure(layers={"second": {"files": {".claude": "second"}}})
     workspace = build(project, "hook", "second")
     assert {hook.command for hook in workspace.hooks} == {"own", "second", "sh .claude/hooks/hint.sh"}
-    assert json.loads(workspace.files[".claude/settings.json"].data) == {"model": "x"}
+    assert json.loads(workspace.files[".claude/settings.json"].data) == {"language": "x"}
 
 
 def test_a_layer_can_be_one_entry_of_a_shared_file(project):
