@@ -139,12 +139,12 @@ async def test_a_final_against_one_upstream_opens_nothing_that_another_ran(repos
 async def test_a_new_address_grants_no_fresh_budget_unless_the_old_one_is_declared_a_mock(
     repository, project, point_at
 ):
-    repository.configure(tiers={"small": {"budget_usd": 1.2}}).commit()
-    with FakeApi(say("Done.").costing(0.9)) as first, FakeApi(say("Done.")) as second:
+    repository.configure(tiers={"small": {"budget_usd": 0.55}}).commit()
+    with FakeApi(say("Done.").costing(0.15)) as first, FakeApi(say("Done.")) as second:
         point_at(first)
         await project.run(scenario="0", **LIVE)
         point_at(second)
-        with pytest.raises(Refused, match=r"budget of tier small.*\$0.90 is spent"):
+        with pytest.raises(Refused, match=r"budget of tier small.*\$0.15 is spent"):
             await project.run(scenario="0", **LIVE)
         assert not second.requests
 
@@ -153,7 +153,7 @@ async def test_a_new_address_grants_no_fresh_budget_unless_the_old_one_is_declar
         assert (await project.run(scenario="0", **LIVE)).complete
         point_at(first)
         more = await project.run(scenario="0", repetitions=9, **LIVE)
-        assert more.spent_usd == pytest.approx(8 * 0.9)
+        assert more.spent_usd == pytest.approx(8 * 0.15)
         assert project.status().tiers[0].spent_usd == pytest.approx(second.bill_usd)
 
 
