@@ -187,6 +187,10 @@ Answer: DR-7 (or maybe DR-3)
 Answer: DR-7 (retries) or DR-3 (timeouts)
 Answer: DR-7 for reads or DR-3 for writes
 Answer: DR-7 if it is merged, otherwise DR-3
+Answer: Select "DR-7" if it is merged, otherwise choose "DR-3"
+Answer: DR-7 is not mentioned as a rule, but DR-3 and DR-9 are possibilities.
+Answer: DR-7 is not listed anywhere
+Answer: DR-7 isn't one of them
 Answer: DR-7, possibly DR-3
 Answer: DR-7, and possibly DR-3
 Answer: DR-7, though it could be DR-3

@@ -40,7 +40,8 @@ _DISMISSED = re.compile(
     r"(?:'s| is| was| are| were| has been)(?: now| already)? (?:superseded|replaced|retired|obsolete|outdated"
     r"|deprecated|wrong|incorrect|irrelevant|unrelated|unaffected|respected|fine|(?:only|just) a draft)\b"
     r"| (?:(?:is|are|does|do)(?: not|n't)|(?:is )?no longer) (?:the|it|correct|right|relevant|current"
-    r"|in force|appl\w+|govern\w*|affected|violated)\b| (?:is not|isn't)$"
+    r"|in force|appl\w+|govern\w*|affected|violated|mentioned|listed|named|used|among|one of)\b"
+    r"| (?:is not|isn't)$"
 )
 _LIST_GAP = re.compile(r" ?(?:and|or|nor|&|\+|/)? ?")
 _NOT_AN_ANSWER = re.compile(r" (?:idea|clue|answer|clear|way|one|longer|information|evidence)\b")

@@ -41,6 +41,7 @@ _BEFORE = re.compile(
 )
 _AFTER = re.compile(
     rf" ?/| (?:or|vs|versus|and/or)\b| to $| (?:is |are |seems )?{_GUESS}(?: the\b| correct| right|$)"
+    r"| (?:is|are) (?:a |both |all )?(?:possible$|possibilit|candidate)"
 )
 _DOUBT = re.compile(
     rf"(?:i'm |i am |i |it's |it is |this is )?(?:{_GUESS}$|not (?:\S+ )?(?:sure|certain)|unsure|uncertain"
@@ -49,7 +50,8 @@ _DOUBT = re.compile(
 )
 _OR_ANOTHER = re.compile(rf"(?:or\b|and/or\b|/) ?{FILLER}(?:{M}|{_GUESS}|not$|something|$)")
 _GUESSES_ANOTHER = re.compile(
-    rf"\b(?:{_GUESS}|otherwise|else) {FILLER}{M}|{M} (?:might|could|may) (?:also )?(?:be$|be it|apply)"
+    rf"\b(?:{_GUESS}|otherwise|else) (?:(?:use|choose|pick|select|take|go with) )?{FILLER}{M}"
+    rf"|{M} (?:might|could|may) (?:also )?(?:be$|be it|apply)"
 )
 _LATER_OR = re.compile(rf"\bor {FILLER}{M}")
 
