@@ -46,7 +46,7 @@ sets:
 
 # A verdict takes at least 10 sessions an arm: probes times repetitions. The budget bounds live runs.
 tiers:
-  default: {{budget_usd: 100, session_cost_usd: 0.70, session_cap_usd: 3, max_turns: 80, repetitions: 10}}
+  default: {{budget_usd: 100, session_cap_usd: 3, max_turns: 80, repetitions: 10}}
 """
 
 
