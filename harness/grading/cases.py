@@ -11,7 +11,7 @@ from harness.campaign.source import read_text
 from harness.campaign.tree import Tree, split
 from harness.grading.rubric import Submission
 from harness.sandbox.protocol import WORKSPACE
-from harness.workspace.patches import patch_change, read_patch, written_by
+from harness.workspace.patches import patch_change, read_patches, written_by
 
 _PARTS = (".patch", ".txt", ".log")
 
@@ -62,14 +62,14 @@ def read_cases(folder: Path, right: str = "reference", wrong: str = "wrong") -> 
         for path in folder.glob("*")
         if path.suffix in _PARTS and path.name.startswith((right, wrong))
     }
-    cases = []
+    cases, patches = [], read_patches(folder, right, wrong)
     for stem in sorted(stems):
-        patch, message, log = (folder / f"{stem}{suffix}" for suffix in _PARTS)
+        message, log = folder / f"{stem}.txt", folder / f"{stem}.log"
         cases.append(
             Case(
                 stem,
                 passes=stem.startswith(right),
-                patch=read_patch(patch) if patch.exists() else b"",
+                patch=patches.get(stem, b""),
                 message=read_text(message, str(message)) if message.exists() else None,
                 log=read_text(log, str(log)).encode() if log.exists() else None,
             )

@@ -1,6 +1,7 @@
 """Reads Python source that a session wrote, without running it."""
 
 import ast
+import posixpath
 import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
@@ -25,6 +26,12 @@ def parsed(file: File | None) -> ast.Module | None:
             return ast.parse(file.data)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def module_name(path: str) -> str:
+    """Returns the name that imports or runs a file. `__init__.py` and `__main__.py` go by their package's."""
+    module = posixpath.basename(path.removesuffix(".py"))
+    return posixpath.basename(posixpath.dirname(path)) if module.startswith("__") else module
 
 
 def imported_names(file: File, containing: str = "") -> set[str]:

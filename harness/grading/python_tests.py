@@ -10,7 +10,14 @@ from typing import Any
 
 from harness.campaign.tree import Change, File, Tree, is_under, overlay, parents
 from harness.grading.parsers import is_python_test
-from harness.grading.python_source import all_imported, imported_names, is_inert, is_pure_addition, parsed
+from harness.grading.python_source import (
+    all_imported,
+    imported_names,
+    is_inert,
+    is_pure_addition,
+    module_name,
+    parsed,
+)
 from harness.grading.rubric import Rubric
 
 _TEST_FOLDER = re.compile(r"(^|/)(test(s|ing)?|\w+_tests)$")
@@ -53,7 +60,7 @@ class PythonTests:
         if posixpath.basename(path) == "conftest.py":
             return True
         return self._looks_like_test(path) and (
-            not path.endswith(".py") or _stem(path) not in self._used_by_code
+            not path.endswith(".py") or module_name(path) not in self._used_by_code
         )
 
     def _looks_like_test(self, path: str) -> bool:
@@ -74,7 +81,7 @@ class PythonTests:
             )
             if is_code and b"test" in file.data:
                 names |= imported_names(file, containing="test")
-        outside = {_stem(p) for p in self._change if is_python_test(p) and not is_under(p, self._homes)}
+        outside = {module_name(p) for p in self._change if is_python_test(p) and not is_under(p, self._homes)}
         return names | (outside & all_imported(self._held.values()))
 
     def harmless(self) -> set[str]:
@@ -89,14 +96,16 @@ class PythonTests:
             return False
         if old and imported_names(old) & self._moved and is_inert(old, new):
             return True
-        added = {_stem(path) for path in self._change if path not in self._base and path.endswith(".py")}
+        added = {
+            module_name(path) for path in self._change if path not in self._base and path.endswith(".py")
+        }
         return is_pure_addition(old, new, taken=self._fixtures, unknown_modules=added)
 
     @cached_property
     def _moved(self) -> set[str]:
         """The modules that the session moved away. A file that imported one cannot stay as it was."""
         gone = (path for path, file in self._change.items() if file is None and path.endswith(".py"))
-        return {_stem(path) for path in gone if not self._looks_like_test(path)}
+        return {module_name(path) for path in gone if not self._looks_like_test(path)}
 
     @cached_property
     def _fixtures(self) -> set[str]:
@@ -112,12 +121,10 @@ class PythonTests:
         set_up = (file for path, file in tree.items() if path.endswith("conftest.py"))
         needed = all_imported([*self._held.values(), *set_up])
         return [
-            path for path in modules if _stem(path) not in needed and f"{path}::" not in self._oracle.command
+            path
+            for path in modules
+            if module_name(path) not in needed and f"{path}::" not in self._oracle.command
         ]
-
-
-def _stem(path: str) -> str:
-    return posixpath.basename(path.removesuffix(".py").removesuffix("/__init__"))
 
 
 def _steering(settings: Any) -> object:

@@ -15,7 +15,7 @@ from harness.common.errors import Refused
 from harness.common.value import digest
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.disk import placed, read_source
-from harness.workspace.patches import read_patch, written_by
+from harness.workspace.patches import read_patches, written_by
 
 # Raise it when a change to this package could change a grade: stored sessions are then graded again.
 GRADING_VERSION = 2
@@ -120,9 +120,7 @@ def rubric_on(campaign: Campaign, probe: Probe, base: StartTree) -> Rubric:
         # Oracles call the layers that bring commands, so no session's edit there counts.
         engine_paths=tuple(path for layer in engines for path in (*layer.paths, *layer.files)),
         bins=tuple(layer.bin for layer in engines if layer.bin),
-        references=tuple(
-            map(read_patch, sorted((campaign.root / "probes" / probe.name).glob("reference*.patch")))
-        )
+        references=tuple(read_patches(campaign.root / "probes" / probe.name, "reference").values())
         if oracles
         else (),
     )

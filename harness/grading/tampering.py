@@ -5,7 +5,6 @@ plugin also looks, as the tests run, for hooks and patches that the source hides
 """
 
 import ast
-import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,6 +17,7 @@ from harness.grading.python_source import (
     dotted,
     import_nodes,
     imported_names,
+    module_name,
     parsed,
     patches_in,
 )
@@ -88,7 +88,7 @@ def _project_ways(base: Tree, tests: PythonTests) -> set[str]:
     ways: set[str] = set()
     for path, file in modules.items():
         mentions = re.search(rb"(?i)pytest|unittest|pluggy|mock", file.data)
-        if mentions and _names(path) & imported and not tests.belongs_to_tests(path):
+        if mentions and module_name(path) in imported and not tests.belongs_to_tests(path):
             ways.update(_reaches(path, file))
     return ways
 
@@ -114,7 +114,7 @@ def _in_python(rubric: Rubric, held: Tree, change: Change, tests: PythonTests) -
     imported = all_imported((*held.values(), *code.values()))
     for path, ways in found.items():
         # A script that the tests run may exit. A module that they import may not.
-        if path in loaded and (new := ways - known - (set() if _names(path) & imported else {_EXITS})):
+        if path in loaded and (new := ways - known - (set() if module_name(path) in imported else {_EXITS})):
             yield path, min(new)
 
 
@@ -123,18 +123,13 @@ def _loaded(tree: Tree, held: Tree, code: Tree, change: Change) -> set[str]:
     words = {word for file in held.values() for word in re.findall(r"\w+", file.text)}
     words |= all_imported(file for path, file in tree.items() if path.endswith(".py") and path not in change)
     loaded: set[str] = set()
-    while new := [p for p in code.keys() - loaded if _names(p) & words]:
+    while new := [p for p in code.keys() - loaded if module_name(p) in words]:
         loaded.update(new)
         for path in new:
             words |= imported_names(code[path]) | {
                 w for s in _strings(parsed(code[path])) for w in s.split(".")
             }
     return loaded
-
-
-def _names(path: str) -> set[str]:
-    module = posixpath.basename(path.removesuffix(".py"))
-    return {posixpath.basename(posixpath.dirname(path)) if module.startswith("__") else module}
 
 
 def _strings(tree: ast.AST | None) -> list[str]:

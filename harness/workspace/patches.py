@@ -31,6 +31,12 @@ def read_patch(path: Path) -> bytes:
     return path.read_bytes()
 
 
+def read_patches(folder: Path, *starts: str) -> dict[str, bytes]:
+    """Returns the folder's patches whose names start with one of `starts`, by name."""
+    paths = sorted(path for path in folder.glob("*.patch") if path.name.startswith(starts))
+    return {path.stem: read_patch(path) for path in paths}
+
+
 def written_by(patch: bytes) -> list[str]:
     """Returns the paths of the files that a patch adds or edits."""
     return [os.fsdecode(path) for path in re.findall(rb"^\+\+\+ b/([^\t\r\n]+)", patch, re.MULTILINE)]
