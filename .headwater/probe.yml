@@ -7,7 +7,7 @@ version: 1
 # The repository under test. In your own campaign, leave this out: the default is ".".
 tree: scenarios/repo
 
-agent: {name: claude-code, model: claude-sonnet-5}
+agent: {name: claude-code, model: claude-sonnet-5, tools: [Bash, Read, Edit, Write, Glob, Grep, Skill]}
 
 sandbox:
   # Installed once on the sandbox's `python`: pytest for the library, the rest for the engine.

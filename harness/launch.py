@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from harness.campaign.plan import Plan
 from harness.campaign.records import Run
+from harness.checks.control import require_effect
 from harness.checks.frozen import refuse_held_out
 from harness.checks.suite import preflight
 from harness.common.disk import stopping_on_full_disk
@@ -22,7 +23,7 @@ from harness.results.estimate import session_cost
 from harness.results.result import is_complete, read_result
 from harness.results.unfinished import overtaken_by
 from harness.runner.budget import RunFunds, ceilings_for, enough_ceiling, require_room
-from harness.runner.context import RunContext
+from harness.runner.context import EARLIER_TOOLS_NOTE, RunContext
 from harness.runner.identity import check_plan, draft_run, resolve
 from harness.runner.options import StopSignal
 from harness.runner.recorder import needs_attempt, retry_errors
@@ -48,6 +49,9 @@ async def execute(context: RunContext, study: Study[F], stop: StopSignal) -> Run
         # A run that no study can read must not be paid for.
         study_of(plan)
         refuse_held_out(context.campaign, plan)
+        require_effect(context, plan)
+        if context.keeps_earlier_tools:
+            context.say(EARLIER_TOOLS_NOTE)
         context.say(
             RunEstimate(context.campaign, plan, session_cost(context, plan.tier), StudySection(None)).text()
         )
@@ -81,6 +85,7 @@ def dry_run(context: RunContext, study: Study[object]) -> RunEstimate:
         guards: list[Callable[[], object]] = [
             lambda: _require_ceiling(context),
             lambda: refuse_held_out(context.campaign, plan),
+            lambda: require_effect(context, plan),
             lambda: require_committed(context.campaign, context.builder.seal.named_probe),
             lambda: _require_access(context),
             lambda: _refuse_rebuying(context, run),

@@ -80,16 +80,26 @@ class Project:
 
     @staticmethod
     def init(
-        path: Location = ".", *, skills: Sequence[Location] = (), tree: Location | None = None
+        path: Location = ".",
+        *,
+        skills: Sequence[Location] = (),
+        plugins: Sequence[Location] = (),
+        parts: bool = False,
+        tree: Location | None = None,
     ) -> InitResult:
-        """Starts a campaign in the repository at `path`, with a layer for each piece of agent set-up."""
+        """Starts a campaign in the repository at `path`, with a layer for each piece of agent set-up.
+
+        Where there is a campaign already, it adds the layers that are new.
+        """
         from harness.authoring.init import root_for, start_campaign
+        from harness.workspace.layout import Wanted
 
         folder = Path(path).expanduser().resolve()
         root = folder if tree else root_for(folder)
-        given = [str(folder / Path(skill).expanduser()) for skill in skills]
+        given = ([str(folder / Path(each).expanduser()) for each in paths] for paths in (skills, plugins))
+        wanted = Wanted(next(given), next(given), parts)
         with stopping_on_full_disk():
-            return start_campaign(root, (root / (tree or ".")).resolve(), given)
+            return start_campaign(root, (root / (tree or ".")).resolve(), wanted)
 
     @classmethod
     def init_example(cls, path: Location) -> Self:

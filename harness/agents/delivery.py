@@ -1,89 +1,68 @@
-"""Whether a session began with its arm's servers and memory files, and how much it used each layer."""
+"""Whether a session began with its arm's servers and memory files, for any agent."""
 
+import html
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator
 
 from harness.agents.protocol import Task
-from harness.agents.transcript import HookFiring, Start, ToolCall, fires_at
-from harness.campaign.records import Offer, Use
-from harness.campaign.tree import follow
+from harness.agents.transcript import Fault, FaultLevel, Start, Transcript
 from harness.gateway.traffic import Traffic
 from harness.mcp.definition import tool_name
 from harness.sandbox.protocol import WORKSPACE
+from harness.workspace.layers import server_id
 
-_COMMAND_POSITION = (
-    r"(?:^|[;&|(`\n]|\b(?:then|do|if|xargs|time|env|python3?|timeout \S+) )[ \t]*(?:\w+=\S* +)*(?:[\w./-]*/)?"
-)
-_HERE_DOCUMENT = re.compile(r"""<<-?\s*['"]?(\w+)['"]?.*?\n\s*\1$""", re.DOTALL | re.MULTILINE)
+_DETAIL_CHARACTERS = 300
+_SERVER_GONE = re.compile(r"Connection closed|[Nn]ot connected|MCP server .* (closed|disconnected|exited)")
 
 
-def undelivered_server(task: Task, start: Start, traffic: Traffic) -> str | None:
+def fault_of(task: Task, id: str, subject: str, detail: str = "", level: FaultLevel = "failure") -> Fault:
+    """Returns a fault of the part, hook or server with this id."""
+    detail = " ".join(detail.split())[:_DETAIL_CHARACTERS].rstrip(".")
+    return Fault(subject, detail, level, task.workspace.owners.get(id, ()))
+
+
+def letters(text: str) -> str:
+    """Returns a text without what an agent may change as it passes it on: spaces, quotes and escapes."""
+    return re.sub(r"\\+[nt]|[\W_]", "", html.unescape(text))
+
+
+def lost_line(text: str, given: str) -> str | None:
+    """Returns the first line of a text that the model was not given. It skips lines that get filled in."""
+    text = re.sub(r"```!.*?```|!`[^`]*`", "\n", text, flags=re.DOTALL)
+    lines = (line for raw in text.splitlines() if "$" not in (line := raw.strip()))
+    return next((line for line in lines if line not in given and html.escape(line, False) not in given), None)
+
+
+def undelivered_servers(task: Task, start: Start, traffic: Traffic) -> Iterator[Fault]:
     status = start.servers
-    if foreign := status.keys() - task.servers.keys():
-        return f"the MCP server {min(foreign)} is not the arm's"
+    for name in sorted(status.keys() - task.servers.keys()):
+        yield Fault(f"the MCP server {name} is not the arm's", level="fatal")
     for name in task.servers:
+        # With tool search, the request has only the names of the tools.
+        tools = (*traffic.tools, *traffic.given.split("\n"))
         if status.get(name) != "connected":
-            return f"the MCP server {name} was {status.get(name, 'absent')} at the start"
-        deferred = "ToolSearch" in traffic.tools
-        if not deferred and not any(tool.startswith(tool_name(name)) for tool in traffic.tools):
-            return f"the model was given no tool of the MCP server {name}"
-    return None
+            cause = f"the MCP server {name} was {status.get(name, 'absent')} at the start"
+            yield fault_of(task, server_id(name), cause, level="fatal")
+        elif not any(tool.startswith(tool_name(name)) for tool in tools):
+            cause = f"the model was given no tool of the MCP server {name}"
+            yield fault_of(task, server_id(name), cause, level="fatal")
 
 
-def undelivered_memory(task: Task, traffic: Traffic) -> str | None:
-    files = task.workspace.files
-    for path in task.workspace.offer.memory:
-        text = re.sub(r"<!--.*?-->", "", files[follow(files, path)].text, flags=re.DOTALL).strip()
-        names = (f"Contents of {WORKSPACE}/{name}" for name in (path, follow(files, path)))
-        if text and not any(name in traffic.given for name in names):
-            return f"{path} was not given to the model"
-    return None
+def undelivered_memory(task: Task, traffic: Traffic) -> Iterator[Fault]:
+    for part in task.workspace.set_up.parts:
+        if part.name not in task.workspace.offer.memory or not part.body.strip():
+            continue
+        if not any(f"Contents of {WORKSPACE}/{name}" in traffic.given for name in (part.name, part.path)):
+            yield fault_of(task, part.id, f"{part.name} was not given to the model", level="fatal")
+        elif line := lost_line(part.body, traffic.given):
+            yield fault_of(
+                task, part.id, f"{part.name} reached the model cut", f"it lacks `{line}`", "warning"
+            )
 
 
-def measure_use(
-    calls: list[ToolCall],
-    firings: list[HookFiring],
-    whole: Offer,
-    layers: Mapping[str, Offer],
-    paths: Mapping[str, Sequence[str]],
-) -> Use:
-    """Counts a session's use of its layers. `whole` is all that the workspace offers."""
-    own = _firings(firings, whole.hooks)
-    return Use(
-        tool_calls=len(calls),
-        engine=_command_calls(calls, whole.commands),
-        skills=Counter(_skill_calls(calls, whole.skills)),
-        hooks=Counter(firing.name for firing in own),
-        hooks_spoke=sum(firing.spoke for firing in own),
-        mcp=Counter(call.name for call in calls if call.kind == "mcp"),
-        layers={name: _layer_use(calls, firings, offer, paths[name]) for name, offer in layers.items()},
-    )
-
-
-def _layer_use(calls: list[ToolCall], firings: list[HookFiring], offer: Offer, paths: Sequence[str]) -> int:
-    prefixes = tuple(map(tool_name, offer.servers))
-    named = re.compile("|".join(rf"(?<![\w.-]){re.escape(path)}(?![\w-])" for path in paths) or "(?!)")
-    return (
-        len(offer.memory)
-        + _command_calls(calls, offer.commands)
-        + len(_skill_calls(calls, offer.skills))
-        + len(_firings(firings, offer.hooks))
-        + sum(call.name.startswith(prefixes) or bool(named.search(str(call.input))) for call in calls)
-    )
-
-
-def _firings(firings: list[HookFiring], moments: Sequence[str]) -> list[HookFiring]:
-    return [firing for firing in firings if any(fires_at(firing.name, moment) for moment in moments)]
-
-
-def _skill_calls(calls: list[ToolCall], skills: Sequence[str]) -> list[str]:
-    return [call.skill for call in calls if call.kind == "skill" and call.skill in skills]
-
-
-def _command_calls(calls: list[ToolCall], commands: Iterable[str]) -> int:
-    names = "|".join(map(re.escape, commands)) or "(?!)"
-    pattern = re.compile(rf"{_COMMAND_POSITION}(?:{names})(?![\w./-])")
-    return sum(
-        len(pattern.findall(_HERE_DOCUMENT.sub("", call.command))) for call in calls if call.kind == "shell"
-    )
+def lost_servers(task: Task, transcript: Transcript) -> Iterator[Fault]:
+    """Yields a fault for each server in the agent's sandbox that went down after it had started."""
+    for name in task.workspace.servers:
+        calls = (call for call in transcript.calls if call.failed and call.name.startswith(tool_name(name)))
+        if gone := next((call.result for call in calls if _SERVER_GONE.search(call.result or "")), None):
+            yield fault_of(task, server_id(name), f"the MCP server {name} was lost", gone)

@@ -11,11 +11,23 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from harness.agents.transcript import End, HookFiring, Said, Start, Step, ToolCall, Transcript, holds_back
+from harness.agents.transcript import (
+    End,
+    Fault,
+    HookFiring,
+    Said,
+    Start,
+    Step,
+    ToolCall,
+    Transcript,
+    holds_back,
+)
 from harness.common.value import Json, parse_object
 
 _FULL_CONTEXT = ("prompt_too_long", "blocking_limit", "rapid_refill_breaker")
 _STOP_FEEDBACK = "Stop hook feedback"
+_AGENTS_VERDICT = "Agent hook condition was not met"
+_REJECTIONS = ("Failed to run", "Hook JSON output validation failed")
 MOST_LOG_BYTES = 32 << 20
 
 
@@ -52,8 +64,8 @@ class Log:
     def tool_result(self, block: Json) -> None:
         self._event(type="user", message={"role": "user", "content": [block]})
 
-    def silent_hook(self, name: str) -> None:
-        output = {"stdout": "", "stderr": "", "exit_code": 0, "outcome": "success"}
+    def silent_hook(self, name: str, **more: Any) -> None:
+        output = {"stdout": "", "stderr": "", "exit_code": 0, "outcome": "success", **more}
         self._event(
             type="system",
             subtype="hook_response",
@@ -82,7 +94,14 @@ class Log:
 
     def note(self, text: str) -> None:
         """Adds a remark on the session's work, which its grade's evidence will repeat."""
-        self.data += json.dumps({"type": "harness", "subtype": "note", "text": text}).encode() + b"\n"
+        self._afterword("note", text=text)
+
+    def fault(self, fault: Fault) -> None:
+        self._afterword("fault", **vars(fault))
+
+    def _afterword(self, subtype: str, **fields: Any) -> None:
+        """Adds an event even to a log that is full."""
+        self.data += json.dumps({"type": "harness", "subtype": subtype, **fields}).encode() + b"\n"
 
     def _event(self, **event: Any) -> None:
         self.add(json.dumps(event).encode())
@@ -93,7 +112,12 @@ def parse_log(log: bytes) -> Transcript:
     for event in filter(None, map(parse_object, log.split(b"\n"))):
         reader.add(event)
     return Transcript(
-        tuple(reader.steps), reader.start or Start(), reader.end, reader.last_words, tuple(reader.notes)
+        tuple(reader.steps),
+        reader.start or Start(),
+        reader.end,
+        reader.last_words,
+        tuple(reader.notes),
+        tuple(reader.faults),
     )
 
 
@@ -104,9 +128,12 @@ class _Reader:
         self.end: End | None = None
         self.last_words = ""
         self.notes: list[str] = []
+        self.faults: list[Fault] = []
         self._turn = 0
         self._message: object = object()
         self._calls: dict[str, tuple[int, ToolCall]] = {}
+        self._asked: dict[int, str] = {}
+        """The type of each hook that asked a model and has no answer yet, by the place of its step."""
         self._hooks_are_off = False
 
     def add(self, event: Json) -> None:
@@ -118,15 +145,19 @@ class _Reader:
             case "system", "init":
                 self.start = self.start or _start(event)
             case "system", "hook_response" if not self._hooks_are_off:
-                name = str(event.get("hook_name") or event.get("hook_event"))
-                stdout, stderr = str(event.get("stdout", "")), str(event.get("stderr", ""))
-                self.steps.append(HookFiring(name, stdout, stderr, event.get("exit_code"), self._turn))
+                if event.get("hook_type"):
+                    self._asked[len(self.steps)] = event["hook_type"]
+                self.steps.append(_firing(event, self._turn))
             case "harness", "freeze":
                 self._hooks_are_off = event.get("what") != "mcp"
             case "harness", "exit":
                 self.last_words = f"Exit {event.get('code')}. {event.get('stderr')}"
             case "harness", "note":
                 self.notes.append(str(event.get("text")))
+            case "harness", "fault":
+                self.faults.append(
+                    Fault(event["subject"], event["detail"], event["level"], tuple(event["layers"]))
+                )
             case "result", _:
                 self.end = _end(event)
 
@@ -152,9 +183,41 @@ class _Reader:
             if found := self._calls.get(str(block.get("tool_use_id"))):
                 text = "\n".join(str(part.get("text", f"[{part.get('type')}]")) for part in _blocks(block))
                 self.steps[found[0]] = replace(found[1], result=text, failed=bool(block.get("is_error")))
-            elif str(block.get("text")).startswith(_STOP_FEEDBACK) and not self._was_held_back():
-                # A hook that asks a model leaves no firing of its own.
-                self.steps.append(HookFiring("Stop", "", block["text"], 2, self._turn))
+                self._objected(text if block.get("is_error") else "")
+            elif str(block.get("text")).startswith(_STOP_FEEDBACK):
+                self._objected(block["text"])
+                if not self._was_held_back():
+                    self.steps.append(HookFiring("Stop", "", block["text"], 2, self._turn))
+
+    def _objected(self, text: str) -> None:
+        """Gives a hook that asks a model its answer. The stream shows only what the agent is then told."""
+        for at, kind in reversed(self._asked.items()):
+            step = self.steps[at]
+            # A hook of type `prompt` is quoted, and one of type `agent` is not.
+            if (
+                isinstance(step, HookFiring)
+                and text.startswith(step.event)
+                and (f"[{step.command}]" in text or (kind == "agent" and _AGENTS_VERDICT in text))
+            ):
+                self.steps[at] = replace(step, stderr=text, exit_code=2)
+                del self._asked[at]
+                return
+
+
+def _firing(event: Json, turn: int) -> HookFiring:
+    code, stderr = event.get("exit_code"), str(event.get("stderr", ""))
+    return HookFiring(
+        str(event.get("hook_name") or event.get("hook_event")),
+        str(event.get("stdout", "")),
+        stderr,
+        code,
+        turn,
+        command=event.get("command"),
+        root=event.get("root"),
+        changed=bool(event.get("changed")),
+        timed_out=event.get("outcome") == "cancelled",
+        rejected=event.get("outcome") == "error" and (not code or stderr.startswith(_REJECTIONS)),
+    )
 
 
 def calls_in(event: Json) -> list[ToolCall]:
@@ -186,7 +249,12 @@ def _start(event: Json) -> Start:
         return event[key] if isinstance(event.get(key), list) else []
 
     servers = {str(s.get("name")): str(s.get("status")) for s in map(_mapping, listed("mcp_servers"))}
-    return Start(tuple(listed("tools")), tuple(listed("skills")), servers, event.get("permissionMode"))
+    sources = {str(plugin.get("source")): "" for plugin in map(_mapping, listed("plugins"))}
+    sources |= {str(e.get("plugin")): str(e.get("message")) for e in map(_mapping, listed("plugin_errors"))}
+    plugins = {name.removesuffix("@inline"): error for name, error in sources.items() if "inline" in name}
+    return Start(
+        tuple(listed("tools")), tuple(listed("skills")), servers, event.get("permissionMode"), plugins
+    )
 
 
 def _end(event: Json) -> End:

@@ -2,13 +2,13 @@
 
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from harness.agents.log import Log
-from harness.agents.transcript import HookFiring, ToolCall, Transcript
+from harness.agents.transcript import Fault, HookFiring, ToolCall, Transcript
 from harness.campaign.plan import Cutoff
 from harness.campaign.records import Offer
 from harness.campaign.tree import File, Tree
@@ -18,7 +18,7 @@ from harness.gateway.scripted import ScriptedCall
 from harness.gateway.traffic import Aside, Traffic
 from harness.sandbox.protocol import Program, Sandbox
 from harness.workspace.builder import Workspace
-from harness.workspace.layout import FoundLayer, Hook, Layout
+from harness.workspace.layout import FoundLayer, Hook, Layout, Wanted
 
 SCRATCH_FILE = "/tmp/rehearsal.txt"
 """A file that a rehearsal makes first, so that its other calls have something harmless to work on."""
@@ -42,18 +42,18 @@ class Task:
     freeze: Cutoff | None = None
     patience_s: float = 0
     """How long to wait for a background job of the agent's own, once it has said that it is done."""
+    thorough: bool = False
+    """Whether a script reaches for every part of the set-up, so that each must be seen to arrive."""
 
 
 class HookRunner(Protocol):
     """What the checks and the runner need to know of an agent that runs hooks. A module can be one."""
 
-    def declaration_faults(self, workspace: Workspace) -> list[str]:
+    def declaration_faults(self, workspace: Workspace) -> list[Fault]:
         """Returns what is wrong with the hooks as they are written."""
 
-    def judge(self, workspace: Workspace, transcript: Transcript) -> tuple[list[str], list[str]]:
-        """Returns the hooks' faults in a rehearsed session, and the moments that it could not trigger."""
-
-    def crash(self, firing: HookFiring) -> str | None: ...
+    def trouble(self, firing: HookFiring) -> tuple[str, str] | None:
+        """Says how a hook timed out or broke, if it did: what happened, and the details."""
 
     def users_firings(self, transcript: Transcript) -> list[HookFiring]:
         """Returns the firings, without those of any hook that the harness added."""
@@ -73,11 +73,10 @@ class Discovery(Protocol):
     def read_tree(self, folder: Path) -> dict[str, File]:
         """Reads the folder, with the set-up that git ignores."""
 
-    def find_layers(self, tree: Tree, root: Path, folder: Path, skills: Sequence[str]) -> list[FoundLayer]:
-        """Returns a layer for each piece of set-up in `folder`, and for each skill from elsewhere."""
-
-    def left_out(self, tree: Tree, folder: Path) -> Iterator[str]:
-        """Yields a sentence for each piece of set-up that cannot become a layer."""
+    def find_layers(
+        self, tree: Tree, root: Path, folder: Path, wanted: Wanted
+    ) -> tuple[list[FoundLayer], list[str]]:
+        """Returns a layer for each piece of set-up, and a sentence for each piece that cannot become one."""
 
 
 class Agent(ABC):
@@ -102,8 +101,8 @@ class Agent(ABC):
         """
 
     @abstractmethod
-    def undelivered(self, task: Task, opening: Transcript, traffic: Traffic) -> str | None:
-        """Says what is missing, or is there and should not be, when the first request reaches the gateway."""
+    def undelivered(self, task: Task, opening: Transcript, traffic: Traffic) -> Iterable[Fault]:
+        """Returns what is amiss at the first request. A fatal fault ends the session."""
 
     @abstractmethod
     def cannot_deliver(self, offer: Offer) -> str | None:
@@ -116,6 +115,27 @@ class Agent(ABC):
     def aside(self, request: Request) -> Aside | None:
         """Says which kind of request this is, if it is no turn of the main conversation."""
         return None
+
+    def saw(self, task: Task, request: Request, log: Log) -> None:
+        """Logs whatever a request tells that the agent's own output does not."""
+        return
+
+    async def later_faults(
+        self, task: Task, transcript: Transcript, given: str, text: str, sandbox: Sandbox
+    ) -> list[Fault]:
+        """Returns what went wrong with the set-up once the session was under way.
+
+        `given` is the first request. For a thorough task, `text` has the lines of all the requests.
+        """
+        return []
+
+    def loading_calls(self, tool: str) -> list[ScriptedCall]:
+        """Returns the calls that must come before the first call of an MCP tool."""
+        return []
+
+    def proving_calls(self, workspace: Workspace) -> list[ScriptedCall]:
+        """Returns calls that reach every part of the layers. They may change the workspace."""
+        return []
 
     def touching_calls(self, workspace: Workspace, offers: Iterable[Offer]) -> list[ScriptedCall]:
         """Returns harmless calls with which a rehearsal reaches the layers' skills and hooks."""

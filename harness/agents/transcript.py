@@ -10,9 +10,15 @@ from harness.common.value import Json, parse_object
 
 ToolKind = Literal["shell", "read", "write", "skill", "mcp", "other"]
 
+HookEffect = Literal["spoke", "blocked", "changed the work", "timed out", "broke", "silent"]
+USES: tuple[HookEffect, ...] = ("spoke", "blocked", "changed the work")
+"""The effects that count as a use of the hook."""
+FaultLevel = Literal["fatal", "failure", "warning", "note"]
+
 MCP_PREFIX = "mcp__"
 OPENING_EVENTS = ("SessionStart", "UserPromptSubmit")
 """The hook events that come before the first request. What such a hook prints is added to the context."""
+TOOL_EVENTS = ("PreToolUse", "PostToolUse")
 _KINDS: dict[str, ToolKind] = {
     "Bash": "shell",
     "bash": "shell",
@@ -23,6 +29,22 @@ _KINDS: dict[str, ToolKind] = {
 }
 _NESTED_ONLY = ("additionalContext", "permissionDecision")
 _NOT_FOR_THE_MODEL = {"systemMessage", "continue", "stopReason", "suppressOutput"}
+_REWRITES = {"updatedInput", "updatedToolOutput", "updatedMCPToolOutput"}
+_CANNOT_BLOCK = ("SessionStart", "SessionEnd", "SubagentStart", "Notification", "Setup")
+_LACKS = re.compile(
+    r"^\S+: (?:line )?\d+: (?:exec: )?(\S+): (?:command )?not found$|^\S*env: .?([\w.+-]+).?: No such file"
+    r"|^\S*python[\d.]*: No module named (\S+)|Executable not found in \$PATH: \"([^\"]+)",
+    re.MULTILINE,
+)
+# Exit 2 is how a hook blocks and exit 1 how a linter reports, but each is also how an interpreter gives up.
+_CRASH = re.compile(
+    r"^Traceback \(most recent call last\)|\.?sh: (line )?\d+: ([Ss]yntax error|.*Illegal option|Bad subst)"
+    r"|can't open file|Cannot find (module|package)|cannot open .*No such file|^Node\.js v\d|^SyntaxError: "
+    r"|^npm (error|ERR!) (code E[A-Z]|network)|^error: Failed to (spawn|fetch|download)"
+    r"|No solution found when",
+    re.MULTILINE,
+)
+_TEST_REPORT = re.compile(r"^Ran \d+ tests? in |\b\d+ (passed|failed)\b", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -65,6 +87,15 @@ class HookFiring:
     stderr: str
     exit_code: int | None
     turn: int
+    command: str | None = None
+    """The hook's command or prompt, where the log tells it."""
+    root: str | None = None
+    """The folder of the plugin or skill that the hook belongs to."""
+    changed: bool = False
+    """Whether the workspace's files or the shell's variables changed while it ran."""
+    timed_out: bool = False
+    rejected: bool = False
+    """Whether the agent could not run it, or could not use its answer."""
 
     @property
     def event(self) -> str:
@@ -90,14 +121,62 @@ class HookFiring:
         return "" if reply.keys() <= _NOT_FOR_THE_MODEL else self.stdout
 
     @property
-    def spoke(self) -> bool:
-        """Whether the hook added context, denied, blocked or failed."""
-        if self.exit_code != 0:
-            return True
-        if (reply := self.reply) is None:
-            return bool(self.stdout.strip()) and self.event in OPENING_EVENTS
+    def told(self) -> str:
+        """The text that it gives the model without blocking anything."""
+        if (reply := self.reply) is not None:
+            return str(reply.get("additionalContext") or "")
+        return self.stdout.strip() if self.event in OPENING_EVENTS and self.exit_code == 0 else ""
+
+    @property
+    def lacks(self) -> str | None:
+        """The program that it says it could not find, whatever its exit code."""
+        found = _LACKS.search(f"{self.stderr}\n{self.stdout}")
+        return found[found.lastindex or 0] if found else None
+
+    @property
+    def effect(self) -> HookEffect:
+        reply = self.reply or {}
+        if self.timed_out:
+            return "timed out"
+        if self._crashed:
+            return "broke"
         objected = reply.get("permissionDecision") in ("deny", "ask") or reply.get("decision") == "block"
-        return objected or bool(reply.get("additionalContext")) or reply.get("continue") is False
+        stops = self.exit_code == 2 and self.event not in _CANNOT_BLOCK
+        if objected or stops or reply.get("continue") is False:
+            return "blocked"
+        if self.told:
+            return "spoke"
+        if self.changed or reply.keys() & _REWRITES:
+            return "changed the work"
+        return "broke" if self.lacks else "silent"
+
+    @property
+    def _crashed(self) -> bool:
+        if self.rejected or self.exit_code is None or self.exit_code >= 126:
+            return True
+        gave_up = _CRASH.search(self.stderr) and not _TEST_REPORT.search(self.stderr)
+        return bool(self.exit_code and (gave_up or (self.lacks and self.exit_code != 2)))
+
+    @property
+    def spoke(self) -> bool:
+        """Whether it has words for a reader of the session: it added context, blocked, reported or failed."""
+        return self.exit_code != 0 or self.effect not in ("silent", "changed the work")
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something amiss with the set-up that a session got."""
+
+    subject: str
+    """What is amiss, in words that quote nothing from the session."""
+    detail: str = ""
+    level: FaultLevel = "failure"
+    """No session can start with a fatal fault, and a layer with a failure is not worth paying for."""
+    layers: tuple[str, ...] = ()
+    """The layers that hold the faulty part. Set-up that is in no layer has none."""
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.detail}" if self.detail else self.subject
 
 
 Step = Said | ToolCall | HookFiring
@@ -112,6 +191,8 @@ class Start:
     servers: Mapping[str, str] = field(default_factory=dict)
     """The status of each MCP server, such as `connected`."""
     permission_mode: str | None = None
+    plugins: Mapping[str, str] = field(default_factory=dict)
+    """The error of each plugin that it was given, which is empty for one that loaded."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +223,7 @@ class Transcript:
     """The exit code and standard error of an agent that never finished."""
     notes: tuple[str, ...] = ()
     """What the harness noted about where the session left its work."""
+    faults: tuple[Fault, ...] = ()
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -176,7 +258,11 @@ class Transcript:
 
 def holds_back(step: Step) -> bool:
     """Says whether a step is a hook that kept the agent from stopping."""
-    return isinstance(step, HookFiring) and step.event == "Stop" and step.spoke and step.exit_code in (0, 2)
+    return (
+        isinstance(step, HookFiring)
+        and step.event == "Stop"
+        and (step.exit_code == 2 or step.effect in ("spoke", "blocked"))
+    )
 
 
 def fires_at(name: str, moment: str) -> bool:

@@ -1,16 +1,18 @@
 """Edits the campaign's files: YAML in place, so that comments stay, and several files all or not at all."""
 
+import codecs
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from harness.campaign.source import read_text
 from harness.campaign.tree import Tree, parents
 
 
@@ -53,6 +55,17 @@ def _replace(path: Path, data: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def with_additions(
+    path: Path, additions: Iterable[tuple[Sequence[str], dict[str, Any] | list[str]]]
+) -> bytes:
+    """Returns a YAML file with each addition made as by `with_added`, and with its own line endings."""
+    saved, text = path.read_bytes(), read_text(path, path.name)
+    for where, addition in additions:
+        text = with_added(text, where, addition)
+    mark = codecs.BOM_UTF8 if saved.startswith(codecs.BOM_UTF8) else b""
+    return mark + text.replace("\n", "\r\n" if b"\r\n" in saved else "\n").encode()
 
 
 def with_added(text: str, where: Sequence[str], addition: dict[str, Any] | list[str]) -> str:

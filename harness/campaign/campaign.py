@@ -74,9 +74,10 @@ class Campaign:
         path = self.config.sandbox.requirements
         return with_includes(path, lambda name: read_text(self.root / name, name)) if path else ""
 
-    def with_agent(self, name: str | None) -> "Campaign":
-        """Returns the campaign with the agent that `--agent` names."""
+    def with_agent(self, name: str | None, tools: tuple[str, ...] | None = None) -> "Campaign":
+        """Returns the campaign with the agent that `--agent` names, and with any other tools."""
         agent = self.config.agent.replace(name=name or self.config.agent.name)
+        agent = agent.replace(tools=tools) if tools else agent
         return replace(self, config=self.config.replace(agent=agent))
 
     def in_set(self, name: str) -> tuple[Probe, ...]:
@@ -177,6 +178,9 @@ def _check_names(campaign: Campaign) -> None:
     for key, ids_by_probe in (("leaks", config.leaks), ("answer_keys", config.answer_keys)):
         for id in ids_by_probe:
             require_known(source, [key, id], "probe", id, campaign.probes)
+    for layer, own in config.layers.items():
+        for needed in own.needs:
+            require_known(source, ["layers", layer, "needs"], "layer", needed, config.layers)
     for row, action in config.actions.items():
         if action.also:
             require_known(source, ["actions", row, "also"], "oracle", action.also, config.oracles)
@@ -192,6 +196,9 @@ def _check_scenarios(config: Config, source: Source) -> None:
     for name, scenario in config.scenarios.items():
         for layer in scenario.layers:
             require_known(source, ["scenarios", name, "layers"], "layer", layer, config.layers)
+            if lacking := [needed for needed in config.layers[layer].needs if needed not in scenario.layers]:
+                cause = f"scenario {name} has {layer} and lacks {', '.join(lacking)}, which that needs."
+                raise source.error(["scenarios", name, "layers"], cause)
         if scenario.base is None:
             continue
         require_known(source, ["scenarios", name, "base"], "scenario", scenario.base, config.scenarios)

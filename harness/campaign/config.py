@@ -2,11 +2,13 @@
 
 import posixpath
 import shlex
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from harness.campaign.conditions import HOSTED, origin
+from harness.campaign.tree import is_under
 from harness.common.value import Value
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -118,6 +120,8 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 DEFAULT_AGENT = "claude-code"
 DEFAULT_MODEL = "claude-sonnet-5"
+DEFAULT_TOOLS = ("default",)
+"""The value of `agent.tools` that leaves the choice to the agent."""
 TUNING = "tuning"
 HELD_OUT = "held-out"
 
@@ -125,7 +129,7 @@ HELD_OUT = "held-out"
 class AgentConfig(Value):
     name: str = DEFAULT_AGENT
     model: str
-    tools: Names = ("Bash", "Read", "Edit", "Write", "Glob", "Grep", "Skill")
+    tools: Names = DEFAULT_TOOLS
     """The agent's own tools. MCP tools come on top."""
 
 
@@ -133,6 +137,8 @@ class SandboxConfig(Value):
     packages: Names = ()
     requires: Names = ()
     requirements: Inside | None = None
+    npm: Names = ()
+    wheels: Names = ()
     setup: str = ""
     mounts: dict[str, str] = Field(default_factory=dict)
     image: str | None = None
@@ -156,7 +162,7 @@ class Sample(Value):
 
 
 class HookEntry(Value):
-    """Picks hooks out of the tree's own settings file."""
+    """Picks hooks out of the tree's own settings file, or out of the layer's plugin."""
 
     event: str
     command: str | None = None
@@ -172,11 +178,28 @@ class Layer(Value):
     sample: Sample | None = None
     outside: bool = False
     variables: Names = ()
+    plugin: Inside | None = None
+    """The folder of the workspace to load as a plugin."""
+    needs: Names = ()
+    """The layers without which no arm has this one."""
+    skip: str | None = Field(default=None, min_length=1)
+    """Why no arm has this layer for now."""
+
+    @property
+    def picks_parts(self) -> bool:
+        return bool(self.hooks or self.servers or any(self.is_in_plugin(path) for path in self.paths))
+
+    def is_in_plugin(self, path: str) -> bool:
+        return self.plugin is not None and is_under(path, [self.plugin])
+
+    def brings(self, path: str) -> bool:
+        """Says whether `files` puts something at this path, in it or around it."""
+        return is_under(path, self.files) or any(is_under(destination, [path]) for destination in self.files)
 
     @model_validator(mode="after")
     def _has_content(self) -> "Layer":
-        if not (self.paths or self.files or self.hooks or self.servers):
-            raise ValueError("a layer needs `paths`, `files`, `hooks` or `servers`.")
+        if not (self.paths or self.files or self.hooks or self.servers or self.plugin):
+            raise ValueError("a layer needs `paths`, `files`, `hooks`, `servers` or `plugin`.")
         if self.variables and not self.outside:
             raise ValueError("only a layer with `outside: true` can be given `variables`.")
         return self
@@ -208,6 +231,14 @@ class Tier(Value):
     design: Literal["fixed", "sequential"] = "fixed"
 
 
+def reached(links: Mapping[str, Iterable[str]], start: Iterable[str]) -> set[str]:
+    """Returns the names to start from, and all that the links lead to from those."""
+    found = set(start)
+    while more := {target for name in found for target in links.get(name, ())} - found:
+        found |= more
+    return found
+
+
 class Config(Value):
     version: Annotated[Literal["1"], BeforeValidator(str)]
     tree: Inside = "."
@@ -234,3 +265,16 @@ class Config(Value):
     answer_keys: dict[str, Paths] = Field(default_factory=dict)
     tune: TuneConfig | None = None
     final: FinalConfig | None = None
+
+    def needing(self, names: Iterable[str]) -> set[str]:
+        """Returns these layers and all that need one of them, directly or not."""
+        layers = self.layers.items()
+        return reached(
+            {name: [other for other, layer in layers if name in layer.needs] for name in self.layers}, names
+        )
+
+    @property
+    def usable(self) -> tuple[str, ...]:
+        """The layers that an arm can have: those that are not skipped, and need none that is."""
+        gone = self.needing(name for name, layer in self.layers.items() if layer.skip)
+        return tuple(name for name in self.layers if name not in gone)

@@ -1,5 +1,6 @@
 """What a run leaves behind. Every reading is a pure function of these values."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -75,6 +76,9 @@ class Offer(Value):
     commands: tuple[str, ...] = ()
     memory: tuple[str, ...] = ()
     """The memory files, which the agent loads without being asked."""
+    agents: tuple[str, ...] = ()
+    """The subagents."""
+    plugins: tuple[str, ...] = ()
 
 
 class Use(Value):
@@ -86,11 +90,13 @@ class Use(Value):
     hooks: dict[str, int] = Field(default_factory=dict)
     """The number of firings at each moment."""
     hooks_spoke: int = 0
-    """The number of firings that added context, denied, blocked or failed."""
+    """The number of firings that spoke to the model or blocked it."""
+    hook_effects: dict[str, dict[str, int]] = Field(default_factory=dict)
+    """For each layer, how many firings of its hooks had each effect."""
     mcp: dict[str, int] = Field(default_factory=dict)
     layers: dict[str, int] = Field(default_factory=dict)
-    """The uses of each layer: calls of its commands, skills and servers, firings of its hooks, and tool calls
-    that name one of its `paths`. A memory file counts once, since it is always loaded."""
+    """The uses of each layer: calls of its commands, skills, subagents and servers, reads of its files, and
+    firings of its hooks that had an effect. A memory file counts once if it was loaded."""
 
 
 class Attempt(Value):
@@ -109,7 +115,7 @@ class Attempt(Value):
     delivered: bool = False
     use: Use = Use()
     layer_faults: tuple[str, ...] = ()
-    """How the arm's own servers failed after they were delivered. The session counts all the same."""
+    """How the arm's set-up failed after it was delivered. The session counts all the same."""
     log: str = ""
     """The name of the stored stream of events."""
     change: str = ""
@@ -122,6 +128,11 @@ class Attempt(Value):
     other_models: tuple[str, ...] = ()
     """The other models that answered, such as those that its subagents, skills or hooks asked for."""
     agent_version: str = ""
+
+
+def fault_subject(fault: str) -> str:
+    """Returns a fault up to its details. A hook's name is in backticks, and may hold a colon."""
+    return re.sub(r"^((?:`[^`]*`|.)*?): .*", r"\1", fault, flags=re.DOTALL)
 
 
 class ProbeFacts(Value):

@@ -1,22 +1,23 @@
 """One rehearsed session proves that an arm's layers reach the agent and work."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from harness.agents.log import parse_log
-from harness.agents.transcript import MCP_PREFIX, Transcript
+from harness.agents.transcript import MCP_PREFIX, Fault, Transcript
 from harness.campaign.config import Tier
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.checks.checker import Checker, CheckResult, arm_label
 from harness.checks.findings import Finding
-from harness.common.text import plain
+from harness.common.text import plain, some
+from harness.gateway.prices import Prices, Unpriced
 from harness.gateway.scripted import Script
-from harness.grading.cases import UNTOUCHED
 from harness.mcp.definition import tool_name
 from harness.runner.context import RunContext
 from harness.runner.executor import Job
+from harness.runner.rehearsal import touches
 
 # No probe's own, so that probes with the same start share the session.
 _PROMPT = "Look around, and change nothing."
@@ -33,44 +34,83 @@ class Delivered:
 
 async def check_delivery(checker: Checker, arm: Arm, probe: Probe) -> Delivered:
     context, label = checker.context, arm_label(arm)
-    workspace = context.builder.workspace(arm, probe)
-    if context.agent.hooks and (faults := context.agent.hooks.declaration_faults(workspace)):
-        return Delivered(tuple(Finding("delivery", label, fault) for fault in faults))
-    # The campaign's own caps could cut the script short.
-    caps = Tier(budget_usd=0, max_turns=20 + 2 * len(arm.layers), timeout_s=300)
-    script = context.script(arm, probe, caps, UNTOUCHED)
-    job = context.job(arm.replace(freeze=None), probe, _PROMPT, caps, script)
+    agent, workspace = context.agent, context.builder.workspace(arm, probe)
+    faults = agent.hooks.declaration_faults(workspace) if agent.hooks else []
+    if any(fault.level == "fatal" for fault in faults):
+        return Delivered(tuple(_finding(label, fault) for fault in faults))
     layers = {name: context.campaign.config.layers[name] for name in arm.layers}
-    key = ("delivery", workspace.digest, job.agent, context.agent.version, layers)
+    calls = tuple(touches(agent, workspace, layers, context.builder.offers, thorough=True))
+    script = Script(calls, "I changed nothing.", thorough=True)
+    # The campaign's own caps could cut the script short.
+    caps = Tier(budget_usd=0, max_turns=20 + len(calls), timeout_s=300 + 5 * len(calls))
+    job = context.job(arm.replace(freeze=None), probe, _PROMPT, caps, script)
+    key = ("delivery", workspace.digest, job.agent, agent.version, layers)
     checker.counts["session"] += 1
     # A server outside depends on a network and a token, which no digest covers.
     result = await checker.cached(None if workspace.outside else key, lambda: _rehearse(context, job, script))
-    notes = [
-        f"a script cannot trigger the {moment} hook, so it is unproved." for moment in result.facts["untried"]
-    ]
-    notes += [
-        f"the layer {name} has no `sample`, so none of its MCP tools was called."
+    faults += [Fault(**each | {"layers": tuple(each["layers"])}) for each in result.facts["faults"]]
+    faults += [
+        Fault(f"the layer {name} has no `sample`, so none of its MCP tools was called", "", "note", (name,))
         for name, layer in layers.items()
         if context.builder.offers[name].servers and not layer.sample
     ]
-    findings = [Finding("delivery", label, fault) for fault in result.faults]
-    findings += [Finding("delivery", label, note, "note") for note in notes]
-    return Delivered(tuple(findings), result.facts["given"], result.facts["from_hooks"])
+    faults += _unpriced(context, arm, result.facts["models"])
+    findings = tuple(_finding(label, fault) for fault in faults)
+    return Delivered(findings, result.facts["given"], result.facts["from_hooks"])
+
+
+def _unpriced(context: RunContext, arm: Arm, models: Iterable[str]) -> Iterator[Fault]:
+    """Yields each model that set-up asks for and the gateway would refuse, which a rehearsal does not."""
+    prices, contents = Prices(context.campaign.config.prices), context.builder.pin.contents
+    for model in models:
+        try:
+            prices.window(model)
+        except Unpriced:
+            askers = tuple(
+                name
+                for name in arm.layers
+                if any(hook.action.get("model") == model for hook in contents[name].set_up.hooks)
+                or any(model in file.text for file in contents[name].files.values())
+            )
+            subject = f"a skill, subagent or hook asks for the model {model}, which has no price"
+            yield Fault(subject, "add it under `prices`", layers=askers)
+
+
+def _finding(arm: str, fault: Fault) -> Finding:
+    names = some(fault.layers)
+    cause = f"{str(fault).rstrip('.')}{'' if str(fault).endswith('?') else '.'}" + (
+        f" (layer {names})" if names else ""
+    )
+    if fault.level == "fatal":
+        way_out = (
+            f" To test the other layers meanwhile, give {names} a `skip` with the reason." if names else ""
+        )
+        return Finding("delivery", arm, cause + way_out)
+    return Finding("delivery", arm, cause, "failure" if fault.level == "failure" else "note", fault.layers)
 
 
 async def _rehearse(context: RunContext, job: Job, script: Script) -> CheckResult:
     output = await context.executor.run_session(job, None)
     transcript, ending = parse_log(output.log), output.attempt.ending
-    hooks = context.agent.hooks
-    faults, untried = hooks.judge(job.workspace, transcript) if hooks else ([], [])
+    faults = list(transcript.faults)
     # A Stop hook may rightly keep sending back an agent that has done nothing.
     if ending and ending.reason != "turn-cap":
-        faults, untried = [f"{ending.reason}: {ending.evidence}"], []
+        is_known = any(str(fault) in ending.evidence for fault in faults)
+        causes = [] if is_known else [f"{ending.reason}: {ending.evidence}"]
     else:
-        faults += _call_faults(job, script, transcript)
+        causes = list(_call_faults(job, script, transcript))
+    # What became of the outside servers is in no log.
+    causes += [cause for cause in output.attempt.layer_faults if cause not in map(str, faults)]
+    faults += [Fault(cause, level="fatal") for cause in causes]
     from_hooks = "\n".join(firing.context for firing in transcript.firings if firing.turn == 0)
     return CheckResult(
-        faults, {"untried": untried, "given": plain(output.given), "from_hooks": plain(from_hooks)}
+        [str(fault) for fault in faults if fault.level in ("fatal", "failure")],
+        {
+            "faults": list(map(vars, faults)),
+            "models": output.attempt.other_models,
+            "given": plain(output.given),
+            "from_hooks": plain(from_hooks),
+        },
     )
 
 

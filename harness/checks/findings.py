@@ -9,7 +9,7 @@ from harness.common.text import plural
 from harness.common.value import Json
 from harness.report.blocks import Block, Verbatim
 
-Check = Literal["shape", "frozen", "requires", "fixtures", "cases", "leaks", "delivery"]
+Check = Literal["shape", "frozen", "requires", "fixtures", "cases", "leaks", "delivery", "control"]
 Severity = Literal["failure", "treatment", "note"]
 
 
@@ -20,6 +20,8 @@ class Finding:
     """A probe's id, an arm, an action or a file."""
     cause: str
     level: Severity = "failure"
+    layers: tuple[str, ...] | None = None
+    """The layers that it bears on, or None if it bears on every session."""
 
     def __str__(self) -> str:
         return f"{self.check}: {self.subject}: {self.cause}"

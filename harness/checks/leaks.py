@@ -37,7 +37,8 @@ async def check_leaks(
     spoken = await together(_hooks_say(checker, arm, probe, prompts) for arm in arms)
     for (arm, delivered), results in zip(arms.items(), spoken, strict=True):
         builder = checker.context.builder
-        files = builder.layout.unasked_files(builder.workspace(arm, probe).files)
+        workspace = builder.workspace(arm, probe)
+        files = builder.layout.unasked_files(workspace.files, workspace.set_up.parts)
         texts = {path: plain(file.text) for path, file in files.items()}
         said = [(event, plain(text)) for result in results for event, text in result.facts or ()]
         causes: list[tuple[str, Severity]] = [
@@ -102,5 +103,8 @@ async def _run_hooks(checker: Checker, runner: HookRunner, workspace: Workspace,
             ]
     except SandboxDied as error:
         return CheckResult([f"the hooks could not be run: {error}"])
-    faults = [f"on one of its phrasings, {fault}" for fault in map(runner.crash, firings) if fault]
+    troubles = ((firing, found) for firing in firings if (found := runner.trouble(firing)))
+    faults = [
+        f"on one of its phrasings, the {firing.name} hook {': '.join(found)}" for firing, found in troubles
+    ]
     return CheckResult(faults, [(firing.event, firing.context) for firing in firings])

@@ -47,7 +47,7 @@ def _subject(root: Path, cause: str) -> str:
 
 def check_layers(campaign: Campaign) -> list[Finding]:
     try:
-        builder_for(campaign)
+        _ = builder_for(campaign).offers
     except Refused as error:
         return [Finding("shape", "layers", str(error))]
     return []

@@ -92,11 +92,12 @@ async def check_solution(checker: Checker, probe: Probe, arms: Sequence[Arm]) ->
     wanted = _reference_lines(checker, probe, split(base, roots)[1])
     if not wanted:
         return []
-    trees = (builder.workspace(arm, probe).files for arm in arms)
     todays = {
         item
-        for tree in trees
-        for item in (split(tree, roots)[0] | builder.layout.unasked_files(tree)).items()
+        for own in (builder.workspace(arm, probe) for arm in arms)
+        for item in (
+            split(own.files, roots)[0] | builder.layout.unasked_files(own.files, own.set_up.parts)
+        ).items()
     }
     places = sorted({(path, line) for path, file in todays if (line := held_by_layer(wanted, file))})
     lines = sorted({line for lines in wanted.values() for line in lines})

@@ -17,6 +17,7 @@ from harness.checks.cases import (
     held_scripts,
 )
 from harness.checks.checker import Checker, CheckResult, arm_label, collected
+from harness.checks.control import check_contrasts, check_controls, compared_layers
 from harness.checks.delivery import check_delivery
 from harness.checks.findings import CheckReport, Finding
 from harness.checks.frozen import check_frozen, require_frozen
@@ -66,7 +67,18 @@ async def check_plan(context: RunContext, plan: Plan) -> CheckReport:
         usable, faults = _build(context, prompts, arms)
         asked = {probe.id: list(prompts[probe.id]) for probe in usable}
         findings += faults + await _try(checker, asked, arms, _fixtures_of(context.campaign, usable))
-        return CheckReport(tuple(dict.fromkeys(findings)), tuple(prompts), checker.counts)
+        findings += check_contrasts(context, plan, usable[0]) if usable else []
+    return CheckReport(tuple(dict.fromkeys(_bearing_on(plan, findings))), tuple(prompts), checker.counts)
+
+
+def _bearing_on(plan: Plan, findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Yields the findings that matter to a plan. Set-up that fails alike in every arm does not stop it."""
+    compared = compared_layers(plan)
+    for finding in findings:
+        if finding.layers is None or compared.intersection(finding.layers):
+            yield finding
+        elif finding.level == "failure":
+            yield replace(finding, subject="every arm", level="note")
 
 
 def campaign_arms(campaign: Campaign) -> list[Arm]:
@@ -75,8 +87,8 @@ def campaign_arms(campaign: Campaign) -> list[Arm]:
     arms = [Arm(name=name, layers=row.layers, scenario=name) for name, row in config.scenarios.items()]
     if not arms:
         arms.append(Arm(name="none", layers=()))
-    if config.layers.keys() - {layer for arm in arms for layer in arm.layers}:
-        arms.append(Arm(name="all", layers=tuple(config.layers)))
+    if set(config.usable) - {layer for arm in arms for layer in arm.layers}:
+        arms.append(Arm(name="all", layers=config.usable))
     return arms
 
 
@@ -93,6 +105,7 @@ async def _check_in_every_arm(context: RunContext, ids: Sequence[str] | None) ->
         rehearse = ids is None or any(campaign.config.leaks.get(id) for id in ids)
         findings += faults + await _try(checker, prompts, arms, fixtures, rehearse=rehearse)
         findings += check_generic(checker) if ids is None else []
+        findings += check_controls(context, arms, probes) if ids is None and probes else []
         report = CheckReport(tuple(dict.fromkeys(findings)), chosen, checker.counts)
         return replace(
             report, sealed=_sealed(context, chosen), impossible=await _impossible(checker, probes, arms)
@@ -200,7 +213,11 @@ async def preflight(context: RunContext, plan: Plan) -> None:
         require_frozen(context.campaign)
     log("checking the probes and layers")
     context.say("Checking the probes and layers first, for free.")
-    if failures := (await check_plan(context, plan)).failures:
+    report = await check_plan(context, plan)
+    # Arms that share a layer share its notes.
+    for note in {note.cause: note for note in report.notes if note.layers is not None}.values():
+        context.say(f"Note: {note.subject}: {note.cause}")
+    if failures := report.failures:
         listed = some(map(str, failures), _MOST_SHOWN, "\n  ")
         advice = "Fix that, and confirm it with `headwater probe check`."
         raise Refused("\n".join(["A check failed, so no session was started.", f"  {listed}", advice]))

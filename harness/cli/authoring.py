@@ -20,6 +20,10 @@ ExampleFlag = Annotated[
 SkillFlags = Annotated[
     list[str] | None, Option("--skill", metavar="DIR", help="Also a skill from elsewhere. May be repeated.")
 ]
+PluginFlags = Annotated[
+    list[str] | None, Option("--plugin", metavar="DIR", help="Also a plugin from elsewhere. May be repeated.")
+]
+PartsFlag = Annotated[bool, Option("--parts", help="Make a layer of each part of a plugin.")]
 TreeFlag = Annotated[
     Path | None, Option(metavar="DIR", help="Keep the campaign in this folder, and test DIR (`.` or below).")
 ]
@@ -40,20 +44,26 @@ ReasonFlag = Annotated[str | None, typer.Option(help="Why the set changed. The f
 
 
 @commands.command()
-def init(example: ExampleFlag = None, skills: SkillFlags = None, tree: TreeFlag = None) -> None:
-    """Start a campaign. Each skill, hook, MCP server and memory file that you have becomes a layer.
+def init(
+    example: ExampleFlag = None,
+    skills: SkillFlags = None,
+    plugins: PluginFlags = None,
+    parts: PartsFlag = False,
+    tree: TreeFlag = None,
+) -> None:
+    """Start a campaign. Each plugin, skill, subagent, hook, MCP server and memory file becomes a layer.
 
-    It overwrites nothing.
+    Run it again to add what is new. It overwrites nothing.
 
     Example: headwater probe init
     """
     from harness.cli.console import line
 
     if example is None:
-        line(harness.Project.init(skills=skills or (), tree=tree).text())
+        line(harness.Project.init(skills=skills or (), plugins=plugins or (), parts=parts, tree=tree).text())
         return
-    if skills or tree:
-        raise Refused("--example takes neither --skill nor --tree.")
+    if skills or plugins or parts or tree:
+        raise Refused("--example takes no other option.")
     harness.Project.init_example(example)
     line(f"Wrote the example campaign. Next, a free rehearsal:\n  cd {shlex.quote(str(example))}")
     line("  headwater probe run --scenario 4")

@@ -12,10 +12,11 @@ from rich.console import Console
 from rich.progress import BarColumn, SpinnerColumn, TextColumn
 from rich.progress import Progress as Bar
 
-from harness.common.errors import Stopped
+from harness.common.errors import ProbeError, Stopped
 from harness.project import Project
 from harness.report.blocks import Printable, print_blocks
 from harness.report.run_report import RunReport, RunStopped
+from harness.report.sections import undelivered_arm
 from harness.report.text import dollars, printable
 from harness.runner.options import Message, Progress, RunKeywords, StopSignal
 from harness.studies.study import Study
@@ -30,6 +31,10 @@ err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 class Interrupted(Stopped):
     exit_code = 130
+
+
+class NotDelivered(ProbeError):
+    exit_code = 1
 
 
 def say(message: str) -> None:
@@ -87,7 +92,10 @@ def run_study(study: Study[object], options: RunKeywords, *, dry_run: bool, as_j
                 raise asyncio.CancelledError from None
             raise
 
-    show(wait_for(execute()), as_json=as_json)
+    report = wait_for(execute())
+    show(report, as_json=as_json)
+    if cause := undelivered_arm(report):
+        raise NotDelivered(cause)
 
 
 class _RunDisplay:

@@ -21,4 +21,11 @@ class ToolWithdrawal:
         is_signed = any(block["type"] in _SIGNED for block in blocks(body))
         if self._keeps_its_list.setdefault(conversation_of(body), is_signed) or "tools" not in body:
             return body
-        return body | {"tools": [tool for tool in body["tools"] if not tool["name"].startswith(self._prefix)]}
+        # The API refuses a request whose tool search has found a tool that the list lacks.
+        found = {block.get("tool_name") for block in blocks(body) if block["type"] == "tool_reference"}
+        kept = (
+            tool
+            for tool in body["tools"]
+            if tool["name"] in found or not tool["name"].startswith(self._prefix)
+        )
+        return body | {"tools": list(kept)}

@@ -13,6 +13,9 @@ from harness.gateway.problems import ErrorResponse
 from harness.gateway.request import COUNT_TOKENS, Request, blocks, tool_names
 
 _BYTES_A_TOKEN = 4
+# A hook that asks a model wants its verdict as JSON, or through this tool. The script lets everything pass.
+_VERDICT_TOOL = "StructuredOutput"
+_VERDICT = {"ok": True, "reason": "A rehearsal."}
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class ScriptedCall:
 class Script:
     calls: tuple[ScriptedCall, ...]
     message: str
+    thorough: bool = False
+    """Whether it reaches for every part of the set-up, so that each must be seen to arrive."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,9 @@ class ScriptedModel:
         prompt = len(request.data) // _BYTES_A_TOKEN
         if request.path == COUNT_TOKENS:
             return wire.JSON, json.dumps({"input_tokens": prompt}).encode()
-        block = self._next(request.body)
+        block = _aside(request) or self._next(request.body)
+        # To call every skill may take more than the model's context, and the agent must not summarise it.
+        prompt = 1 if self.script.thorough else prompt
         tokens = Tokens(input=prompt, output=len(json.dumps(block)) // _BYTES_A_TOKEN)
         stop_reason = "tool_use" if block["type"] == "tool_use" else "end_turn"
         message = wire.message(request.model, [block], stop_reason, tokens)
@@ -72,3 +79,16 @@ class ScriptedModel:
             if call.tool in offered:
                 return {"type": "tool_use", "id": ids[index], "name": call.tool, "input": call.input}
         return {"type": "text", "text": self.script.message}
+
+
+def _aside(request: Request) -> Json | None:
+    """Returns the answer to a hook's or a subagent's request. The script is for the main conversation."""
+    body = request.body
+    if _VERDICT_TOOL in tool_names(body) and all(
+        block.get("name") != _VERDICT_TOOL for block in blocks(body)
+    ):
+        return {"type": "tool_use", "id": "toolu_verdict", "name": _VERDICT_TOOL, "input": _VERDICT}
+    if _VERDICT_TOOL in tool_names(body) or "format" in (body.get("output_config") or {}):
+        return {"type": "text", "text": json.dumps(_VERDICT)}
+    from_subagent = any(name.endswith("-agent-id") for name in request.headers)
+    return {"type": "text", "text": "Done."} if from_subagent else None

@@ -17,7 +17,7 @@ _MOST_REFUSALS = 20
 _LONGEST_BACK_OFF = 60
 
 
-Aside = Literal["subagent", "summary"]
+Aside = Literal["subagent", "summary", "hook"]
 """The kinds of request that an agent makes beside its main conversation."""
 
 

@@ -106,7 +106,7 @@ class Bridge:
         for fault, link in faults.items():
             if undelivered or link.is_our_fault:
                 return attempt.replace(ending=graded("not-delivered", fault), delivered=False)
-        return attempt.replace(layer_faults=tuple(faults))
+        return attempt.replace(layer_faults=(*attempt.layer_faults, *faults))
 
 
 @asynccontextmanager

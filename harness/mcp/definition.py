@@ -141,10 +141,8 @@ def secrets_to_seal(campaign: Campaign, pin: Pin) -> Secrets:
     for name, layer in campaign.config.layers.items():
         if not layer.outside:
             continue
-        shared = layout.servers_of(pin.tree) if layer.servers or layout.SERVERS in layer.paths else {}
-        own = {server: entry for server, entry in shared.items() if server in (layer.servers or shared)}
         variables |= set(layer.variables)
-        for server, entry in (own | layout.servers_of(pin.layers[name])).items():
+        for server, entry in pin.contents[name].set_up.servers:
             definition = read_definition(server, entry, layout)
             values |= secrets_of(definition.expanded({}), {})
             variables |= set(definition.variables())
@@ -153,4 +151,6 @@ def secrets_to_seal(campaign: Campaign, pin: Pin) -> Secrets:
     outside = frozenset(value for value in values if len(value) >= SHORTEST)
     configured = (token for tree in (pin.tree, *pin.layers.values()) for token in tokens_in(tree))
     hidden = {*outside, *configured, *tokens_beside(tree_folder(campaign)), *own_credentials()}
-    return Secrets(outside, frozenset(variables), frozenset(hidden))
+    plugins = (plugin for content in pin.contents.values() for plugin in content.set_up.plugins)
+    declarations = frozenset(plugin.sources[name] for plugin in plugins for name in plugin.servers)
+    return Secrets(outside, frozenset(variables), frozenset(hidden), declarations)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from harness.campaign.records import Run
 from harness.common.text import plural
 from harness.report.blocks import Block, Bullet, Bullets, Paragraph, Table, Tone
+from harness.report.sections import hook_sentence
 from harness.report.text import (
     REHEARSAL,
     ZERO,
@@ -24,6 +25,7 @@ from harness.results.breakdowns import (
     Cell,
     added_layers,
     by_action,
+    layer_faults,
     reasons,
     regraded,
     reused,
@@ -233,6 +235,7 @@ def use_blocks(run_result: RunResult) -> list[Block]:
         for layer in added_layers(run, arm.arm) if arm.counted else ():
             used = arm.used[layer]
             text = f"In {title}, {share(used, arm.counted)} sessions used the added layer, {layer}."
+            text += hook_sentence(arm.hook_effects.get(layer, {}))
             items.append(Bullet(text, tone="plain" if 2 * used >= arm.counted else "warning"))
         if arm.without_mcp is not None and arm.counted:
             items.append(
@@ -276,9 +279,8 @@ def _fault_warnings(run_result: RunResult) -> Iterator[str]:
                 f"Sessions were run again after errors: {treated} and {base}. "
                 f"{subject} could change if the extra ones would have ended otherwise."
             )
-    faulty = Counter(r.session.arm for r in run_result.records if r.attempt and r.attempt.layer_faults)
-    for arm, sessions in faulty.items():
-        yield f"An MCP server went down in {plural(sessions, 'counted session')} of {arm_title(run, arm)}."
+    for (arm, fault), sessions in layer_faults(run_result).items():
+        yield f"In {plural(sessions, 'counted session')} of {arm_title(run, arm)}, {fault}."
 
 
 def spending(run_result: RunResult) -> str:

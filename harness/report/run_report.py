@@ -163,6 +163,8 @@ def _use(arm: ArmUse) -> dict[str, Any]:
         "n": arm.counted,
         "layers": arm.used,
         "hook_firings": arm.firings,
+        "used": arm.used,
+        "hook_effects": arm.hook_effects,
         "no_mcp_call": arm.without_mcp,
     }
 

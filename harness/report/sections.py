@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import get_args
 
+from harness.agents.transcript import HookEffect
 from harness.campaign.records import Record, Run
 from harness.common.text import plural
 from harness.report.blocks import Block, Heading, Paragraph, Table
@@ -11,6 +13,7 @@ from harness.results.breakdowns import (
     SATURATED_FROM,
     Cell,
     CostMeasure,
+    by_arm,
     paired_costs,
     reasons,
     saturated,
@@ -19,6 +22,7 @@ from harness.results.breakdowns import (
 )
 from harness.results.result import RunResult
 
+_EFFECTS = get_args(HookEffect)
 _ROWS: dict[CostMeasure, tuple[str, str]] = {
     "dollars": ("Dollars", ",.3f"),
     "tokens": ("Tokens", ",.0f"),
@@ -49,8 +53,33 @@ def cost_blocks(run_result: RunResult) -> list[Block]:
     return blocks
 
 
+def undelivered_arm(run_result: RunResult) -> str | None:
+    """Says which arm had no session delivered, and why, if one had none. Such a run has measured nothing."""
+    for arm, records in by_arm(run_result).items():
+        grades = [record.grade for record in records if record.grade]
+        if grades and all(grade.reason == "not-delivered" for grade in grades):
+            cause = grades[0].evidence.rstrip(".")
+            return (
+                f"No session was delivered in {arm_title(run_result.run, arm)}: {cause}. "
+                "`headwater probe check` tries the set-up for free."
+            )
+    return None
+
+
+def hook_sentence(effects: Mapping[str, int]) -> str:
+    """Says what came of the firings of a layer's hooks. It is empty if there were none."""
+    if not effects:
+        return ""
+    fired = f" Its hooks fired {plural(sum(effects.values()), 'time')}"
+    if effects.keys() == {"silent"}:
+        return f"{fired}, said nothing to the model and changed nothing."
+    return (
+        f"{fired}: {', '.join(f'{effects[effect]:,} {effect}' for effect in _EFFECTS if effect in effects)}."
+    )
+
+
 def uptake_blocks(run_result: RunResult) -> list[Block]:
-    layers, moments, silent = [], [], []
+    layers, moments, silent, effects = [], [], [], []
     for arm in use_by_arm(run_result):
         title, delivered = arm_title(run_result.run, arm.arm.name), share(arm.delivered, arm.attempted)
         layers += [
@@ -58,11 +87,16 @@ def uptake_blocks(run_result: RunResult) -> list[Block]:
             for layer in arm.arm.layers
         ]
         moments += [[title, at, f"{n:,}", f"{n / arm.counted:.1f}"] for at, n in arm.firings.items()]
+        effects += [
+            [title, layer, *(f"{counts.get(effect, 0):,}" for effect in _EFFECTS)]
+            for layer, counts in arm.hook_effects.items()
+        ]
         if arm.without_mcp is not None:
             silent.append([title, share(arm.without_mcp, arm.counted)])
     tables = (
         Table(["Arm", "Layer", "Delivered", "Sessions that used it", "Uses"], layers, (2, 3, 4)),
         Table(["Arm", "Hook moment", "Firings", "For each session"], moments, (2, 3)),
+        Table(["Arm", "Hooks of", *map(str.capitalize, _EFFECTS)], effects, range(2, 2 + len(_EFFECTS))),
         Table(["Arm", "Sessions with no mcp__ call"], silent, (1,)),
     )
     return [table for table in tables if table.rows]

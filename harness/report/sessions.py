@@ -100,14 +100,17 @@ def shown_steps(transcript: Transcript) -> list[StepText]:
     """Hooks that said nothing are left out: one may fire at every read."""
     steps = [step for step in transcript.steps if not isinstance(step, HookFiring) or step.spoke]
     ending = [StepText("failed", "Ended early", transcript.last_words)] if transcript.last_words else []
-    return [*map(_shown, steps), *ending]
+    faults = [
+        StepText("failed", "Set-up", str(fault)) for fault in transcript.faults if fault.level != "note"
+    ]
+    return [*map(_shown, steps), *ending, *faults]
 
 
 def _shown(step: Step) -> StepText:
     if isinstance(step, Said):
         return StepText("said", "Agent", step.text)
     if isinstance(step, HookFiring):
-        failed = f", exit {step.exit_code}" if step.exit_code else ""
+        failed = ", timed out" if step.timed_out else f", exit {step.exit_code}" if step.exit_code else ""
         return StepText("hook", f"Hook {step.name}{failed}", hook_text(step))
     arguments = "\n".join(f"{key}: {_plain(value)}" for key, value in step.input.items())
     result = "(no result)" if step.result is None else step.result

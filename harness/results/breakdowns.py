@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Literal, TypeVar
 
 from harness.campaign.plan import Arm, Comparison
-from harness.campaign.records import Attempt, Outcome, Record, Run
+from harness.campaign.records import Attempt, Outcome, Record, Run, fault_subject
 from harness.results.counts import balanced, compared, count, impossible
 from harness.results.result import RunResult
 from harness.stats.intervals import Count, Interval, mean_interval
@@ -135,6 +135,8 @@ class ArmUse:
     uses: dict[str, int]
     firings: dict[str, int]
     """The number of firings at each moment."""
+    hook_effects: dict[str, dict[str, int]]
+    """For each layer whose hooks fired, how many firings had each effect."""
     without_mcp: int | None
     """The sessions with no `mcp__` call, or None where no layer of the arm brings a server."""
 
@@ -150,8 +152,11 @@ def _of_arm(run: Run, arm: Arm, records: list[Record]) -> ArmUse:
     attempts = [record.attempt for record in records if record.attempt]
     uses = [record.attempt.use for record in records if record.attempt and record.counted]
     firings: Counter[str] = Counter()
+    effects: dict[str, Counter[str]] = defaultdict(Counter)
     for use in uses:
         firings.update(use.hooks)
+        for layer, counts in use.hook_effects.items():
+            effects[layer].update(counts)
     silent = no_mcp_call(run, records, arm.name)
     return ArmUse(
         arm,
@@ -161,7 +166,21 @@ def _of_arm(run: Run, arm: Arm, records: list[Record]) -> ArmUse:
         used={layer: sum(bool(use.layers.get(layer)) for use in uses) for layer in arm.layers},
         uses={layer: sum(use.layers.get(layer, 0) for use in uses) for layer in arm.layers},
         firings=dict(sorted(firings.items())),
+        hook_effects={layer: dict(counts) for layer, counts in effects.items()},
         without_mcp=silent.passes if silent else None,
+    )
+
+
+def layer_faults(run_result: RunResult) -> Counter[tuple[str, str]]:
+    """Counts, by arm and fault, the counted sessions in which set-up failed after it was delivered.
+
+    A fault's details are left out, since they may quote a held-out session.
+    """
+    return Counter(
+        (record.session.arm, fault)
+        for record in run_result.records
+        if record.attempt and record.counted
+        for fault in dict.fromkeys(map(fault_subject, record.attempt.layer_faults))
     )
 
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from harness.campaign.conditions import Scope, is_loopback
 from harness.campaign.config import HELD_OUT
-from harness.campaign.records import Grade, Record, Run
+from harness.campaign.records import Grade, Record, Run, fault_subject
 from harness.results.result import is_complete, runs_as_looks
 from harness.store.store import Store
 
@@ -77,7 +77,11 @@ def screened(records: Sequence[Record], closed: Collection[str]) -> list[Record]
     return [
         replace(
             r,
-            attempt=r.attempt and r.attempt.replace(ending=_screened(r.attempt.ending)),
+            attempt=r.attempt
+            and r.attempt.replace(
+                ending=_screened(r.attempt.ending),
+                layer_faults=tuple(map(fault_subject, r.attempt.layer_faults)),
+            ),
             grade=_screened(r.grade),
             raw=_screened(r.raw),
         )

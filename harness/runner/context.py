@@ -15,14 +15,13 @@ from harness.campaign.conditions import SCRIPT, Caps, Conditions, Scope
 from harness.campaign.config import Tier
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
-from harness.campaign.records import Offer
 from harness.common.runlog import log
 from harness.common.value import digest
 from harness.gateway.scripted import Script
 from harness.grading.cases import Case, cases_of
 from harness.grading.rubric import Rubrics
 from harness.mcp.definition import secrets_to_seal
-from harness.runner.executor import Executor, ExecutorSpec, Job, executor_spec, paths_to_hide
+from harness.runner.executor import Executor, ExecutorSpec, Job, executor_spec, paths_to_hide, setup_of
 from harness.runner.options import Message, Options, ProgressCallback
 from harness.runner.rehearsal import script_for, touches
 from harness.store.store import Store
@@ -30,6 +29,12 @@ from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.checkout import campaign_at
 from harness.workspace.pin import require_committed, take_pin
 from harness.workspace.secrets import own_credentials
+
+_FORMAT_1_TOOLS = ("Bash", "Read", "Edit", "Write", "Glob", "Grep", "Skill")
+EARLIER_TOOLS_NOTE = (
+    f"The store has live sessions from 0.1.0, so new ones get the same tools: {', '.join(_FORMAT_1_TOOLS)}. "
+    "Set `agent.tools` to that list, or to `default` for Claude Code's own."
+)
 
 
 class RunContext:
@@ -44,7 +49,13 @@ class RunContext:
         folder: Path | None = None,
     ) -> None:
         require_known(campaign.source, ["agent", "name"], "agent", campaign.config.agent.name, AGENTS)
-        self.campaign = campaign.with_agent(options.agent)
+        self.keeps_earlier_tools = (
+            "tools" not in campaign.config.agent.model_fields_set and store.has_paid_in(1)
+        )
+        """Whether paid sessions in the store had other default tools, which new ones must then share."""
+        self.campaign = campaign.with_agent(
+            options.agent, _FORMAT_1_TOOLS if self.keeps_earlier_tools else None
+        )
         self.agent = agent_named(self.campaign.config.agent.name)
         self.store = store
         self.options = options
@@ -146,7 +157,7 @@ class RunContext:
                 memory_gb=sandbox.memory_gb,
             ),
             toolchain=digest(
-                sandbox.packages, self.campaign.requirements, sandbox.setup, sandbox.mounts, sandbox.image
+                sandbox.packages, self.campaign.requirements, setup_of(sandbox), sandbox.mounts, sandbox.image
             ),
             upstream=self.scope.upstream,
         )
@@ -168,18 +179,13 @@ class RunContext:
             agent=self.campaign.config.agent,
             tier=tier,
             offers={name: self.builder.offers[name] for name in arm.layers},
-            paths={name: self._documents(name) for name in arm.layers},
+            paths={name: self.builder.documents(name) for name in arm.layers},
             script=script,
             freeze=arm.freeze,
             outputs=tuple(path for case in self.cases(probe) if case.passes for path in case.written),
             # The machine that runs the session adds its own key, so ours is never sent to a cluster.
             secrets=self.builder.secrets.hidden - own_credentials(),
         )
-
-    def _documents(self, name: str) -> tuple[str, ...]:
-        """Returns the paths of a layer that the agent uses by reading them."""
-        layer = self.campaign.config.layers[name]
-        return (*layer.paths, *(layer.files if self.builder.offers[name] == Offer() else ()))
 
 
 def builder_for(campaign: Campaign) -> WorkspaceBuilder:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from harness.agents.registry import agent_named
 from harness.campaign.campaign import Campaign, store_path
-from harness.campaign.config import AgentConfig, Price, Tier
+from harness.campaign.config import AgentConfig, Price, SandboxConfig, Tier
 from harness.campaign.plan import Cutoff
 from harness.campaign.records import Attempt, Grade, Offer
 from harness.campaign.tree import Change
@@ -19,6 +19,7 @@ from harness.gateway.windows import Window
 from harness.grading.rubric import Rubric, Submission
 from harness.runner.options import Options, SandboxKind
 from harness.sandbox.command import SYSTEM_PATH
+from harness.sandbox.extras import extra_setup
 from harness.sandbox.protocol import Backend, Limits, Toolchain
 from harness.workspace.builder import Workspace, WorkspaceBuilder
 from harness.workspace.pin import material, source_path
@@ -110,7 +111,9 @@ def executor_spec(builder: WorkspaceBuilder, options: Options) -> ExecutorSpec:
     agent = agent_named(campaign.config.agent.name)
     return ExecutorSpec(
         options.sandbox,
-        Toolchain(config.packages, campaign.requirements, config.setup, mounts, config.image, agent.programs),
+        Toolchain(
+            config.packages, campaign.requirements, setup_of(config), mounts, config.image, agent.programs
+        ),
         config.requires,
         limits_of(campaign),
         (*paths_to_hide(campaign), *_installed_copies(builder)),
@@ -129,10 +132,15 @@ def paths_to_hide(campaign: Campaign) -> tuple[Path, ...]:
     return checkout, store_path(root), *material(campaign)
 
 
+def setup_of(config: SandboxConfig) -> str:
+    return extra_setup(config.npm, config.wheels, config.mounts) + config.setup
+
+
 def _installed_copies(builder: WorkspaceBuilder) -> list[Path]:
     """Returns where the machine may have a layer's commands, which an arm without the layer must not see."""
     needed = {"sh", "bash", "git", "python", "python3", *builder.campaign.config.sandbox.requires}
-    commands = {name for offer in builder.offers.values() for name in offer.commands} - needed
+    layers = builder.campaign.config.usable
+    commands = {name for layer in layers for name in builder.offers[layer].commands} - needed
     return [Path(folder, name) for folder in SYSTEM_PATH.split(":") for name in sorted(commands)]
 
 

@@ -21,7 +21,7 @@ from harness.grading.rubric import Rubric, Submission
 from harness.runner.executor import ExecutorSpec, Job, MissingCommand, SessionOutput
 from harness.runner.session import SessionResources, run_session
 from harness.sandbox.choose import open_backend
-from harness.sandbox.command import run
+from harness.sandbox.command import missing_commands
 from harness.sandbox.protocol import Backend, Contents
 from harness.sandbox.scratch import scratch_folder
 from harness.workspace.tree_cache import TreeCache
@@ -98,10 +98,9 @@ async def open_local_executor(spec: ExecutorSpec, say: Callable[[str], None]) ->
 async def _prove_commands(backend: Backend, commands: tuple[str, ...]) -> None:
     if not commands:
         return
-    script = 'for name; do command -v "$name" > /dev/null || echo "$name"; done'
     async with backend.open(Contents()) as sandbox:
-        done = await run(sandbox, ["sh", "-c", script, "sh", *commands], timeout=120)
-    if missing := done.stdout.decode().splitlines():
+        missing = await missing_commands(sandbox, commands)
+    if missing:
         raise MissingCommand(
             f"`sandbox.requires` names {', '.join(missing)}, which the sandbox lacks. "
             "Provide it with `sandbox.packages`, `setup`, `mounts` or `image`."

@@ -43,19 +43,28 @@ def _has_hook_text(case: Case) -> bool:
 
 
 def touches(
-    agent: Agent, workspace: Workspace, layers: Mapping[str, Layer], offers: Mapping[str, Offer]
+    agent: Agent,
+    workspace: Workspace,
+    layers: Mapping[str, Layer],
+    offers: Mapping[str, Offer],
+    *,
+    thorough: bool = False,
 ) -> list[ScriptedCall]:
-    """Returns calls that reach each layer and change none of the workspace's files."""
+    """Returns calls that reach each layer. They change no file, unless they are to be `thorough`."""
     listed = [path for layer in layers.values() for path in layer.paths]
     commands = [f"echo before > {SCRATCH_FILE}", *([f"ls -d -- {shlex.join(listed)}"] if listed else [])]
     commands += [f"(cd /tmp; timeout 20 {shlex.quote(name)} --help)" for name in workspace.offer.commands]
     calls = [ScriptedCall(agent.shell, {"command": "; ".join([*commands, "true"])})]
     for name, layer in layers.items():
         if layer.sample and offers[name].servers:
-            prefix = tool_name(layer.sample.server or offers[name].servers[0])
-            calls.append(
-                ScriptedCall(prefix + layer.sample.tool.removeprefix(prefix), layer.sample.arguments)
-            )
+            servers, wanted = offers[name].servers, layer.sample.server
+            # A plugin's server may be given by its own name.
+            full = next((server for server in servers if server.endswith(f":{wanted}")), wanted)
+            prefix = tool_name(full or servers[0])
+            tool = prefix + layer.sample.tool.removeprefix(prefix)
+            calls += [*agent.loading_calls(tool), ScriptedCall(tool, layer.sample.arguments)]
+    if thorough:
+        return calls + agent.proving_calls(workspace)
     return calls + agent.touching_calls(workspace, (offers[name] for name in layers))
 
 

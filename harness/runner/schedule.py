@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter, deque
 
-from harness.campaign.records import Outcome, Record, Rule, Run
+from harness.campaign.records import Outcome, Record, Rule, Run, fault_subject
 from harness.common.disk import require_space
 from harness.common.errors import Stopped
 from harness.common.runlog import RunLog, log, log_as
@@ -44,6 +44,7 @@ class Scheduler:
         self._queue: deque[Record] = deque()
         self._flight: set[asyncio.Task[None]] = set()
         self._errors: Counter[str] = Counter()
+        self._said: set[str] = set()
         self._failure: BaseException | None = None
 
     async def run(self, rule: Rule) -> None:
@@ -204,10 +205,12 @@ class Scheduler:
                 f"Arm {record.session.arm}, {record.session.probe}: {last.reason}: "
                 f"{last.evidence.rstrip('.')}.{then}"
             )
-        for fault in record.attempt.layer_faults if record.attempt and record.grade else ():
-            self._context.say(
-                f"Arm {record.session.arm}, {record.session.probe}: {fault}. The session counts."
-            )
+        for fault in record.attempt.layer_faults if record.attempt and record.counted else ():
+            # The details could quote a held-out session, and are in its log.
+            text = f"Arm {record.session.arm}: {fault_subject(fault)}. Such a session counts."
+            if text not in self._said:
+                self._said.add(text)
+                self._context.say(f"{text} For the details: headwater probe show {record.id}")
         self._outcomes[record.id] = record.outcome
         self._notify()
         if record.grade is None:

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.agents.delivery import measure_use
 from harness.agents.log import Log, TooMuchOutput, parse_log
 from harness.agents.protocol import CUTOFF_MARK, Agent, Task
 from harness.agents.registry import agent_named
-from harness.agents.transcript import MCP_PREFIX, End, Transcript
+from harness.agents.transcript import MCP_PREFIX, End, Fault, Transcript
+from harness.agents.use import Witness, measure_use
 from harness.campaign.records import Attempt, Grade, Reason, graded
 from harness.campaign.tree import Change, File, Tree, overlay
 from harness.common.disk import LEAST_FREE_BYTES, free_bytes, require_space, says_full
@@ -23,15 +23,16 @@ from harness.gateway.account import Budget
 from harness.gateway.freeze import ToolWithdrawal
 from harness.gateway.model import Model
 from harness.gateway.prices import Prices
+from harness.gateway.request import Request
 from harness.gateway.server import Gateway
-from harness.gateway.traffic import Traffic
+from harness.gateway.traffic import Aside, Traffic
 from harness.mcp.bridge import open_bridge
 from harness.runner.executor import Job, SessionOutput
 from harness.sandbox.command import run
 from harness.sandbox.protocol import WORKSPACE, Backend, Contents, Limits, Sandbox, SandboxDied
 from harness.workspace.capture import ChangeTooLarge, capture
+from harness.workspace.desk import desk_environment
 from harness.workspace.gather import gather_work
-from harness.workspace.python_path import python_path
 from harness.workspace.secrets import PLACEHOLDER, own_credentials
 
 # The share of the time limit for which a finished agent may wait for its own background job.
@@ -65,13 +66,14 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
             prompt=job.prompt,
             workspace=job.workspace,
             servers={**job.workspace.servers, **bridge.servers},
-            env={"PYTHONPATH": python_path(job.workspace.files)},
+            env=desk_environment(job.workspace.files),
             model=job.agent.model,
             tools=job.agent.tools,
             max_turns=job.tier.max_turns,
             oauth=resources.oauth,
             freeze=job.freeze,
             patience_s=job.tier.timeout_s * _PATIENT_SHARE,
+            thorough=bool(job.script and job.script.thorough),
         )
         redactor = Redactor(job.secrets | own_credentials(), PLACEHOLDER)
         session = _RunningSession(agent, task, job, resources.socket)
@@ -83,7 +85,7 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
             cap_usd=job.tier.session_cap_usd,
             chosen_model=job.agent.model,
             before=session.before_request,
-            aside=agent.aside,
+            aside=session.aside,
             routes=bridge.routes,
             redactor=redactor,
         )
@@ -112,6 +114,8 @@ class _RunningSession:
         self._outputs = job.outputs
         self._socket = socket
         self._log = Log()
+        self._witness = Witness(task.workspace, keeps_text=task.thorough)
+        self._faults: dict[str, Fault] = {}
         self._change: Change = {}
         self._cut: Grade | None = None
         self._is_over = asyncio.Event()
@@ -130,6 +134,7 @@ class _RunningSession:
                 await self._supervise()
                 log("the agent has ended; capturing its change")
                 await self._gather()
+                await self._review()
                 await self._sandbox.stop()
                 require_space(self._socket.parent)
                 self._change = await in_thread(
@@ -139,6 +144,26 @@ class _RunningSession:
             self._cut = self._cut or graded("sandbox-death", str(error))
         except ChangeTooLarge as error:
             self._cut = self._cut or graded("change-limit", str(error))
+
+    def aside(self, request: Request) -> Aside | None:
+        """Takes note of a request, and says which kind it is."""
+        self._witness.saw(request)
+        self._agent.saw(self._task, request, self._log)
+        return self._agent.aside(request)
+
+    def _note(self, faults: Iterable[Fault]) -> None:
+        for fault in faults:
+            if self._faults.setdefault(f"{fault.subject} {fault.layers}", fault) is fault:
+                self._log.fault(fault)
+
+    async def _review(self) -> None:
+        if self._delivered and not self._sandbox.exhausted:
+            transcript, given = parse_log(bytes(self._log.data)), self._gateway.traffic.given
+            self._note(
+                await self._agent.later_faults(
+                    self._task, transcript, given, self._witness.text, self._sandbox
+                )
+            )
 
     async def before_request(self, body: Json, turn: int) -> Json:
         """Checks delivery and applies any freeze. Nothing is bought until delivery is proved.
@@ -151,8 +176,11 @@ class _RunningSession:
         if (not self._delivered or turn == 1) and self._gateway.traffic.tools:
             await self._log.started.wait()
             start = parse_log(bytes(self._log.data))
-            if fault := self._agent.undelivered(self._task, start, self._gateway.traffic):
-                self._end(graded("not-delivered", fault))
+            self._note(self._agent.undelivered(self._task, start, self._gateway.traffic))
+            fatal = next((fault for fault in self._faults.values() if fault.level == "fatal"), None)
+            # A check goes on, to find the other faults too.
+            if fatal and not self._task.thorough:
+                self._end(graded("not-delivered", str(fatal)))
                 await asyncio.Future()
             self._delivered = True
         freeze = self._task.freeze
@@ -228,7 +256,12 @@ class _RunningSession:
             tokens=traffic.tokens,
             cost_usd=traffic.cost_usd,
             delivered=self._delivered and not (end and end.reason == "not-delivered"),
-            use=measure_use(transcript.calls, firings, job.workspace.offer, job.offers, job.paths),
+            use=measure_use(
+                job.workspace, transcript.calls, firings, self._witness.read, job.offers, job.paths
+            ),
+            layer_faults=tuple(
+                str(fault) for fault in transcript.faults if self._delivered and fault.level != "note"
+            ),
             agent=job.agent.name,
             model=job.agent.model,
             other_models=traffic.other_models,
@@ -238,7 +271,8 @@ class _RunningSession:
         change = {
             path: file and File(redactor.data(file.data), file.kind) for path, file in self._change.items()
         }
-        return SessionOutput(record, log, change, traffic.given, halt, traffic.needed_usd)
+        given = "\n".join((traffic.given, *self._witness.tools))
+        return SessionOutput(record, log, change, given, halt, traffic.needed_usd)
 
 
 def _met_full_disk(transcript: Transcript, start: Tree, change: Change, least_free: int) -> bool:
@@ -292,7 +326,7 @@ def ending(cut: Grade | None, transcript: Transcript, traffic: Traffic, max_turn
         return None
     if end is None:
         return graded("sandbox-death", f"the agent ended without a result. {transcript.last_words}")
-    if not traffic.requests:
+    if not traffic.requests or not (traffic.tools or end.failed):
         return graded("not-delivered", f"the task never reached the model: {end.message}")
     return _failure(end, traffic) if end.failed else None
 

@@ -91,6 +91,14 @@ async def run(
     return Finished(code, stdout, stderr, timed_out, stdout_cut or stderr_cut)
 
 
+async def missing_commands(sandbox: Sandbox, commands: Sequence[str]) -> list[str]:
+    if not commands:
+        return []
+    search = 'for name; do command -v "$name" > /dev/null || echo "$name"; done'
+    done = await run(sandbox, ["sh", "-c", search, "sh", *commands], timeout=120)
+    return done.stdout.decode().splitlines()
+
+
 async def _feed(process: Process, data: bytes | None) -> None:
     if data is not None:
         await process.send(data)

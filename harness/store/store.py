@@ -66,6 +66,11 @@ class Store:
         rows = self._db.execute(f"SELECT run FROM runs WHERE {where} ORDER BY touched", values)
         return [Run.model_validate_json(text) for (text,) in rows]
 
+    def has_paid_in(self, format: int) -> bool:
+        """Says whether a live run began in this format of the store."""
+        query = "SELECT 1 FROM runs WHERE mode = 'live' AND json_extract(run, '$.format') = ?"
+        return self._db.execute(query, (format,)).fetchone() is not None
+
     @decoding()
     def run(self, name: str | None = None) -> Run:
         """Returns the run whose id starts with `name`, or by default the latest."""

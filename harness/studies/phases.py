@@ -164,7 +164,7 @@ def comparisons_of(campaign: Campaign, size: Size) -> list[tuple[Study[None], Pl
     based = [name for name, scenario in campaign.config.scenarios.items() if scenario.base is not None]
     if based:
         return [(CompareScenario(scenario=name), scenario_plan(campaign, name, size)) for name in based]
-    return [(CompareLayer(layer=name), layer_plan(campaign, name, size)) for name in campaign.config.layers]
+    return [(CompareLayer(layer=name), layer_plan(campaign, name, size)) for name in campaign.config.usable]
 
 
 def _tuning(campaign: Campaign, size: Size) -> Iterator[tuple[str, Plan]]:

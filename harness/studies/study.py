@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import Field
 
-from harness.campaign.campaign import Campaign
+from harness.campaign.campaign import CAMPAIGN_FILE, Campaign
 from harness.campaign.conditions import Scope
 from harness.campaign.config import HELD_OUT, TUNING, Saturation
 from harness.campaign.plan import MOST_SESSIONS, Arm, Plan
@@ -119,6 +119,7 @@ class Study(Arguments, Generic[F]):
 
 
 def scenario_arm(campaign: Campaign, name: str) -> Arm:
+    require_usable(campaign, *campaign.scenario(name).layers)
     return Arm(name=name, layers=campaign.scenario(name).layers, scenario=name)
 
 
@@ -144,11 +145,27 @@ def require_within_limit(sessions: int) -> None:
 
 
 def layer_arms(campaign: Campaign, name: str) -> tuple[Arm, Arm]:
-    layers = tuple(campaign.config.layers)
-    if name not in layers:
-        raise Refused(f"There is no layer `{name}`. {nearest(name, layers)}")
-    others = tuple(layer for layer in layers if layer != name)
+    """Returns every layer and every layer but this one.
+
+    A layer that needs this one is in neither, or its own effect would pass for this one's. Layers that need
+    each other go together.
+    """
+    config = campaign.config
+    if name not in config.layers:
+        raise Refused(f"There is no layer `{name}`. {nearest(name, config.layers)}")
+    require_usable(campaign, name)
+    off = config.needing([name])
+    layers = tuple(layer for layer in config.usable if layer not in off or name in config.needing([layer]))
+    others = tuple(layer for layer in layers if layer not in off)
     return Arm(name="all", layers=layers), Arm(name=f"without-{name}", layers=others)
+
+
+def require_usable(campaign: Campaign, *names: str) -> None:
+    config = campaign.config
+    for skipped, layer in config.layers.items():
+        for name in config.needing([skipped]).intersection(names) if layer.skip else ():
+            which = name if name == skipped else f"{name} needs {skipped}, which"
+            raise Refused(f"The layer {which} has a `skip` in {CAMPAIGN_FILE}: {layer.skip}")
 
 
 def registered_arms(campaign: Campaign, layer: str) -> tuple[Arm, Arm]:

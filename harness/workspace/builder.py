@@ -1,83 +1,35 @@
 """Builds, as values, what each arm starts from and what each probe is graded on."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from harness.campaign.campaign import Campaign, require_known
-from harness.campaign.config import Config
-from harness.campaign.plan import Arm, Edit
+from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.campaign.records import Offer
 from harness.campaign.tree import (
     File,
     Tree,
     expand,
-    follow,
     is_under,
     overlay,
-    paths_under,
     split,
     tree_digest,
 )
 from harness.common.errors import Refused
+from harness.common.text import once
 from harness.common.value import Json, digest
-from harness.workspace.layout import Hook, Layout
+from harness.workspace.compose import edited, put_on, take_off, trim_plugin
+from harness.workspace.effect import documents_of, why_inert
+from harness.workspace.layers import LayerReader, SetUp, owners_of, read_set_up
+from harness.workspace.layout import Hook, Layout, Part
 from harness.workspace.patches import read_start
 from harness.workspace.pin import Pin
 from harness.workspace.seal import Seal, Secrets
 from harness.workspace.secrets import SecretHider
 
 _SHORTEST_COPY = 40
-
-
-def edited(tree: Tree, edits: Sequence[Edit], layer: str | None) -> dict[str, File]:
-    change = {
-        edit.path: None if edit.data is None else File(edit.data, "executable" if edit.executable else "file")
-        for edit in edits
-        if edit.layer == layer
-    }
-    return overlay(tree, change)
-
-
-def take_off(tree: Tree, layout: Layout, config: Config, on: Collection[str]) -> dict[str, File]:
-    """Removes tooling, and what the tree itself holds of the layers that are off."""
-    stays = dict.fromkeys(expand(tree, config.tooling), False)
-    for name in sorted(config.layers, key=lambda name: name in on):
-        stays |= dict.fromkeys(layout.with_sources(tree, config.layers[name].paths), name in on)
-    result = dict(tree)
-    # The longest path decides, so that one layer can lie inside another.
-    for root in sorted(stays, key=len):
-        result = result | split(tree, [root])[0] if stays[root] else split(result, [root])[1]
-    off = [layer for name, layer in config.layers.items() if name not in on]
-    picked = [entry for name in on for entry in config.layers[name].hooks]
-    hooks = [
-        hook
-        for hook in layout.hooks_of(result)
-        if any(map(hook.is_picked_by, picked))
-        or not any(hook.is_picked_by(entry) for layer in off for entry in layer.hooks)
-    ]
-    gone = {server for layer in off for server in layer.servers}
-    servers = {name: server for name, server in layout.servers_of(result).items() if name not in gone}
-    shared = {
-        layout.SETTINGS: layout.with_hooks(result, hooks),
-        layout.SERVERS: layout.with_servers(result, servers),
-    }
-    return overlay(result, {path: file for path, file in shared.items() if path in result})
-
-
-def put_on(tree: Tree, layout: Layout, layers: Mapping[str, Tree]) -> dict[str, File]:
-    """Adds the layers' files. Settings and MCP servers are merged."""
-    result = dict(tree)
-    for files in layers.values():
-        change: dict[str, File | None] = dict(files)
-        for path in files:
-            if path == layout.SETTINGS:
-                change[path] = layout.merged_settings(result, files)
-            elif path == layout.SERVERS:
-                change[path] = layout.with_servers({}, layout.servers_of(result) | layout.servers_of(files))
-        result = overlay(result, change)
-    return result
 
 
 def check_overlap(layout: Layout, layers: Mapping[str, Tree]) -> None:
@@ -105,18 +57,24 @@ def check_sealing(campaign: Campaign, tree: Tree) -> None:
             raise campaign.source.error(["tooling"], f"`{path}` is spelled `{near[0]}` in the tree.")
 
 
-def check_entries(campaign: Campaign, layout: Layout, tree: Tree) -> None:
+def check_entries(campaign: Campaign, pin: Pin) -> None:
     """Refuses an entry that picks nothing, which would leave its hook or server on in both arms."""
+    layout = pin.layout
     for name, layer in campaign.config.layers.items():
+        where, hooks, servers = layout.SETTINGS, layout.hooks_of(pin.tree), list(layout.servers_of(pin.tree))
+        if layer.plugin:
+            tree = {**pin.tree, **pin.layers[name]}
+            if not split(tree, [layer.plugin])[0]:
+                cause = f"`{layer.plugin}` is not in the tree. Bring a plugin from elsewhere under `files`."
+                raise campaign.source.error(["layers", name, "plugin"], cause)
+            plugin = layout.plugin_at(tree, layer.plugin)
+            where, hooks = f"the plugin {plugin.name}", list(plugin.hooks)
+            servers = [server.split(":", 2)[2] for server in plugin.servers]
         for index, entry in enumerate(layer.hooks):
-            if not any(hook.is_picked_by(entry) for hook in layout.hooks_of(tree)):
-                raise campaign.source.error(
-                    ["layers", name, "hooks", index], f"{layout.SETTINGS} has no such hook."
-                )
+            if not any(hook.is_picked_by(entry) for hook in hooks):
+                raise campaign.source.error(["layers", name, "hooks", index], f"{where} has no such hook.")
         for server in layer.servers:
-            require_known(
-                campaign.source, ["layers", name, "servers"], "MCP server", server, layout.servers_of(tree)
-            )
+            require_known(campaign.source, ["layers", name, "servers"], "MCP server", server, servers)
 
 
 @dataclass(frozen=True)
@@ -134,12 +92,21 @@ class Workspace:
     files: Tree
     committed: Tree
     """The files of the workspace's commit. They differ from `files` by any change that is to be reviewed."""
-    hooks: tuple[Hook, ...]
-    """The hooks. They are taken out of the settings file, so that the agent cannot switch them off."""
+    set_up: SetUp
+    """What the agent finds there. Hooks leave the settings file, so that it cannot switch them off."""
+    owners: Mapping[str, tuple[str, ...]]
+    """The arm's layers that hold each part, hook, server and plugin, by its id."""
+    absent: tuple[Part, ...]
+    """The parts of the layers that are off."""
     servers: Mapping[str, Json]
     outside: Mapping[str, OutsideServer]
     bins: tuple[str, ...]
     offer: Offer
+    default_branch: str
+
+    @property
+    def hooks(self) -> tuple[Hook, ...]:
+        return self.set_up.hooks
 
     @cached_property
     def digest(self) -> str:
@@ -147,7 +114,8 @@ class Workspace:
         outside = {name: (server.definition, server.variables) for name, server in self.outside.items()}
         files = tree_digest(self.files)
         committed = files if self.committed is self.files else tree_digest(self.committed)
-        return digest(files, committed, hooks, outside, self.bins)
+        plugins = [plugin.folder for plugin in self.set_up.plugins]
+        return digest(files, committed, hooks, outside, self.bins, *plugins)
 
 
 class WorkspaceBuilder:
@@ -164,7 +132,8 @@ class WorkspaceBuilder:
         self._starts: dict[str, tuple[Tree, Tree]] = {}
         self._workspaces: dict[object, Workspace] = {}
         self._bases: dict[object, Tree] = {}
-        check_entries(campaign, pin.layout, pin.tree)
+        self._documents: dict[str, tuple[str, ...]] = {}
+        check_entries(campaign, pin)
         check_sealing(campaign, pin.tree)
 
     @property
@@ -189,7 +158,7 @@ class WorkspaceBuilder:
 
     def layer_tree(self, name: str) -> dict[str, File]:
         """Returns all the files of one layer, at their places in the workspace."""
-        return split(self.pin.tree, self._layers[name].paths)[0] | dict(self.pin.layers[name])
+        return dict(self.pin.contents[name].files)
 
     @cached_property
     def offers(self) -> dict[str, Offer]:
@@ -202,37 +171,32 @@ class WorkspaceBuilder:
             [tree_digest(self.layer_tree(name)) for name, layer in self._layers.items() if layer.bin]
         )
 
+    def documents(self, name: str) -> tuple[str, ...]:
+        """Returns the paths of a layer that the agent uses by reading them."""
+        if name not in self._documents:
+            layer, tree = self._layers[name], {**self.pin.tree, **self.pin.layers[name]}
+            own = documents_of(tree, self.layout, self.pin.contents[name])
+            roots = (*layer.paths, *(layer.files if self.offers[name] == Offer() else ()))
+            self._documents[name] = tuple(root for root in roots if any(is_under(p, [root]) for p in own))
+        return self._documents[name]
+
+    def why_inert(self, name: str, workspace: Workspace, prompts: Iterable[str]) -> str | None:
+        """Says why a layer can have no effect in a workspace that has it, if it cannot."""
+        if self._layers[name].bin:
+            return None
+        content, tools = self.pin.contents[name], self.campaign.config.agent.tools
+        return why_inert(workspace.files, self.layout, content, workspace.set_up, tools, prompts)
+
     def _layer_offer(self, name: str) -> Offer:
-        layer = self._layers[name]
-        own = self.layer_tree(name)
+        layer, content = self._layers[name], self.pin.contents[name]
         # The targets of a layer's links may lie anywhere in the tree.
-        targets = split(self.pin.tree, self.layout.ROOTS)[1]
-        offer = self._offer(targets | own, [layer.bin] if layer.bin else [])
+        tree = {**self.pin.tree, **content.files} if layer.bin else content.files
+        offer = content.set_up.offer(tree, [layer.bin] if layer.bin else [])
         if layer.bin and not offer.commands:
             raise self.campaign.source.error(["layers", name, "bin"], f"`{layer.bin}` holds no command.")
-        picked = [
-            hook.moment
-            for hook in self.layout.hooks_of(self.pin.tree)
-            if any(map(hook.is_picked_by, layer.hooks))
-        ]
-        tree = self.pin.tree
-        linked = [
-            skill
-            for skill in self.layout.skills_of(tree)
-            if follow(tree, self.layout.skill_path(skill)) in own
-        ]
-        tools = self.campaign.config.agent.tools
-        if cause := self.layout.why_unloadable(own, tools, has_skills=bool(offer.skills or linked)):
+        if cause := self.layout.why_unloadable(content.files, offer, self.campaign.config.agent.tools):
             raise self.campaign.source.error(["layers", name], f"layer {name}: {cause}")
-        return offer.replace(
-            skills=tuple(dict.fromkeys((*offer.skills, *linked))),
-            hooks=(*offer.hooks, *picked),
-            servers=tuple(dict.fromkeys((*offer.servers, *layer.servers))),
-        )
-
-    def _offer(self, tree: Tree, bins: Sequence[str]) -> Offer:
-        commands = sorted(name for bin in bins for name in paths_under(tree, bin) if "/" not in name)
-        return self.layout.offer_of(tree).replace(commands=tuple(commands))
+        return offer
 
     def _start_key(self, probe: Probe) -> tuple[object, ...]:
         start = (probe.name, probe.start, probe.review) if probe.start else None
@@ -241,38 +205,83 @@ class WorkspaceBuilder:
     def _build(self, arm: Arm, probe: Probe) -> Workspace:
         before, after = self._start(probe)
         tree = self._compose(after, arm, probe)
+        on = [name for name in self._layers if name in arm.layers]
+        folders = self._plugin_folders(on)
+        declared = dict(read_set_up(tree, self.layout, folders).servers)
         outside = {
-            server: OutsideServer(
-                self.layout.servers_of(tree)[server], self._layers[name].variables, self.layer_tree(name)
-            )
-            for name in arm.layers
+            server: OutsideServer(declared[server], self._layers[name].variables, self._server_files(name))
+            for name in on
             if self._layers[name].outside
             for server in self.offers[name].servers
         }
         tree = self.hider.tree(tree)
-        servers = {
-            name: server for name, server in self.layout.servers_of(tree).items() if name not in outside
-        }
-        handed_over: dict[str, File | None] = {}
-        if self.layout.SETTINGS in tree:
-            handed_over[self.layout.SETTINGS] = self.layout.unattended_settings(tree)
-        if outside:
-            handed_over[self.layout.SERVERS] = self.layout.with_servers({}, servers)
+        set_up = read_set_up(tree, self.layout, folders)
+        servers = {name: server for name, server in set_up.servers if name not in outside}
+        handed_over = self._handed_over(tree, set_up, outside)
         files = overlay(tree, handed_over)
         reviewed = probe.review and before is not after
         committed = (
             overlay(self.hider.tree(self._compose(before, arm, probe)), handed_over) if reviewed else files
         )
-        bins = tuple(layer.bin for name, layer in self._layers.items() if name in arm.layers and layer.bin)
+        bins = tuple(bin for name in on if (bin := self._layers[name].bin))
+        present = {part.name for part in set_up.parts}
+        off = (content.set_up for name, content in self.pin.contents.items() if name not in on)
         return Workspace(
             files,
             committed,
-            tuple(self.layout.hooks_of(tree)),
+            # An outside server's entry may hold a token.
+            replace(
+                set_up,
+                servers=tuple((name, servers.get(name, {})) for name, _ in set_up.servers),
+                plugins=tuple(replace(plugin, servers={}) for plugin in set_up.plugins),
+            ),
+            owners_of({name: self._held(name, arm) for name in on}),
+            tuple(
+                Part(part.kind, part.name, part.path, "")
+                for each in off
+                for part in each.parts
+                if part.name not in present
+            ),
             servers,
             outside,
             bins,
-            self._offer(tree, bins),
+            set_up.offer(tree, bins),
+            self.pin.default_branch,
         )
+
+    def _plugin_folders(self, on: Iterable[str]) -> list[str]:
+        return once(plugin.folder for name in on for plugin in self.pin.contents[name].set_up.plugins)
+
+    def _server_files(self, name: str) -> Tree:
+        """Returns all that a layer's outside servers see: its files, and the rest of its plugins."""
+        content = self.pin.contents[name]
+        paths = [path for plugin in content.set_up.plugins for path in plugin.paths]
+        rest = self.seal.apply(split({**self.pin.tree, **self.pin.layers[name]}, paths)[0])[0]
+        return rest | dict(content.files)
+
+    def _held(self, name: str, arm: Arm) -> SetUp:
+        """Returns what a layer holds in an arm, whose edits may have changed that."""
+        layer, edits = self._layers[name], [edit for edit in arm.edits if edit.layer == name]
+        if not edits:
+            return self.pin.contents[name].set_up
+        own = [edit for edit in edits if is_under(edit.path, layer.paths)]
+        brought = edited(
+            self.pin.layers[name], [e for e in edits if e not in own or layer.brings(e.path)], name
+        )
+        return LayerReader(edited(self.pin.tree, own, name), self.layout).read(layer, brought).set_up
+
+    def _handed_over(self, tree: Tree, set_up: SetUp, outside: Collection[str]) -> dict[str, File | None]:
+        """Returns the change that takes out of the tree what the harness gives the agent in another way."""
+        layout, change = self.layout, dict[str, File | None]()
+        if layout.SETTINGS in tree:
+            change[layout.SETTINGS] = layout.unattended_settings(tree)
+        if (servers := layout.servers_of(tree)).keys() & outside:
+            change[layout.SERVERS] = layout.with_servers(
+                {}, {n: s for n, s in servers.items() if n not in outside}
+            )
+        for plugin in set_up.plugins:
+            change |= layout.plugin_with(tree, plugin, plugin.hooks, plugin.servers.keys() - outside)
+        return change
 
     def _compose(self, start: Tree, arm: Arm, probe: Probe) -> dict[str, File]:
         config = self.campaign.config
@@ -292,19 +301,27 @@ class WorkspaceBuilder:
         for path, data in (*added, *((edit.path, edit.data or b"") for edit in arm.edits)):
             if named := self.seal.named_probe(data):
                 raise Refused(f"{path}, in arm {arm.name}, names {named}. A layer must not know of a probe.")
-        return edited(self.seal.settings(put_on(tree, self.layout, layers)), arm.edits, None)
+        tree = self.seal.settings(put_on(tree, self.layout, layers))
+        # A plugin from elsewhere has only now arrived, so its edits are made again.
+        for name in (name for name in on if self._layers[name].plugin and self._layers[name].files):
+            tree = edited(tree, arm.edits, name)
+        for folder in self._plugin_folders(on):
+            tree = trim_plugin(tree, self.layout, folder, config, on)
+        return edited(tree, arm.edits, None)
 
     def _without_copies(self, tree: dict[str, File], on: Collection[str]) -> dict[str, File]:
         """Removes copies of the layers that are off. People keep one skill or memory file for several
         agents."""
-        texts = {name: self._texts(name) for name in self._layers}
+        texts = {name: self.texts_of(name) for name in self._layers}
         gone = {text for name in texts if name not in on for text in texts[name]}
         gone -= {text for name in on for text in texts[name]}
         return {path: file for path, file in tree.items() if file.digest not in gone} if gone else tree
 
-    def _texts(self, name: str) -> set[str]:
-        own = self.layer_tree(name)
-        files = (*self.layout.skills_of(own).values(), *self.layout.memory_of(own).values())
+    def texts_of(self, name: str) -> set[str]:
+        """Returns the digests of the files whose exact copies go when a layer is off."""
+        content = self.pin.contents[name]
+        parts = (part for part in content.set_up.parts if part.kind == "skill" or not part.waits_for)
+        files = (content.files[part.path] for part in parts if part.path in content.files)
         return {file.digest for file in files if len(file.data) >= _SHORTEST_COPY}
 
     def _start(self, probe: Probe) -> tuple[Tree, Tree]:

@@ -61,6 +61,13 @@ def read_source(source: Path) -> dict[str, File]:
     return tree
 
 
+def source_name(path: Path, root: Path) -> str:
+    """Returns how a campaign names a source: from its root or from the home folder, where it can."""
+    if path.is_relative_to(root):
+        return str(path.relative_to(root))
+    return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)
+
+
 def placed(source: Tree, destination: str) -> dict[str, File]:
     return {os.path.normpath(f"{destination}/{path}"): file for path, file in source.items()}
 

@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import posixpath
 import re
 import tempfile
 from collections.abc import Iterator
@@ -14,8 +13,10 @@ from harness.campaign.tree import File, FileKind, Tree, difference, follow, over
 from harness.common.errors import Refused
 from harness.workspace.disk import LFS_POINTER, MOST_BYTES, read_file, write_tree
 from harness.workspace.git import GitFailed, git, names
+from harness.workspace.layers import SetUp, plugin_folders, read_set_up
 from harness.workspace.layout import Layout
 from harness.workspace.pin import tree_folder
+from harness.workspace.programs import hook_command, server_command
 
 APPLY = ("apply", "--whitespace=nowarn", "--ignore-whitespace")
 _KINDS: dict[int, FileKind] = {0o100755: "executable", 0o120000: "symlink"}
@@ -147,28 +148,24 @@ def read_start(campaign: Campaign, layout: Layout, pin: Tree, probe: Probe) -> t
 
 
 def _with_todays_setup(campaign: Campaign, layout: Layout, old: Tree, pin: Tree) -> dict[str, File]:
-    setup = [path for path in {*old, *pin} if not set(layout.ROOTS).isdisjoint(path.split("/"))]
+    layers = campaign.config.layers.values()
+    set_up = read_set_up(pin, layout, (at for layer in layers for at in plugin_folders(pin, layout, layer)))
+    own = [path for path in {*old, *pin} if not set(layout.ROOTS).isdisjoint(path.split("/"))]
     roots = [
-        *(path for file in setup for path in (file, follow(pin, file))),
+        *(path for file in own for path in (file, follow(pin, file))),
         *campaign.config.generated,
-        *(
-            path
-            for layer in campaign.config.layers.values()
-            for path in layout.with_sources(pin, layer.paths)
-        ),
+        *(path for layer in layers for path in layout.with_sources(pin, layer.paths)),
+        *(path for plugin in set_up.plugins for path in plugin.paths),
         # These may be the very code that is to be fixed, so the commit's own version comes first.
-        *(path for path in _needed(layout, pin) if path in pin and path not in old),
+        *(path for path in _needed(layout, pin, set_up) if path in pin and path not in old),
     ]
     return overlay(split(old, roots)[1], split(pin, roots)[0])
 
 
-def _needed(layout: Layout, pin: Tree) -> Iterator[str]:
+def _needed(layout: Layout, pin: Tree, set_up: SetUp) -> Iterator[str]:
     """Files elsewhere in the tree that the set-up loads: imports, scripts, and a script's helpers."""
     yield from layout.memory_texts(pin)
-    for server in layout.servers_of(pin).values():
-        yield from (str(word).removeprefix("./") for word in (server.get("command"), *server.get("args", ())))
-    for script in filter(pin.__contains__, filter(None, map(layout.hook_script, layout.hooks_of(pin)))):
-        words = set(re.findall(r"[\w-]+", pin[script].text))
-        beside = split(pin, [posixpath.dirname(script)])[0]
-        yield script
-        yield from (path for path in beside if posixpath.basename(path).partition(".")[0] in words)
+    for _, server in set_up.servers:
+        yield from server_command(pin, layout, server).files
+    for hook in set_up.every_hook:
+        yield from hook_command(pin, layout, hook).files

@@ -14,6 +14,7 @@ from harness.common.text import some
 from harness.common.value import digest
 from harness.workspace.disk import placed, read_folder, read_source
 from harness.workspace.git import GitFailed, git, in_repository, names
+from harness.workspace.layers import LayerContent, LayerReader
 from harness.workspace.layout import Layout
 
 
@@ -24,6 +25,9 @@ class Pin:
     """What each layer's `files` add, by destination."""
     commit: str | None
     layout: Layout
+    contents: Mapping[str, LayerContent]
+    """All that each layer holds, of the tree and from elsewhere."""
+    default_branch: str
 
     @cached_property
     def digest(self) -> str:
@@ -69,12 +73,18 @@ def take_pin(campaign: Campaign, layout: Layout) -> Pin:
         shared = [
             path
             for path, entries in ((layout.SETTINGS, layer.hooks), (layout.SERVERS, layer.servers))
-            if entries
+            if entries and not layer.plugin
         ]
-        for path in (*layer.paths, *(path for path in shared if (folder / path).exists())):
+        # The paths of a plugin's part may lie in the plugin that the layer brings.
+        paths = [
+            p for p in (*layer.paths, *filter(None, [layer.plugin])) if not (layer.plugin and layer.brings(p))
+        ]
+        for path in (*paths, *(path for path in shared if (folder / path).exists())):
             tree |= _ignored_layer_files(campaign, name, path, tree)
     layers = {name: _layer_files(campaign, name) for name in campaign.config.layers}
-    return Pin(tree, layers, _head(campaign.root), layout)
+    reader = LayerReader(tree, layout)
+    contents = {name: reader.read(layer, layers[name]) for name, layer in campaign.config.layers.items()}
+    return Pin(tree, layers, _head(campaign.root), layout, contents, _default_branch(folder))
 
 
 def _ignored_setup(campaign: Campaign, layout: Layout, tree: Tree) -> dict[str, File]:
@@ -135,6 +145,17 @@ def _head(root: Path) -> str | None:
         return git(root, "rev-parse", "--verify", "HEAD").decode().strip() if in_repository(root) else None
     except GitFailed:
         return None
+
+
+def _default_branch(folder: Path) -> str:
+    """Returns the branch that the remote calls its default, or else `main` unless there is only `master`."""
+    refs = ("refs/remotes/origin/HEAD", "refs/heads/main", "refs/heads/master")
+    try:
+        listed = git(folder, "for-each-ref", "--format=%(symref:lstrip=3) %(refname)", *refs).decode()
+    except GitFailed:
+        return "main"
+    remote = re.search(r"^([\w.-]+) ", listed, re.MULTILINE)
+    return remote[1] if remote else "master" if listed.split() == [refs[2]] else "main"
 
 
 def require_committed(campaign: Campaign, named_probe: Callable[[bytes], str | None]) -> None:

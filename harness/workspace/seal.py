@@ -19,6 +19,8 @@ class Secrets:
     """The variables that carry those."""
     hidden: frozenset[str] = frozenset()
     """Those, the other tokens in the agent configuration and our own key. Each is replaced wherever it is."""
+    declarations: frozenset[str] = frozenset()
+    """The files in which plugins declare such servers. They lose those entries, and are not removed."""
 
 
 class Seal:
@@ -64,9 +66,11 @@ class Seal:
     def _private(self, path: str, file: File) -> str | None:
         if self._layout.is_personal(path):
             return "personal settings"
-        holds = path not in (self._layout.SERVERS, self._layout.SETTINGS) and any(
-            secret in file.data for secret in self._encoded
-        )
+        holds = path not in (
+            self._layout.SERVERS,
+            self._layout.SETTINGS,
+            *self._secrets.declarations,
+        ) and any(secret in file.data for secret in self._encoded)
         return "holds the token of an outside server" if holds else None
 
     def settings(self, tree: dict[str, File]) -> dict[str, File]:

@@ -14,6 +14,7 @@ from harness.workspace.disk import EPOCH, write_tree
 from harness.workspace.git import git
 
 _MODES = {"file": b"100644", "executable": b"100755", "symlink": b"120000"}
+WORK_BRANCH = "task"
 _AUTHOR = ("Maintainer", "maintainer@example.invalid")
 
 
@@ -25,7 +26,9 @@ class TreeCache:
     async def repository(self, workspace: Workspace) -> Path:
         return await self._once(
             f"repository-{workspace.digest}",
-            lambda folder: write_repository(workspace.files, workspace.committed, folder),
+            lambda folder: write_repository(
+                workspace.files, workspace.committed, folder, workspace.default_branch
+            ),
         )
 
     async def plain(self, name: str, tree: Tree) -> Path:
@@ -43,24 +46,28 @@ class TreeCache:
         return folder
 
 
-def write_repository(files: Tree, committed: Tree, folder: Path) -> None:
-    """Writes a new repository. Where `files` differs from `committed`, `git diff` shows it."""
+def write_repository(files: Tree, committed: Tree, folder: Path, default_branch: str = "main") -> None:
+    """Writes a new repository. Where `files` differs from `committed`, `git diff` shows it.
+
+    Its work branch is checked out, since many hooks forbid work on the default one.
+    """
     write_tree(files, folder)
 
     def run(*arguments: str, input: bytes = b"") -> None:
         git(folder, *arguments, input=input, isolated=True)
 
-    run("init", "--quiet", "--initial-branch=main", "--template=")
+    run("init", "--quiet", f"--initial-branch={WORK_BRANCH}", "--template=")
     # The import stores bytes as they are, whatever .gitattributes says, in one pack that copies quickly.
     run(
         *("-c", "fastimport.unpackLimit=0", "-c", "core.logAllRefUpdates=false", "-c", "pack.compression=1"),
         *("fast-import", "--quiet", "--depth=0"),
-        input=_commit(committed),
+        input=_commit(committed, default_branch),
     )
     with (folder / ".git/config").open("a") as config:
         # A copy has new inodes. Without these settings git would read every file again to find it clean.
         config.write("[core]\n\tcheckStat = minimal\n\ttrustctime = false\n")
         config.write("[user]\n\tname = {}\n\temail = {}\n".format(*_AUTHOR))
+    (folder / ".git/refs/remotes/origin/HEAD").write_text(f"ref: refs/remotes/origin/{default_branch}\n")
     run("read-tree", "HEAD")
     run("update-index", "-q", "--refresh")
     if added := [path for path in files if path not in committed]:
@@ -68,9 +75,9 @@ def write_repository(files: Tree, committed: Tree, folder: Path) -> None:
         run("add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", input=paths)
 
 
-def _commit(tree: Tree) -> bytes:
-    header = "commit refs/heads/main\ncommitter {} <{}> {} +0000\ndata 14\nInitial commit\n"
-    parts = [header.format(*_AUTHOR, EPOCH).encode()]
+def _commit(tree: Tree, default_branch: str) -> bytes:
+    header = "commit refs/heads/{}\nmark :1\ncommitter {} <{}> {} +0000\ndata 14\nInitial commit\n"
+    parts = [header.format(WORK_BRANCH, *_AUTHOR, EPOCH).encode()]
     for path, file in sorted(tree.items()):
         quoted = os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
         parts += [
@@ -78,4 +85,6 @@ def _commit(tree: Tree) -> bytes:
             file.data,
             b"\n",
         ]
-    return b"".join(parts)
+    # Skills and hooks compare their work with the default branch, or with the remote's.
+    others = (f"heads/{default_branch}", f"remotes/origin/{default_branch}")
+    return b"".join([*parts, *(f"reset refs/{ref}\nfrom :1\n\n".encode() for ref in others)])

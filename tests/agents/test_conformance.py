@@ -38,8 +38,8 @@ def shell(name):
 def session(name, tmp_path, monkeypatch):
     """Runs one live session against these replies, and returns its output and the API."""
 
-    async def one(*replies, files=None, freeze=None, **caps):
-        project = small_project(tmp_path).write(files or {}).commit()
+    async def one(*replies, files=None, freeze=None, tools=None, **caps):
+        project = small_project(tmp_path).write(files or {}).configure(agent={"tools": tools}).commit()
         with FakeApi(turns(*replies), key="sk-made-up-secret") as api:
             for variable, value in api.env.items():
                 monkeypatch.setenv(variable, value)
@@ -95,8 +95,17 @@ async def test_a_server_that_does_not_start_is_an_error_and_costs_nothing(sessio
 
 async def test_a_cutoff_takes_the_servers_tools_away(session):
     ask = call("mcp__desk__ask")
-    output, api = await session(ask, ask, say("Done."), files=SERVED, freeze=Cutoff(what="mcp", at_turn=2))
+    freeze = Cutoff(what="mcp", at_turn=2)
+    output, api = await session(ask, ask, say("Done."), files=SERVED, freeze=freeze, tools=["Bash"])
     assert ["mcp__desk__ask" in request.tools for request in api.requests] == [True, False, False]
+    assert [made.failed for made in parse_log(output.log).calls] == [False, True]
+
+
+@pytest.mark.parametrize("name", ["claude-code"])
+async def test_a_tool_that_a_search_has_found_stays_listed_after_a_cutoff_and_is_denied(session):
+    replies = (call("ToolSearch", query="select:mcp__desk__ask"), call("mcp__desk__ask"), say("Done."))
+    output, api = await session(*replies, files=SERVED, freeze=Cutoff(what="mcp", at_turn=2))
+    assert "mcp__desk__ask" in api.requests[1].tools
     assert [made.failed for made in parse_log(output.log).calls] == [False, True]
 
 

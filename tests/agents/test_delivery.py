@@ -99,7 +99,7 @@ def test_a_session_that_searches_everything_finds_no_grading_material_key_or_his
     ("files", "evidence"),
     [
         ({".mcp.json": '{"mcpServers": {"dead": {"command": "false"}}}'}, "MCP server dead was failed"),
-        ({".claude/settings.json": hooks(UserPromptSubmit=("", "no-such-program"))}, "hook could not start"),
+        ({".claude/settings.json": hooks(UserPromptSubmit=("", "no-such-program"))}, "lacks the program"),
         ({".claude/settings.json": hooks(UserPromptSubmit=("", "exit 2"))}, "never reached the model"),
         ({".claude/settings.json": hooks(PreToolUse=({"bad": 1}, "true"))}, "no hook ran"),
     ],
@@ -119,13 +119,13 @@ async def test_a_skill_or_a_memory_file_that_does_not_arrive_or_should_not_is_no
         probe, tier = context.campaign.probes["PROBE-p1"], context.campaign.tier(None)[1]
         job = context.job(Arm(name="a", layers=("skill",)), probe, "Task.", tier, Script((), "Done."))
         unlisted = replace(job, agent=job.agent.replace(tools=("Bash",)))
-        foreign = replace(job, workspace=replace(job.workspace, offer=job.workspace.offer.replace(skills=())))
+        foreign = replace(job, workspace=replace(job.workspace, absent=job.workspace.set_up.parts))
         endings = [
             (await context.executor.run_session(each, None)).attempt.ending
             for each in (job, unlisted, foreign)
         ]
     assert endings[0] is None
-    assert endings[1].evidence == "the skill tidy was not offered to the model"
+    assert endings[1].evidence == "the skill tidy was not offered to the model: `agent.tools` lacks Skill"
     assert endings[2].evidence == "the skill tidy is not the arm's"
     project.write({".claude/settings.json": '{"claudeMdExcludes": ["**/CLAUDE.md"]}'})
     async with context_of(project) as context:

@@ -259,7 +259,7 @@ async def test_a_hook_that_crashes_fails_and_one_out_of_reach_is_named(project):
     with_hooks(
         project,
         ("PostToolUse", "Edit", "python -c 'import nothing_here'"),
-        ("PreToolUse", "Glob", "if then"),
+        ("PostToolUse", "Bash", "if then"),
         ("PreToolUse", "Write", "echo Not there >&2; exit 2"),
         ("PreToolUse", "read", "true"),
         ("PreCompact", "", "true"),
@@ -267,11 +267,11 @@ async def test_a_hook_that_crashes_fails_and_one_out_of_reach_is_named(project):
     report = await checked(project)
     assert_found(
         report.failures,
-        "PostToolUse:Edit hook crashed with exit 1",
-        "PreToolUse:Glob hook crashed with exit 2",
+        "crashed with exit 1: ModuleNotFoundError",
+        "PostToolUse:Bash hook `if then` crashed with exit 2",
         "matcher `read` matches no tool",
     )
-    assert_found(report.notes, "cannot trigger the PreCompact hook")
+    assert_found(report.notes, "cannot trigger the PreCompact hook", "denies every Write in the workspace")
 
 
 async def test_without_scenarios_every_layer_and_none_are_rehearsed(project):

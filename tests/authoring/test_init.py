@@ -11,6 +11,7 @@ from harness.campaign.probe import parse_probe
 from harness.campaign.tree import File
 from harness.common.errors import Refused
 from harness.runner.context import builder_for
+from harness.workspace.layout import Wanted
 from tests.support.project import ROOT, Repository, probe_text
 
 PROBE = parse_probe(probe_text("PROBE-a", "Look.", expectation="opened", target="README.md"), "a")
@@ -33,13 +34,13 @@ def servers(**definitions):
     return {".mcp.json": json.dumps({"mcpServers": definitions})}
 
 
-def started(root, files, links=None, skills=()):
+def started(root, files, links=None, skills=(), **more):
     project = Repository(root).write({"README.md": "# A project\n", **files})
     for path, target in (links or {}).items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).symlink_to(target)
     project.commit()
-    start_campaign(root, root, skills)
+    start_campaign(root, root, Wanted(skills, **more))
     return project.campaign
 
 
@@ -210,8 +211,9 @@ def test_with_no_set_up_it_says_so_ignores_the_store_and_never_overwrites(tmp_pa
     assert "no skill, hook" in said and "headwater probe new" in said
     assert project.campaign.config.layers == {}
     assert project.git("check-ignore", ".headwater/runs/a") and not project.git("diff")
+    assert "nothing new" in project.run("init").stdout
     project.write({".headwater/probe.yml": "mine"})
-    assert "exists already" in project.run("init", code=2).stderr
+    assert "must be a mapping" in project.run("init", code=2).stderr
     assert (tmp_path / ".headwater/probe.yml").read_text() == "mine"
 
 
@@ -220,7 +222,7 @@ def test_a_project_with_such_a_folder_of_its_own_is_refused_and_can_be_tested_fr
     with pytest.raises(Refused, match=f"{name} is your project's own.*--tree project"):
         started(tmp_path / "project", {f"{name}/code.py": "", "CLAUDE.md": "Hello.\n"})
     assert not (tmp_path / "project/.headwater").exists()
-    start_campaign(tmp_path, tmp_path / "project", ())
+    start_campaign(tmp_path, tmp_path / "project", Wanted())
     assert set(workspace(load_campaign(tmp_path), "CLAUDE.md").files) == {"README.md", f"{name}/code.py"}
 
 

@@ -10,6 +10,7 @@ from harness.authoring.new.from_commit import PytestOutcome, read_fix, selection
 from harness.authoring.writing import flow, with_added
 from harness.common.errors import Refused
 from harness.runner.context import builder_for
+from harness.workspace.layout import Wanted
 from tests.support.project import Repository, example_project
 
 pytestmark = pytest.mark.slow
@@ -33,7 +34,7 @@ def test_that_needs_something_else():
 
 def project_with(root, files):
     project = Repository(root).write(files).commit("Begin")
-    start_campaign(root, root, ())
+    start_campaign(root, root, Wanted())
     return project
 
 

@@ -155,7 +155,8 @@ async def test_fewer_sessions_are_wanted_once_the_api_pushes_back_on_each_worker
 
 async def test_a_worker_cannot_spend_past_the_ceiling(cluster, tmp_path):
     cluster.model.reply = lambda request: cut(say("Done."))
-    async with context_of(small_project(tmp_path), cluster=cluster.address, live=True) as context:
+    project = small_project(tmp_path).configure(agent={"tools": ["Bash", "Read", "Edit", "Write"]}).commit()
+    async with context_of(project, cluster=cluster.address, live=True) as context:
         done = await live_attempt(context, 1.2)
         spending = context.store.ledger.spending()
     assert (done.halt.kind, len(cluster.api.requests)) == ("ceiling", 2)

@@ -148,7 +148,8 @@ async def test_a_session_that_kills_its_own_agent_is_graded_and_not_drawn_again(
 
 async def test_a_hook_that_cannot_start_later_on_is_that_arms_outcome(live):
     attempt = await live(turns(AGAIN, say("Done.")), files=hook("PostToolUse", "no-such-program"))
-    assert (attempt.ending, attempt.use.hooks_spoke) == (None, 1)
+    assert (attempt.ending, attempt.use.hooks_spoke) == (None, 0)
+    assert "lacks the program no-such-program" in attempt.layer_faults[0]
 
 
 async def test_words_about_a_full_disk_that_the_session_only_read_change_nothing(live):

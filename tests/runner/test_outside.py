@@ -62,7 +62,8 @@ def tracker_project(root, definition, **layer):
         {".mcp.json": json.dumps({"mcpServers": {"tracker": definition}}), "tools/tracker.py": SERVER}
     )
     return project.configure(
-        layers={"tracker": {"servers": ["tracker"], "paths": ["tools"], "outside": True, **layer}}
+        agent={"tools": ["Bash"]},
+        layers={"tracker": {"servers": ["tracker"], "paths": ["tools"], "outside": True, **layer}},
     )
 
 

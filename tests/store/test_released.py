@@ -109,3 +109,10 @@ def test_the_store_is_not_upgraded_under_a_released_program_that_is_running(tune
     with closing(sqlite3.connect(folder / "store.sqlite")) as db:
         assert db.execute("PRAGMA user_version").fetchone() == (1,)
     assert Project.open(tuned.root).status().runs
+
+
+def test_a_campaign_that_paid_under_the_old_default_tools_keeps_them_until_it_names_its_own(tuned):
+    rehearsal = ("run", "--scenario", "0", "--repetitions", 1, "--seed", 5)
+    done = tuned.run(*rehearsal, "--json")
+    assert "Glob" in json.loads(done.stdout)["conditions"]["tools"] and "Set `agent.tools`" in done.stderr
+    assert tuned.configure(agent={"tools": "default"}).json(*rehearsal)["conditions"]["tools"] == ["default"]

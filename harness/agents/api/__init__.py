@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.agents.api.tools import SHELL, Editor, Shell, Tool, ToolError, ToolServer
-from harness.agents.delivery import undelivered_memory, undelivered_server
+from harness.agents.delivery import undelivered_memory, undelivered_servers
 from harness.agents.log import Log
 from harness.agents.protocol import CUTOFF_MARK, Agent, Task
-from harness.agents.transcript import MCP_PREFIX, End, Transcript
+from harness.agents.transcript import MCP_PREFIX, End, Fault, Transcript
 from harness.campaign.records import Offer
 from harness.common.tasks import in_thread, together
 from harness.common.value import Json
@@ -39,8 +39,13 @@ class ApiAgent(Agent):
         self.layout = layout
 
     def cannot_deliver(self, offer: Offer) -> str | None:
-        kinds = [kind for kind, offered in (("hooks", offer.hooks), ("skills", offer.skills)) if offered]
-        return " and ".join(kinds) or None
+        kinds = {
+            "hooks": offer.hooks,
+            "skills": offer.skills,
+            "subagents": offer.agents,
+            "plugins": offer.plugins,
+        }
+        return " and ".join(kind for kind, offered in kinds.items() if offered) or None
 
     async def work(self, task: Task, sandbox: Sandbox, gateway: Path, log: Log) -> None:
         bash = Shell(sandbox, task.env)
@@ -72,8 +77,8 @@ class ApiAgent(Agent):
             if not end.failed:
                 await bash.let_jobs_finish()
 
-    def undelivered(self, task: Task, opening: Transcript, traffic: Traffic) -> str | None:
-        return undelivered_server(task, opening.start, traffic) or undelivered_memory(task, traffic)
+    def undelivered(self, task: Task, opening: Transcript, traffic: Traffic) -> list[Fault]:
+        return [*undelivered_servers(task, opening.start, traffic), *undelivered_memory(task, traffic)]
 
 
 async def _connect(stack: AsyncExitStack, task: Task, sandbox: Sandbox, layout: Layout) -> list[ToolServer]:

@@ -2,39 +2,32 @@
 
 import asyncio
 import json
+import posixpath
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.agents.claude_code import discovery, hooks, layout
-from harness.agents.claude_code.layout import front_matter, hook_settings, skills_of
-from harness.agents.delivery import undelivered_memory, undelivered_server
+from harness.agents.claude_code import content, discovery, hook_shell, hooks, layout, touching
+from harness.agents.claude_code.plugins import inside
+from harness.agents.claude_code.settings import hook_settings
+from harness.agents.delivery import lost_servers, undelivered_memory, undelivered_servers
 from harness.agents.jobs import DETACHED_SECONDS, WAIT_FOR_ORPHANS, detaches
 from harness.agents.log import MOST_COMMAND_BYTES, Log, TooMuchOutput, calls_in
-from harness.agents.protocol import SCRATCH_FILE, Agent, Task
-from harness.agents.transcript import Start, ToolCall, Transcript, fires_at
+from harness.agents.protocol import Agent, Task
+from harness.agents.transcript import Fault, ToolCall, Transcript
+from harness.campaign.config import DEFAULT_TOOLS
 from harness.campaign.records import Offer
-from harness.campaign.tree import File
 from harness.common.value import Json, parse_object
 from harness.gateway.request import Request, last_said
 from harness.gateway.scripted import ScriptedCall
 from harness.gateway.traffic import Aside, Traffic
-from harness.sandbox.protocol import CHANNEL, GIVEN, HOME, LINE_BYTES, Process, Program, Sandbox
+from harness.sandbox.protocol import CHANNEL, GIVEN, HOME, LINE_BYTES, WORKSPACE, Process, Program, Sandbox
 from harness.workspace.builder import Workspace
 
 # Time to exit by itself after its result. A hung last hook may keep it for hours.
 _LINGER_SECONDS = 2.0
-_LISTING = re.compile(
-    r"skills are available for use with the Skill tool:\n(.*?)(?:</system-reminder>|\Z)", re.DOTALL
-)
-_FILE_CALLS = (
-    ScriptedCall("Read", {"file_path": SCRATCH_FILE}),
-    ScriptedCall("Edit", {"file_path": SCRATCH_FILE, "old_string": "before", "new_string": "after"}),
-    ScriptedCall("Write", {"file_path": "/tmp/rehearsal-new.txt", "content": "new\n"}),
-    ScriptedCall("Glob", {"pattern": "rehearsal.txt", "path": "/tmp"}),
-    ScriptedCall("Grep", {"pattern": "before", "path": SCRATCH_FILE}),
-)
 _SUBAGENT_HEADER = "x-claude-code-agent-id"
 # Only its prompt marks the request in which Claude Code has a full conversation summarised.
 _SUMMARY_PROMPT = "CRITICAL: Respond with TEXT ONLY. Do NOT call any tools."
@@ -90,15 +83,18 @@ class ClaudeCode(Agent):
             "disableAllHooks": False,
             "skillOverrides": {"plugin-authoring": "off", "doctor": "off"},
         }
+        # Claude Code drops a plugin's own servers when it is told to load no others, so they are among these.
+        servers = content.recorded_servers(task) if task.thorough else task.servers
         return {
             "settings.json": json.dumps(settings).encode(),
-            "mcp.json": json.dumps({"mcpServers": task.servers}).encode(),
+            "mcp.json": json.dumps({"mcpServers": servers}).encode(),
+            hook_shell.NAME: hook_shell.script(task),
         }
 
     async def work(self, task: Task, sandbox: Sandbox, gateway: Path, log: Log) -> None:
         dummy = {"CLAUDE_CODE_OAUTH_TOKEN" if task.oauth else "ANTHROPIC_API_KEY": "held-by-the-gateway"}
         process = await sandbox.start(
-            _command(task), env={**task.env, **_ENV, **dummy}, stdin=True, private=True
+            _command(task), env={**task.env, **_ENV, **hook_shell.ENV, **dummy}, stdin=True, private=True
         )
         complaints = asyncio.create_task(_tail(process.stderr))
         try:
@@ -109,17 +105,33 @@ class ClaudeCode(Agent):
         finally:
             complaints.cancel()
 
-    def undelivered(self, task: Task, opening: Transcript, traffic: Traffic) -> str | None:
+    def undelivered(self, task: Task, opening: Transcript, traffic: Traffic) -> Iterator[Fault]:
         if (mode := opening.start.permission_mode) != "bypassPermissions":
-            return f"Claude Code started in the permission mode {mode}, in which it would wait for a person"
-        return (
-            hooks.undelivered(task, opening)
-            or undelivered_server(task, opening.start, traffic)
-            or _undelivered_skill(task, opening.start, traffic)
-            or undelivered_memory(task, traffic)
-        )
+            cause = f"Claude Code started in the permission mode {mode}, in which it would wait for a person"
+            yield Fault(cause, level="fatal")
+        yield from hooks.undelivered(task, opening)
+        yield from content.undelivered(task, opening.start, traffic.given)
+        yield from undelivered_servers(task, opening.start, traffic)
+        yield from undelivered_memory(task, traffic)
+        yield from content.faults_at_the_start(task, traffic.given)
+
+    async def later_faults(
+        self, task: Task, transcript: Transcript, given: str, text: str, sandbox: Sandbox
+    ) -> list[Fault]:
+        faults = await hooks.faults(task, transcript, given, sandbox)
+        faults += [*content.failed_loads(task, transcript), *lost_servers(task, transcript)]
+        if task.thorough:
+            faults += [*hooks.judge(task, transcript, faults), *content.unread_parts(task, transcript, text)]
+            faults += await content.unread_servers(task, sandbox, text)
+        return faults
+
+    def saw(self, task: Task, request: Request, log: Log) -> None:
+        if hook := hooks.asker(task.workspace, request):
+            log.silent_hook(hook.event, command=hook.text, root=hook.root, hook_type=hook.action.get("type"))
 
     def aside(self, request: Request) -> Aside | None:
+        if hooks.is_from_hook(request):
+            return "hook"
         if _SUBAGENT_HEADER in request.headers:
             return "subagent"
         return (
@@ -127,15 +139,13 @@ class ClaudeCode(Agent):
         )
 
     def touching_calls(self, workspace: Workspace, offers: Iterable[Offer]) -> list[ScriptedCall]:
-        skills = skills_of(workspace.files) if workspace.offer.skills else {}
-        harmless = (
-            [name for name in offer.skills if name in skills and not _acts(skills[name])] for offer in offers
-        )
-        hooked = [call for call in _FILE_CALLS if _is_hooked(call.tool, workspace.offer.hooks)]
-        if any(call.tool == "Edit" for call in hooked):
-            # A file must be read before it is edited.
-            hooked = [_FILE_CALLS[0], *(call for call in hooked if call.tool != "Read")]
-        return [*(ScriptedCall("Skill", {"skill": names[0]}) for names in harmless if names), *hooked]
+        return touching.harmless_calls(workspace, offers)
+
+    def proving_calls(self, workspace: Workspace) -> list[ScriptedCall]:
+        return touching.proving_calls(workspace)
+
+    def loading_calls(self, tool: str) -> list[ScriptedCall]:
+        return [ScriptedCall("ToolSearch", {"query": f"select:{tool}"})]
 
     def reading_call(self, call: ToolCall) -> ScriptedCall:
         return ScriptedCall(call.name, call.input)
@@ -143,12 +153,33 @@ class ClaudeCode(Agent):
 
 def _command(task: Task) -> list[str]:
     return [
-        *("sh", "-c", f'"$@"; code=$?{WAIT_FOR_ORPHANS}exit $code', "sh"),
+        *("sh", "-c", f'{_home_links(task.workspace)}"$@"; code=$?{WAIT_FOR_ORPHANS}exit $code', "sh"),
         *(BINARY.path, "--print", "--output-format", "stream-json", "--verbose", "--include-hook-events"),
-        *("--model", task.model, "--max-turns", str(task.max_turns), "--tools", ",".join(task.tools)),
+        *("--model", task.model, "--max-turns", str(task.max_turns)),
+        *(() if task.tools == DEFAULT_TOOLS else ("--tools", ",".join(task.tools))),
+        *(f"--plugin-dir={inside(WORKSPACE, plugin.folder)}" for plugin in task.workspace.set_up.plugins),
         *("--permission-mode", "bypassPermissions", "--setting-sources", "project"),
         *("--strict-mcp-config", "--mcp-config", f"{GIVEN}/mcp.json", "--settings", f"{GIVEN}/settings.json"),
     ]
+
+
+def _home_links(workspace: Workspace) -> str:
+    """Returns shell code that links a skill or plugin into the home folder, if it looks for itself there."""
+    set_up = workspace.set_up
+    places = {
+        f"skills/{part.name.rpartition(':')[2]}": part.home for part in set_up.parts if part.kind == "skill"
+    }
+    places |= {f"plugins/marketplaces/{plugin.name}": plugin.folder for plugin in set_up.plugins}
+    text = "\n".join([*(part.body for part in set_up.parts), *(hook.text for hook in set_up.every_hook)])
+    links = {
+        f"{HOME}/.claude/{place}": inside(WORKSPACE, path)
+        for place, path in places.items()
+        if re.search(rf"(~|HOME\}}?\"?)/\.claude/{re.escape(place)}(?![\w-])", text)
+    }
+    return "".join(
+        f"mkdir -p {shlex.quote(posixpath.dirname(link))}; ln -s {shlex.join((target, link))}; "
+        for link, target in links.items()
+    )
 
 
 async def _follow(process: Process, log: Log, patience_s: float) -> bool:
@@ -160,8 +191,8 @@ async def _follow(process: Process, log: Log, patience_s: float) -> bool:
     try:
         async with asyncio.timeout(None) as linger:
             while line := await process.stdout.readline():
-                log.add(line)
                 event = parse_object(line) or {}
+                log.add(hook_shell.with_report(line, event))
                 if event.get("subtype") == "init":
                     log.started.set()
                 state.add(event)
@@ -216,27 +247,3 @@ async def _tail(stream: asyncio.StreamReader) -> str:
     while chunk := await stream.read(1 << 16):
         tail = (tail + chunk)[-2000:]
     return tail.decode(errors="replace")
-
-
-def _undelivered_skill(task: Task, start: Start, traffic: Traffic) -> str | None:
-    offered = task.workspace.offer.skills
-    if foreign := set(start.skills) - set(offered):
-        return f"the skill {min(foreign)} is not the arm's"
-    listing = match[1] if (match := _LISTING.search(traffic.given)) else ""
-    for name, file in skills_of(task.workspace.files).items():
-        # These wait for a matching file or for the user, so Claude Code does not list them at the start.
-        waits = re.search(
-            r"^(paths\s*:|disable-model-invocation\s*:\s*['\"]?true)", front_matter(file), re.M | re.I
-        )
-        if not waits and not re.search(rf"^- {re.escape(name)}(:| \(|$)", listing, re.MULTILINE):
-            return f"the skill {name} was not offered to the model"
-    return None
-
-
-def _acts(skill: File) -> bool:
-    """Says whether loading the skill runs a command or a subagent, which could change the tree."""
-    return bool(re.search(r"^(context|hooks)\s*:", front_matter(skill), re.MULTILINE)) or "!`" in skill.text
-
-
-def _is_hooked(tool: str, moments: Sequence[str]) -> bool:
-    return any(fires_at(f"{event}:{tool}", moment) for event in hooks.TOOL_EVENTS for moment in moments)

@@ -6,35 +6,53 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from harness.agents.claude_code.find_plugins import PluginFinder
 from harness.agents.claude_code.find_programs import find_hooks, find_servers
-from harness.agents.claude_code.layout import ROOTS, SERVERS, SETTINGS, imports_in, read_json, skills_of
+from harness.agents.claude_code.layout import ROOTS, SERVERS, SETTINGS, imports_in, imports_of
+from harness.agents.claude_code.parts import pages_in, read_markdown, skills_in
+from harness.agents.claude_code.plugins import MANIFEST
 from harness.campaign.tree import File, Tree, follow, is_under, parents
 from harness.common.errors import Refused
 from harness.common.text import once
-from harness.workspace.disk import placed, read_file, read_folder
-from harness.workspace.layout import FoundLayer
+from harness.common.value import Json
+from harness.workspace.disk import placed, read_file, read_folder, read_source, source_name
+from harness.workspace.layout import FoundLayer, Wanted
 
 _SET_UP = (SETTINGS, SERVERS, "CLAUDE.md", "AGENTS.md", ".claude/CLAUDE.md")
 
 
-_SET_UP_FOLDERS = tuple(f".claude/{name}" for name in ("skills", "commands", "rules", "hooks"))
+_SET_UP_FOLDERS = tuple(f".claude/{name}" for name in ("skills", "commands", "agents", "rules", "hooks"))
 _MEMORY_NAMES = ("CLAUDE.md", "AGENTS.md")
 _FOR_PEOPLE = re.compile(r"(README|CONTRIBUTING)(\.\w+)?", re.IGNORECASE)
 
 
 def is_project_root(folder: Path) -> bool:
-    return any((folder / mark).exists() for mark in (SETTINGS, SERVERS, ".claude/skills"))
+    return any((folder / mark).exists() for mark in (SETTINGS, SERVERS, ".claude/skills", MANIFEST))
 
 
-def find_layers(tree: Tree, root: Path, folder: Path, skills: Sequence[str]) -> list[FoundLayer]:
+def find_layers(tree: Tree, root: Path, folder: Path, wanted: Wanted) -> tuple[list[FoundLayer], list[str]]:
     prefix = "" if folder == root else f"{folder.relative_to(root)}/"
-    return [
+    finder = PluginFinder(tree, root, folder)
+    plugins = finder.layers(wanted.plugins, parts=wanted.parts)
+    homes = {piece.layer["plugin"] for piece in plugins}
+    pieces = [
         *find_skills(tree, folder, prefix),
-        *(given_skill(source, root, tree) for source in skills),
+        *(given_skill(source, root, tree) for source in wanted.skills),
         *find_memory(tree, folder, prefix),
-        *find_servers(tree, folder),
+        *(() if "." in homes else find_servers(tree, folder)),
         *find_hooks(tree),
     ]
+    # What lies in a plugin's folder goes with the plugin.
+    claimed = [path for piece in plugins for path in piece.layer.get("paths", ())]
+    claimed += [] if wanted.parts else list(homes - {"."})
+    own = [piece for piece in pieces if not _lies_in(tree, piece, claimed)]
+    return [*plugins, *own], [*_left_out(folder), *finder.notes]
+
+
+def _lies_in(tree: Tree, piece: FoundLayer, paths: Sequence[str]) -> bool:
+    own = [follow(tree, path) for path in piece.layer.get("paths", ())]
+    holds = piece.kind == "skill" and any(f"{path}/SKILL.md" in paths for path in own)
+    return piece.kind != "hook" and bool(own) and (holds or all(is_under(path, paths) for path in own))
 
 
 def read_tree(folder: Path) -> dict[str, File]:
@@ -57,7 +75,7 @@ def read_tree(folder: Path) -> dict[str, File]:
     return tree
 
 
-def left_out(tree: Tree, folder: Path) -> Iterator[str]:
+def _left_out(folder: Path) -> Iterator[str]:
     for name in (".claude/settings.local.json", "CLAUDE.local.md"):
         if (folder / name).exists():
             yield f"{name} is personal, and no session loads it. To test it, copy it to the shared file."
@@ -65,25 +83,25 @@ def left_out(tree: Tree, folder: Path) -> Iterator[str]:
     for above in (at for at in folder.parents if at.is_relative_to(top)):
         if names := [name for name in ROOTS if (above / name).exists()]:
             yield f"Sessions do not see {', '.join(names)} in {above}. Add them under `files`."
-    if any(path.startswith(".claude/agents/") for path in tree):
-        yield "To test the subagents in .claude/agents, give them a layer and add Agent to `agent.tools`."
-    if read_json(tree, SETTINGS).get("enabledPlugins"):
-        yield "Plugins are not installed in the sandbox. Give a plugin's skill with `--skill FOLDER`."
     for path in sorted(folder.glob(".claude/skills/*")):
         if not path.exists():
             yield f"{path.relative_to(folder)} is a link to nothing, so it is not a layer."
 
 
 def find_skills(tree: Tree, folder: Path, prefix: str) -> Iterator[FoundLayer]:
-    """Yields a layer for each skill and command. `prefix` leads from the campaign's root to `folder`."""
+    """Yields a layer for each skill, command and subagent. `prefix` leads from the root to `folder`."""
     homes = {match[0] for path in tree if (match := re.match(r"(.*/)?\.claude/skills(?=/|$)", path))}
     for home in sorted({".claude/skills", *homes}, key=lambda home: (len(home), home)):
         for skill in sorted((folder / home).glob("*/SKILL.md")):
             path = f"{home}/{skill.parent.name}"
-            yield FoundLayer(skill.parent.name, "skill", _layer(tree, [path], prefix))
+            yield _piece(skill.parent.name, "skill", tree, [path], folder, prefix)
     for path in _markdown_under(tree, ".claude/commands"):
         name = path.removeprefix(".claude/commands/").removesuffix(".md")
-        yield FoundLayer(name, "slash command", _layer(tree, [path], prefix))
+        yield _piece(name, "slash command", tree, [path], folder, prefix)
+    for path in pages_in(tree, ".claude/agents").values():
+        # A page with no front matter is a note for people.
+        if read_markdown(tree[follow(tree, path)]).fields:
+            yield _piece(Path(path).stem, "subagent", tree, [path], folder, prefix)
 
 
 def given_skill(source: str, root: Path, tree: Tree) -> FoundLayer:
@@ -91,13 +109,11 @@ def given_skill(source: str, root: Path, tree: Tree) -> FoundLayer:
     path = path.parent if path.name == "SKILL.md" else path
     if not (path / "SKILL.md").is_file():
         raise Refused(f"--skill: there is no SKILL.md in {path}.")
-    if path.name in skills_of(tree):
+    if path.name in skills_in(tree, ".claude/skills"):
         raise Refused(f"--skill: the repository has a skill named {path.name} already.")
-    if path.is_relative_to(root):
-        source = str(path.relative_to(root))
-    else:
-        source = f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)
-    return FoundLayer(path.name, "personal skill", {"files": {f".claude/skills/{path.name}": source}})
+    home = f".claude/skills/{path.name}"
+    layer = {"files": {home: source_name(path, root)}}
+    return FoundLayer(path.name, "personal skill", layer, brought=placed(read_source(path), home))
 
 
 def find_memory(tree: Tree, folder: Path, prefix: str) -> Iterator[FoundLayer]:
@@ -115,9 +131,23 @@ def find_memory(tree: Tree, folder: Path, prefix: str) -> Iterator[FoundLayer]:
         groups.append(once([*(member for other in joined for member in other), *group]))
     for group in groups:
         name = group[0].removeprefix(".claude/rules/").removesuffix(".md") if group[0] in rules else group[0]
-        unloaded = name == "AGENTS.md" and "CLAUDE.md" in tree
-        notes = ("Claude Code loads it only where CLAUDE.md is off.",) if unloaded else ()
-        yield FoundLayer(name, "memory", _layer(tree, group, prefix), notes)
+        piece = _piece(name, "memory", tree, group, folder, prefix)
+        read = {follow(tree, path) for path in (group[0], *imports_of(tree, group[0]))}
+        unread = (path for path in group if path.endswith("AGENTS.md") and follow(tree, path) not in read)
+        yield piece.noting(
+            *(
+                f"{path} goes with it: Claude Code loads it only where there is no CLAUDE.md."
+                for path in unread
+            )
+        )
+
+
+def _piece(name: str, kind: str, tree: Tree, members: list[str], folder: Path, prefix: str) -> FoundLayer:
+    layer = _layer(tree, members, prefix)
+    linked = (placed(read_source(folder / path), path) for path in layer.get("files", ()))
+    return FoundLayer(
+        name, kind, layer, brought={path: file for files in linked for path, file in files.items()}
+    )
 
 
 def _markdown_under(tree: Tree, folder: str) -> list[str]:
@@ -127,7 +157,10 @@ def _markdown_under(tree: Tree, folder: str) -> list[str]:
 
 
 def _companions(tree: Tree, path: str) -> list[str]:
-    """Returns the agents' files that a memory file imports, and any copy of it under the other name."""
+    """Returns the agents' files that a memory file imports, and the file beside it with the other name.
+
+    Claude Code loads an AGENTS.md where there is no CLAUDE.md, so it would stand in for one that is off.
+    """
     found: list[str] = []
     waiting = [path]
     while waiting:
@@ -138,7 +171,7 @@ def _companions(tree: Tree, path: str) -> list[str]:
         twins = (posixpath.join(here, name) for name in _MEMORY_NAMES)
         for other in (
             *filter(_is_for_agents, imports_in(file.text, {here})),
-            *(twin for twin in twins if tree.get(twin) == file),
+            *(twins if posixpath.basename(at) in _MEMORY_NAMES else ()),
         ):
             if follow(tree, other) in tree and other not in (path, *found):
                 found.append(other)
@@ -150,7 +183,7 @@ def _is_for_agents(path: str) -> bool:
     return bool(re.search(r"(^|/)\.?(claude|agents?|gemini)([./_-]|$)", path, re.IGNORECASE))
 
 
-def _layer(tree: Tree, members: list[str], prefix: str) -> dict[str, object]:
+def _layer(tree: Tree, members: list[str], prefix: str) -> Json:
     """Returns a layer's keys. A link goes with its target, or the control arm could still read the text."""
     paths, files = [], {}
     for member in members:

@@ -1,95 +1,118 @@
 """Finds hooks and MCP servers, each with its script."""
 
+import os
 import posixpath
 import re
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from harness.agents.claude_code import layout
-from harness.agents.claude_code.layout import SERVERS, hooks_of, json_file, servers_of
-from harness.campaign.tree import File, Tree, follow
+from harness.agents.claude_code.layout import SERVERS, hooks_of, servers_of
+from harness.agents.claude_code.settings import json_file
+from harness.campaign.tree import File, Tree, follow, is_under
 from harness.common.text import once
 from harness.common.value import Json
 from harness.mcp.definition import ServerDefinition, read_definition, secrets_of
-from harness.workspace.layout import FoundLayer
+from harness.workspace.layout import FoundLayer, Hook, missing_script
+from harness.workspace.programs import (
+    Command,
+    hook_command,
+    in_tree,
+    server_command,
+    serves_the_project,
+    shell_words,
+)
 from harness.workspace.secrets import SHORTEST
 
-_PROJECT = re.compile(r"\$\{?(CLAUDE_PROJECT_DIR|PWD)(:-[^}]*)?\}?|\$\(git rev-parse --show-toplevel\)")
-_RUNNER = re.compile(
-    r"(.*/)?(python[\d.]*|(ba|z)?sh|node|ruby|perl|deno|bun|tsx|uv|env|exec|npx|run)|-.*|\w+=.*"
-)
-_FETCHERS = ("npx", "uvx", "bunx", "pnpx", "pipx", "docker", "podman")
-_BUILD_FILE = re.compile(
-    r"Makefile|justfile|package\.json|pyproject\.toml|tox\.ini|\.github/.*|\.pre-commit.*"
-)
+_CONTAINERS = ("docker", "podman")
+_NO_CONTAINERS = "no sandbox can run {}. Give the server's URL or its own program, and remove this line."
+_FETCHERS = ("npx", "uvx", "bunx", "pnpx", "pipx", *_CONTAINERS)
+_OTHER_SET_UP = re.compile(r"\.claude/(skills/|commands/|agents/|rules/|CLAUDE\.md|settings)")
 # These work on the folder that they start in, even when no argument says so.
 _ON_THE_WORKSPACE = re.compile(r"mcp-server-git(?![\w-])|server-filesystem")
 
 
-def find_hooks(tree: Tree) -> Iterator[FoundLayer]:
-    hooks = {(hook.event, hook.matcher, hook.command): hook for hook in hooks_of(tree)}
-    for hook in hooks.values():
-        words = _words(_PROJECT.sub(".", hook.command))
-        scripts = _scripts(tree, words)
-        entry = {"event": hook.event, "matcher": hook.matcher, "command": hook.command}
-        if not hook.matcher and sum(key[::2] == (hook.event, hook.command) for key in hooks) == 1:
+def hook_entries(hooks: Iterable[Hook]) -> Iterator[tuple[Hook, Json]]:
+    """Yields each distinct hook, with the entry that picks it in probe.yml."""
+    distinct = {(hook.event, hook.matcher, hook.text): hook for hook in hooks}
+    for hook in distinct.values():
+        entry = {"event": hook.event, "matcher": hook.matcher, "command": hook.text}
+        if not hook.matcher and sum(key[::2] == (hook.event, hook.text) for key in distinct) == 1:
             del entry["matcher"]
-        name = PurePosixPath(scripts[0]).stem if scripts else hook.event
-        own = [script for script in scripts if not _serves_the_project(tree, script)]
+        yield hook, entry
+
+
+def own_files(tree: Tree, command: Command) -> list[str]:
+    """Returns the scripts that are there for this command alone, and their helpers in a folder of hooks."""
+    homes = [home for home in map(posixpath.dirname, command.scripts) if "hook" in home.lower()]
+    files = once((*command.scripts, *(path for path in command.files if is_under(path, homes))))
+    return [path for path in files if not serves_the_project(tree, layout, path)]
+
+
+def find_hooks(tree: Tree) -> Iterator[FoundLayer]:
+    for hook, entry in hook_entries(hooks_of(tree)):
+        command = hook_command(tree, layout, hook)
+        # A hook may read a skill or a memory file, which is a layer of its own.
+        scripts = [path for path in command.scripts if not _OTHER_SET_UP.match(path)]
+        own = own_files(tree, replace(command, scripts=tuple(scripts)))
         notes = [
             f"{script} stays in every arm: the project uses it." for script in scripts if script not in own
         ]
-        if any(re.match(r"~/|\$\{?HOME|/home/|/Users/", word) for word in words):
+        if any(re.match(r"~/|\$\{?HOME|/home/|/Users/", word) for word in shell_words(hook.command)):
             notes.append("It names a path that the sandbox lacks. Use $CLAUDE_PROJECT_DIR and `files`.")
-        yield FoundLayer(name, "hook", {"hooks": [entry]} | ({"paths": own} if own else {}), tuple(notes))
+        name = PurePosixPath(scripts[0]).stem if scripts else hook.event
+        piece = FoundLayer(name, "hook", {"hooks": [entry]}, tuple(notes)).adding("paths", own)
+        yield piece.skipped(cause) if (cause := _why_unrunnable(tree, hook)) else piece
 
 
-def _words(command: str) -> list[str]:
-    lexer = shlex.shlex(command.replace("\n", " ; "), posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    try:
-        return list(lexer)
-    except ValueError:
-        return command.split()
+def _why_unrunnable(tree: Tree, hook: Hook) -> str | None:
+    """Says why a hook is sure not to start, and so would stop the sessions of every other layer."""
+    if script := missing_script(layout, hook, tree):
+        return f"it runs {script}, which is missing. Add that, and remove this line."
+    first = posixpath.normpath(next(iter(shell_words(in_tree(hook.command, layout.places(None)))), ""))
+    if first == layout.hook_script(hook) and tree[follow(tree, first)].kind != "executable":
+        return f"{first} is not executable. Run `chmod +x` on it, and remove this line."
+    return None
 
 
-def _scripts(tree: Tree, words: Sequence[str]) -> list[str]:
-    """Returns the files that a command runs, and any under .claude that it names, but not its inputs."""
-    found, runs = [], True
-    for word in words:
-        path = posixpath.normpath(word)
-        if follow(tree, path) in tree and (runs or path.startswith(".claude/")):
-            found += [path, follow(tree, path)] if path in tree else [follow(tree, path)]
-        runs = word in (";", "&&", "||", "|", "(", "then") or (runs and bool(_RUNNER.fullmatch(word)))
-    return once(found)
+def placed_servers(piece: FoundLayer, servers: Mapping[str, Json]) -> FoundLayer:
+    """Decides where a plugin's servers run. One that cannot start yet must not hold up the other layers."""
+    definitions = [read_definition(name, entry, layout) for name, entry in servers.items()]
+    if unset := once(
+        name for each in definitions for name in each.variables(required=True) if name not in os.environ
+    ):
+        skip = f"its server needs {', '.join(unset)}. Export that, and remove this line."
+    else:
+        skip = next(
+            (_NO_CONTAINERS.format(each.command) for each in definitions if each.command in _CONTAINERS), ""
+        )
+    if any(_is_private(each) or each.command in _FETCHERS for each in definitions):
+        piece = replace(piece, layer=piece.layer | {"outside": True})
+        piece = piece.adding("variables", (name for each in definitions for name in each.variables()))
+    return piece.skipped(skip) if skip else piece
 
 
-def _serves_the_project(tree: Tree, script: str) -> bool:
-    if script.startswith(".claude/"):
-        return False
-    if script.startswith("src/") or posixpath.join(posixpath.dirname(script), "__init__.py") in tree:
-        return True
-    builds = (file for path, file in tree.items() if _BUILD_FILE.fullmatch(path))
-    return script in ("gradlew", "mvnw", "manage.py") or any(script in file.text for file in builds)
+def _is_private(definition: ServerDefinition) -> bool:
+    secrets = secrets_of(definition.expanded({}), {})
+    return bool(definition.url or secrets or definition.variables(required=True) or _tokens(definition))
 
 
 def find_servers(tree: Tree, folder: Path) -> Iterator[FoundLayer]:
     for name, entry in servers_of(tree).items():
         definition = read_definition(name, entry, layout)
         secrets = secrets_of(definition.expanded({}), {})
-        words = [_PROJECT.sub(".", word) for word in (definition.command, *definition.args)]
+        words = [in_tree(word, layout.places(None)) for word in (definition.command, *definition.args)]
         program = posixpath.basename(definition.command)
         on_workspace = any(
             word in (".", "./", str(folder)) or _ON_THE_WORKSPACE.search(word) for word in words
         )
-        private = bool(
-            definition.url or secrets or definition.variables(required=True) or _tokens(definition)
-        )
+        private = _is_private(definition)
         # An outside server sees only its layer's files, so it needs its script whoever else does.
         scripts = [
-            script for script in _scripts(tree, words) if private or not _serves_the_project(tree, script)
+            script
+            for script in server_command(tree, layout, entry).scripts
+            if private or not serves_the_project(tree, layout, script)
         ]
         paths = once(map(_with_its_folder, scripts))
         found = FoundLayer(name, "MCP server", {"servers": [name]} | ({"paths": paths} if paths else {}))
@@ -98,10 +121,7 @@ def find_servers(tree: Tree, folder: Path) -> Iterator[FoundLayer]:
             found = _outside(replace(found, sealed=tuple(copies)), definition, on_workspace)
         else:
             found = _inside(found, entry, definition)
-        if program in ("docker", "podman"):
-            note = f"No sandbox can run {program}. Give {SERVERS} the server's URL or its own program."
-            found = replace(found, notes=(*found.notes, note), requires=())
-        yield found
+        yield found.skipped(_NO_CONTAINERS.format(program)) if program in _CONTAINERS else found
 
 
 def _tokens(definition: ServerDefinition) -> set[str]:
@@ -152,6 +172,8 @@ def _inside(found: FoundLayer, entry: Json, definition: ServerDefinition) -> Fou
             packages=(package,),
             written={source: direct},
         )
+    if program in ("npx", "bunx"):
+        return found
     if program in _FETCHERS:
         note = f"It needs the workspace, where {program} has no network. Install it with `sandbox.setup`."
         return replace(found, notes=(note,))

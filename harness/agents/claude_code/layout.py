@@ -1,33 +1,51 @@
 """Claude Code's files in a repository: skills, hooks, MCP servers and memory. This module is a `Layout`."""
 
-import json
 import posixpath
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from harness.agents.claude_code import parts, plugins
+from harness.agents.claude_code import settings as files
+from harness.agents.claude_code.settings import hook_settings, hooks_in, json_file, read_json, servers_in
+from harness.agents.transcript import TOOL_EVENTS, fires_at
+from harness.campaign.config import DEFAULT_TOOLS
 from harness.campaign.records import Offer
-from harness.campaign.tree import File, Tree, follow, paths_under
-from harness.common.errors import Refused
+from harness.campaign.tree import File, Tree, follow
 from harness.common.value import Json
 from harness.sandbox.protocol import WORKSPACE
-from harness.workspace.layout import Hook
+from harness.workspace.layout import Hook, Part
+from harness.workspace.programs import in_tree
 
 FOLDER = ".claude"
 PROJECT_VARIABLE = "CLAUDE_PROJECT_DIR"
-SETTINGS = ".claude/settings.json"
+SETTINGS = files.SETTINGS
 SERVERS = ".mcp.json"
 ROOTS: tuple[str, ...] = (FOLDER, "CLAUDE.md", "AGENTS.md", SERVERS)
 MEMORY = ("CLAUDE.md", ".claude/CLAUDE.md")
 FALLBACK_MEMORY = ("AGENTS.md",)
 """The memory files that Claude Code loads where there is no CLAUDE.md."""
 
-# These reach the agent later, once it touches a file that they cover, or are listed among the skills.
-_LATE = re.compile(r"(.*/)?(CLAUDE\.md|\.claude/((rules|commands|agents)/.*|skills/[^/]+/SKILL)\.md)")
+IMPORT_STEPS = 4
+"""How many imports in a row Claude Code follows."""
+_DEFAULT_TOOL_NAMES = """
+    Agent Bash CronCreate CronDelete CronList Edit EnterWorktree ExitWorktree ListAgents Monitor
+    NotebookEdit Read ReportFindings ScheduleWakeup SendMessage Skill Task TaskStop ToolSearch WebFetch
+    WebSearch Workflow Write
+"""
+OWN_TOOLS = tuple(_DEFAULT_TOOL_NAMES.split())
+"""The tools that the pinned Claude Code has by default. Task is another name of Agent."""
+KNOWN_TOOLS = (*OWN_TOOLS, "Glob", "Grep", "MultiEdit", "TodoWrite", "NotebookRead")
+_FOR_A_PERSON = ("Notification", "PermissionRequest", "Setup", "TeammateIdle", "Interrupt")
+
+parts_of = parts.parts_of
+plugins_among = plugins.plugins_among
+plugin_at = plugins.plugin_at
+plugin_with = plugins.plugin_with
+
 _IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#])+)")
-_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
-_IMPORT_DEPTH = 5
+_CODE = re.compile(r"```.*?```|<!--.*?-->|`[^`\n]*`", re.DOTALL)
 
 _INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|(ba|z)?sh|node|ruby|perl)")
 _FLAG = re.compile(r"-[BEISsuOx]+")
@@ -65,23 +83,6 @@ def with_sources(tree: Tree, paths: Sequence[str]) -> list[str]:
     return found
 
 
-def read_json(tree: Tree, path: str) -> Json:
-    file = tree.get(follow(tree, path))
-    try:
-        value = json.loads(file.data) if file and file.data.strip() else {}
-    except (ValueError, RecursionError) as error:
-        raise Refused(f"{path} is not valid JSON, so Claude Code would ignore it: {error}.") from None
-    if not isinstance(value, dict):
-        raise Refused(f"{path} must hold a JSON object.")
-    return value
-
-
-def json_file(value: Json) -> File | None:
-    """Returns the settings as a file, or None if they are empty, so that no arm has an empty file."""
-    value = {key: item for key, item in value.items() if item != {}}
-    return File(f"{json.dumps(value, indent=2, ensure_ascii=False)}\n".encode()) if value else None
-
-
 def _merged(first: Any, second: Any) -> Any:
     if isinstance(first, dict) and isinstance(second, dict):
         return first | {key: _merged(first.get(key), value) for key, value in second.items()}
@@ -91,76 +92,54 @@ def _merged(first: Any, second: Any) -> Any:
 
 
 def hooks_of(tree: Tree) -> list[Hook]:
-    try:
-        return [
-            Hook(event, group.get("matcher") or "", dict(action))
-            for event, groups in read_json(tree, SETTINGS).get("hooks", {}).items()
-            for group in groups
-            for action in group["hooks"]
-        ]
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise Refused(
-            f'In {SETTINGS}, each event under "hooks" must be a list of {{"matcher": ..., "hooks": [...]}}.'
-        ) from None
+    return hooks_in(read_json(tree, SETTINGS).get("hooks", {}), SETTINGS)
 
 
-def hook_settings(hooks: Sequence[Hook]) -> Json:
-    events: Json = {}
-    for hook in hooks:
-        group = {"matcher": hook.matcher} if hook.matcher else {}
-        events.setdefault(hook.event, []).append(group | {"hooks": [hook.action]})
-    return events
+def why_idle(hook: Hook, tools: Sequence[str]) -> str | None:
+    if hook.event in _FOR_A_PERSON:
+        return "waits for an event that comes only when a person is there"
+    if hook.event == "SessionStart" and not any(
+        fires_at(f"SessionStart:{why}", hook.moment) for why in ("startup", "compact")
+    ):
+        return "waits for a session that is resumed or cleared"
+    own = {*(OWN_TOOLS if tuple(tools) == DEFAULT_TOOLS else tools)}
+    own |= {"Agent", "Task"} if own & {"Agent", "Task"} else set()
+    is_a_list = (
+        hook.event in TOOL_EVENTS and re.fullmatch(r"[\w|, ]+", hook.matcher) and "mcp_" not in hook.matcher
+    )
+    if is_a_list and not any(fires_at(f"{hook.event}:{tool}", hook.moment) for tool in own):
+        return "watches only tools that sessions lack. See `agent.tools`"
+    return None
+
+
+def places(root: str | None) -> dict[str, str]:
+    return {PROJECT_VARIABLE: "."} | ({plugins.ROOT_VARIABLE: root} if root else {})
 
 
 def servers_of(tree: Tree) -> dict[str, Json]:
-    servers = read_json(tree, SERVERS).get("mcpServers", {})
-    if not isinstance(servers, dict) or not all(isinstance(server, dict) for server in servers.values()):
-        raise Refused(f'In {SERVERS}, "mcpServers" must map each name to an object.')
-    return servers
-
-
-def skills_of(tree: Tree) -> dict[str, File]:
-    """Returns each skill's SKILL.md, by the name of its folder."""
-    folders = sorted({path.partition("/")[0] for path in paths_under(tree, ".claude/skills")})
-    found = {name: tree.get(follow(tree, skill_path(name))) for name in folders}
-    return {name: file for name, file in found.items() if file}
-
-
-def memory_of(tree: Tree) -> dict[str, File]:
-    """Returns the files that Claude Code loads at the start. A rule with `paths` waits for a matching
-    file."""
-    rules = [
-        f".claude/rules/{path}" for path in sorted(paths_under(tree, ".claude/rules")) if path.endswith(".md")
-    ]
-    own = [path for path in MEMORY if follow(tree, path) in tree] or FALLBACK_MEMORY
-    found = {path: tree.get(follow(tree, path)) for path in (*own, *rules)}
-    return {
-        path: file
-        for path, file in found.items()
-        if file and not (path in rules and re.search(r"^paths\s*:", front_matter(file), re.MULTILINE))
-    }
-
-
-def front_matter(file: File) -> str:
-    match = re.match(r"---\s*\n(.*?)^---", file.text, re.DOTALL | re.MULTILINE)
-    return match[1] if match else ""
-
-
-def slash_commands_of(tree: Tree) -> list[str]:
-    """Returns the names of the slash commands, which Claude Code lists among the skills."""
-    paths = (path for path in paths_under(tree, ".claude/commands") if path.endswith(".md"))
-    return sorted(path.removesuffix(".md").replace("/", ":") for path in paths)
+    return servers_in(read_json(tree, SERVERS).get("mcpServers", {}), SERVERS)
 
 
 def memory_texts(tree: Tree) -> dict[str, str]:
-    paths = list(memory_of(tree))
-    texts: dict[str, str] = {}
-    for _ in range(_IMPORT_DEPTH):
-        real = dict.fromkeys(follow(tree, path) for path in paths)
-        new = {path: tree[path].text for path in real if path in tree and path not in texts}
-        texts |= new
-        paths = [p for path, text in new.items() for p in imports_in(text, {posixpath.dirname(path)})]
-    return texts
+    loaded = (p for p in parts_of(tree) if p.kind == "memory file" and not (p.waits_for or p.withheld))
+    steps = {part.path: 0 for part in loaded}
+    for path in list(steps):
+        steps = steps | {
+            follow(tree, name): n
+            for name, n in imports_of(tree, path).items()
+            if n <= IMPORT_STEPS and follow(tree, name) not in steps
+        }
+    return {path: tree[path].text for path in sorted(steps, key=steps.__getitem__) if path in tree}
+
+
+def imports_of(tree: Tree, path: str) -> dict[str, int]:
+    steps, waiting = {path: 0}, [path]
+    for at in waiting:
+        if file := tree.get(real := follow(tree, at)):
+            new = [name for name in imports_in(file.text, {posixpath.dirname(real)}) if name not in steps]
+            steps |= dict.fromkeys(new, steps[at] + 1)
+            waiting += new
+    return {name: count for name, count in steps.items() if count}
 
 
 def imports_in(text: str, folders: set[str]) -> list[str]:
@@ -178,32 +157,25 @@ def imports_in(text: str, folders: set[str]) -> list[str]:
 
 def hook_script(hook: Hook) -> str | None:
     """Returns the workspace file that a hook's command plainly runs, if there is one."""
-    command = re.sub(r"\$\{?CLAUDE_PROJECT_DIR(:-[^}]*)?\}?", WORKSPACE, hook.command)
+    command = in_tree(hook.command, places(hook.root))
     try:
         words = [*shlex.split(command), "", ""]
     except ValueError:
         return None
     interpreted = _INTERPRETER.fullmatch(words[0])
     script = next(word for word in words[1:] if not _FLAG.fullmatch(word)) if interpreted else words[0]
-    script = script.removeprefix(f"{WORKSPACE}/").removeprefix("./")
+    script = script.removeprefix("./")
     plain = re.fullmatch(r"[\w.][\w. -]*(/[\w. -]+)+", script)
     return script if plain else None
 
 
-def unasked_files(tree: Tree) -> dict[str, File]:
-    """Returns memory files with all that they import, rules, skills and commands."""
-    late = (path for path in tree if path.endswith(".md") and _LATE.fullmatch(path))
-    waiting = [*memory_of(tree), *late]
-    found: dict[str, File] = {}
-    while waiting:
-        path = waiting.pop(0)
-        real = follow(tree, path)
-        if real in found or real not in tree:
-            continue
-        found[real] = tree[real]
-        if not path.endswith("/SKILL.md"):
-            waiting += imports_in(tree[real].text, {posixpath.dirname(path), posixpath.dirname(real)})
-    return found | {skill_path(name): file for name, file in skills_of(tree).items()}
+def unasked_files(tree: Tree, offered: Iterable[Part]) -> dict[str, File]:
+    """Returns the files of these parts, with all that they import."""
+    own = [part for part in offered if not (part.withheld and part.kind == "memory file")]
+    imported = (
+        follow(tree, path) for part in own if part.kind != "skill" for path in imports_of(tree, part.path)
+    )
+    return {path: tree[path] for path in (*(part.path for part in own), *imported) if path in tree}
 
 
 def skill_path(name: str) -> str:
@@ -219,26 +191,19 @@ def variables_of(tree: Tree) -> Json:
     return variables if isinstance(variables, dict) else {}
 
 
-def offer_of(tree: Tree) -> Offer:
-    return Offer(
-        skills=(*skills_of(tree), *slash_commands_of(tree)),
-        hooks=tuple(hook.moment for hook in hooks_of(tree)),
-        servers=tuple(servers_of(tree)),
-        memory=tuple(memory_of(tree)),
-    )
-
-
-def why_unloadable(own: Tree, tools: Sequence[str], *, has_skills: bool) -> str | None:
+def why_unloadable(own: Tree, offer: Offer, tools: Sequence[str]) -> str | None:
     skill_files = [path for path in own if re.fullmatch(r"\.claude/skills/([^/]+/)*skill\.md", path, re.I)]
-    if skill_files and not has_skills:
+    if skill_files and not (offer.skills or offer.plugins):
         return f"{skill_files[0]} would not load. A skill is .claude/skills/NAME/SKILL.md."
     if ".claude/settings.local.json" in own:
         return f".claude/settings.local.json would not load. Bring it as {SETTINGS}, under `files`."
     if "CLAUDE.local.md" in own:
         return "CLAUDE.local.md would not load. Bring it as .claude/rules/local.md, under `files`."
     if read_json(own, SETTINGS).get("enabledPlugins"):
-        return "its plugins cannot be installed in the sandbox. Bring their skills and hooks under `files`."
-    if any(path.startswith(".claude/agents/") for path in own) and not {"Agent", "Task"} & set(tools):
+        return "`enabledPlugins` installs nothing in the sandbox. Give each plugin a layer with `plugin`."
+    if not offer.plugins and (stray := [path for path in own if path.startswith(f"{plugins.INSTALLED}/")]):
+        return f"{stray[0]} would not load. Name its plugin's folder under `plugin`."
+    if offer.agents and not {"Agent", "Task", *DEFAULT_TOOLS} & set(tools):
         return "its subagents could not be called. List `Agent` with the other tools under `agent.tools`."
     return None
 

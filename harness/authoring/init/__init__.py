@@ -3,25 +3,38 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from harness.agents.protocol import Discovery
 from harness.agents.registry import agent_named
-from harness.authoring.init.dependencies import metadata_setup, python_needs, version_files
-from harness.authoring.writing import flow, writing
-from harness.campaign.campaign import CAMPAIGN_FILE, load_campaign
-from harness.campaign.config import DEFAULT_AGENT, DEFAULT_MODEL
-from harness.campaign.tree import File, Tree
+from harness.authoring.init.dependencies import (
+    metadata_setup,
+    package_name,
+    python_needs,
+    unreachable,
+    version_files,
+)
+from harness.authoring.init.programs import node_folder, provided
+from harness.authoring.init.ties import contents_of, tied
+from harness.authoring.writing import flow, with_additions, writing
+from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, load_campaign
+from harness.campaign.config import DEFAULT_AGENT, DEFAULT_MODEL, Config
+from harness.campaign.tree import File, Tree, is_under
 from harness.common.errors import Refused
-from harness.common.text import once, plural
+from harness.common.text import once, plural, some
 from harness.grading.rubric import example_root
-from harness.workspace.disk import read_file
-from harness.workspace.layout import FoundLayer
+from harness.sandbox.extras import NODE
+from harness.workspace.disk import read_file, source_name
+from harness.workspace.layers import LayerContent
+from harness.workspace.layout import FoundLayer, Wanted
+from harness.workspace.pin import inside, material, take_pin, tree_folder
 
 _IGNORE = ".headwater/.gitignore"
 _EXAMPLE = (CAMPAIGN_FILE, ".headwater/frozen.json", "oracles", "probes", "scenarios")
+_LISTS = ("packages", "npm", "wheels", "requires")
 _CACHE = re.compile(r"/(__pycache__|\.\w+_cache)/")
 
 _TEMPLATE = """\
@@ -56,11 +69,14 @@ class InitResult:
     """The folder to give to `Project.open`."""
     layers: Sequence[FoundLayer]
     notes: Sequence[str]
+    is_new: bool = True
+    """Whether it started the campaign. If not, `layers` has only those that it added."""
 
     def text(self) -> str:
-        lines = [
-            f"Wrote {os.path.relpath(self.root / CAMPAIGN_FILE)}, with {plural(len(self.layers), 'layer')}."
-        ]
+        file, count = os.path.relpath(self.root / CAMPAIGN_FILE), plural(len(self.layers), "layer")
+        if not self.is_new and not self.layers:
+            return "\n".join([f"{file} exists already, and there is nothing new to add.", *self.notes])
+        lines = [f"Wrote {file}, with {count}." if self.is_new else f"Added {count} to {file}."]
         for layer in self.layers:
             name = layer.name.ljust(max(len(other.name) for other in self.layers))
             lines.append(
@@ -70,13 +86,16 @@ class InitResult:
             lines.append(
                 "There is no skill, hook, MCP server or memory file here. Add what to test under `layers`."
             )
+        if not self.is_new:
+            return "\n".join([*lines, *self.notes, "\nNext, prove them for free:", "  headwater probe check"])
+        usable = (layer.name for layer in self.layers if "skip" not in layer.layer)
         return "\n".join(
             [
                 *lines,
                 *self.notes,
                 "\nNext, make a probe from a fix that came with a test, and rehearse for free:",
                 "  headwater probe new --from-commit SHA",
-                f"  headwater probe run --layer {self.layers[0].name if self.layers else 'NAME'}",
+                f"  headwater probe run --layer {next(usable, 'NAME')}",
             ]
         )
 
@@ -99,21 +118,95 @@ def _discovery() -> Discovery:
     return discovery
 
 
-def start_campaign(root: Path, folder: Path, skills: Sequence[str]) -> InitResult:
-    """Writes a new campaign in `root`. `folder` is the tree under test: `root`, or a folder in it."""
+def start_campaign(root: Path, folder: Path, wanted: Wanted) -> InitResult:
+    """Writes a campaign in `root`, or adds to the one there. `folder` is the tree under test."""
     if os.path.lexists(root / CAMPAIGN_FILE):
-        raise Refused(f"{root / CAMPAIGN_FILE} exists already, and was left as it is.")
+        return _add_to_campaign(load_campaign(root), folder, wanted)
     if not (folder.is_dir() and folder.is_relative_to(root)):
         raise Refused(f"--tree must name a folder inside {root}.")
     _require_free_names(root)
     prefix = "" if folder == root else f"{folder.relative_to(root)}/"
     tree = _discovery().read_tree(folder)
-    pieces = named_apart(_discovery().find_layers(tree, root, folder, skills))
+    found, notes = _discovery().find_layers(tree, root, folder, wanted)
+    pieces = _completed(tree, named_apart(found), {})
     files = {path: file for piece in pieces for path, file in piece.written.items()} | _ignoring(root)
-    text = campaign_text(tree, pieces, prefix, version_files(tree, folder))
+    packages, requirements = python_needs(tree)
+    if absent := unreachable(packages):
+        names = some(str(package_name(text)) for text in absent)
+        notes.append(f"The sandbox lacks {names}: git cannot reach its source. Add it if tests need it.")
+    sandbox = _sandbox(tree, pieces, prefix, [text for text in packages if text not in absent], requirements)
+    text = campaign_text(sandbox, pieces, prefix, version_files(tree, folder))
     with writing(root, files | {CAMPAIGN_FILE: File(text.encode())}):
         load_campaign(root)
-    return InitResult(root, pieces, list(_discovery().left_out(tree, folder)))
+    return InitResult(root, pieces, notes)
+
+
+def _completed(
+    tree: Tree, pieces: Sequence[FoundLayer], known: Mapping[str, LayerContent]
+) -> list[FoundLayer]:
+    """Returns the layers with their programs and their ties."""
+    layout = agent_named(DEFAULT_AGENT).layout
+    contents = contents_of(tree, layout, pieces)
+    return tied(
+        tree, layout, [provided(tree, layout, piece, contents[piece.name]) for piece in pieces], known
+    )
+
+
+def _add_to_campaign(campaign: Campaign, folder: Path, wanted: Wanted) -> InitResult:
+    """Adds a layer for each piece of set-up that the campaign does not cover, and changes no line of it."""
+    root, config, layout = campaign.root, campaign.config, agent_named(DEFAULT_AGENT).layout
+    if folder not in (root, own := tree_folder(campaign)):
+        raise Refused(f"{root / CAMPAIGN_FILE} exists already, and tests `{config.tree}`. Leave out --tree.")
+    tree, known = _discovery().read_tree(own), take_pin(campaign, layout).contents
+    found, notes = _discovery().find_layers(tree, root, own, wanted)
+    found = named_apart(found)
+    covered = {id for content in known.values() for id in content.set_up.ids}
+    claimed = [*config.tooling, *inside(own, material(campaign))]
+    claimed += [path for layer in config.layers.values() for path in layer.paths]
+
+    def is_new(content: LayerContent) -> bool:
+        # Two hooks may share a script, so a hook goes by its entry alone.
+        is_claimed = content.files and all(is_under(path, claimed) for path in content.files)
+        return covered.isdisjoint(content.set_up.ids) and bool(content.set_up.hooks or not is_claimed)
+
+    contents = contents_of(tree, layout, found)
+    new = [piece for piece in found if is_new(contents[piece.name])]
+    pieces = _completed(tree, named_apart(new, config.layers), {name: known[name] for name in config.usable})
+    if pieces:
+        files = {
+            at: file for piece in pieces for at, file in piece.written.items() if not (root / at).exists()
+        }
+        text = with_additions(root / CAMPAIGN_FILE, _additions(config, pieces))
+        with writing(root, files, {CAMPAIGN_FILE: text}):
+            load_campaign(root)
+    if pieces and config.scenarios:
+        notes.append("No scenario has them yet, so the scenarios' arms now lack them.")
+    return InitResult(root, pieces, notes, is_new=False)
+
+
+def _additions(config: Config, pieces: Sequence[FoundLayer]) -> Iterator[tuple[list[str], Any]]:
+    yield ["layers"], {piece.name: piece.layer for piece in pieces}
+    for key, items in _sandbox_lists(pieces, config.sandbox.packages).items():
+        if added := [item for item in items if item not in getattr(config.sandbox, key)]:
+            yield ["sandbox", key], added
+    if (mount := _node_mount(pieces)) and NODE not in config.sandbox.mounts:
+        yield ["sandbox", "mounts"], mount
+    if sealed := once(path for piece in pieces for path in piece.sealed if path not in config.instrument):
+        yield ["instrument"], sealed
+
+
+def _sandbox_lists(pieces: Sequence[FoundLayer], packages: Sequence[str]) -> dict[str, list[str]]:
+    """Returns what the layers need under `sandbox`. A package that is listed already keeps its version."""
+    lists = {key: once(item for piece in pieces for item in getattr(piece, key)) for key in _LISTS}
+    listed = set(map(package_name, packages))
+    return lists | {
+        "packages": [*packages, *(name for name in lists["packages"] if package_name(name) not in listed)]
+    }
+
+
+def _node_mount(pieces: Sequence[FoundLayer]) -> dict[str, str]:
+    folder = node_folder() if any(piece.needs_node for piece in pieces) else None
+    return {NODE: source_name(folder, Path(os.devnull))} if folder else {}
 
 
 def _require_free_names(root: Path) -> None:
@@ -151,7 +244,9 @@ def write_example(folder: Path) -> None:
         load_campaign(folder)
 
 
-def campaign_text(tree: Tree, pieces: Sequence[FoundLayer], prefix: str, generated: list[str]) -> str:
+def campaign_text(
+    sandbox: Iterable[str], pieces: Sequence[FoundLayer], prefix: str, generated: list[str]
+) -> str:
     sealed = once(path for piece in pieces for path in piece.sealed)
     extras = (
         ("Git ignores these, but your code needs them.", "generated", generated),
@@ -164,20 +259,22 @@ def campaign_text(tree: Tree, pieces: Sequence[FoundLayer], prefix: str, generat
         layout=layout,
         skill=posixpath.dirname(layout.skill_path("mine")),
         tree=f"tree: {flow(prefix.rstrip('/'))}\n" if prefix else "",
-        sandbox="\n".join(f"  {line}" for line in _sandbox(tree, pieces, prefix)),
+        sandbox="\n".join(f"  {line}" for line in sandbox),
         layers="".join(f"\n  {line}" for piece in pieces for line in _layer(piece)) or " {}",
         extras="".join(f"\n# {why}\n{key}: {flow(paths)}\n" for why, key, paths in extras if paths),
     )
 
 
-def _sandbox(tree: Tree, pieces: Sequence[FoundLayer], prefix: str) -> Iterator[str]:
-    packages, requirements = python_needs(tree)
-    yield f"packages: {flow(once([*packages, *(name for piece in pieces for name in piece.packages)]))}"
+def _sandbox(
+    tree: Tree, pieces: Sequence[FoundLayer], prefix: str, packages: Sequence[str], requirements: str | None
+) -> Iterator[str]:
+    lists = _sandbox_lists(pieces, packages)
+    yield from (f"{key}: {flow(items)}" for key, items in lists.items() if items or key == "packages")
     if requirements:
         yield f"requirements: {flow(prefix + requirements)}"
-    if requires := once(name for piece in pieces for name in piece.requires):
-        yield f"requires: {flow(requires)}"
-    if "package.json" in tree:
+    if mount := _node_mount(pieces):
+        yield f"mounts: {flow(mount)}"
+    elif "package.json" in tree:
         yield f"# mounts: {{/node_modules: {flow(prefix + 'node_modules')}}}"
     if setup := metadata_setup(tree):
         yield "# Your project is not installed, so this lets importlib.metadata find its version."
@@ -188,17 +285,21 @@ def _sandbox(tree: Tree, pieces: Sequence[FoundLayer], prefix: str) -> Iterator[
 
 def _layer(piece: FoundLayer) -> Iterator[str]:
     yield f"{flow(piece.name)}:  # {piece.kind}"
-    yield from (f"  # {' '.join(note.split())}" for note in piece.notes)
+    yield from (f"  # {' '.join(note.split())}" for note in piece.notes if "skip" not in piece.layer)
     yield from (f"  {key}: {flow(value)}" for key, value in piece.layer.items())
 
 
-def named_apart(pieces: Sequence[FoundLayer]) -> list[FoundLayer]:
+def named_apart(pieces: Sequence[FoundLayer], taken: Collection[str] = ()) -> list[FoundLayer]:
     """Gives each layer a name of its own that needs no quotes. The first to claim a name keeps it."""
     named: dict[str, FoundLayer] = {}
     for piece in pieces:
         name = re.sub(r"[^\w./-]+", "-", piece.name).strip("-") or "layer"
         kind = "mcp" if "MCP" in piece.kind else piece.kind.split()[-1]
-        choices = (name, f"{name}-{kind}", *(f"{name}-{kind}-{n}" for n in range(2, len(pieces) + 2)))
-        free = next(choice for choice in choices if choice not in named)
+        choices = (
+            name,
+            f"{name}-{kind}",
+            *(f"{name}-{kind}-{n}" for n in range(2, len(pieces) + len(taken) + 2)),
+        )
+        free = next(choice for choice in choices if choice not in named and choice not in taken)
         named[free] = replace(piece, name=free)
     return list(named.values())

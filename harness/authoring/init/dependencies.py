@@ -2,8 +2,9 @@
 
 import configparser
 import re
+import subprocess
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from posixpath import dirname
@@ -16,7 +17,7 @@ from harness.campaign.source import with_includes
 from harness.campaign.tree import Tree
 from harness.common.errors import Refused
 from harness.common.text import once
-from harness.sandbox.packages import CONSTRAINT
+from harness.sandbox.packages import CONSTRAINT, uv_environment
 
 _TEST_GROUPS = ("test", "tests", "testing", "dev")
 _TEST_FILES = ("requirements-{}.txt", "requirements_{}.txt", "requirements/{}.txt", "{}-requirements.txt")
@@ -35,10 +36,28 @@ def python_needs(tree: Tree) -> tuple[list[str], str | None]:
     file = next((path for path in reversed(files) if not CONSTRAINT.search(tree[path].text)), None)
     covered = _lines(tree, file) if file else []
     lines = [line for path in files for line in _lines(tree, path) if line not in covered]
-    packages = [text for text in once([*declared, *lines]) if _name(text) not in (None, name)]
-    known = {*map(_name, [*packages, *covered]), name}
+    packages = [text for text in once([*declared, *lines]) if package_name(text) not in (None, name)]
+    known = {*map(package_name, [*packages, *covered]), name}
     is_python = any(path.endswith(".py") and not path.startswith(".") for path in tree)
     return packages + (["pytest"] if is_python and "pytest" not in known else []), file
+
+
+def unreachable(packages: Iterable[str]) -> list[str]:
+    """Returns the packages whose git repositories do not answer. One of those would stop the whole build."""
+
+    def answers(url: str) -> bool:
+        # A revision follows the last @ of the path.
+        command = ["git", "ls-remote", "--", re.sub(r"@[^/:]*$", "", url.partition("#")[0]), "HEAD"]
+        try:
+            done = subprocess.run(
+                command, env=uv_environment(), capture_output=True, timeout=30, start_new_session=True
+            )
+        except subprocess.TimeoutExpired:
+            return False
+        return done.returncode == 0
+
+    urls = {text: Requirement(text).url or "" for text in packages}
+    return [text for text, url in urls.items() if url.startswith("git+http") and not answers(url[4:])]
 
 
 def version_files(tree: Tree, folder: Path) -> list[str]:
@@ -63,7 +82,7 @@ def metadata_setup(tree: Tree) -> str | None:
     )
 
 
-def _name(text: str) -> str | None:
+def package_name(text: str) -> str | None:
     try:
         requirement = Requirement(text)
     except InvalidRequirement:
@@ -96,7 +115,7 @@ def _declared(tree: Tree) -> tuple[str, str, list[str]]:
         found.append(item)
         if isinstance(item, dict):
             waiting += groups.get(item.get("include-group"), [])
-        elif _name(item) == name:
+        elif package_name(item) == name:
             waiting += [text for extra in sorted(Requirement(item).extras) for text in extras.get(extra, [])]
     return name, str(project.get("version", "")), [item for item in found if isinstance(item, str)]
 

@@ -1,17 +1,16 @@
 """A new probe as a value, and its entry into a campaign."""
 
-import codecs
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.authoring.writing import flow, with_added, writing
+from harness.authoring.writing import flow, with_additions, writing
 from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, load_campaign
 from harness.campaign.config import HELD_OUT, Config, Oracle
 from harness.campaign.probe import Expectation
-from harness.campaign.source import Source, read_text
+from harness.campaign.source import Source
 from harness.campaign.tree import File, Tree
 from harness.common.errors import Refused
 from harness.common.text import nearest
@@ -96,15 +95,11 @@ def free_slot(campaign: Campaign, name: str, action: str | None, set: str, usual
 def add_probe(campaign: Campaign, draft: Draft) -> Campaign:
     """Writes it and registers it, or does nothing."""
     path, slot = campaign.root / CAMPAIGN_FILE, draft.slot
-    saved = path.read_bytes()
-    text = with_added(read_text(path, CAMPAIGN_FILE), ["sets", slot.set], [slot.id])
-    if draft.oracle:
-        text = with_added(text, ["oracles"], {slot.name: draft.oracle})
-    _require_only_added(campaign.config, text, draft)
-    data = text.replace("\n", "\r\n" if b"\r\n" in saved else "\n").encode()
-    mark = codecs.BOM_UTF8 if saved.startswith(codecs.BOM_UTF8) else b""
+    oracle = [(["oracles"], {slot.name: draft.oracle})] if draft.oracle else []
+    data = with_additions(path, [(["sets", slot.set], [slot.id]), *oracle])
+    _require_only_added(campaign.config, data.decode("utf-8-sig"), draft)
     files = {**draft.files, f"probes/{slot.name}.md": File(draft.document.encode())}
-    with writing(campaign.root, files, {CAMPAIGN_FILE: mark + data}):
+    with writing(campaign.root, files, {CAMPAIGN_FILE: data}):
         return load_campaign(campaign.root)
 
 

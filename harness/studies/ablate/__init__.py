@@ -61,7 +61,7 @@ def ablation_plan(builder: WorkspaceBuilder, targets: Ablate) -> Plan:
     probes = _probes(campaign, targets.probe)
     baseline = _baseline(campaign, targets.scenario)
     workspaces = [builder.workspace(baseline, probe) for probe in probes]
-    arms = [baseline, *_removals(baseline, targets.without)]
+    arms = [baseline, *_removals(campaign, baseline, targets.without)]
     arms += _freezes(baseline, targets, workspaces, tier.max_turns)
     if targets.null:
         arms.append(Arm(name=NULL, layers=baseline.layers, null=True))
@@ -89,19 +89,24 @@ def _title(baseline: Arm) -> str:
 
 def _baseline(campaign: Campaign, scenario: str | None) -> Arm:
     if scenario is None:
-        return Arm(name=BASELINE, layers=tuple(campaign.config.layers))
+        return Arm(name=BASELINE, layers=campaign.config.usable)
     if scenario == NULL and NULL not in campaign.config.scenarios:
         raise Refused(_ON_NULL)
     return Arm(name=BASELINE, layers=campaign.scenario(scenario).layers, scenario=scenario)
 
 
-def _removals(baseline: Arm, layers: Sequence[str]) -> list[Arm]:
+def _removals(campaign: Campaign, baseline: Arm, layers: Sequence[str]) -> list[Arm]:
     for layer in layers:
         if layer == NULL and layer not in baseline.layers:
             raise Refused(_ON_NULL)
         if layer not in baseline.layers:
             raise Refused(
                 f"--without {layer}: {_title(baseline)} has no such layer. {nearest(layer, baseline.layers)}"
+            )
+        if others := sorted(campaign.config.needing([layer]).intersection(baseline.layers) - {layer}):
+            raise Refused(
+                f"--without {layer}: the target would still have {', '.join(others)}, which needs it. "
+                f"`headwater probe run --layer {layer}` leaves that out of both arms."
             )
         if layers.count(layer) > 1:
             raise Refused(f"--without {layer} is redundant: it is given twice.")

@@ -163,7 +163,7 @@ def _recorded(campaign: Campaign, store: Store, scope: Scope) -> dict[str, list[
     ]
     runs.sort(key=lambda run: -run.created)
     subjects = {}
-    for layer in campaign.tuned_layers or campaign.config.layers:
+    for layer in campaign.tuned_layers or campaign.config.usable:
         layers = set(registered_arms(campaign, layer)[0].layers)
         arms = (
             (run, arm)

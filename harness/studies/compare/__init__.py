@@ -8,6 +8,7 @@ from harness.campaign.config import Tier
 from harness.campaign.plan import Arm, Comparison, Plan, paired
 from harness.campaign.records import Run
 from harness.common.errors import Refused
+from harness.common.text import some
 from harness.report.run_report import StudySection
 from harness.results.result import ComparisonResult, RunResult
 from harness.runner.context import RunContext
@@ -77,7 +78,11 @@ def scenario_plan(campaign: Campaign, name: str, size: Size) -> Plan:
 
 def layer_plan(campaign: Campaign, name: str, size: Size) -> Plan:
     arms = layer_arms(campaign, name)
-    return _plan(campaign, CompareLayer.name, f"Every layer against every layer but {name}", arms, size)
+    off = some((layer for layer in arms[0].layers if layer not in arms[1].layers), 20)
+    title = f"Every layer against every layer but {off}"
+    if aside := [layer for layer in campaign.config.usable if layer not in arms[0].layers]:
+        title += f" (what needs it is in neither arm: {some(aside)})"
+    return _plan(campaign, CompareLayer.name, title, arms, size)
 
 
 def _plan(campaign: Campaign, study: str, title: str, arms: Sequence[Arm], size: Size) -> Plan:

@@ -174,7 +174,12 @@ def layer_used(layer: str, sample: ArmRecords) -> Evidence:
     finding = f"{len(users)} of {len(uses)} treated sessions {_using(offer)}"
     if len(users) < COMMON * len(uses):
         return said(sample.run, records, finding, "unused")
-    if offer.hooks and offer == Offer(hooks=offer.hooks) and not any(use.hooks_spoke for use in users):
+    # Records of format 1 counted every firing as a use.
+    if (
+        offer.hooks
+        and offer == Offer(hooks=offer.hooks)
+        and not any(use.hooks_spoke or use.hook_effects for use in users)
+    ):
         silent = f"{finding}, but none spoke: unless they act on files, the agent never saw them"
         return Evidence(sample.run.id, None, silent, tuple(record.id for record in records))
     return said(sample.run, records, finding, None)
@@ -186,7 +191,8 @@ def _using(offer: Offer) -> str:
         "called its MCP server": offer.servers,
         "loaded one of its skills": offer.skills,
         "ran one of its commands": offer.commands,
-        "fired one of its hooks": offer.hooks,
+        "started one of its subagents": offer.agents,
+        "felt the effect of one of its hooks": offer.hooks,
     }
     return " or ".join(way for way, offered in ways.items() if offered) or "named one of its files"
 

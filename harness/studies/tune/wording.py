@@ -16,7 +16,7 @@ from harness.grading.rubric import StartTree, Submission
 from harness.runner.context import RunContext
 from harness.studies.study import tuning_probes
 from harness.studies.tune.variant import Variant
-from harness.workspace.builder import edited
+from harness.workspace.compose import edited
 from harness.workspace.patches import DoesNotApply
 
 _NOTE = "same-but-for-wording"

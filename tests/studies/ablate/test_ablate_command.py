@@ -14,7 +14,7 @@ HOOK = {"type": "command", "command": f"echo '{json.dumps(CONTEXT)}'"}
 
 
 def test_a_freeze_silences_its_part_from_that_turn_and_leaves_the_rest(tmp_path):
-    project = with_server(small_project(tmp_path))
+    project = with_server(small_project(tmp_path)).configure(agent={"tools": ["Bash", "Read", "Skill"]})
     settings = {"hooks": {"PostToolUse": [{"matcher": "Bash", "hooks": [HOOK]}]}}
     project.write({"layers/hook/settings.json": json.dumps(settings)}).commit()
     heard = []
