@@ -100,9 +100,11 @@ class _LayerReview:
             yield Finding("control", f"layer {name}", cause, "note", (name,))
 
     def _unoffered(self, name: str) -> Iterator[str]:
-        """Yields the layer's skills and subagents that the model never meets, when it meets others."""
+        """Yields the parts that the model is never offered, in a layer that can have an effect."""
         content = self._builder.pin.contents[name]
-        parts = [part for part in content.set_up.parts if part.kind != "memory file"]
+        # Beside a CLAUDE.md, an AGENTS.md is its twin or its import.
+        is_plain = is_plain_file(content)
+        parts = [part for part in content.set_up.parts if is_plain or part.kind != "memory file"]
         for cause in once(part.withheld for part in parts if part.withheld):
             names = (part.name for part in parts if part.withheld == cause)
             yield f"each of these {cause}: {some(names, 20)}."

@@ -157,6 +157,7 @@ def test_a_skill_for_people_counts_if_the_task_calls_it_and_a_file_if_memory_poi
     probe = project.root / "probes/a.md"
     probe.write_text(probe.read_text().replace("Please: ", "").replace("What is", "/manual What is"))
     assert project.json("run", "--layer", "manual", "--repetitions", 1)["use"][0]["used"]["manual"] == 1
+    assert "only where there is no CLAUDE.md: src/AGENTS.md" in project.run("check").stdout
     assert project.json("run", "--layer", "src/AGENTS.md", "--repetitions", 1)["complete"]
 
 

@@ -167,6 +167,7 @@ async def test_check_passes_a_linter_a_guard_of_the_default_branch_and_silence_a
         ("PreToolUse:Edit|Write", "grep -q 'file_path\":\"/work/' || exit 2"),
         ("PostToolUse:Edit", "echo 'a.py:1: missing docstring'; exit 1"),
         ("PostToolUse:Write", """echo '{"additionalContext": "In the wrong place."}'"""),
+        ("PostToolUse:Bash", "echo Plain words."),
         ("SessionStart", "yes 'A long line.' | head -2000; echo The end."),
         ("UserPromptSubmit", "sh .claude/hooks/tip.sh"),
     ]
@@ -177,6 +178,7 @@ async def test_check_passes_a_linter_a_guard_of_the_default_branch_and_silence_a
     assert failures == "" and "denies" not in notes
     for note in (
         "missing docstring",
+        "prints plain text",
         "belong under `hookSpecificOutput`",
         "only a preview",
         "lacks tip-of-the-day",

@@ -132,6 +132,9 @@ def _unheard(task: Task, hook: Hook, firing: HookFiring, given: str) -> Iterator
     elif firing.exit_code and (said := f"{firing.stdout} {firing.stderr}".strip()):
         subject = f"{hook.title} reports a finding with exit {firing.exit_code}, which the model is not shown"
         yield fault_of(task, hook.id, subject, said, "note")
+    elif firing.reply is None and firing.stdout.strip():
+        subject = f"{hook.title} prints plain text, which at that event the model is not shown"
+        yield fault_of(task, hook.id, subject, "use `hookSpecificOutput.additionalContext`", "note")
 
 
 def judge(task: Task, transcript: Transcript, known: Sequence[Fault]) -> Iterator[Fault]:
