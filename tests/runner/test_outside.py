@@ -62,7 +62,7 @@ def tracker_project(root, definition, **layer):
         {".mcp.json": json.dumps({"mcpServers": {"tracker": definition}}), "tools/tracker.py": SERVER}
     )
     return project.configure(
-        agent={"tools": ["Bash"]},
+        agent={"tools": ["Bash", "Skill"]},
         layers={"tracker": {"servers": ["tracker"], "paths": ["tools"], "outside": True, **layer}},
     )
 
