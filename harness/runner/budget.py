@@ -21,8 +21,9 @@ from harness.gateway.quote import LEAST_REPLY_TOKENS
 from harness.runner.options import MOST_USD
 from harness.store.ledger import Ceilings, Ledger, Spending, Ticket
 
-# The tokens of the prompt and of the reply, in the last request of a usual session and of a long one.
-_USUAL_REQUEST = (50_000, LEAST_REPLY_TOKENS)
+# The tokens that are reserved for the prompt and the reply, in a usual session and in a long one. A first
+# request is reserved by its bytes, and Claude Code's own tools and prompt take about 83,000.
+_USUAL_REQUEST = (100_000, LEAST_REPLY_TOKENS)
 _LARGE_REQUEST = (130_000, 64_000)
 # An older model thinks within a fixed budget, and its requests cannot make do with less room than that.
 _FIRST_ADAPTIVE = (4, 6)
