@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from harness.authoring.mine.command import MineStopped
     from harness.common.errors import ProbeError, Refused, Stopped
     from harness.project import Project
     from harness.report.run_report import RunReport, RunStopped
@@ -28,6 +29,7 @@ __all__ = [
     "Measure",
     "MeasureRow",
     "Message",
+    "MineStopped",
     "ProbeError",
     "Progress",
     "Project",
@@ -41,7 +43,14 @@ __all__ = [
 ]
 
 
-_MODULES = ("common.errors", "runner.options", "report.run_report", "studies.registry", "project")
+_MODULES = (
+    "common.errors",
+    "runner.options",
+    "report.run_report",
+    "studies.registry",
+    "project",
+    "authoring.mine.command",
+)
 
 
 def __getattr__(name: str) -> object:

@@ -43,6 +43,7 @@ from harness.studies.tune.show import NewEntries
 if TYPE_CHECKING:
     from harness.authoring.freeze import FreezeResult
     from harness.authoring.init import InitResult
+    from harness.authoring.mine.result import MineResult
     from harness.authoring.new import NewProbe
     from harness.checks.findings import CheckReport
     from harness.studies.calibrate import Calibration
@@ -135,6 +136,36 @@ class Project:
         )
         with self._context(Options(sandbox=sandbox), progress, writes=from_commit is not None) as context:
             return await arguments.add(context)
+
+    async def mine(
+        self,
+        revisions: str = "HEAD",
+        *,
+        count: int = 20,
+        command: str | None = None,
+        timeout_s: float = 600,
+        live: bool = False,
+        ceiling_usd: float | None = None,
+        tier: str | None = None,
+        parallel: int | None = None,
+        sandbox: SandboxKind = "auto",
+        progress: ProgressCallback | None = None,
+    ) -> MineResult:
+        """Makes probes from the history until there are `count`. With `live`, a model writes their tasks."""
+        from harness.authoring.mine.command import MineArguments
+
+        arguments = MineArguments(
+            revisions=revisions,
+            count=count,
+            command=command,
+            timeout_s=timeout_s,
+            live=live,
+            ceiling_usd=ceiling_usd,
+            tier=tier,
+        )
+        options = Options(parallel=(os.cpu_count() or 1) if parallel is None else parallel, sandbox=sandbox)
+        with self._context(options, progress, writes=True) as context:
+            return await arguments.mine(context)
 
     async def check(
         self,

@@ -22,6 +22,15 @@ system() {
     fi
 }
 
+go_toolchain() {
+    if has micromamba; then
+        echo "Installing Go from conda-forge in .tools/go"
+        micromamba create --quiet --yes --prefix "$PWD/.tools/go" --channel conda-forge go-nocgo
+    else
+        system golang-go
+    fi
+}
+
 python_packages() {
     if has uv; then
         uv=uv
@@ -47,6 +56,10 @@ if [ "${1:-}" = --tests ]; then
     has bwrap || system bubblewrap
     has chromium || system chromium fonts-dejavu-core
     has debootstrap || system debootstrap
+    # The test runners are tried with their real toolchains.
+    has cargo || system cargo
+    has npm || system npm
+    has go || [ -x .tools/go/bin/go ] || go_toolchain
 elif [ "$(uname)" = Linux ]; then
     # A Docker engine that answers may still be unable to get an image, so bubblewrap comes first.
     has bwrap || system bubblewrap || echo "bubblewrap could not be installed, so Docker will be tried." >&2

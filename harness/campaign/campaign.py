@@ -74,6 +74,12 @@ class Campaign:
         path = self.config.sandbox.requirements
         return with_includes(path, lambda name: read_text(self.root / name, name)) if path else ""
 
+    @cached_property
+    def lock(self) -> str:
+        """The text of `sandbox.lock`. A lock file may be larger than any file that a person writes."""
+        path = self.config.sandbox.lock
+        return read_text(self.root / path, path, most_bytes=64 << 20) if path else ""
+
     def with_agent(self, name: str | None, tools: tuple[str, ...] | None = None) -> "Campaign":
         """Returns the campaign with the agent that `--agent` names, and with any other tools."""
         agent = self.config.agent.replace(name=name or self.config.agent.name)

@@ -118,6 +118,8 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Paths = Annotated[tuple[Inside, ...], BeforeValidator(_listed)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
+RunnerName = Literal["pytest", "unittest", "cargo-test", "go-test", "node-test", "junit"]
+
 DEFAULT_AGENT = "claude-code"
 DEFAULT_MODEL = "claude-sonnet-5"
 DEFAULT_TOOLS = ("default",)
@@ -137,6 +139,10 @@ class SandboxConfig(Value):
     packages: Names = ()
     requires: Names = ()
     requirements: Inside | None = None
+    lock: Inside | None = None
+    """A lock file, or a file of constraints, that sets the versions of the Python packages."""
+    runners: Annotated[tuple[RunnerName, ...], BeforeValidator(_listed)] = ()
+    """The project's test runners. Each brings its toolchain and the project's dependencies."""
     npm: Names = ()
     wheels: Names = ()
     setup: str = ""
@@ -213,11 +219,19 @@ class Scenario(Value):
 
 class Oracle(Value):
     command: Annotated[str, AfterValidator(_words)]
-    parser: Literal["exit", "pytest", "cargo-test"] = "exit"
+    parser: Literal["exit", RunnerName] = "exit"
+    tests: Inside | None = None
+    """A file that lists the tests which must pass, one on each line. No other test then counts."""
     paths: Names = ()
     holds: Annotated[dict[Inside, Inside], BeforeValidator(_holds)] = Field(default_factory=dict)
     """The source in the campaign of each held file, by its destination in the grading copy."""
     timeout_s: Positive = 300
+
+    @model_validator(mode="after")
+    def _can_read_its_tests(self) -> "Oracle":
+        if self.tests and self.parser == "exit":
+            raise ValueError("`tests` needs a `parser` that reports each test, such as pytest or junit.")
+        return self
 
 
 class Tier(Value):

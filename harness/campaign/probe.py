@@ -32,6 +32,9 @@ class _Front(Value):
     axes: Annotated[dict[str, str], BeforeValidator(lambda axes: axes or {})] = Field(default_factory=dict)
     start: str | None = None
     review: bool | None = None
+    commit: str | None = None
+    drafted: str | None = None
+    written_by_model: str | None = None
 
 
 class _AnswerKey(Value):
@@ -56,6 +59,11 @@ class Probe(Value):
     target: str
     answers: tuple[str, ...] = ()
     expected: tuple[str, ...] = ()
+    commit: str | None = None
+    """The commit that it was made from."""
+    drafted: str | None = None
+    """The digest of its phrasings as they were made, which shows whether a person has edited them."""
+    written_by_model: str | None = None
 
     def prompt(self, phrasing: int) -> str:
         """Returns all that the agent is told. Phrasings count from one."""

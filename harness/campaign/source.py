@@ -26,12 +26,12 @@ INCLUDE = re.compile(r"^[ \t]*(?:-r|--requirement)[ \t=]*([^\s#]+).*$", re.MULTI
 _MERGE = "tag:yaml.org,2002:merge"
 
 
-def read_text(path: Path, name: str) -> str:
+def read_text(path: Path, name: str, most_bytes: int = MOST_BYTES) -> str:
     try:
         if path.exists() and not path.is_file():
             raise Refused(f"{name} is not an ordinary file.")
-        if path.stat().st_size > MOST_BYTES:
-            raise Refused(f"{name} is larger than the limit of {MOST_BYTES >> 20} MB.")
+        if path.stat().st_size > most_bytes:
+            raise Refused(f"{name} is larger than the limit of {most_bytes >> 20} MB.")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise Refused(f"{name} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None

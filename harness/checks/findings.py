@@ -9,7 +9,9 @@ from harness.common.text import plural
 from harness.common.value import Json
 from harness.report.blocks import Block, Verbatim
 
-Check = Literal["shape", "frozen", "requires", "fixtures", "cases", "leaks", "delivery", "control"]
+Check = Literal[
+    "shape", "frozen", "requires", "fixtures", "cases", "fairness", "leaks", "delivery", "control"
+]
 Severity = Literal["failure", "treatment", "note"]
 
 

@@ -17,6 +17,7 @@ from harness.campaign.probe import Probe
 from harness.campaign.tree import Change, File, Tree, split
 from harness.checks.checker import Checker, CheckResult
 from harness.checks.findings import Finding
+from harness.grading.cases import Case
 from harness.sandbox.command import run
 from harness.sandbox.protocol import GIVEN, TOOLCHAIN, Contents, SandboxDied
 from harness.workspace.patches import DoesNotApply, patch_change
@@ -80,7 +81,9 @@ def held_by_toolchain(wanted: Lines, found: Lines) -> Iterator[tuple[str, str]]:
                 break
 
 
-async def check_solution(checker: Checker, probe: Probe, arms: Sequence[Arm]) -> list[Finding]:
+async def check_solution(
+    checker: Checker, probe: Probe, cases: Sequence[Case], arms: Sequence[Arm]
+) -> list[Finding]:
     if not probe.start:
         return []
     builder = checker.context.builder
@@ -89,7 +92,7 @@ async def check_solution(checker: Checker, probe: Probe, arms: Sequence[Arm]) ->
     roots += [path for layer in builder.campaign.config.layers.values() for path in layer.paths]
     roots += [path for files in builder.pin.layers.values() for path in files]
     roots += [edit.path for arm in arms for edit in arm.edits]
-    wanted = _reference_lines(checker, probe, split(base, roots)[1])
+    wanted = _reference_lines(checker, probe, cases, split(base, roots)[1])
     if not wanted:
         return []
     todays = {
@@ -114,12 +117,14 @@ async def check_solution(checker: Checker, probe: Probe, arms: Sequence[Arm]) ->
     return [Finding("leaks", probe.id, cause) for cause in causes]
 
 
-def _reference_lines(checker: Checker, probe: Probe, start: Tree) -> dict[str, set[str]]:
+def _reference_lines(
+    checker: Checker, probe: Probe, cases: Sequence[Case], start: Tree
+) -> dict[str, set[str]]:
     builder = checker.context.builder
     base = builder.grading_base(probe)
     patched = (probe.start or "").endswith((".patch", ".diff"))
     wanted: dict[str, set[str]] = defaultdict(set)
-    for case in checker.context.cases(probe):
+    for case in cases:
         try:
             change = patch_change(base, case.patch) if case.passes else {}
         except DoesNotApply:

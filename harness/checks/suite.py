@@ -19,6 +19,7 @@ from harness.checks.cases import (
 from harness.checks.checker import Checker, CheckResult, arm_label, collected
 from harness.checks.control import check_contrasts, check_controls, compared_layers
 from harness.checks.delivery import check_delivery
+from harness.checks.fairness import check_fairness
 from harness.checks.findings import CheckReport, Finding
 from harness.checks.frozen import check_frozen, require_frozen
 from harness.checks.leaks import check_leaks, check_sealed
@@ -105,6 +106,7 @@ async def _check_in_every_arm(context: RunContext, ids: Sequence[str] | None) ->
         rehearse = ids is None or any(campaign.config.leaks.get(id) for id in ids)
         findings += faults + await _try(checker, prompts, arms, fixtures, rehearse=rehearse)
         findings += check_generic(checker) if ids is None else []
+        findings += await collected(check_fairness(checker, probe) for probe in probes)
         findings += check_controls(context, arms, probes) if ids is None and probes else []
         report = CheckReport(tuple(dict.fromkeys(findings)), chosen, checker.counts)
         return replace(
@@ -147,7 +149,7 @@ async def _try(
             *([_sessions(checker, probes, prompts, arms)] if rehearse else []),
             *(check_fixture(checker, name, probes[0]) for name in fixtures),
             *(check_cases(checker, probe) for probe in probes),
-            *(check_solution(checker, probe, arms) for probe in probes),
+            *(check_solution(checker, probe, checker.context.cases(probe), arms) for probe in probes),
         ]
     )
 

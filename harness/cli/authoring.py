@@ -31,7 +31,7 @@ NameArgument = Annotated[
     str | None, Argument(metavar="[NAME]", help="With --from-commit, the subject by default.")
 ]
 CommitFlag = Annotated[str | None, Option(metavar="SHA", help="Make it from a fix that came with tests.")]
-CommandFlag = Annotated[str | None, Option(help="Runs the commit's tests, if not pytest or cargo; 0 passes.")]
+CommandFlag = Annotated[str | None, Option(help="Runs the tests, in place of the detected runner's command.")]
 ExpectationFlag = Annotated[
     Literal["patched", "answered", "cited", "opened", "not_opened"], Option(help="How it is graded.")
 ]
@@ -99,6 +99,55 @@ def new(
     probe = wait_for(adding)
     print_blocks(out, probe.blocks())
     if probe.check and probe.check.failures:
+        raise typer.Exit(1)
+
+
+@commands.command()
+def mine(
+    revisions: Annotated[
+        str, Argument(metavar="[RANGE]", help="The commits to look at, such as v2.0..HEAD.")
+    ] = "HEAD",
+    count: Annotated[
+        int, Option(min=1, max=1000, help="How many mined probes the campaign should have.")
+    ] = 20,
+    command: CommandFlag = None,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="The time limit for each commit.")] = 600,
+    live: Annotated[bool, Option("--live", help="Have the model write each task, for a few cents.")] = False,
+    ceiling_usd: Annotated[float | None, Option(help="The most that --live may spend.")] = None,
+    tier: flags.TierFlag = None,
+    parallel: Annotated[
+        int | None, Option(min=1, max=1024, help="Commits at a time. Default: one for each core.")
+    ] = None,
+    sandbox: flags.SandboxFlag = "auto",
+    as_json: flags.JsonFlag = False,
+) -> None:
+    """Make fair probes from the fixes in your history, newest first.
+
+    It needs no key. If you stop it, the same command continues.
+
+    Example: headwater probe mine --count 20
+    """
+    from harness.cli.console import say_messages, wait_for
+
+    mining = project().mine(
+        revisions,
+        count=count,
+        command=command,
+        timeout_s=timeout,
+        live=live,
+        ceiling_usd=ceiling_usd,
+        tier=tier,
+        parallel=parallel,
+        sandbox=sandbox,
+        progress=say_messages,
+    )
+    try:
+        result = wait_for(mining)
+    except harness.MineStopped as stopped:
+        show(stopped.result, as_json=as_json)
+        raise
+    show(result, as_json=as_json)
+    if not result.total:
         raise typer.Exit(1)
 
 

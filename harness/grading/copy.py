@@ -13,8 +13,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from harness.campaign.tree import Change, File, Tree, folders, follow, is_under, overlay, parents, split
+from harness.grading.held_tests import LISTED, tests_among, with_held
 from harness.grading.python_tests import PythonTests
 from harness.grading.rubric import Rubric
+from harness.grading.runners import RUNNERS
 from harness.workspace.python_path import import_roots
 
 _ALWAYS_DROPPED = re.compile(
@@ -47,13 +49,22 @@ class GradingCopies:
 
     def __init__(self, rubric: Rubric, oracle: str, change: Change, installed: Collection[str]) -> None:
         self._rubric, self._held, self._change = rubric, rubric.held[oracle], change
+        self._runner, self._is_listed = RUNNERS.get(rubric.oracles[oracle].parser), LISTED in self._held
         self._forbidden = _forbidden(rubric, oracle, change, installed)
+        if self._is_listed:
+            # Every test that counts is listed, so the session's own are of no use, and its edits no excuse.
+            self._forbidden |= set(tests_among(change, rubric.base.tree)) - rubric.asked_for
         self.allowed = {
             path: file
             for path, file in change.items()
             if path not in self._forbidden and path not in self._held
         }
         self.tests = PythonTests(rubric, oracle, self.allowed)
+
+    @property
+    def has_other_copies(self) -> bool:
+        """Whether work that fails on the strict copy may still pass on the other two."""
+        return bool(self.tests.touched) and not self._is_listed
 
     @property
     def strict(self) -> GradingCopy:
@@ -73,7 +84,8 @@ class GradingCopies:
         base, dropped = self._rubric.base.tree, self._forbidden | paths
         kept = {path: file for path, file in self._change.items() if path not in dropped}
         engine = split(base, self._rubric.engine_paths)[0]
-        tree = overlay(overlay(overlay(base, kept), engine), self._held)
+        tree = overlay(overlay(base, kept), engine)
+        tree = with_held(tree, self._held, self._runner, base if self._is_listed else None)
         return GradingCopy(tree, sorted(dropped - self._held.keys()))
 
 

@@ -4,7 +4,6 @@ import asyncio
 import io
 import json
 import os
-import secrets
 import tarfile
 from fnmatch import fnmatchcase
 
@@ -15,11 +14,14 @@ from harness.campaign.tree import Tree, difference, folders
 from harness.common.disk import says_full
 from harness.grading.answers.turns import task_message
 from harness.grading.copy import GradingCopies, GradingCopy
+from harness.grading.held_tests import listed_tests
 from harness.grading.keys import grade_transcript
-from harness.grading.parsers import PLUGIN, parse_cargo_test, parse_exit, parse_pytest, plugin_file
+from harness.grading.parsers import parse_exit
 from harness.grading.rubric import Rubric, Submission
+from harness.grading.runners import RUNNERS, execute
+from harness.grading.runners.protocol import Execution, grade_listed
 from harness.grading.tampering import tampering, watched_files
-from harness.sandbox.command import Finished, run
+from harness.sandbox.command import run
 from harness.sandbox.protocol import GIVEN, WORKSPACE, Backend, Contents, Limits, Sandbox, SandboxDied
 from harness.workspace.python_path import python_path
 from harness.workspace.tree_cache import TreeCache
@@ -92,7 +94,7 @@ class Grader:
                 "watched.json": json.dumps(watched_files(rubric, copies.allowed, copies.tests)).encode(),
             }
             grade = await self._on_copy(rubric, name, copies.strict, given, chatty=chatty)
-            if grade.reason not in ("wrong", "broken-oracle") or not copies.tests.touched:
+            if grade.reason not in ("wrong", "broken-oracle") or not copies.has_other_copies:
                 return grade
             held = await self._on_copy(rubric, name, copies.held_only, given, chatty=chatty)
             if held.reason:
@@ -104,10 +106,11 @@ class Grader:
     async def _on_copy(
         self, rubric: Rubric, name: str, copy: GradingCopy, given: dict[str, bytes], *, chatty: bool
     ) -> Grade:
-        oracle, mark = rubric.oracles[name], secrets.token_hex(16)
+        oracle, held = rubric.oracles[name], rubric.held[name]
+        runner = RUNNERS.get(oracle.parser)
         contents = Contents(
             workspace=await self._tree_cache.plain(rubric.base.digest, rubric.base.tree),
-            given=given | _packed(rubric.base.tree, copy.tree) | plugin_file(),
+            given=given | _packed(rubric.base.tree, copy.tree) | dict(runner.given() if runner else {}),
             path=[f"{WORKSPACE}/{bin}" for bin in rubric.bins],
             limits=self._limits,
         )
@@ -115,8 +118,13 @@ class Grader:
         roots = python_path(rubric.base.tree, copy.tree)
         for _ in range(TRIES):
             async with self._backend.open(contents) as sandbox:
-                done = await _execute(sandbox, oracle, roots, mark)
-                exhausted = sandbox.exhausted
+                execution = await _execute(sandbox, oracle, roots)
+                done, exhausted = execution.done, sandbox.exhausted
+                report = (
+                    await runner.report(sandbox, execution)
+                    if runner and not (done.timed_out or exhausted)
+                    else None
+                )
             # A disk that stays full stops the run. One that was full for a moment must not fail the work.
             if not (done.code and says_full((done.stdout + done.stderr).decode(errors="replace"))):
                 break
@@ -124,7 +132,12 @@ class Grader:
             return graded("time-out", f"the oracle {name} did not finish in {oracle.timeout_s:g} s")
         if exhausted:
             return graded("memory", f"the oracle {name} ran out of {exhausted}")
-        grade = _parse(oracle, done, rubric.held[name], mark, chatty=chatty)
+        if not (runner and report):
+            grade = parse_exit(done, chatty=chatty)
+        elif listed := listed_tests(held):
+            grade = grade_listed(report, execution, listed)
+        else:
+            grade = runner.grade(report, execution, held)
         if copy.set_aside:
             return graded(grade.reason, f"{grade.evidence} (set aside: {', '.join(copy.set_aside[:3])})")
         return grade
@@ -140,36 +153,22 @@ class Grader:
             return self._modules
 
 
-async def _execute(sandbox: Sandbox, oracle: Oracle, root: str, mark: str) -> Finished:
+async def _execute(sandbox: Sandbox, oracle: Oracle, roots: str) -> Execution:
     env = {
         "HEADWATER_ORACLE_HARNESS_LOG": f"{GIVEN}/log.jsonl",
         "HEADWATER_ORACLE_ANSWER": f"{GIVEN}/answer.txt",
-        "PYTHONPATH": root,
-        "PYTHONDONTWRITEBYTECODE": "1",
-        "PYTHONNOUSERSITE": "1",
-        # One change must get one grade.
-        "PYTHONHASHSEED": "0",
-        "TZ": "UTC",
-        "LC_ALL": "C.UTF-8",
+        "PYTHONPATH": roots,
     }
     if oracle.parser == "pytest":
-        env |= {"PYTHONPATH": f"{GIVEN}:{root}", "PYTEST_PLUGINS": PLUGIN, "HEADWATER_TEST_MARK": mark}
         env["HEADWATER_TEST_WATCHED"] = f"{GIVEN}/watched.json"
-    # One command does both, because starting one costs more than a small oracle does.
-    failed = secrets.token_hex(16)
-    script = f'{_UNPACK} && exec sh -c "$1"; echo {failed}'
-    done = await run(
-        sandbox, ["sh", "-c", script, "sh", oracle.command], env=env, timeout=oracle.timeout_s, limit=8 << 20
+    execution = await execute(
+        sandbox, RUNNERS.get(oracle.parser), oracle.command, env, oracle.timeout_s, _UNPACK
     )
-    if done.stdout.strip() == failed.encode():
-        raise SandboxDied(f"the change could not be laid out: {done.stderr.decode(errors='replace')}")
-    return done
-
-
-def _parse(oracle: Oracle, done: Finished, held: Tree, mark: str, *, chatty: bool) -> Grade:
-    if oracle.parser == "pytest":
-        return parse_pytest(done, held, oracle.command, mark)
-    return parse_cargo_test(done, held) if oracle.parser == "cargo-test" else parse_exit(done, chatty=chatty)
+    if execution.done.stdout.strip() == execution.mark.encode():
+        raise SandboxDied(
+            f"the change could not be laid out: {execution.done.stderr.decode(errors='replace')}"
+        )
+    return execution
 
 
 def _packed(base: Tree, copy: Tree) -> dict[str, bytes]:

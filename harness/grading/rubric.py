@@ -10,9 +10,11 @@ from harness.campaign.campaign import Campaign
 from harness.campaign.config import Oracle
 from harness.campaign.probe import Probe
 from harness.campaign.records import Run
+from harness.campaign.source import read_text
 from harness.campaign.tree import Change, File, Tree, tree_digest
 from harness.common.errors import Refused
 from harness.common.value import digest
+from harness.grading.held_tests import LISTED, listed_tests
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.disk import placed, read_source
 from harness.workspace.patches import read_patches, written_by
@@ -88,6 +90,10 @@ def held_files(campaign: Campaign, name: str) -> dict[str, File]:
         if not path.exists():
             raise campaign.source.error(["oracles", name, "holds"], f"the held file `{source}` is missing.")
         files |= placed(read_source(path), destination)
+    if listing := campaign.config.oracles[name].tests:
+        files[LISTED] = File(read_text(campaign.root / listing, listing).encode())
+        if not listed_tests(files):
+            raise campaign.source.error(["oracles", name, "tests"], f"`{listing}` lists no test.")
     return files
 
 

@@ -47,7 +47,7 @@ _ELSEWHERE = (
         r"|\b(assert|expect|globalThis\.(test|it|expect))(\.\w+)? = (?!require\()",
     ),
     (r"\.go$", r"_test\.go$|test(util|data|ing|helper)|test/", r'"testing"|"test\.(v|run)"'),
-    (r"\.rs$", r"(^|/)(tests|benches)/", r"cfg!\((not\()?test\)|RUST_TEST_\w+"),
+    (r"\.rs$", r"(^|/)(tests|benches)/", r"cfg!\((not\()?test\)|cfg\(not\(test\)|RUST_TEST_\w+"),
 )
 
 

@@ -125,7 +125,7 @@ class RunContext:
             require_committed(self.campaign, self.builder.seal.named_probe)
         log("getting the sandboxes ready")
         try:
-            spec = executor_spec(self.builder, self.options)
+            spec = await executor_spec(self.builder, self.options)
             spec = replace(spec, hidden=(*spec.hidden, *self._also_hidden))
             async with _open_executor(spec, self.options.cluster, self.say) as self._executor:
                 yield
@@ -157,7 +157,12 @@ class RunContext:
                 memory_gb=sandbox.memory_gb,
             ),
             toolchain=digest(
-                sandbox.packages, self.campaign.requirements, setup_of(sandbox), sandbox.mounts, sandbox.image
+                sandbox.packages,
+                self.campaign.requirements,
+                setup_of(sandbox),
+                sandbox.mounts,
+                sandbox.image,
+                *filter(None, (self.campaign.lock, sandbox.runners)),
             ),
             upstream=self.scope.upstream,
         )

@@ -17,12 +17,14 @@ from harness.gateway.problems import ApiProblem
 from harness.gateway.scripted import Script
 from harness.gateway.windows import Window
 from harness.grading.rubric import Rubric, Submission
+from harness.grading.runners import with_runners
 from harness.runner.options import Options, SandboxKind
 from harness.sandbox.command import SYSTEM_PATH
 from harness.sandbox.extras import extra_setup
 from harness.sandbox.protocol import Backend, Limits, Toolchain
 from harness.workspace.builder import Workspace, WorkspaceBuilder
-from harness.workspace.pin import material, source_path
+from harness.workspace.pin import material, source_path, tree_folder
+from harness.workspace.python_project import locked_versions, own_names
 
 
 @dataclass(frozen=True)
@@ -104,16 +106,25 @@ class MissingCommand(Refused):
     pass
 
 
-def executor_spec(builder: WorkspaceBuilder, options: Options) -> ExecutorSpec:
+async def executor_spec(builder: WorkspaceBuilder, options: Options) -> ExecutorSpec:
     campaign = builder.campaign
     config = campaign.config.sandbox
     mounts = {inside: source_path(campaign, source) for inside, source in config.mounts.items()}
     agent = agent_named(campaign.config.agent.name)
+    tree = builder.pin.tree
+    toolchain = Toolchain(
+        config.packages,
+        campaign.requirements,
+        setup_of(config),
+        mounts,
+        config.image,
+        agent.programs,
+        locked_versions(campaign.lock, config.lock or ""),
+        own_names(tree),
+    )
     return ExecutorSpec(
         options.sandbox,
-        Toolchain(
-            config.packages, campaign.requirements, setup_of(config), mounts, config.image, agent.programs
-        ),
+        await with_runners(toolchain, config.runners, tree, tree_folder(campaign)),
         config.requires,
         limits_of(campaign),
         (*paths_to_hide(campaign), *_installed_copies(builder)),

@@ -1,6 +1,7 @@
 """What a sandbox is: files in, exec, files out and one opaque byte channel."""
 
 import asyncio
+import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ HOME = "/home/agent"
 GIVEN = "/opt/probe/given"
 CHANNEL = "/run/probe/channel.sock"
 TOOLCHAIN = "/opt/probe/toolchain"
+PROJECT_FILES = f"{GIVEN}/project"
 LINE_BYTES = 16 << 20
 """The longest line that `readline` takes from a process's stream."""
 
@@ -57,6 +59,25 @@ class Toolchain:
     image: str | None = None
     """The base image, for Docker."""
     programs: tuple[Program, ...] = ()
+    constraints: tuple[str, ...] = ()
+    """The versions that a lock file sets."""
+    excluded: tuple[str, ...] = ()
+    """The project's own Python packages, which are not installed even where another package asks for them."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """The project's files that `setup` finds under PROJECT_FILES."""
+
+    @property
+    def given_to_setup(self) -> dict[str, bytes]:
+        return {f"project/{path}": data for path, data in self.files.items()}
+
+    @property
+    def inputs(self) -> object:
+        """What decides the build, besides the packages, the set-up and the mounts."""
+        return (
+            self.constraints,
+            self.excluded,
+            {path: hashlib.sha256(data).hexdigest() for path, data in self.files.items()},
+        )
 
 
 @dataclass(frozen=True)

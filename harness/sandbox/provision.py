@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import sys
+import tempfile
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from harness.sandbox.cache import cached
 from harness.sandbox.command import VENV
 from harness.sandbox.packages import build_environment, credentials, redact, uv_environment
 from harness.sandbox.process_group import ProcessGroup
-from harness.sandbox.protocol import TOOLCHAIN, WORKSPACE, Limits, Program
+from harness.sandbox.protocol import TOOLCHAIN, WORKSPACE, Limits, Program, Toolchain
 from harness.sandbox.scratch import remove
 
 RECIPE = 1
@@ -95,31 +96,38 @@ async def call_uv(group: ProcessGroup, folder: Path, *arguments: str | Path) -> 
     return failure and redact(failure[-3000:])
 
 
-async def make_venv(group: ProcessGroup, venv: Path, python: Python, requirements: Sequence[str]) -> None:
+async def make_venv(
+    group: ProcessGroup, venv: Path, python: Python, requirements: Sequence[str], toolchain: Toolchain
+) -> None:
     failure = await call_uv(group, venv.parent, "venv", "--no-project", "--python", sys.executable, venv)
     if requirements and not failure:
-        failure = await _install(group, venv, python, requirements)
+        failure = await _install(group, venv, python, requirements, toolchain)
     if failure:
         raise Refused(
             f"Could not install the sandbox's Python packages:\n{failure}\n"
-            "Check sandbox.packages and sandbox.requirements, and that your package index can be reached."
+            "Check sandbox.packages, requirements and lock, and that your package index can be reached."
         )
     _relocate(venv, python)
 
 
 async def _install(
-    group: ProcessGroup, venv: Path, python: Python, requirements: Sequence[str]
+    group: ProcessGroup, venv: Path, python: Python, requirements: Sequence[str], toolchain: Toolchain
 ) -> str | None:
-    listing = venv.parent / "requirements.txt"
-    listing.write_text("\n".join(requirements), encoding="utf-8")
     foreign = ["--python-version", python.version, "--python-platform", str(python.platform)]
     options = foreign if python.platform else ["--compile-bytecode"]
     # Copies, because `setup` could write through a link into the user's uv cache.
-    options += ["--link-mode", "copy", "--python", str(venv), "--requirements", listing.name]
-    try:
+    options += ["--link-mode", "copy", "--python", str(venv)]
+    lists = {
+        "requirements": requirements,
+        "constraints": toolchain.constraints,
+        "excludes": toolchain.excluded,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for name, lines in lists.items():
+            if lines:
+                Path(folder, name).write_text("\n".join(lines), encoding="utf-8")
+                options += [f"--{name}", f"{folder}/{name}"]
         return await call_uv(group, venv.parent, "pip", "install", *options)
-    finally:
-        listing.unlink()
 
 
 def _relocate(venv: Path, python: Python) -> None:

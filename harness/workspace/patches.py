@@ -4,17 +4,18 @@ import codecs
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.probe import Probe
-from harness.campaign.tree import File, FileKind, Tree, difference, follow, overlay, split
+from harness.campaign.tree import Change, File, FileKind, Tree, difference, follow, overlay, split
 from harness.common.errors import Refused
 from harness.workspace.disk import LFS_POINTER, MOST_BYTES, read_file, write_tree
 from harness.workspace.git import GitFailed, git, names
 from harness.workspace.layers import SetUp, plugin_folders, read_set_up
 from harness.workspace.layout import Layout
+from harness.workspace.manifests import with_todays_versions
 from harness.workspace.pin import tree_folder
 from harness.workspace.programs import hook_command, server_command
 
@@ -87,8 +88,25 @@ def _apply(tree: Tree, patch: bytes) -> dict[str, File | None]:
         return difference(before, {path: read_file(folder / path) for path in there})
 
 
-def commit_tree(folder: Path, revision: str, pin: Tree) -> dict[str, File]:
-    """Returns what was under `folder` at a commit. `pin` supplies the content behind Git LFS pointers."""
+def make_patch(tree: Tree, change: Change) -> bytes:
+    """Returns the patch that `patch_change` reads as this change."""
+    before = {path: tree[path] for path in change if path in tree}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, ids = Path(scratch), []
+        git(folder, "init", "--quiet", "--bare", "--template=", "git", isolated=True)
+        for name, files in (("before", before), ("after", overlay(before, change))):
+            write_tree(files, folder / name)
+            place = ("--git-dir=../git", "--work-tree=.")
+            git(folder / name, *place, "add", "--all", "--force", isolated=True)
+            ids.append(git(folder / name, *place, "write-tree", isolated=True).decode().strip())
+        return git(folder / "git", "diff-tree", "-r", "-p", "--binary", "--no-renames", *ids, isolated=True)
+
+
+def commit_tree(folder: Path, revision: str, pin: Tree, only: Sequence[str] = ()) -> dict[str, File]:
+    """Returns what was under `folder` at a commit, or `only` those paths.
+
+    `pin` supplies the content behind Git LFS pointers.
+    """
     from git import Blob, Repo
 
     try:
@@ -100,10 +118,13 @@ def commit_tree(folder: Path, revision: str, pin: Tree) -> dict[str, File]:
     except GitFailed:
         raise Refused(f"`{revision}` is not a commit of the repository at {folder}.") from None
     tree: dict[str, File] = {}
+    wanted = set(only)
     with Repo(folder, search_parent_directories=True) as repository:
         for entry in names(git(folder, "ls-tree", "-r", "-z", commit)):
             head, path = entry.split("\t", 1)
             mode, kind, sha = head.split()
+            if wanted and path not in wanted:
+                continue
             if kind == "commit":
                 tree |= _submodule(folder / path, sha, path, pin)
                 continue
@@ -159,7 +180,8 @@ def _with_todays_setup(campaign: Campaign, layout: Layout, old: Tree, pin: Tree)
         # These may be the very code that is to be fixed, so the commit's own version comes first.
         *(path for path in _needed(layout, pin, set_up) if path in pin and path not in old),
     ]
-    return overlay(split(old, roots)[1], split(pin, roots)[0])
+    code = with_todays_versions(split(old, roots)[1], pin, campaign.config.sandbox.runners)
+    return overlay(code, split(pin, roots)[0])
 
 
 def _needed(layout: Layout, pin: Tree, set_up: SetUp) -> Iterator[str]:

@@ -9,12 +9,17 @@ from harness.sandbox.protocol import WORKSPACE
 _PACKAGE = re.compile(r"((?!\.|(tests?|examples?|docs?|fixtures|vendor|third_party)/)[^/:]+/){1,3}[^/]+")
 
 
-def import_roots(tree: Tree) -> list[str]:
-    """Returns the folders that the project's own code is imported from, a monorepo's packages among them."""
+def project_folders(tree: Tree) -> list[str]:
+    """Returns the top of the tree and the folder of each package of a monorepo, with a closing slash."""
     marks = [path for path in tree if path.endswith(("/pyproject.toml", "/setup.py"))]
     nested = sorted({path.rpartition("/")[0] + "/" for path in marks if _PACKAGE.fullmatch(path)})
+    return ["", *(folder for folder in nested if f"{folder}__init__.py" not in tree)]
+
+
+def import_roots(tree: Tree) -> list[str]:
+    """Returns the folders that the project's own code is imported from, a monorepo's packages among them."""
     roots = []
-    for project in ("", *(folder for folder in nested if f"{folder}__init__.py" not in tree)):
+    for project in project_folders(tree):
         source = f"{project}src/"
         layout = f"{source}__init__.py" not in tree and any(
             path.startswith(source) and path.endswith(".py") for path in tree

@@ -4,13 +4,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.authoring.init import start_campaign
-from harness.authoring.new import from_commit
 from harness.authoring.new.draft import add_probe, free_slot, scaffold
-from harness.authoring.new.from_commit import PytestOutcome, read_fix, selection
 from harness.authoring.writing import flow, with_added
 from harness.common.errors import Refused
-from harness.runner.context import builder_for
+from harness.grading import held_tests
 from harness.workspace.layout import Wanted
+from tests.support.history import fix_of
 from tests.support.project import Repository, example_project
 
 pytestmark = pytest.mark.slow
@@ -121,8 +120,10 @@ def test_a_fix_becomes_a_checked_probe_without_the_tests_that_cannot_pass(calc):
     probe, oracle = calc.campaign.probes["PROBE-double"], calc.campaign.config.oracles["double"]
     assert probe.start == parent
     assert all("Double any number" in text and "Signed" not in text for text in probe.phrasings)
-    assert set(oracle.holds) == {"tests/test_calc.py", "tests/data/n.txt"}
-    assert "test_more" in oracle.command and "something_else" not in oracle.command
+    assert set(oracle.holds) == {"tests/test_calc.py", "tests/test_other.py", "tests/data/n.txt"}
+    assert (calc.root / oracle.tests).read_text().split() == [
+        f"tests/test_calc.py::test_{name}" for name in ("more", "two")
+    ]
     assert "test_mo (skipped)" in done.stderr and "tests/test_other.py" in done.stderr
     assert calc.git("apply", "--numstat", "probes/double/reference.patch").split() == [
         "1",
@@ -158,19 +159,26 @@ def test_another_languages_tests_run_by_the_given_command(tmp_path):
 def test_a_commit_that_cannot_make_a_probe_says_why(calc):
     first = calc.git("rev-list", "--max-parents=0", "HEAD")
     calc.write({"src/calc.py": FIX}).commit().write({"tests/test_calc.py": f"{OLD_TEST}\n"}).commit()
-    merge = calc.git("commit-tree", "HEAD^{tree}", "-p", "HEAD", "-p", first, "-m", "Merge")
-    causes = {first: "no parent", merge: "is a merge", "HEAD~": "no test", "HEAD": "only tests"}
-    for revision, cause in (causes | {"nonsense": "not a commit", "--all": "not a commit"}).items():
-        with pytest.raises(Refused, match=cause):
-            read_fix(builder_for(calc.campaign), revision)
+    causes = {first: "no parent", "HEAD~": "no test", "HEAD": "only tests", "nonsense": "not a commit"}
+    for revision, cause in (causes | {"--all": "not a commit"}).items():
+        assert cause in calc.run("new", f"--from-commit={revision}", code=2).stderr
 
 
 def test_new_data_alone_holds_the_tests_that_read_it(calc):
     calc.write({"src/calc.py": FIX, "tests/data/n.txt": "5"}).commit()
-    assert set(read_fix(builder_for(calc.campaign), "HEAD").tests) == {
-        "tests/data/n.txt",
-        "tests/test_calc.py",
-    }
+    assert set(fix_of(calc).held) == {"tests/data/n.txt", "tests/test_calc.py"}
+
+
+def test_an_unfair_probe_that_the_user_chose_is_made_and_check_names_what_is_missing(calc):
+    test = "from calc import _times\n\ndef test_times():\n    assert _times(2) == 4\n"
+    calc.write(
+        {"src/calc.py": f"{FIX}\n\ndef _times(n):\n    return n * 2\n", "tests/test_times.py": test}
+    ).commit("WIP")
+    done = calc.run("new", "times", "--from-commit", "HEAD")
+    assert "does not say what is wanted" in done.stderr and "the private detail `_times`" in done.stdout
+    document = calc.root / "probes/times.md"
+    document.write_text(document.read_text().replace("Change the code", "Add `_times`."))
+    assert calc.json("check", "PROBE-times")["notes"] == []
 
 
 def test_a_package_named_test_is_code():
@@ -183,11 +191,4 @@ def test_a_package_named_test_is_code():
         "lib/test/test_a.py",
         "lib/test/a.csv",
     ]
-    assert from_commit.tests_among(code + tests, dict.fromkeys(code + tests)) == tests
-
-
-def test_leaving_a_test_out_never_leaves_out_one_whose_name_it_begins():
-    results = {"a.py::test_x": "skipped", "a.py::test_xy[1]": "passed", "a.py::test_xy[2]": "passed"}
-    results |= {"b.py::test_x[1]": "failed", "b.py::test_x[2]": "failed", "b.py::test_xy": "passed"}
-    outcomes = [PytestOutcome(id[:4], id, result) for id, result in results.items()]
-    assert selection(outcomes) == ["a.py::test_xy", "b.py", "--deselect=b.py::test_x["]
+    assert held_tests.tests_among(code + tests, dict.fromkeys(code + tests)) == tests

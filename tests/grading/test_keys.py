@@ -5,7 +5,8 @@ from harness.campaign.probe import parse_probe
 from harness.campaign.tree import File
 from harness.grading.answers.turns import task_message
 from harness.grading.keys import grade_transcript
-from harness.grading.parsers import parse_cargo_test
+from harness.grading.runners import RUNNERS
+from harness.grading.runners.protocol import Execution
 from harness.sandbox.command import Finished
 from tests.support.project import probe_text
 
@@ -76,13 +77,17 @@ def test_a_target_is_opened_only_by_a_call_that_reads_it(name, input, result, fa
         ("running 2 tests\ntest a ... ok\n", 0, "broken-oracle"),
     ],
 )
-def test_cargo_must_run_and_pass_each_held_test(output, code, reason):
+async def test_cargo_must_run_and_pass_each_held_test(output, code, reason):
     held = {
         "tests/x.rs": File(
             b"#[test]\nfn a() {}\n#[test]\n#[should_panic]\nfn b() {}\n#[ignore]\n#[test]\nfn c() {}"
         )
     }
-    assert parse_cargo_test(Finished(code, output.encode(), b"", False, False), held).reason == reason
+    cargo, execution = (
+        RUNNERS["cargo-test"],
+        Execution("", Finished(code, output.encode(), b"", False, False), ""),
+    )
+    assert cargo.grade(await cargo.report(None, execution), execution, held).reason == reason
 
 
 HOOK = HookFiring("Stop", "", "Did you tidy up?", 2, 1)

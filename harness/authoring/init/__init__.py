@@ -11,9 +11,11 @@ from typing import Any
 from harness.agents.protocol import Discovery
 from harness.agents.registry import agent_named
 from harness.authoring.init.dependencies import (
+    lock_file,
     metadata_setup,
     package_name,
     python_needs,
+    runners_of,
     unreachable,
     version_files,
 )
@@ -26,6 +28,7 @@ from harness.campaign.tree import File, Tree, is_under
 from harness.common.errors import Refused
 from harness.common.text import once, plural, some
 from harness.grading.rubric import example_root
+from harness.grading.runners import RUNNERS
 from harness.sandbox.extras import NODE
 from harness.workspace.disk import read_file, source_name
 from harness.workspace.layers import LayerContent
@@ -52,7 +55,7 @@ layers:{layers}
   # A folder from elsewhere, such as a personal skill:
   # mine: {{files: {{{skill}: ~/{skill}}}}}
 {extras}
-# `headwater probe new` fills these two.
+# `headwater probe mine` and `new` fill these two.
 oracles:
 sets:
   tuning: []
@@ -93,8 +96,8 @@ class InitResult:
             [
                 *lines,
                 *self.notes,
-                "\nNext, make a probe from a fix that came with a test, and rehearse for free:",
-                "  headwater probe new --from-commit SHA",
+                "\nNext, make probes from the fixes in your history, and rehearse for free:",
+                "  headwater probe mine",
                 f"  headwater probe run --layer {next(usable, 'NAME')}",
             ]
         )
@@ -135,7 +138,11 @@ def start_campaign(root: Path, folder: Path, wanted: Wanted) -> InitResult:
         names = some(str(package_name(text)) for text in absent)
         notes.append(f"The sandbox lacks {names}: git cannot reach its source. Add it if tests need it.")
     sandbox = _sandbox(tree, pieces, prefix, [text for text in packages if text not in absent], requirements)
-    text = campaign_text(sandbox, pieces, prefix, version_files(tree, folder))
+    runners, lacking = runners_of(tree)
+    notes += lacking
+    locks = [path for name in runners for path in RUNNERS[name].lock_files if path in tree]
+    listed = [f"runners: {flow(runners)}"] if runners else []
+    text = campaign_text([*listed, *sandbox], pieces, prefix, [*version_files(tree, folder), *locks])
     with writing(root, files | {CAMPAIGN_FILE: File(text.encode())}):
         load_campaign(root)
     return InitResult(root, pieces, notes)
@@ -249,7 +256,7 @@ def campaign_text(
 ) -> str:
     sealed = once(path for piece in pieces for path in piece.sealed)
     extras = (
-        ("Git ignores these, but your code needs them.", "generated", generated),
+        ("Every session gets today's copy of these, even where git ignores them.", "generated", generated),
         ("These hold a server's token, so no session sees them.", "instrument", sealed),
     )
     layout = agent_named(DEFAULT_AGENT).layout
@@ -272,6 +279,8 @@ def _sandbox(
     yield from (f"{key}: {flow(items)}" for key, items in lists.items() if items or key == "packages")
     if requirements:
         yield f"requirements: {flow(prefix + requirements)}"
+    if lock := lock_file(tree):
+        yield f"lock: {flow(prefix + lock)}"
     if mount := _node_mount(pieces):
         yield f"mounts: {flow(mount)}"
     elif "package.json" in tree:

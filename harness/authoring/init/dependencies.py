@@ -1,11 +1,9 @@
 """What a project declares that its tests need, as keys of `sandbox`."""
 
-import configparser
 import re
+import shutil
 import subprocess
-import tomllib
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from posixpath import dirname
 from typing import Any
@@ -15,19 +13,24 @@ from packaging.utils import canonicalize_name
 
 from harness.campaign.source import with_includes
 from harness.campaign.tree import Tree
-from harness.common.errors import Refused
 from harness.common.text import once
+from harness.grading.parsers import is_python_test
+from harness.grading.python_source import all_imported
+from harness.grading.runners import RUNNERS
 from harness.sandbox.packages import CONSTRAINT, uv_environment
+from harness.workspace.python_project import LOCK_FILES, Package, packages_in
 
 _TEST_GROUPS = ("test", "tests", "testing", "dev")
 _TEST_FILES = ("requirements-{}.txt", "requirements_{}.txt", "requirements/{}.txt", "{}-requirements.txt")
+_CONSTRAINTS = re.compile(r"^\s*(?:-c|--constraint)[ =]*(?:\./)?(\S+)", re.MULTILINE)
 _VERSION_FILES = ("_version.py", "version.py", "__version__.py", "_scm_version.py")
 _ASKS_VERSION = re.compile(rb"importlib(?:[._]| import )metadata|pkg_resources")
 
 
 def python_needs(tree: Tree) -> tuple[list[str], str | None]:
     """Packages, and a requirements file. The project itself is never among them."""
-    name, _, declared = _declared(tree)
+    packages_here = packages_in(tree)
+    own, declared = {package.name for package in packages_here}, _declared(tree, packages_here)
     for_tests = (pattern.format(group) for group in _TEST_GROUPS for pattern in _TEST_FILES)
     files = [
         path for path in ("requirements.txt", next(filter(tree.__contains__, for_tests), "")) if path in tree
@@ -36,8 +39,8 @@ def python_needs(tree: Tree) -> tuple[list[str], str | None]:
     file = next((path for path in reversed(files) if not CONSTRAINT.search(tree[path].text)), None)
     covered = _lines(tree, file) if file else []
     lines = [line for path in files for line in _lines(tree, path) if line not in covered]
-    packages = [text for text in once([*declared, *lines]) if package_name(text) not in (None, name)]
-    known = {*map(package_name, [*packages, *covered]), name}
+    packages = [text for text in once([*declared, *lines]) if package_name(text) not in (None, *own)]
+    known = {*map(package_name, [*packages, *covered]), *own}
     is_python = any(path.endswith(".py") and not path.startswith(".") for path in tree)
     return packages + (["pytest"] if is_python and "pytest" not in known else []), file
 
@@ -68,18 +71,42 @@ def version_files(tree: Tree, folder: Path) -> list[str]:
 
 
 def metadata_setup(tree: Tree) -> str | None:
-    """Returns a command that records the project's name and version, if its code asks for them."""
-    name, version, _ = _declared(tree)
+    """Returns a command that records the name and version of each of the project's packages, if code asks."""
     code = (file for path, file in tree.items() if path.endswith(".py") and not path.startswith("docs/"))
-    if not re.fullmatch(r"[a-z0-9-]+", name) or not any(_ASKS_VERSION.search(file.data) for file in code):
+    packages = [package for package in packages_in(tree) if re.fullmatch(r"[a-z0-9-]+", package.name)]
+    if not packages or not any(_ASKS_VERSION.search(file.data) for file in code):
         return None
-    version = version if re.fullmatch(r"[\w.+]+", version) else "0"
-    site = "$(python -c 'import site; print(site.getsitepackages()[0])')"
-    return (
-        f'info="{site}/{name.replace("-", "_")}-{version}.dist-info"\n'
-        'mkdir -p "$info"\n'
-        f"printf 'Metadata-Version: 2.1\\nName: {name}\\nVersion: {version}\\n' > \"$info/METADATA\""
+    lines = ["site=$(python -c 'import site; print(site.getsitepackages()[0])')"]
+    for package in packages:
+        name, version = package.name, package.version if re.fullmatch(r"[\w.+]+", package.version) else "0"
+        lines += [
+            f'info="$site/{name.replace("-", "_")}-{version}.dist-info" && mkdir -p "$info"',
+            f"printf 'Metadata-Version: 2.1\\nName: {name}\\nVersion: {version}\\n' > \"$info/METADATA\"",
+        ]
+    return "\n".join(lines)
+
+
+def lock_file(tree: Tree) -> str | None:
+    """Returns the project's lock file, or the constraints that its requirements name."""
+    named = (
+        name
+        for path in tree
+        if "requirements" in path and path.endswith(".txt")
+        for name in _CONSTRAINTS.findall(tree[path].text)
     )
+    return next((path for path in (*LOCK_FILES, *named) if path in tree), None)
+
+
+def runners_of(tree: Tree) -> tuple[list[str], list[str]]:
+    """Returns the project's test runners that this machine has, and a sentence on each that it lacks."""
+    used = [runner for runner in RUNNERS.values() if runner.is_used_by(tree)]
+    used = [runner for runner in used if not (runner.name == "pytest" and RUNNERS["unittest"] in used)]
+    lacking = [runner for runner in used if runner.program and not shutil.which(runner.program)]
+    advice = (
+        "The tests need `{0.program}`, which is not on PATH. Install it, "
+        "and add {0.name} to `sandbox.runners`."
+    )
+    return [runner.name for runner in used if runner not in lacking], list(map(advice.format, lacking))
 
 
 def package_name(text: str) -> str | None:
@@ -95,55 +122,36 @@ def _lines(tree: Tree, path: str) -> list[str]:
     return [re.sub(r"(^|\s)(#|--hash|\\$).*", "", line).strip() for line in text.splitlines()]
 
 
-def _declared(tree: Tree) -> tuple[str, str, list[str]]:
-    """Returns the project's name and version, and what it and its tests require."""
-    try:
-        data = tomllib.loads(tree["pyproject.toml"].text) if "pyproject.toml" in tree else {}
-    except tomllib.TOMLDecodeError as error:
-        raise Refused(f"pyproject.toml is not valid TOML: {error}.") from None
-    poetry = data.get("tool", {}).get("poetry", {})
-    project = data.get("project") or _from_poetry(poetry) or _from_setup_cfg(tree)
-    name = canonicalize_name(project.get("name", ""))
-    extras, groups = project.get("optional-dependencies", {}), data.get("dependency-groups", {})
-    chosen = next((group for group in _TEST_GROUPS if group in groups or group in extras), "")
-    waiting = [*project.get("dependencies", []), *extras.get(chosen, []), *groups.get(chosen, [])]
+def _declared(tree: Tree, packages: Sequence[Package]) -> list[str]:
+    """Returns what the packages and their tests require, with each extra or group that they import from."""
+    by_name = {package.name: package for package in packages}
+    imported = set(
+        map(
+            canonicalize_name,
+            all_imported(
+                file for path, file in tree.items() if path.endswith(".py") and is_python_test(path)
+            ),
+        )
+    )
     found: list[Any] = []
-    while waiting:
-        item = waiting.pop(0)
-        if item in found:
-            continue
-        found.append(item)
-        if isinstance(item, dict):
-            waiting += groups.get(item.get("include-group"), [])
-        elif package_name(item) == name:
-            waiting += [text for extra in sorted(Requirement(item).extras) for text in extras.get(extra, [])]
-    return name, str(project.get("version", "")), [item for item in found if isinstance(item, str)]
-
-
-def _from_poetry(poetry: Mapping[str, Any]) -> dict[str, Any]:
-    """Names alone: Poetry's way of writing versions is not pip's."""
-
-    def names(table: Mapping[str, Any]) -> list[str]:
-        listed = table.get("dependencies", {}).items()
-        return [name for name, how in listed if name != "python" and not _is_unusual(how)]
-
-    groups = {group: names(table) for group, table in poetry.get("group", {}).items()}
-    found = {"name": poetry.get("name", ""), "dependencies": names(poetry), "optional-dependencies": groups}
-    return found if poetry else {}
-
-
-def _is_unusual(how: object) -> bool:
-    """Says whether a dependency may differ from the package that the index has under its name."""
-    return isinstance(how, dict) and bool(how.keys() & {"path", "git", "url", "source", "optional"})
-
-
-def _from_setup_cfg(tree: Tree) -> dict[str, Any]:
-    parser = configparser.RawConfigParser(strict=False)
-    with suppress(configparser.Error):
-        parser.read_string(tree["setup.cfg"].text if "setup.cfg" in tree else "")
-    extras = parser["options.extras_require"].items() if "options.extras_require" in parser else ()
-    return {
-        "name": parser.get("metadata", "name", fallback=""),
-        "dependencies": parser.get("options", "install_requires", fallback="").splitlines(),
-        "optional-dependencies": {group: text.splitlines() for group, text in extras},
-    }
+    for package in packages:
+        lists = [*package.extras.items(), *package.groups.items()]
+        chosen = [name for name, _ in lists if name in _TEST_GROUPS[:-1]] or ["dev"]
+        waiting = [*package.requires, *(item for name, items in lists if name in chosen for item in items)]
+        waiting += [
+            item
+            for _, items in lists
+            for item in items
+            if isinstance(item, str) and package_name(item) in imported - by_name.keys()
+        ]
+        while waiting:
+            if (item := waiting.pop(0)) in found:
+                continue
+            found.append(item)
+            if isinstance(item, dict):
+                waiting += package.groups.get(item.get("include-group", ""), [])
+            elif own := by_name.get(package_name(item) or "-"):
+                waiting += [
+                    text for extra in sorted(Requirement(item).extras) for text in own.extras.get(extra, [])
+                ]
+    return [item for item in found if isinstance(item, str)]

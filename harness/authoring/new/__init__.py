@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness.authoring.new.draft import ProbeSlot, add_probe, free_slot, scaffold
-from harness.authoring.new.from_commit import draft_from, name_for, read_fix
 from harness.campaign.probe import Expectation
 from harness.campaign.source import Arguments
 from harness.checks.findings import CheckReport
@@ -30,8 +29,8 @@ class NewProbe:
             steps = enumerate([*self.steps, f"Run `headwater probe check {slot.id}`."], 1)
             return [Verbatim(f"{added} Next:"), *(Verbatim(f"  {number}. {step}") for number, step in steps)]
         advice = (
-            f"The task in probes/{slot.name}.md is the commit's message. Rewrite both phrasings to say what "
-            "is wanted, with any name that the tests rely on, and not how to do it."
+            f"The task in probes/{slot.name}.md is made of the commit's own words. Read it, "
+            f"and add what they leave unsaid."
         )
         if self.check.failures:
             advice += f"\nThe probe was kept. Fix what failed, then run `headwater probe check {slot.id}`."
@@ -62,10 +61,15 @@ class NewProbeArguments(Arguments):
     async def _add_fix(self, context: RunContext, commit: str) -> NewProbe:
         if self.expectation != "patched":
             raise Refused("A probe from a commit is graded by its tests, so it takes no --expectation.")
-        fix = read_fix(context.builder, commit)
-        slot = free_slot(context.campaign, self.name or name_for(fix), self.action, self.probe_set, "fix")
-        async with context.started():
-            draft = await draft_from(context, fix, slot, self.command)
+        from harness.authoring.mine.single import draft_from_commit
+
+        draft = await draft_from_commit(
+            context,
+            commit,
+            self.command,
+            lambda name: free_slot(context.campaign, self.name or name, self.action, self.probe_set, "fix"),
+        )
+        slot = draft.slot
         with_probe = RunContext(
             add_probe(context.campaign, draft), context.store, context.options, context.notify
         )

@@ -14,6 +14,7 @@ from harness.campaign.source import Source
 from harness.campaign.tree import File, Tree
 from harness.common.errors import Refused
 from harness.common.text import nearest
+from harness.common.value import digest
 
 _NAME = re.compile(r"[A-Za-z0-9](?:[\w-]{0,78}[A-Za-z0-9])?", re.ASCII)
 
@@ -60,6 +61,9 @@ class Draft:
     start: str | None = None
     oracle: dict[str, Any] | None = None
     files: Tree = field(default_factory=dict)
+    commit: str | None = None
+    writer: str | None = None
+    """The model that wrote its phrasings, if one did."""
 
     @property
     def document(self) -> str:
@@ -68,9 +72,30 @@ class Draft:
             front["oracle"] = f"{'test' if 'parser' in self.oracle else 'command'}:{self.slot.name}"
         if self.start:
             front["start"] = self.start
+        if self.commit:
+            front |= {"commit": self.commit} | _authorship(self.phrasings, self.writer)
         head = "".join(f"{key}: {flow(value)}\n" for key, value in front.items())
-        task = "".join(f"### Phrasing {n}\n\n{text}\n\n" for n, text in enumerate(self.phrasings, 1))
-        return f"---\n{head}---\n\n## Task\n\n{task}## Target\n\n{self.target}\n\n## Key\n\n{self.key}\n"
+        return (
+            f"---\n{head}---\n\n{_task(self.phrasings)}## Target\n\n{self.target}\n\n## Key\n\n{self.key}\n"
+        )
+
+
+def _task(phrasings: Sequence[str]) -> str:
+    return "## Task\n\n" + "".join(f"### Phrasing {n}\n\n{text}\n\n" for n, text in enumerate(phrasings, 1))
+
+
+def _authorship(phrasings: Sequence[str], writer: str | None) -> dict[str, str]:
+    return {"written_by_model": writer} if writer else {"drafted": task_digest(phrasings)}
+
+
+def task_digest(phrasings: Sequence[str]) -> str:
+    return digest([text.split() for text in phrasings])[:12]
+
+
+def with_task(document: str, phrasings: Sequence[str], writer: str) -> str:
+    """Returns a mined probe's document with a model's phrasings in place of its own."""
+    document = re.sub(r"(?m)^drafted:.*$", lambda _: f"written_by_model: {flow(writer)}", document, count=1)
+    return re.sub(r"(?ms)^## Task\n.*(?=^## Target\n)", lambda _: _task(phrasings), document, count=1)
 
 
 def free_slot(campaign: Campaign, name: str, action: str | None, set: str, usual_action: str) -> ProbeSlot:

@@ -114,31 +114,47 @@ async def open_bubblewrap(
         say("Building the sandbox's toolchain. Later runs reuse it.")
         root = folder / "toolchain"
         (root / "bin").mkdir(parents=True)
-        await make_venv(group, root / "venv", python, requirements)
+        await make_venv(group, root / "venv", python, requirements, toolchain)
         builder = replace(bare, view=(*view, "--bind", str(root), TOOLCHAIN))
-        async with _shell(builder, network=bool(toolchain.setup)) as shell:
+        async with _shell(builder, network=bool(toolchain.setup), files=toolchain.given_to_setup) as shell:
             (folder / "inventory").write_text(
                 await finish_toolchain(shell, toolchain.setup), encoding="utf-8"
             )
 
     async def prove(_: Path) -> None:
-        async with _shell(bare, network=False) as shell:
+        async with _shell(bare, network=False, files={}) as shell:
             await prove_programs(shell, toolchain.programs)
 
     seen_by_setup = mounts if toolchain.setup else {}
-    key = digest(RECIPE, python.executable, python.version, requirements, toolchain.setup, seen_by_setup)
+    key = digest(
+        RECIPE,
+        python.executable,
+        python.version,
+        requirements,
+        toolchain.setup,
+        seen_by_setup,
+        toolchain.inputs,
+    )
     if programs:
         await cached("programs", digest([program.version for program in toolchain.programs]), prove)
     built = await cached("toolchain", key, build)
-    name = digest(bare.name, (built / "inventory").read_text("utf-8"), toolchain.setup, mounts)
+    name = digest(
+        bare.name,
+        (built / "inventory").read_text("utf-8"),
+        toolchain.setup,
+        mounts,
+        *([toolchain.inputs] if toolchain.files else []),
+    )
     return replace(
         bare, view=(*view, "--ro-bind", str(built / "toolchain"), TOOLCHAIN), digest=f"sha256:{name}"
     )
 
 
 @asynccontextmanager
-async def _shell(builder: Backend, *, network: bool) -> AsyncIterator[RunScript]:
-    async with builder.open(Contents(given=certificates(), network=network, limits=BUILD_LIMITS)) as box:
+async def _shell(builder: Backend, *, network: bool, files: Mapping[str, bytes]) -> AsyncIterator[RunScript]:
+    async with builder.open(
+        Contents(given={**certificates(), **files}, network=network, limits=BUILD_LIMITS)
+    ) as box:
 
         async def shell(text: str, env: Mapping[str, str]) -> tuple[int, str]:
             done = await run(box, ["sh", "-c", f"exec 2>&1\n{text}"], env=env, timeout=BUILD_SECONDS)

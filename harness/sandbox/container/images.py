@@ -233,10 +233,11 @@ async def toolchain_image(
     async def build(builder: ImageBuilder) -> str:
         root = Path(tempfile.mkdtemp(dir=engine.owner), "toolchain")
         (root / "bin").mkdir(parents=True)
-        await make_venv(group, root / "venv", python_of(base), requirements)
+        await make_venv(group, root / "venv", python_of(base), requirements, toolchain)
 
         def fill(archive: Archive) -> None:
             archive.add_tree(root, TOOLCHAIN)
+            archive.add_given(toolchain.given_to_setup, GIVEN)
             for path, source in toolchain.mounts.items():
                 archive.add_tree(source, path, hidden)
 
@@ -249,6 +250,6 @@ async def toolchain_image(
         await prove_programs(shell, toolchain.programs)
         return await finish_toolchain(shell, toolchain.setup)
 
-    key = digest(RECIPE, base.id, requirements, toolchain.setup, mounts)
+    key = digest(RECIPE, base.id, requirements, toolchain.setup, mounts, toolchain.inputs)
     notice = "Building the sandbox's toolchain. Later runs reuse it."
     return await cached_image(engine, base, key, lambda: say(notice), build)

@@ -17,7 +17,6 @@ import pytest
 
 # Taken out, so that a pytest which the tests themselves start stays silent.
 _MARK = os.environ.pop("HEADWATER_TEST_MARK", None)
-_LISTING = os.environ.pop("HEADWATER_TEST_LISTING", None)
 _WATCHED = os.environ.pop("HEADWATER_TEST_WATCHED", None)
 os.environ.pop("PYTEST_PLUGINS", None)
 _MACHINERY = ("_pytest", "pytest", "pluggy", "unittest", "builtins", __name__)
@@ -49,11 +48,13 @@ def pytest_testnodedown(node: Any) -> None:
     _intruders.append(getattr(node, "workeroutput", {}).get("headwater_intruder"))
 
 
-def pytest_itemcollected(item: Any) -> None:
-    item.headwater_may_fail = any(item.iter_markers("xfail")) or any(
-        getattr(owner, "__unittest_expecting_failure__", False)
-        for owner in (getattr(item, "function", None), getattr(item, "cls", None))
-    )
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items: Any) -> None:
+    for item in items:
+        item.headwater_may_fail = any(item.iter_markers("xfail")) or any(
+            getattr(owner, "__unittest_expecting_failure__", False)
+            for owner in (getattr(item, "function", None), getattr(item, "cls", None))
+        )
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -112,17 +113,10 @@ def _function_in(value: Any) -> Any:
 
 
 def pytest_unconfigure(config: Any) -> None:
-    rows = [
-        (os.path.join(str(config.rootdir), path), name, outcome) for (path, name), outcome in _tests.items()
-    ]
-    if _LISTING:
-        with open(_LISTING, "w") as file:
-            json.dump(rows, file)
     if not _MARK or not _collected:
         return
-    files: dict[str, dict[str, list[Any]]] = {}
-    for path, name, outcome in rows:
-        # For each file and outcome: how many, and the first. That stays short for any suite.
-        files.setdefault(path, {}).setdefault(outcome, [0, name])[0] += 1
+    files: dict[str, dict[str, str]] = {}
+    for (path, name), outcome in _tests.items():
+        files.setdefault(os.path.join(str(config.rootdir), path), {})[name] = outcome
     report = {"collected": _collected[0], "files": files, "intruder": next(filter(None, _intruders), None)}
     print(f"\n{_MARK} {json.dumps(report)}", flush=True)

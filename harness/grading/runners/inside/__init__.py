@@ -1,0 +1,1 @@
+"""Code that is given to a sandbox, and runs there beside the project's tests."""

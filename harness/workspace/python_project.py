@@ -1,0 +1,138 @@
+"""What a Python project declares: its own packages, their requirements, and the versions in its lock file."""
+
+import configparser
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from harness.campaign.tree import Tree
+from harness.common.errors import Refused
+from harness.workspace.python_path import project_folders
+
+LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml", "constraints.txt")
+
+
+@dataclass(frozen=True)
+class Package:
+    """A package that lies in the tree."""
+
+    name: str
+    version: str = ""
+    requires: list[str] = field(default_factory=list)
+    extras: dict[str, list[str]] = field(default_factory=dict)
+    groups: dict[str, list[Any]] = field(default_factory=dict)
+    """The requirements of each dependency group. An item may also be a table that includes another group."""
+
+
+def packages_in(tree: Tree) -> list[Package]:
+    """Returns the project's package, and then those of a workspace's members. The first may have no name."""
+    packages = [_package(tree, "")]
+    for folder in project_folders(tree)[1:]:
+        with suppress(Refused):
+            packages.append(_package(tree, folder))
+    return packages
+
+
+def own_names(tree: Tree) -> tuple[str, ...]:
+    """Returns the packages that must come from the workspace, since a registry's copy may hold the answer."""
+    with suppress(Refused):
+        return tuple(sorted({package.name for package in packages_in(tree)} - {""}))
+    return ()
+
+
+def _toml(text: str, path: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise Refused(f"{path} is not valid TOML: {error}.") from None
+
+
+def _package(tree: Tree, folder: str) -> Package:
+    def text(name: str) -> str:
+        return tree[folder + name].text if folder + name in tree else ""
+
+    data = _toml(text("pyproject.toml"), f"{folder}pyproject.toml")
+    tools, project = data.get("tool", {}), data.get("project", {})
+    poetry, older = tools.get("poetry", {}), _from_setup_files(text("setup.cfg"), text("setup.py"))
+    groups = {
+        name: _poetrys(table.get("dependencies", {})) for name, table in poetry.get("group", {}).items()
+    }
+    groups |= tools.get("pdm", {}).get("dev-dependencies", {}) | data.get("dependency-groups", {})
+    development = [
+        *tools.get("uv", {}).get("dev-dependencies", ()),
+        *_poetrys(poetry.get("dev-dependencies", {})),
+    ]
+    return Package(
+        name=canonicalize_name(project.get("name") or poetry.get("name") or older.name),
+        version=str(project.get("version") or poetry.get("version") or older.version),
+        requires=project.get("dependencies") or _poetrys(poetry.get("dependencies", {})) or older.requires,
+        extras=project.get("optional-dependencies") or poetry.get("extras") or older.extras,
+        groups=groups | ({"dev": [*groups.get("dev", ()), *development]} if development else {}),
+    )
+
+
+def _poetrys(table: Mapping[str, Any]) -> list[str]:
+    """Returns names alone, since Poetry does not write versions as pip does. Its lock file has them."""
+
+    def is_usual(how: object) -> bool:
+        return not (isinstance(how, dict) and how.keys() & {"path", "git", "url", "source", "optional"})
+
+    def extras(how: object) -> str:
+        return f"[{','.join(how['extras'])}]" if isinstance(how, dict) and how.get("extras") else ""
+
+    return [name + extras(how) for name, how in table.items() if name != "python" and is_usual(how)]
+
+
+def _from_setup_files(configuration: str, script: str) -> Package:
+    """Reads setup.cfg, and the name in setup.py, which is never run."""
+    parser = configparser.RawConfigParser(strict=False)
+    with suppress(configparser.Error):
+        parser.read_string(configuration)
+    extras = parser["options.extras_require"].items() if "options.extras_require" in parser else ()
+    named = re.search(r"""setup\((?:.*?[\s,])?name\s*=\s*["']([\w.-]+)["']""", script, re.DOTALL)
+    return Package(
+        parser.get("metadata", "name", fallback=named[1] if named else ""),
+        parser.get("metadata", "version", fallback=""),
+        parser.get("options", "install_requires", fallback="").splitlines(),
+        {group: text.splitlines() for group, text in extras},
+    )
+
+
+def locked_versions(text: str, path: str) -> tuple[str, ...]:
+    """Returns a lock file's versions as constraints: they bind a package only if it is installed."""
+    if not path.endswith((".lock", ".toml")):
+        lines = (re.sub(r"(^|\s)(#|--hash|\\$).*|\[.*?\]", "", line).strip() for line in text.splitlines())
+        return tuple(line for line in lines if re.match(r"[\w.-]+\s*[=<>~!]=?", line))
+    data = _toml(text, path)
+    locked = [each for each in data.get("package") or data.get("packages") or () if isinstance(each, dict)]
+    return tuple(_constraints([each for each in locked if "name" in each and "version" in each]))
+
+
+def _constraints(locked: list[dict[str, Any]]) -> Iterator[str]:
+    """A package that is locked at several versions has each under the conditions that the lock gives."""
+    counts = Counter(each["name"] for each in locked)
+    for each in locked:
+        source = each.get("source", {})
+        if (
+            source.keys() & {"git", "url", "path", "directory", "editable", "virtual"}
+            and source.get("type") != "legacy"
+        ):
+            continue
+        markers = each.get("resolution-markers") or each.get("markers") or each.get("marker") or []
+        listed = (
+            [markers]
+            if isinstance(markers, str)
+            else list(markers.values() if isinstance(markers, dict) else markers)
+        )
+        # A build from another index, such as `+cpu`, is not on the user's.
+        pin = f"{each['name']}=={str(each['version']).partition('+')[0]}"
+        if counts[each["name"]] == 1:
+            yield pin
+        elif listed and not any("extra" in marker for marker in listed):
+            yield f"{pin}; {' or '.join(f'({marker})' for marker in listed)}"

@@ -1,0 +1,90 @@
+"""The Python packages that `init` gives a sandbox, and their versions."""
+
+import asyncio
+
+import pytest
+
+from harness.sandbox.command import run
+from harness.sandbox.protocol import Contents
+from harness.workspace.python_project import locked_versions
+from tests.support.contexts import context_of
+from tests.support.history import repository
+
+LOCKED = '[[package]]\nname = "{}"\nversion = "{}"\n{}\n'
+
+
+def installed(project):
+    async def listing():
+        code = (
+            "import importlib.metadata as m; print(*(f'{d.name.lower()}=={d.version}' for d in "
+            "m.distributions()))"
+        )
+        async with (
+            context_of(project) as context,
+            (await context.executor.local_backend()).open(Contents()) as box,
+        ):
+            return (await run(box, ["python", "-c", code], timeout=60)).stdout.decode().split()
+
+    return dict(line.split("==") for line in asyncio.run(listing()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "pyproject.toml": '[project]\nname = "a"\ndependencies = ["six"]\n',
+            "uv.lock": LOCKED.format("six", "1.15.0", ""),
+        },
+        {
+            "pyproject.toml": '[tool.poetry]\nname = "a"\ndependencies = {six = "^1.10"}\n',
+            "poetry.lock": LOCKED.format("six", "1.15.0", ""),
+        },
+        {
+            "requirements.txt": "-c pins.txt\nsix\n",
+            "pins.txt": "six==1.15.0 \\\n    --hash=sha256:0\n    # via a\n",
+        },
+    ],
+)
+def test_the_locked_version_is_installed(tmp_path, files):
+    assert installed(repository(tmp_path, files))["six"] == "1.15.0"
+
+
+@pytest.mark.slow
+def test_the_projects_own_package_never_comes_from_a_registry_even_for_a_dependency(tmp_path):
+    files = {"pyproject.toml": '[project]\nname = "Six"\n[dependency-groups]\ntest = ["python-dateutil"]\n'}
+    found = installed(repository(tmp_path, files))
+    assert "python-dateutil" in found and "six" not in found
+
+
+def test_members_groups_and_the_extras_that_tests_import_are_all_provided(tmp_path):
+    top = (
+        '[project]\nname = "top"\ndependencies = ["core[fast]"]\n'
+        'optional-dependencies = {a = ["attrs"], b = ["numpy"]}\n'
+    )
+    core = '[project]\nname = "core"\ndependencies = ["idna"]\noptional-dependencies = {fast = ["six"]}\n'
+    files = {
+        "pyproject.toml": top
+        + '[dependency-groups]\ntest = ["pytest"]\ntests = ["toml"]\ndocs = ["sphinx"]\n',
+        "packages/core/pyproject.toml": core + '[tool.uv]\ndev-dependencies = ["mock"]\n',
+        "tests/test_a.py": "import attrs\n",
+    }
+    assert set(repository(tmp_path, files).campaign.config.sandbox.packages) == {
+        "attrs",
+        "idna",
+        "mock",
+        "pytest",
+        "six",
+        "toml",
+    }
+
+
+def test_a_lock_binds_each_fork_by_its_markers_and_no_package_from_another_source():
+    old, new = "python_full_version < '3.11'", "python_full_version >= '3.11'"
+    lock = LOCKED.format("a", "1", f'resolution-markers = ["{old}"]') + LOCKED.format(
+        "a", "2", f'markers = "{new}"'
+    )
+    lock += LOCKED.format("b", "1", 'source = {editable = "."}') + LOCKED.format(
+        "c", "1+cpu", 'source = {registry = "x"}'
+    )
+    assert locked_versions(lock, "uv.lock") == (f"a==1; ({old})", f"a==2; ({new})", "c==1")
