@@ -1,6 +1,6 @@
 """What the checks found."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,6 +13,8 @@ Check = Literal[
     "shape", "frozen", "requires", "fixtures", "cases", "fairness", "leaks", "delivery", "control"
 ]
 Severity = Literal["failure", "treatment", "note"]
+
+_MOST_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,12 @@ def failures_in(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 
 def _sealed_lines(sealed: Mapping[str, str]) -> Iterator[str]:
-    """Lists what the seal removed, except for probes and oracles, which would fill the screen."""
-    whole = Counter(path.partition("/")[0] for path in sealed if path.startswith(("probes/", "oracles/")))
-    for folder, count in whole.items():
-        yield f"{folder}/ ({count} {'file' if count == 1 else 'files'}): grading material"
-    yield from (f"{path}: {why}" for path, why in sealed.items() if path.partition("/")[0] not in whole)
+    """Lists what the seal removed. Many files that left one folder for one reason take one line."""
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for path, why in sealed.items():
+        groups[path.partition("/")[0], why].append(path)
+    for (folder, why), paths in groups.items():
+        if len(paths) > _MOST_LISTED or folder in ("probes", "oracles"):
+            yield f"{folder}/ ({plural(len(paths), 'file')}): {why}"
+        else:
+            yield from (f"{path}: {why}" for path in paths)

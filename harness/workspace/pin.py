@@ -47,8 +47,12 @@ def material(campaign: Campaign) -> list[Path]:
     own += [".headwater/.gitignore", *([config.tune.folder] if config.tune else [])]
     held = [source for oracle in config.oracles.values() for source in oracle.holds.values()]
     held += [oracle.tests for oracle in config.oracles.values() if oracle.tests]
-    sources = [source for layer in config.layers.values() for source in layer.files.values()]
-    return [source_path(campaign, path) for path in (*own, *held, *sources)]
+    return [*(source_path(campaign, path) for path in (*own, *held)), *layer_sources(campaign)]
+
+
+def layer_sources(campaign: Campaign) -> list[Path]:
+    layers = campaign.config.layers.values()
+    return [source_path(campaign, source) for layer in layers for source in layer.files.values()]
 
 
 def inside(folder: Path, paths: list[Path]) -> list[str]:

@@ -3,13 +3,14 @@
 import configparser
 import re
 import tomllib
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from harness.campaign.tree import Tree
 from harness.common.errors import Refused
@@ -39,6 +40,13 @@ def packages_in(tree: Tree) -> list[Package]:
     return packages
 
 
+def conflicting_extras(tree: Tree) -> set[str]:
+    """Returns the extras that uv is told cannot be installed beside some other extra or group."""
+    text = tree["pyproject.toml"].text if "pyproject.toml" in tree else ""
+    conflicts = _toml(text, "pyproject.toml").get("tool", {}).get("uv", {}).get("conflicts", ())
+    return {side["extra"] for conflict in conflicts for side in conflict if "extra" in side}
+
+
 def own_names(tree: Tree) -> tuple[str, ...]:
     """Returns the packages that must come from the workspace, since a registry's copy may hold the answer."""
     with suppress(Refused):
@@ -58,7 +66,8 @@ def _package(tree: Tree, folder: str) -> Package:
         return tree[folder + name].text if folder + name in tree else ""
 
     data = _toml(text("pyproject.toml"), f"{folder}pyproject.toml")
-    tools, project = data.get("tool", {}), data.get("project", {})
+    tools = data.get("tool", {})
+    project = _from_hatch(tools.get("hatch", {})) | data.get("project", {})
     poetry, older = tools.get("poetry", {}), _from_setup_files(text("setup.cfg"), text("setup.py"))
     groups = {
         name: _poetrys(table.get("dependencies", {})) for name, table in poetry.get("group", {}).items()
@@ -75,6 +84,17 @@ def _package(tree: Tree, folder: str) -> Package:
         extras=project.get("optional-dependencies") or poetry.get("extras") or older.extras,
         groups=groups | ({"dev": [*groups.get("dev", ()), *development]} if development else {}),
     )
+
+
+def _from_hatch(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the requirements that a hook of Hatch fills in, less each version that is a template."""
+
+    def plain(items: list[str]) -> list[str]:
+        return [re.sub(r"\s*[=<>~]=\s*\{\{.*?\}\}", "", item) for item in items]
+
+    hook = settings.get("metadata", {}).get("hooks", {}).get("uv-dynamic-versioning", {})
+    extras = {name: plain(items) for name, items in hook.get("optional-dependencies", {}).items()}
+    return {"dependencies": plain(hook.get("dependencies", [])), "optional-dependencies": extras}
 
 
 def _poetrys(table: Mapping[str, Any]) -> list[str]:
@@ -115,24 +135,31 @@ def locked_versions(text: str, path: str) -> tuple[str, ...]:
 
 
 def _constraints(locked: list[dict[str, Any]]) -> Iterator[str]:
-    """A package that is locked at several versions has each under the conditions that the lock gives."""
-    counts = Counter(each["name"] for each in locked)
+    """A package that is locked at several versions has each under the conditions that the lock gives.
+
+    Where those do not tell the versions apart, as between extras that conflict, any of their range will do.
+    """
+    versions: dict[str, dict[str, list[str]]] = defaultdict(dict)
     for each in locked:
         source = each.get("source", {})
-        if (
-            source.keys() & {"git", "url", "path", "directory", "editable", "virtual"}
-            and source.get("type") != "legacy"
-        ):
-            continue
-        markers = each.get("resolution-markers") or each.get("markers") or each.get("marker") or []
-        listed = (
-            [markers]
-            if isinstance(markers, str)
-            else list(markers.values() if isinstance(markers, dict) else markers)
-        )
-        # A build from another index, such as `+cpu`, is not on the user's.
-        pin = f"{each['name']}=={str(each['version']).partition('+')[0]}"
-        if counts[each["name"]] == 1:
-            yield pin
-        elif listed and not any("extra" in marker for marker in listed):
-            yield f"{pin}; {' or '.join(f'({marker})' for marker in listed)}"
+        is_elsewhere = source.keys() & {"git", "url", "path", "directory", "editable", "virtual"}
+        if not is_elsewhere or source.get("type") == "legacy":
+            # A build from another index, such as `+cpu`, is not on the user's.
+            version = str(each["version"]).partition("+")[0]
+            versions[each["name"]].setdefault(version, []).extend(_markers(each))
+    for name, own in versions.items():
+        every = [marker for markers in own.values() for marker in set(markers)]
+        if len(own) == 1:
+            yield f"{name}=={next(iter(own))}"
+        elif all(own.values()) and len(set(every)) == len(every) and "extra" not in " ".join(every):
+            for version, markers in own.items():
+                yield f"{name}=={version}; {' or '.join(f'({marker})' for marker in markers)}"
+        else:
+            yield f"{name}>={min(own, key=Version)},<={max(own, key=Version)}"
+
+
+def _markers(locked: Mapping[str, Any]) -> list[str]:
+    markers = locked.get("resolution-markers") or locked.get("markers") or locked.get("marker") or []
+    if isinstance(markers, dict):
+        return list(markers.values())
+    return [markers] if isinstance(markers, str) else list(markers)

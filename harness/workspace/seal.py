@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.tree import File, Tree, expand, overlay, split
+from harness.campaign.tree import File, Tree, expand, is_under, overlay, split
 from harness.workspace.layout import Layout
-from harness.workspace.pin import inside, material, tree_folder
+from harness.workspace.pin import inside, layer_sources, material, tree_folder
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Seal:
             for path in {*inside(tree_folder(campaign), material(campaign)), *campaign.config.instrument}
             if path != "."
         ]
+        self._sources = inside(tree_folder(campaign), layer_sources(campaign))
         root = campaign.root
         self._folds = {
             *campaign.config.folds,
@@ -48,7 +49,10 @@ class Seal:
     def apply(self, tree: Tree, answer_keys: Iterable[str] = ()) -> tuple[dict[str, File], dict[str, str]]:
         """Returns the sealed tree, and the reason for each file that was removed or folded."""
         by_path, kept = split(tree, expand(tree, [*self._paths, *answer_keys]))
-        reasons = dict.fromkeys(by_path, "grading material")
+        reasons = {
+            path: "a layer's source" if is_under(path, self._sources) else "grading material"
+            for path in by_path
+        }
         for path, file in list(kept.items()):
             probe = self.named_probe(os.fsencode(path)) or self.named_probe(file.data)
             if probe and path in self._folds:

@@ -1,12 +1,15 @@
 """The Python packages that `init` gives a sandbox, and their versions."""
 
 import asyncio
+import socket
 
 import pytest
 
+from harness.authoring.init.dependencies import python_needs, runners_of
+from harness.campaign.tree import File
 from harness.sandbox.command import run
 from harness.sandbox.protocol import Contents
-from harness.workspace.python_project import locked_versions
+from harness.workspace.python_project import locked_versions, packages_in
 from tests.support.contexts import context_of
 from tests.support.history import repository
 
@@ -88,3 +91,46 @@ def test_a_lock_binds_each_fork_by_its_markers_and_no_package_from_another_sourc
         "c", "1+cpu", 'source = {registry = "x"}'
     )
     assert locked_versions(lock, "uv.lock") == (f"a==1; ({old})", f"a==2; ({new})", "c==1")
+
+
+def test_versions_that_only_conflicting_extras_tell_apart_become_a_range():
+    marker = "resolution-markers = [\"python_full_version >= '3.11'\"]"
+    lock = LOCKED.format("a", "0.10", marker) + LOCKED.format("a", "0.9", marker)
+    assert locked_versions(lock, "uv.lock") == ("a>=0.9,<=0.10",)
+
+
+def test_requirements_that_a_hook_of_hatch_fills_in_are_read():
+    text = """[project]
+name = "slim"
+dynamic = ["dependencies"]
+[tool.hatch.metadata.hooks.uv-dynamic-versioning]
+dependencies = ["six>=1.16", "graph=={{ version }}"]
+"""
+    assert packages_in({"pyproject.toml": File(text.encode())})[0].requires == ["six>=1.16", "graph"]
+
+
+def test_an_extra_that_conflicts_with_the_test_group_is_left_out():
+    text = """[project]
+name = "own"
+optional-dependencies = {beta = ["six>=2"], plain = ["idna"]}
+[dependency-groups]
+dev = ["six<2", "pytest"]
+[tool.uv]
+conflicts = [[{extra = "beta"}, {group = "dev"}]]
+"""
+    tree = {"pyproject.toml": File(text.encode()), "tests/test_a.py": File(b"import six, idna")}
+    assert python_needs(tree)[0] == ["six<2", "pytest", "idna"]
+
+
+def test_init_leaves_out_a_runner_whose_packages_cannot_be_fetched(tmp_path, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("npm_config_registry", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        tree = {
+            "package.json": File(b'{"dependencies": {"left-pad": "1"}}'),
+            "a.test.js": File(b"require('node:test')"),
+        }
+        runners, advice = runners_of(tree, tmp_path)
+        assert runners == [] and "npm cannot reach its registry" in advice[0]
+        (tmp_path / "node_modules").mkdir()
+        assert runners_of(tree, tmp_path) == (["node-test"], [])

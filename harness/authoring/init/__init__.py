@@ -138,7 +138,7 @@ def start_campaign(root: Path, folder: Path, wanted: Wanted) -> InitResult:
         names = some(str(package_name(text)) for text in absent)
         notes.append(f"The sandbox lacks {names}: git cannot reach its source. Add it if tests need it.")
     sandbox = _sandbox(tree, pieces, prefix, [text for text in packages if text not in absent], requirements)
-    runners, lacking = runners_of(tree)
+    runners, lacking = runners_of(tree, folder)
     notes += lacking
     locks = [path for name in runners for path in RUNNERS[name].lock_files if path in tree]
     listed = [f"runners: {flow(runners)}"] if runners else []

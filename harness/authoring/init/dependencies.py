@@ -1,7 +1,6 @@
 """What a project declares that its tests need, as keys of `sandbox`."""
 
 import re
-import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -18,7 +17,7 @@ from harness.grading.parsers import is_python_test
 from harness.grading.python_source import all_imported
 from harness.grading.runners import RUNNERS
 from harness.sandbox.packages import CONSTRAINT, uv_environment
-from harness.workspace.python_project import LOCK_FILES, Package, packages_in
+from harness.workspace.python_project import LOCK_FILES, Package, conflicting_extras, packages_in
 
 _TEST_GROUPS = ("test", "tests", "testing", "dev")
 _TEST_FILES = ("requirements-{}.txt", "requirements_{}.txt", "requirements/{}.txt", "{}-requirements.txt")
@@ -97,16 +96,13 @@ def lock_file(tree: Tree) -> str | None:
     return next((path for path in (*LOCK_FILES, *named) if path in tree), None)
 
 
-def runners_of(tree: Tree) -> tuple[list[str], list[str]]:
+def runners_of(tree: Tree, folder: Path) -> tuple[list[str], list[str]]:
     """Returns the project's test runners that this machine has, and a sentence on each that it lacks."""
     used = [runner for runner in RUNNERS.values() if runner.is_used_by(tree)]
     used = [runner for runner in used if not (runner.name == "pytest" and RUNNERS["unittest"] in used)]
-    lacking = [runner for runner in used if runner.program and not shutil.which(runner.program)]
-    advice = (
-        "The tests need `{0.program}`, which is not on PATH. Install it, "
-        "and add {0.name} to `sandbox.runners`."
-    )
-    return [runner.name for runner in used if runner not in lacking], list(map(advice.format, lacking))
+    obstacles = {runner.name: runner.obstacle(tree, folder) for runner in used}
+    advice = [f"{text}, and add {name} to `sandbox.runners`." for name, text in obstacles.items() if text]
+    return [name for name, text in obstacles.items() if not text], advice
 
 
 def package_name(text: str) -> str | None:
@@ -133,6 +129,7 @@ def _declared(tree: Tree, packages: Sequence[Package]) -> list[str]:
             ),
         )
     )
+    conflicting = conflicting_extras(tree)
     found: list[Any] = []
     for package in packages:
         lists = [*package.extras.items(), *package.groups.items()]
@@ -140,7 +137,8 @@ def _declared(tree: Tree, packages: Sequence[Package]) -> list[str]:
         waiting = [*package.requires, *(item for name, items in lists if name in chosen for item in items)]
         waiting += [
             item
-            for _, items in lists
+            for name, items in lists
+            if name not in conflicting
             for item in items
             if isinstance(item, str) and package_name(item) in imported - by_name.keys()
         ]

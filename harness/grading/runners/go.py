@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness.campaign.tree import Tree
+from harness.common.errors import Refused
 from harness.common.text import once
 from harness.common.value import parse_object
 from harness.grading.runners.host import ask_host, wrapper
@@ -62,6 +63,16 @@ class GoTest(TestRunner):
         error = re.search(r"^\S+\.go:\d+:\d+: .*", output, re.MULTILINE)
         fault = f"it does not compile: {error[0]}" if error and not results else None
         return Report(results, None if ended else f"go test ended with exit {execution.done.code}", fault)
+
+    def obstacle(self, tree: Tree, folder: Path) -> str | None:
+        if lacking := super().obstacle(tree, folder):
+            return lacking
+        try:
+            ask_host(self.name, ["go", "list", "-mod=readonly", "-m", "all"], folder)
+        except Refused:
+            if "go.mod" in tree and not (folder / "vendor").is_dir():
+                return "The tests need what Go cannot fetch. Make `go list -m all` work"
+        return None
 
     async def provision(self, tree: Tree, folder: Path) -> Provision:
         root = Path(ask_host(self.name, ["go", "env", "GOROOT"], folder))

@@ -63,6 +63,16 @@ class NodeTest(JUnit):
         reporter = f"--test-reporter=junit --test-reporter-destination={report_folder(mark)}/report.xml"
         return {"NODE_OPTIONS": f"{reporter} --test-reporter=tap --test-reporter-destination=stdout"}
 
+    def obstacle(self, tree: Tree, folder: Path) -> str | None:
+        if lacking := super().obstacle(tree, folder):
+            return lacking
+        if not (folder / "node_modules").is_dir() and _imports_a_dependency(tree):
+            try:
+                ask_host(self.name, ["npm", "view", "--fetch-retries=0", "npm", "name"], folder.parent)
+            except Refused:
+                return "The tests need packages, and npm cannot reach its registry. Install them"
+        return None
+
     async def provision(self, tree: Tree, folder: Path) -> Provision:
         mounts, setup = {}, ['mkdir -p "$TOOLCHAIN/bin"']
         if not shutil.which("node", path=SYSTEM_PATH):

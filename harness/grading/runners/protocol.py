@@ -1,5 +1,6 @@
 """What a test runner is: how to recognise it, provide it, run it, and learn what became of each test."""
 
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -95,6 +96,12 @@ class TestRunner(ABC):
 
     def environment(self, mark: str) -> Mapping[str, str]:
         return {}
+
+    def obstacle(self, tree: Tree, folder: Path) -> str | None:
+        """Says what the user must do before this machine can provide it, if anything."""
+        if self.program and not shutil.which(self.program):
+            return f"The tests need `{self.program}`, which is not on PATH. Install it"
+        return None
 
     async def provision(self, tree: Tree, folder: Path) -> Provision:
         """Finds its toolchain on this machine, for the project in `folder`, or raises Refused."""
