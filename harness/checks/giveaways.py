@@ -16,6 +16,10 @@ _SAYS_HOW = re.compile(
     r"switch(?:ed)? to|use\b.*\b(?:instead of|rather than))",
     re.IGNORECASE,
 )
+_NAMES_AN_EDIT = re.compile(
+    r"\W*(?:(?:chang|replac|switch)(?:e|ed)?\b.*\b(?:to|with)\b|add(?:ed)? (?:\S+ ){0,2}(?:check|guard)s?\b)",
+    re.IGNORECASE,
+)
 _INSIDE_A_FUNCTION = re.compile(
     r"^(?:self|this|[a-z])\.\w|^(?:if|elif|for|while|return|except|finally|with)\b."
 )
@@ -43,7 +47,11 @@ def gives_away(sentence: str, solution: Solution, allowed: Collection[str]) -> s
         if _INSIDE_A_FUNCTION.search(span) and solution.quotes_code(span):
             return str(span)
     named = [*(word for span in spans for word in _WORD.findall(span)), *_LOOKS_LIKE_CODE.findall(sentence)]
-    return next((name for name in named if name in solution.introduced and name not in allowed), None)
+    inner = set(solution.introduced)
+    if _NAMES_AN_EDIT.match(sentence):
+        # It says what to do to code that no test names, so the behaviour is not its subject.
+        inner |= {word for line in solution.lines for word in _WORD.findall(line)}
+    return next((name for name in named if name in inner and name not in allowed), None)
 
 
 def says_how(sentence: str) -> bool:

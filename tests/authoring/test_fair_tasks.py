@@ -287,3 +287,20 @@ def test_two_old_tests_of_one_name_are_not_taken_for_changed():
     new = old + "test('is new', () => ok(c))\n"
     parts = changed_parts("a.test.js", File(new.encode()), File(old.encode()))
     assert [part.definition.name for part in parts] == ["is new"]
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "Changed `codecs.decode` mode to `strict`.",
+        "fix: add null checks for codecs.decode access.",
+        "Add RFC 3676 flowed text tests (signature separator, space stuffing).",
+    ],
+)
+def test_a_sentence_that_names_an_edit_and_no_behaviour_is_left_out(sentence):
+    after = BEFORE.replace("text.split()", "codecs.decode(text, errors='strict').split()")
+    own = fix(
+        after, "def test_bytes():\n    assert parse(b'a')\n", before="import codecs\ncodecs.decode\n" + BEFORE
+    )
+    wanted = "Change `parse` to accept bytes."
+    assert cleaned(f"{sentence}\n\n{wanted}", own, {"parse"}) == [wanted]

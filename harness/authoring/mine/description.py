@@ -38,7 +38,7 @@ _HOUSEKEEPING = re.compile(
 _NO_NEW_BEHAVIOUR = re.compile(r"(?:revert|bump|release|refactor|prepare|wip)\b", re.I)
 _ABOUT_THE_PATCH = re.compile(
     r"\b(?:(?:add|includ|updat)\w* (?:\w+ ){0,3}tests?|tests? (?:are |were |is )?(?:added|pass)|test plan|"
-    r"changelog|this (?:PR|pull request))\b",
+    r"^add\w* [^.]* tests(?= \(|\.?$)|changelog|this (?:PR|pull request))\b",
     re.I,
 )
 _LOST_ITS_LINK = re.compile(r"(\S+ ){0,3}(with|for|to|of|in|by|from|see|on)\W*", re.I)
@@ -103,7 +103,9 @@ def cleaned(text: str, fix: Fix, allowed: Collection[str]) -> list[str]:
                 kept.append(_fenced(_REFERENCES.sub("", block)))
             continue
         for paragraph in re.split(r"\n\s*\n|\n\s*(?=[-*] )", block):
-            sentences = _SENTENCE_END.split(_plain_markup(paragraph))
+            sentences = _SENTENCE_END.split(
+                _plain_markup(_TAG.sub("", paragraph) if ":" in paragraph[:20] else paragraph)
+            )
             fair = " ".join(filter(None, (_fair(each, fix, allowed) for each in sentences)))
             # At the start of a line, these would open a block that swallows the probe's headings.
             kept.append(re.sub(r"^(?=[<#~])", r"\\", fair))
