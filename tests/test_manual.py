@@ -30,7 +30,7 @@ def test_each_link_leads_to_a_file_and_a_heading(page):
 def test_each_command_and_flag_that_is_shown_exists(page):
     text = page.read_text().replace("\\\n", " ")
     for shown in re.findall(r"(?:^\s*|`|; do |run: )headwater (probe [^`\n;|>]*)", text, re.MULTILINE):
-        words, command = shown.partition(" #")[0].split(), get_command(app)
+        words, command = re.sub(r"'.*?'", "", shown).partition(" #")[0].split(), get_command(app)
         while hasattr(command, "commands") and words and words[0] != "--help":
             assert words[0] in command.commands, shown
             command = command.commands[words.pop(0)]

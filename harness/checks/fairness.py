@@ -18,6 +18,9 @@ from harness.grading.runners.protocol import TestRunner
 from harness.grading.syntax import language_of
 from harness.workspace.patches import DoesNotApply, patch_change
 
+# An interface is the task's specification, though the reference has the same lines.
+_INTERFACE = re.compile(r"^Provide this interface:\n\n(?:- .*\n?)+", re.MULTILINE)
+
 
 def held_parts(start: Tree, held: Tree, runner: TestRunner | None) -> list[HeldPart]:
     """Returns what is new in the held tests. Files of data are left out."""
@@ -93,7 +96,7 @@ def _missing(solutions: Sequence[Solution], parts: Sequence[HeldPart], phrasings
 
 def _shown(solutions: Sequence[Solution], used: set[str], phrasings: Sequence[str]) -> str | None:
     found = (
-        gives_away(text, solution, {*used, *solution.introduced})
+        gives_away(_INTERFACE.sub("", text), solution, {*used, *solution.introduced})
         for solution in solutions
         for text in phrasings
     )

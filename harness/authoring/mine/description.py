@@ -169,7 +169,9 @@ def says_too_little(description: str, fix: Fix) -> bool:
     called |= {
         posixpath.basename(path).partition(".")[0].lower() for path in fix.change if not is_prose(path)
     }
-    names_code = not called.isdisjoint(re.findall(r"\w+", description.lower())[1:])
+    first, *rest = re.findall(r"\w+", description.lower()) or [""]
+    is_own_verb = first in called and not _SAYS_NOTHING.fullmatch(first) and len(words) > _LEAST_WORDS
+    names_code = is_own_verb or not called.isdisjoint(rest)
     is_about_it = bool(words & content_words(tested))
     is_exact = names_code or (is_about_it and (len(words) >= _ENOUGH_WORDS or _CODE.search(description)))
     return len(words) < _LEAST_WORDS or not is_exact

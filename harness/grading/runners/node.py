@@ -66,7 +66,12 @@ class NodeTest(JUnit):
     def obstacle(self, tree: Tree, folder: Path) -> str | None:
         if lacking := super().obstacle(tree, folder):
             return lacking
-        if not (folder / "node_modules").is_dir() and _imports_a_dependency(tree):
+        project = _manifest(tree)
+        versions = (
+            own for key in ("dependencies", "devDependencies") for own in (project.get(key) or {}).values()
+        )
+        from_registry = any(not re.search("[:/]", str(version)) for version in versions)
+        if from_registry and not (folder / "node_modules").is_dir() and _imports_a_dependency(tree):
             try:
                 ask_host(self.name, ["npm", "view", "--fetch-retries=0", "npm", "name"], folder.parent)
             except Refused:
