@@ -32,17 +32,21 @@ def finished(project: Repository) -> dict[str, tuple[int, str]]:
     }
 
 
-def soak(folder: Path, sessions: int, kills: int, fault_rate: float, seed: int) -> dict[str, object]:
+def soak(
+    folder: Path, sessions: int, kills: int, fault_rate: float, seed: int, design: str
+) -> dict[str, object]:
     project = small_project(folder / "project", probes=PROBES)
     (scratch := folder / "tmp").mkdir()
     draw = random.Random(seed)
     command = ("run", "--scenario", "1", "--repetitions", sessions // (2 * PROBES), "--seed", seed)
-    command += ("--live", "--ceiling-usd", CEILING_USD)
+    command += ("--design", design, "--live", "--ceiling-usd", CEILING_USD)
+    # A paired run of sessions that are alike shares every reply, and stops about half way.
+    requests = sessions * 2 - 20 if design == "fixed" else sessions // 3
     kept: dict[str, tuple[int, str]] = {}
     with FakeApi(solve, faults=random_faults(seed, fault_rate)) as api:
         env = api.env | {"TMPDIR": str(scratch)}
         # A session makes at least two requests. A kill at request 0 falls in the start-up.
-        for request in sorted([0, *draw.sample(range(1, sessions * 2 - 20), kills - 1)]) if kills else ():
+        for request in sorted([0, *draw.sample(range(1, requests), kills - 1)]) if kills else ():
             with project.start(*command, env=env) as process:
                 while len(api.requests) < request and process.poll() is None:
                     time.sleep(0.005)
@@ -54,17 +58,16 @@ def soak(folder: Path, sessions: int, kills: int, fault_rate: float, seed: int) 
             kept = now
         result = project.json(*command, env=env)
     assert kept.items() <= finished(project).items(), "a finished session was lost or run again"
-    assert (
-        result["complete"]
-        and len({s["id"] for s in result["sessions"]}) == len(result["sessions"]) == sessions
-    )
+    ran = len({session["id"] for session in result["sessions"]})
+    assert result["complete"] and ran == len(result["sessions"]) and (ran == sessions or design == "paired")
     assert api.bill_usd <= result["at_most_usd"] <= CEILING_USD
     assert kills or abs(result["spent_usd"] / api.bill_usd - 1) <= 0.05
     assert not [path for path in scratch.rglob("*") if not path.is_dir()], "a killed run's files were left"
     outcomes = Counter(session["outcome"] for session in result["sessions"])
     assert not outcomes["fail"], "a fault of the API was counted against the agent"
     return {
-        "sessions": sessions,
+        "sessions": ran,
+        "sharing": result["comparisons"][0]["sharing"],
         "kills": kills,
         "requests": len(api.requests),
         "outcomes": outcomes,
@@ -82,12 +85,13 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--fault-rate", type=float, default=0.1)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--design", choices=("fixed", "paired"), default="fixed")
     args = parser.parse_args()
     for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "CLAUDE_", "HEADWATER_"))]:
         del os.environ[name]
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
-        figures = soak(Path(folder), args.sessions, args.kills, args.fault_rate, args.seed)
+        figures = soak(Path(folder), args.sessions, args.kills, args.fault_rate, args.seed, args.design)
     print(json.dumps(figures | {"wall_s": round(time.monotonic() - began)}))
 
 

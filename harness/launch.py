@@ -19,14 +19,14 @@ from harness.report.estimate import RunEstimate
 from harness.report.run_report import RunReport, RunStopped, StudySection
 from harness.report.text import REHEARSAL, dollars
 from harness.results.counts import all_graded, wanted
-from harness.results.estimate import session_cost
+from harness.results.estimate import noise_for, session_cost
 from harness.results.result import is_complete, read_result
 from harness.results.unfinished import overtaken_by
 from harness.runner.budget import RunFunds, ceilings_for, enough_ceiling, require_room
 from harness.runner.context import EARLIER_TOOLS_NOTE, RunContext
 from harness.runner.identity import check_plan, draft_run, resolve
 from harness.runner.options import StopSignal
-from harness.runner.recorder import needs_attempt, retry_errors
+from harness.runner.recorder import grade_conventions, needs_attempt, retry_errors
 from harness.runner.schedule import Scheduler
 from harness.studies.registry import load_report, study_of
 from harness.studies.study import Study, command_line
@@ -52,9 +52,8 @@ async def execute(context: RunContext, study: Study[F], stop: StopSignal) -> Run
         require_effect(context, plan)
         if context.keeps_earlier_tools:
             context.say(EARLIER_TOOLS_NOTE)
-        context.say(
-            RunEstimate(context.campaign, plan, session_cost(context, plan.tier), StudySection(None)).text()
-        )
+        cost, noise = session_cost(context, plan.tier), noise_for(context, plan)
+        context.say(RunEstimate(context.campaign, plan, cost, StudySection(None), noise=noise).text())
         if not options.live:
             context.say(REHEARSAL)
         await stack.enter_async_context(context.started())
@@ -71,6 +70,7 @@ async def execute(context: RunContext, study: Study[F], stop: StopSignal) -> Run
                 await Scheduler(context, run, _funds(context, run), stop, run_log).run(wanted)
         except Stopped as stopped:
             raise RunStopped(str(stopped), load_report(context.store, run)) from None
+        await grade_conventions(context, run)
         study.conclude(context, read_result(run, context.store.records(run)))
         log("complete")
     return load_report(context.store, run)
@@ -99,7 +99,13 @@ def dry_run(context: RunContext, study: Study[object]) -> RunEstimate:
                 refusals.append(str(refusal))
         cost, preview = session_cost(context, plan.tier), study.preview(plan)
         return RunEstimate(
-            context.campaign, plan, cost, preview, _to_buy(context, run), tuple(dict.fromkeys(refusals))
+            context.campaign,
+            plan,
+            cost,
+            preview,
+            _to_buy(context, run),
+            tuple(dict.fromkeys(refusals)),
+            noise_for(context, plan),
         )
 
 

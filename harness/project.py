@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TextIO, TypeVar, Unpack
 
 from harness.agents.protocol import EVERY_KIND
 from harness.campaign.campaign import Campaign, campaign_source, find_root, load_campaign, store_path
-from harness.campaign.config import Config
+from harness.campaign.config import Config, Design
 from harness.campaign.probe import Expectation
 from harness.common.disk import stopping_on_full_disk
 from harness.common.errors import Refused
@@ -25,7 +25,7 @@ from harness.report.overview import warnings_for
 from harness.report.run_report import RunReport
 from harness.report.session_pair import SessionPair, session_pair
 from harness.report.sessions import SessionReader
-from harness.results.estimate import session_cost
+from harness.results.estimate import noise_for, session_cost
 from harness.results.result import load_result
 from harness.runner.context import RunContext
 from harness.runner.identity import check_agent
@@ -35,8 +35,9 @@ from harness.studies.compare import CompareLayer, CompareScenario
 from harness.studies.compare.counts import CountComparison, compare_counts
 from harness.studies.phases import CampaignEstimate, estimate_campaign
 from harness.studies.registry import load_report
+from harness.studies.sizing import Goal
 from harness.studies.status import Status, load_status
-from harness.studies.study import Design, Size, Study
+from harness.studies.study import Size, Study
 from harness.studies.tune import accept_bases, close_layers
 from harness.studies.tune.show import NewEntries
 
@@ -226,7 +227,26 @@ class Project:
             # Finding out means reading the whole tree, so it is skipped for an agent that can use anything.
             if context.agent.cannot_deliver(EVERY_KIND):
                 check_agent(context, plan.arms)
-            return RunEstimate(context.campaign, plan, session_cost(context, plan.tier), study.preview(plan))
+            cost, noise = session_cost(context, plan.tier), noise_for(context, plan)
+            return RunEstimate(context.campaign, plan, cost, study.preview(plan), noise=noise)
+
+    def size(
+        self,
+        *,
+        budget_usd: float | None = None,
+        detect: float | None = None,
+        detect_saving: float | None = None,
+        scenario: str | int | None = None,
+        layer: str | None = None,
+        tier: str | None = None,
+        design: Design | None = None,
+        agent: str | None = None,
+    ) -> RunEstimate:
+        """Returns the largest `run` that a budget pays for, or the smallest that detects an effect."""
+        goal = Goal(budget_usd=budget_usd, detect=detect, detect_saving=detect_saving)
+        named = None if scenario is layer is None else self.comparison(scenario, layer)
+        with self._context(Options(agent=agent)) as context:
+            return goal.estimate(context, named, Size(tier=tier, design=design))
 
     async def execute(self, study: Study[F], **keywords: Unpack[RunKeywords]) -> RunReport[F]:
         """Runs a study, or what is left of it, and returns its report. It rehearses unless `live` is true."""

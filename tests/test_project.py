@@ -108,7 +108,7 @@ async def test_a_live_run_makes_the_free_checks_first(project, repository, api):
     [
         ({"repetitions": 0}, "`repetitions` must be greater than or equal to 1"),
         ({"parallel": 0}, "`parallel` must be"),
-        ({"design": "quick"}, "`design` must be 'fixed' or 'sequential'"),
+        ({"design": "quick"}, "`design` must be 'fixed', 'sequential' or 'paired'"),
         ({"agent": "apii"}, "Did you mean `api`"),
         ({"ceiling": 5}, "Did you mean `ceiling_usd`"),
         ({"live": True, "ceiling_usd": float("inf")}, "an amount of dollars"),

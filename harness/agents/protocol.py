@@ -44,6 +44,8 @@ class Task:
     """How long to wait for a background job of the agent's own, once it has said that it is done."""
     thorough: bool = False
     """Whether a script reaches for every part of the set-up, so that each must be seen to arrive."""
+    pair: str | None = None
+    """A digest that the other session of its pair has too. An id made from it will not tell the two apart."""
 
 
 class HookRunner(Protocol):
@@ -87,6 +89,8 @@ class Agent(ABC):
     shell: str
     """The name of the agent's tool that runs a `command`."""
     layout: Layout
+    random_ids: str | None = None
+    """A pattern for the random ids that it shows the model, which must not part a pair."""
     takes_subscriptions = False
     """Whether a subscription's token may pay for its requests."""
     programs: tuple[Program, ...] = ()

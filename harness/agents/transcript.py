@@ -47,6 +47,15 @@ _CRASH = re.compile(
 _TEST_REPORT = re.compile(r"^Ran \d+ tests? in |\b\d+ (passed|failed)\b", re.MULTILINE)
 
 
+def _gave_up(stderr: str) -> bool:
+    return bool(_CRASH.search(stderr) and not _TEST_REPORT.search(stderr))
+
+
+def shows_a_crash(stderr: str) -> bool:
+    """Says whether a command's complaints show that it crashed or lacked a program."""
+    return _gave_up(stderr) or bool(_LACKS.search(stderr))
+
+
 @dataclass(frozen=True)
 class Said:
     text: str
@@ -154,8 +163,7 @@ class HookFiring:
     def _crashed(self) -> bool:
         if self.rejected or self.exit_code is None or self.exit_code >= 126:
             return True
-        gave_up = _CRASH.search(self.stderr) and not _TEST_REPORT.search(self.stderr)
-        return bool(self.exit_code and (gave_up or (self.lacks and self.exit_code != 2)))
+        return bool(self.exit_code and (_gave_up(self.stderr) or (self.lacks and self.exit_code != 2)))
 
     @property
     def spoke(self) -> bool:

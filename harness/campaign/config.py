@@ -29,6 +29,7 @@ class Price(Value):
 
 
 Saturation = Literal["cell", "row", "none"]
+Design = Literal["fixed", "sequential", "paired"]
 SessionCount = Annotated[int, Field(ge=1, le=20_000)]
 
 
@@ -99,6 +100,10 @@ def _holds(value: Any) -> Any:
     for item in value:
         held |= item if isinstance(item, dict) else {str(item): item}
     return held
+
+
+def _as_command(value: Any) -> Any:
+    return {"command": value} if isinstance(value, str) else value
 
 
 def _mock(url: str) -> str:
@@ -234,6 +239,14 @@ class Oracle(Value):
         return self
 
 
+class Convention(Value):
+    """A command that exits 0 if a session followed a rule, and 1 if it did not."""
+
+    command: Annotated[str, AfterValidator(_words)]
+    holds: Annotated[dict[Inside, Inside], BeforeValidator(_holds)] = Field(default_factory=dict)
+    timeout_s: Positive = 300
+
+
 class Tier(Value):
     budget_usd: Dollars
     session_cost_usd: Positive | None = None
@@ -242,7 +255,7 @@ class Tier(Value):
     max_turns: int = Field(default=80, ge=1)
     timeout_s: Positive = 1800
     repetitions: int = Field(default=2, ge=1)
-    design: Literal["fixed", "sequential"] = "fixed"
+    design: Design = "fixed"
 
 
 def reached(links: Mapping[str, Iterable[str]], start: Iterable[str]) -> set[str]:
@@ -266,6 +279,7 @@ class Config(Value):
     layers: dict[str, Layer]
     scenarios: dict[str, Scenario] = Field(default_factory=dict)
     oracles: dict[str, Oracle] = Field(default_factory=dict)
+    conventions: dict[str, Annotated[Convention, BeforeValidator(_as_command)]] = Field(default_factory=dict)
     sets: dict[Literal["tuning", "held-out"], Names]
     frozen: dict[Literal["held-out"], str] = Field(default_factory=dict)
     leaks: dict[str, Names] = Field(default_factory=dict)

@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 
 from pydantic import Field, JsonValue
 
+from harness.campaign.config import Design
 from harness.campaign.probe import Probe
 from harness.common.value import Value, digest
 
@@ -41,6 +42,9 @@ class Arm(Value):
     freeze: Cutoff | None = None
     null: bool = False
     """An agent that does nothing and costs nothing."""
+    # It is stored only when set, so that the runs of format 1 keep their ids.
+    paired: bool = Field(default=False, exclude_if=lambda paired: not paired)
+    """Whether its sessions share the model's replies with the others of their pairs."""
 
 
 class Session(Value):
@@ -79,7 +83,7 @@ class Plan(Value):
     sessions: tuple[Session, ...]
     """The most that may run, in the order of launch."""
     comparisons: tuple[Comparison, ...] = ()
-    stopping: Literal["fixed", "sequential", "cell", "row"] = "fixed"
+    stopping: Literal["fixed", "sequential", "paired", "cell", "row"] = "fixed"
     """The rule that says which sessions are still wanted."""
     stop_at: int | None = None
     """The size at which a saturated cell stops, under the rules `cell` and `row`."""
@@ -97,6 +101,16 @@ class Plan(Value):
 
     def arm(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether its arms share replies, so that only an interval for pairs is valid."""
+        return any(arm.paired for arm in self.arms)
+
+    def under(self, design: Design) -> "Plan":
+        """Returns the plan with arms that share replies, if that is the design."""
+        arms = tuple(arm.replace(paired=design == "paired") for arm in self.arms)
+        return self.replace(arms=arms)
 
     @property
     def probes(self) -> list[str]:

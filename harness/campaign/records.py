@@ -1,8 +1,8 @@
 """What a run leaves behind. Every reading is a pure function of these values."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from pydantic import Field
@@ -112,6 +112,14 @@ class Attempt(Value):
     tokens: Tokens = Tokens()
     cost_usd: float = 0
     """What the API metered for it."""
+    shared_usd: float = 0
+    """What it metered for the replies that this session took from the other of its pair."""
+    alone_usd: float | None = None
+    """What it would have cost with no shared reply, no cut response and a prompt cache of its own."""
+    history: str = ""
+    """If it shared replies, a short digest of its conversation after each turn, with spaces between."""
+    commits: tuple[str, ...] | None = None
+    """The messages of the commits that it made. A store of format 1 did not record them."""
     delivered: bool = False
     use: Use = Use()
     layer_faults: tuple[str, ...] = ()
@@ -128,6 +136,24 @@ class Attempt(Value):
     other_models: tuple[str, ...] = ()
     """The other models that answered, such as those that its subagents, skills or hooks asked for."""
     agent_version: str = ""
+
+    @property
+    def price_usd(self) -> float:
+        """The cost by which it is compared with other sessions."""
+        return self.cost_usd if self.alone_usd is None else self.alone_usd
+
+
+class Reply(Value):
+    """A whole response of the model, kept for the other session of a pair and for a retry."""
+
+    data: bytes
+    streamed: bool
+    usd: float
+    seconds: float
+    values: dict[int, list[str]]
+    """The clock times, durations and ids that the model read for the first time, by their text's number."""
+    is_own: bool = True
+    """Whether the session that holds it is the one that bought it."""
 
 
 def fault_subject(fault: str) -> str:
@@ -175,6 +201,8 @@ class Run(Value):
     """The digest of the held-out set."""
     arguments: tuple[str, ...] = ()
     """The words after `headwater probe` that ask for this run, without --live and the ceiling."""
+    conventions: dict[str, str] = Field(default_factory=dict)
+    """The digest of all that decides each convention's grades."""
     format: int = 2
     """The store format that the run began in, which decides how its sessions' ids were made."""
 
@@ -196,6 +224,8 @@ class Record:
     raw: Grade | None = None
     """The first grade that this attempt got."""
     attempts: int = 0
+    conventions: Mapping[str, Grade] = field(default_factory=dict)
+    """Whether it followed each of the run's conventions that has been graded. A pass means that it did."""
 
     @property
     def outcome(self) -> Outcome | None:

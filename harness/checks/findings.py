@@ -10,7 +10,16 @@ from harness.common.value import Json
 from harness.report.blocks import Block, Verbatim
 
 Check = Literal[
-    "shape", "frozen", "requires", "fixtures", "cases", "fairness", "leaks", "delivery", "control"
+    "shape",
+    "frozen",
+    "requires",
+    "fixtures",
+    "cases",
+    "fairness",
+    "leaks",
+    "delivery",
+    "control",
+    "convention",
 ]
 Severity = Literal["failure", "treatment", "note"]
 

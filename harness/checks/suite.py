@@ -18,6 +18,7 @@ from harness.checks.cases import (
 )
 from harness.checks.checker import Checker, CheckResult, arm_label, collected
 from harness.checks.control import check_contrasts, check_controls, compared_layers
+from harness.checks.conventions import check_convention
 from harness.checks.delivery import check_delivery
 from harness.checks.fairness import check_fairness
 from harness.checks.findings import CheckReport, Finding
@@ -107,6 +108,8 @@ async def _check_in_every_arm(context: RunContext, ids: Sequence[str] | None) ->
         findings += faults + await _try(checker, prompts, arms, fixtures, rehearse=rehearse)
         findings += check_generic(checker) if ids is None else []
         findings += await collected(check_fairness(checker, probe) for probe in probes)
+        conventions = campaign.config.conventions if ids is None and probes else ()
+        findings += await collected(check_convention(checker, name, probes) for name in conventions)
         findings += check_controls(context, arms, probes) if ids is None and probes else []
         report = CheckReport(tuple(dict.fromkeys(findings)), chosen, checker.counts)
         return replace(

@@ -28,7 +28,8 @@ DetectFlag = Annotated[
     float | None, Option(help="Choose the repetitions that detect this gain, such as 0.15.")
 ]
 DesignFlag = Annotated[
-    Literal["fixed", "sequential"] | None, Option(help="`sequential` stops once the answer is clear.")
+    Literal["fixed", "sequential", "paired"] | None,
+    Option(help="`sequential` stops once the answer is clear. `paired` also shares replies."),
 ]
 ParallelFlag = Annotated[int, Option(min=1, max=1024, help="Sessions at a time.")]
 SandboxFlag = Annotated[Literal["auto", "bubblewrap", "docker"], Option(help="`auto` prefers bubblewrap.")]
@@ -100,6 +101,10 @@ def running(command: Callable[..., "Study[object]"]) -> Callable[..., None]:
     with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return with_flags
+
+
+def listed(values: list[str] | None) -> tuple[str, ...]:
+    return tuple(name.strip() for value in values or () for name in value.split(","))
 
 
 def project() -> "Project":

@@ -19,8 +19,11 @@ HtmlFlag = Annotated[
 ]
 MarkdownFlag = Annotated[bool, typer.Option("--markdown", help="Print a comment for a pull request.")]
 FailOnFlag = Annotated[
-    Literal["loss"] | None,
-    typer.Option(help="Exit 1 for a loss, and 3 if the run is unfinished or errors withhold a verdict."),
+    list[str] | None,
+    typer.Option(
+        metavar="loss|cost|convention",
+        help="Exit 1 for such harm, and 3 if the run cannot rule it out. Repeat it for several.",
+    ),
 ]
 OutputFlag = Annotated[
     Path | None,
@@ -70,10 +73,11 @@ def report(
         size = html.write_bytes(project().page(result.run.id).encode())
         say(f"Wrote {html} ({size:,} bytes).")
     for each in result.comparisons if fail_on and result.complete else ():
-        if each.verdict in ("loss", None):
+        if each.verdict is None:
             text = comparison_text(result.run, each)
             say(f"{text.title}: {text.word}. {text.sentence}")
-    if fail_on and result.has_loss():
+    if fail_on and (harms := result.harms(*flags.listed(fail_on))):
+        say("\n".join(harms))
         raise typer.Exit(1)
 
 

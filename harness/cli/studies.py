@@ -20,10 +20,6 @@ LayerFlag = Annotated[
 ]
 
 
-def _listed(values: list[str] | None) -> tuple[str, ...]:
-    return tuple(name.strip() for value in values or () for name in value.split(","))
-
-
 @commands.command()
 def plan(
     tier: flags.TierFlag = None,
@@ -33,20 +29,39 @@ def plan(
     scenario: ScenarioFlag = None,
     layer: LayerFlag = None,
     repetitions: flags.RepetitionsFlag = None,
+    budget_usd: Annotated[float | None, Option(help="Size one run to these dollars.")] = None,
     detect: flags.DetectFlag = None,
+    detect_saving: Annotated[
+        float | None, Option(help="Size one run to detect this saving in cost, such as 0.2.")
+    ] = None,
     design: flags.DesignFlag = None,
     agent: flags.AgentFlag = None,
     as_json: flags.JsonFlag = False,
 ) -> None:
     """Sessions, cost and detectable effect, before anything is spent.
 
-    Without --scenario, --layer or --set, it prices the whole campaign.
+    Without a layer, scenario, set or budget, it prices the whole campaign.
 
-    Example: headwater probe plan --tier additive
+    Example: headwater probe plan --tier additive --budget-usd 100
     """
-    if scenario is not None or layer is not None:
-        if set_name is not None:
-            raise Refused("--set goes without --scenario and --layer.")
+    is_one_run, is_sized = (scenario, layer) != (None, None), (budget_usd, detect_saving) != (None, None)
+    if set_name is not None and (is_one_run or is_sized):
+        raise Refused("--set goes without --scenario and --layer, and without a budget or a saving.")
+    if is_sized and repetitions is not None:
+        raise Refused("Give --repetitions, or a budget or an effect to work them out from, not both.")
+    if is_sized or (is_one_run and detect is not None and repetitions is None):
+        sized = project().size(
+            budget_usd=budget_usd,
+            detect=detect,
+            detect_saving=detect_saving,
+            scenario=scenario,
+            layer=layer,
+            tier=tier,
+            design=design,
+            agent=agent,
+        )
+        show(sized, as_json=as_json)
+    elif is_one_run:
         study = project().comparison(
             scenario, layer, tier=tier, repetitions=repetitions, detect=detect, design=design
         )
@@ -134,11 +149,11 @@ def ablate(
     """
     return harness.Ablate(
         scenario=scenario,
-        without=_listed(without),
-        freeze=_listed(freeze),
+        without=flags.listed(without),
+        freeze=flags.listed(freeze),
         at_turn=at_turn,
         null=null,
-        probe=_listed(probe),
+        probe=flags.listed(probe),
         tier=tier,
         repetitions=repetitions,
         seed=seed,
@@ -158,4 +173,4 @@ def attribute(
 
     Example: headwater probe attribute scenarios/frames/first-reminder.yml --dry-run
     """
-    return harness.Attribute(frame=frame, only=_listed(only), tier=tier)
+    return harness.Attribute(frame=frame, only=flags.listed(only), tier=tier)

@@ -6,9 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Protocol
 
+from harness.campaign.records import Reply
 from harness.common.disk import MAKE_ROOM
 from harness.common.errors import ProbeError
 from harness.common.runlog import log
+from harness.gateway.alone import AlonePrice
 from harness.gateway.meter import Meter
 from harness.gateway.prices import Prices
 from harness.gateway.problems import ApiProblem, Halt
@@ -40,6 +42,7 @@ class Account:
         self._recorder = recorder
         self._prices = prices
         self._quoter = Quoter(prices) if prices else None
+        self._alone = AlonePrice(prices) if prices else None
         self._budget = budget
         self._cap_usd = cap_usd
         self._spent_usd = 0.0
@@ -76,6 +79,25 @@ class Account:
             settling.add_done_callback(self._settling.discard)
             await asyncio.shield(settling)
 
+    async def replaying(self, request: Request, reply: Reply) -> Meter:
+        """Counts a stored reply against the session's cap, as if it had been bought. Raises `Halt`."""
+        await self._under_cap()
+        meter = Meter(request)
+        (meter.read_lines if reply.streamed else meter.read_whole)(reply.data)
+        self._recorder.replayed(reply)
+        self._count(meter, reply.usd, self._quoter.quote(request) if self._quoter else Quote(), reply.is_own)
+        return meter
+
+    def _count(self, meter: Meter, usd: float, quote: Quote, is_billed: bool = True) -> None:
+        meter.usd = usd
+        needed_usd = self._spent_usd + max(usd, quote.usd(2 * meter.tokens.output))
+        if meter.complete and self._alone:
+            self._spent_usd += usd
+            self._recorder.priced_alone(self._alone.of(meter, usd))
+        if self._quoter and meter.is_counted:
+            self._quoter.counted(meter.request, meter.tokens.total)
+        self._recorder.charged(meter.tokens, usd if is_billed else 0.0, needed_usd)
+
     async def settled(self) -> None:
         await asyncio.gather(*self._settling)
 
@@ -107,12 +129,7 @@ class Account:
 
     async def _settle(self, ticket: Ticket | None, meter: Meter, quote: Quote) -> None:
         cost = meter.cost(self._prices, self._in_flight[meter]) if self._prices else Spending()
-        needed_usd = self._spent_usd + max(cost.spent_usd, quote.usd(2 * meter.tokens.output))
-        if meter.complete:
-            self._spent_usd += cost.spent_usd
-        if self._quoter and meter.is_counted:
-            self._quoter.counted(meter.request, meter.tokens.total)
-        self._recorder.charged(meter.tokens, cost.spent_usd, needed_usd)
+        self._count(meter, cost.spent_usd, quote)
         self._in_flight[meter] = 0.0
         try:
             if self._budget is not None and ticket is not None:

@@ -6,6 +6,7 @@ may pass goes to the agent as it came, so that the agent recovers as it would on
 
 import asyncio
 import json
+import time
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from harness.gateway.meter import Meter
 from harness.gateway.model import Model, NotSent, Response, ResponseLost
 from harness.gateway.problems import ApiProblem, ErrorResponse, Halt
 from harness.gateway.request import MAX_BODY_BYTES, Request
+from harness.gateway.sharing import Turn
 from harness.gateway.traffic import RequestRole, TrafficRecorder
 
 NO_RETRY = {"x-should-retry": "false"}
@@ -61,6 +63,9 @@ class Exchange:
     client: Client
     request: Request
     role: RequestRole
+    turn: Turn | None = None
+    """Set if the session shares replies. Each is then held until it is whole, since its calls may change."""
+    _sent_at: float = 0.0
 
     async def run(self) -> web.StreamResponse:
         try:
@@ -85,10 +90,16 @@ class Exchange:
         retries = 0
         while True:
             self._require_wanted()
-            async with self.account.paying(self.request) as meter:
-                result = await self._attempt(meter)
-            if not isinstance(result, ErrorResponse):
-                return await self._succeed(meter, result)
+            if replayed := await self._replay():
+                return replayed
+            async with AsyncExitStack() as claims:
+                async with self.account.paying(self.request) as meter:
+                    # Money comes first. To wait for it with a claim could block the pair for good.
+                    if self.turn and not await claims.enter_async_context(self.turn.buying()):
+                        continue
+                    result = await self._attempt(meter)
+                if not isinstance(result, ErrorResponse):
+                    return await self._succeed(meter, result)
             under_way = self.recorder.traffic.turns > 0
             wait = None if meter.began else self.model.retry_in(result, retries, under_way=under_way)
             if wait is None:
@@ -97,6 +108,23 @@ class Exchange:
             log(f"the API answered {result.status}; waiting {wait:.1f} s before retry {retries}")
             with self.recorder.paused():
                 await asyncio.sleep(wait)
+
+    async def _replay(self) -> web.StreamResponse | None:
+        """Answers with the stored reply, if there is one."""
+        if self.turn is None:
+            return None
+        began = time.monotonic()
+        with self.recorder.paused():
+            if (reply := await self.turn.stored()) is None:
+                return None
+            # The session's background jobs get as long as they would have had.
+            await asyncio.sleep(began + reply.seconds - time.monotonic())
+        self._require_wanted()
+        meter = await self.account.replaying(self.request, reply)
+        log(f"took a stored reply of {meter.tokens.output:,} tokens; waiting for the agent or its tools")
+        self.recorder.sent()
+        self.recorder.written_by(self.role, self.request.model, meter.model, declined=meter.was_declined)
+        return await self._deliver(meter, self.turn.answer(reply))
 
     def _require_wanted(self) -> None:
         if self.client.gone or self.recorder.ended.is_set():
@@ -112,7 +140,7 @@ class Exchange:
             self.recorder.sent()
             log(f"sent request {self.recorder.traffic.requests}; waiting for the model")
             stack.enter_context(self.recorder.asking())
-            meter.billable = True
+            meter.billable, self._sent_at = True, time.monotonic()
             try:
                 response = await stack.enter_async_context(self.model.send(meter.request))
             except NotSent:
@@ -161,13 +189,16 @@ class Exchange:
             held += events + gap
             if len(held) + len(unread) > MAX_BODY_BYTES:
                 raise ResponseLost("The API's response is too large.")
+            if meter.error and meter.began:
+                # The agent tries again only if this error reaches it inside the stream.
+                await self.client.write(b"")
             if meter.complete or meter.error:
                 # Reading to the end lets the connection be used again.
                 with suppress(ResponseLost, TimeoutError):
                     async with asyncio.timeout(0.25):
                         await whole(response)
                 return held
-            if meter.began and held:
+            if meter.began and held and not self.turn:
                 await self.client.write(self.model.redact(held, is_reply=True))
                 held = b""
         raise ResponseLost("The API's stream ended before its message did.")
@@ -179,6 +210,12 @@ class Exchange:
                 "ceiling", f"Its reply outgrew the {meter.request.body['max_tokens']:,} tokens that fit."
             )
         self.recorder.written_by(self.role, self.request.model, meter.model, declined=meter.was_declined)
+        if self.turn:
+            reply = self.turn.bought(rest, meter.usd, time.monotonic() - self._sent_at)
+            rest = rest if self.client.gone else self.turn.answer(reply)
+        return await self._deliver(meter, rest)
+
+    async def _deliver(self, meter: Meter, rest: bytes) -> web.StreamResponse:
         if not self.client.gone:
             self.recorder.answered(self.role, meter.stop_reason)
         if not self.request.body.get("stream"):

@@ -23,6 +23,8 @@ class Meter:
         """The model that the response names."""
         self.was_declined = False
         """Whether the model that was asked refused, and the server had another one answer."""
+        self.usd = 0.0
+        """What was metered for it, once it is settled."""
         self._usage: Json = {}
         self._output_known = False
         self._text_bytes = 0

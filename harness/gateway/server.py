@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
@@ -20,6 +21,7 @@ from harness.gateway.model import Model
 from harness.gateway.prices import Prices, Unpriced
 from harness.gateway.problems import ApiProblem, Halt
 from harness.gateway.request import COUNT_TOKENS, MAX_BODY_BYTES, MESSAGES, Forbidden, Request, checked
+from harness.gateway.sharing import Sharing
 from harness.gateway.traffic import Aside, RequestRole, Traffic, TrafficRecorder
 
 # A response that is read to its end is charged what it cost, and not its worst case.
@@ -48,6 +50,7 @@ class Gateway:
         aside: Callable[[Request], Aside | None] = lambda request: None,
         routes: Mapping[str, Handler] = MappingProxyType({}),
         redactor: Redactor | None = None,
+        sharing: Sharing | None = None,
     ) -> None:
         self._model = model
         self._socket = socket
@@ -55,6 +58,7 @@ class Gateway:
         self._aside = aside
         self._routes = routes
         self._redactor = redactor
+        self._sharing = sharing
         self._recorder = TrafficRecorder(chosen_model)
         self._account = Account(self._recorder, prices, budget, cap_usd)
         self._handlers: set[asyncio.Task[Any]] = set()
@@ -145,7 +149,11 @@ class Gateway:
 
     async def _exchange(self, client: Client, request: Request, role: RequestRole) -> web.StreamResponse:
         try:
-            return await Exchange(self._model, self._account, self._recorder, client, request, role).run()
+            with self._sharing.turn(request, main=role.main) if self._sharing else nullcontext() as turn:
+                sent = turn.request if turn else request
+                return await Exchange(
+                    self._model, self._account, self._recorder, client, sent, role, turn
+                ).run()
         except Unpriced as error:
             if role.main:
                 raise Halt("fatal", str(error)) from None

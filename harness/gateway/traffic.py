@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from harness.campaign.records import Tokens
+from harness.campaign.records import Reply, Tokens
 from harness.common.value import Value
 from harness.gateway.model_names import bare, differ, identify, is_foreign
 from harness.gateway.problems import ApiProblem, Halt
@@ -31,6 +31,10 @@ class Traffic(Value):
 
     tokens: Tokens = Tokens()
     cost_usd: float = 0.0
+    shared_usd: float = 0.0
+    alone_usd: float = 0.0
+    replayed_seconds: float = 0.0
+    """How long the model took over the replies that this session did not have to buy."""
     needed_usd: float = 0.0
     turns: int = 0
     requests: int = 0
@@ -125,6 +129,15 @@ class TrafficRecorder:
             tokens=self.traffic.tokens + tokens,
             cost_usd=self.traffic.cost_usd + usd,
             needed_usd=max(self.traffic.needed_usd, needed_usd),
+        )
+
+    def priced_alone(self, usd: float) -> None:
+        self._set(alone_usd=self.traffic.alone_usd + usd)
+
+    def replayed(self, reply: Reply) -> None:
+        self._set(
+            shared_usd=self.traffic.shared_usd + (0 if reply.is_own else reply.usd),
+            replayed_seconds=self.traffic.replayed_seconds + reply.seconds,
         )
 
     def written_by(self, role: RequestRole, asked: str, model: str, *, declined: bool) -> None:

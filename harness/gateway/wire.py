@@ -2,13 +2,15 @@
 
 import json
 import uuid
+from collections import defaultdict
 from collections.abc import Sequence
 
 from harness.campaign.records import Tokens
-from harness.common.value import Json
+from harness.common.value import Json, parse_object
 
 JSON = "application/json"
 STREAM = "text/event-stream"
+_STREAMED_TEXT = ("text", "thinking", "signature")
 
 
 def error(kind: str, text: str) -> Json:
@@ -44,26 +46,57 @@ def event(data: Json) -> bytes:
 
 def events(whole: Json) -> list[bytes]:
     """Returns a message as the events of a stream."""
-    output = whole["usage"]["output_tokens"]
-    usage = whole["usage"] | {"output_tokens": min(1, output)}
+    usage = whole.get("usage") or {}
+    output = usage.get("output_tokens", 0)
+    usage = usage | {"output_tokens": min(1, output)}
     stream: list[Json] = [
         {"type": "message_start", "message": whole | {"content": [], "stop_reason": None, "usage": usage}}
     ]
     for index, block in enumerate(whole["content"]):
         stream += [part | {"index": index} for part in _block_events(block)]
-    end = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
+    end = {name: whole.get(name) for name in ("stop_reason", "stop_sequence")}
     stream += [{"type": "message_delta", "delta": end, "usage": {"output_tokens": output}}]
     return [event(data) for data in [*stream, {"type": "message_stop"}]]
 
 
 def _block_events(block: Json) -> list[Json]:
-    empty: Json
+    empty: Json = {name: "" for name in _STREAMED_TEXT if name in block}
+    deltas: list[Json] = [{"type": f"{name}_delta", name: block[name]} for name in empty]
     if block["type"] == "tool_use":
-        empty, delta = {"input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-    else:
-        empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        empty, deltas = (
+            {"input": {}},
+            [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}],
+        )
     return [
         {"type": "content_block_start", "content_block": block | empty},
-        {"type": "content_block_delta", "delta": delta},
+        *({"type": "content_block_delta", "delta": delta} for delta in deltas),
         {"type": "content_block_stop"},
     ]
+
+
+def assembled(stream: bytes) -> Json:
+    """Returns the message that a complete stream of events spells out."""
+    result: Json = {}
+    blocks: dict[int, Json] = {}
+    inputs: dict[int, str] = defaultdict(str)
+    lines = (line[5:] for line in stream.splitlines() if line.startswith(b"data:") and line[5:].strip())
+    for data in map(json.loads, lines):
+        match data:
+            case {"type": "message_start", "message": start}:
+                result = start
+            case {"type": "content_block_start", "index": index, "content_block": block}:
+                blocks[index] = block
+            case {"type": "content_block_delta", "index": index, "delta": {"partial_json": part}}:
+                inputs[index] += part
+            case {"type": "content_block_delta", "index": index, "delta": delta}:
+                for name in delta.keys() & _STREAMED_TEXT:
+                    blocks[index][name] = (blocks[index].get(name) or "") + delta[name]
+            case {"type": "message_delta", "delta": delta}:
+                counts = {name: n for name, n in (data.get("usage") or {}).items() if n is not None}
+                result |= delta | {"usage": (result.get("usage") or {}) | counts}
+            case {"type": "message_stop"}:
+                break
+    for index, text in inputs.items():
+        # A reply that ran out of tokens may stop half way through a call.
+        blocks[index]["input"] = parse_object(text.encode(errors="replace")) or {}
+    return result | {"content": list(blocks.values())}

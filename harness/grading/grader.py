@@ -28,7 +28,7 @@ from harness.workspace.tree_cache import TreeCache
 
 TRIES = 2
 # The change is unpacked inside the sandbox, where no symlink can lead to the host.
-_UNPACK = f"xargs -0r rm -rf -- < {GIVEN}/gone && tar -xmf {GIVEN}/change.tar"
+UNPACK = f"xargs -0r rm -rf -- < {GIVEN}/gone && tar -xmf {GIVEN}/change.tar"
 _MODULES = (
     "import pkgutil, sys; "
     "print(*sys.builtin_module_names, *getattr(sys, 'stdlib_module_names', ())); "
@@ -110,7 +110,7 @@ class Grader:
         runner = RUNNERS.get(oracle.parser)
         contents = Contents(
             workspace=await self._tree_cache.plain(rubric.base.digest, rubric.base.tree),
-            given=given | _packed(rubric.base.tree, copy.tree) | dict(runner.given() if runner else {}),
+            given=given | packed(rubric.base.tree, copy.tree) | dict(runner.given() if runner else {}),
             path=[f"{WORKSPACE}/{bin}" for bin in rubric.bins],
             limits=self._limits,
         )
@@ -162,7 +162,7 @@ async def _execute(sandbox: Sandbox, oracle: Oracle, roots: str) -> Execution:
     if oracle.parser == "pytest":
         env["HEADWATER_TEST_WATCHED"] = f"{GIVEN}/watched.json"
     execution = await execute(
-        sandbox, RUNNERS.get(oracle.parser), oracle.command, env, oracle.timeout_s, _UNPACK
+        sandbox, RUNNERS.get(oracle.parser), oracle.command, env, oracle.timeout_s, UNPACK
     )
     if execution.done.stdout.strip() == execution.mark.encode():
         raise SandboxDied(
@@ -171,7 +171,7 @@ async def _execute(sandbox: Sandbox, oracle: Oracle, roots: str) -> Execution:
     return execution
 
 
-def _packed(base: Tree, copy: Tree) -> dict[str, bytes]:
+def packed(base: Tree, copy: Tree) -> dict[str, bytes]:
     """Returns what turns `base` into `copy`: the paths to remove first, and an archive of the files to
     write."""
     change = difference(base, copy)

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.config import Oracle
+from harness.campaign.config import Convention, Oracle
 from harness.campaign.probe import Probe
 from harness.campaign.records import Run
 from harness.campaign.source import read_text
@@ -72,6 +72,24 @@ class Submission:
 
     change: Change
     log: bytes
+    commits: tuple[str, ...] | None = ()
+    """The messages of its commits, or None if those were not recorded."""
+
+
+@dataclass(frozen=True)
+class ConventionRule:
+    convention: Convention
+    held: Tree
+
+    @property
+    def digest(self) -> str:
+        return digest(GRADING_VERSION, self.convention, tree_digest(self.held))
+
+
+@dataclass(frozen=True)
+class ConventionRubric:
+    rule: ConventionRule
+    base: StartTree
 
 
 def example_root() -> Path:
@@ -95,6 +113,21 @@ def held_files(campaign: Campaign, name: str) -> dict[str, File]:
         if not listed_tests(files):
             raise campaign.source.error(["oracles", name, "tests"], f"`{listing}` lists no test.")
     return files
+
+
+def convention_rule(campaign: Campaign, name: str) -> ConventionRule:
+    convention, files = campaign.config.conventions[name], dict[str, File]()
+    for destination, source in convention.holds.items():
+        if not (campaign.root / source).exists():
+            raise campaign.source.error(
+                ["conventions", name, "holds"], f"the held file `{source}` is missing."
+            )
+        files |= placed(read_source(campaign.root / source), destination)
+    return ConventionRule(convention, files)
+
+
+def convention_digests(campaign: Campaign) -> dict[str, str]:
+    return {name: convention_rule(campaign, name).digest for name in campaign.config.conventions}
 
 
 class Rubrics:
@@ -142,9 +175,13 @@ def outdated_runs(campaign: Campaign, runs: Iterable[Run]) -> list[str]:
             return rubric_on(campaign, campaign.probes[probe], StartTree({}, start)).digest != grader
         return False
 
+    conventions = convention_digests(campaign)
     return [
         run.id
         for run in runs
         if run.probes.keys() <= campaign.probes.keys()
-        and any(is_outdated(id, facts.start, facts.grader) for id, facts in run.probes.items())
+        and (
+            run.conventions != conventions
+            or any(is_outdated(id, facts.start, facts.grader) for id, facts in run.probes.items())
+        )
     ]

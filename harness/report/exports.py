@@ -14,6 +14,7 @@ from harness.campaign.records import Attempt, Record, Run
 from harness.common.errors import Refused
 from harness.common.text import nearest
 from harness.common.value import Json
+from harness.report.measures import followed
 from harness.report.sessions import SessionDetail, SessionReader, hook_text
 from harness.report.text import REHEARSAL, printable
 from harness.results.result import RunResult
@@ -86,6 +87,8 @@ def _attempt(attempt: Attempt) -> dict[str, Any]:
         "model": attempt.model,
         "agent_version": attempt.agent_version,
         "commit": attempt.commit,
+        "alone_usd": attempt.price_usd,
+        "shared_usd": attempt.shared_usd,
     }
 
 
@@ -94,6 +97,7 @@ def write_csv(file: TextIO, sessions: SessionReader, run_result: RunResult) -> N
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     for index, record in enumerate(sessions.screened(run_result.records)):
         fields = row(run_result, record) | _axes(run_result.run, record)
+        fields |= {f"convention_{name}": followed(record).get(name) for name in run_result.run.conventions}
         if not index:
             writer.writerow(map(_inert, fields))
         writer.writerow(map(_inert, fields.values()))
@@ -115,6 +119,7 @@ def full_row(run_result: RunResult, record: Record, detail: SessionDetail) -> Js
     return row(run_result, record) | {
         "axes": run_result.run.probes[record.session.probe].axes,
         "use": record.attempt and record.attempt.use.model_dump(),
+        "conventions": followed(record),
         "task": detail.task,
         "steps": [{"type": _KINDS[type(step)], **asdict(step)} for step in detail.transcript.steps],
         "diff": detail.diff,

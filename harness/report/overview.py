@@ -113,7 +113,7 @@ def _sentence(result: ComparisonResult, who: str, treated: str, base: str) -> st
         return f"{who} passes less often in {treated} than in {base}, probably by {high} to {low} points."
     return (
         f"This run cannot tell {treated} from {base}: anything from a loss of {low} points "
-        f"to a gain of {high} is still possible."
+        f"to a gain of {high} is still possible, and anything larger is ruled out."
     )
 
 
@@ -123,7 +123,7 @@ def _difference(run: Run, result: ComparisonResult) -> str:
     text = f"{points(result.interval.estimate)} points, 95%: {span(result.interval)}"
     if beside := stratified_beside(run, result):
         return f"{text} (stratified: {span(beside)})"
-    return f"{text} (allowing for early stops)"
+    return f"{text} ({'by pairs' if run.plan.stopping == 'fixed' else 'allowing for early stops'})"
 
 
 def _notes(result: ComparisonResult, treated: str, base: str) -> list[str]:

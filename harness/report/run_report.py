@@ -9,10 +9,11 @@ from harness.common.errors import Stopped
 from harness.common.value import Json
 from harness.report import overview
 from harness.report.blocks import Block, Heading, Paragraph, markdown
+from harness.report.gate import harms
+from harness.report.measures import followed, interval_json, measure_blocks, measures_json
 from harness.report.sections import cost_blocks
 from harness.results.breakdowns import ArmUse, reused, use_by_arm
 from harness.results.result import ArmResult, ComparisonResult, RunResult
-from harness.stats.intervals import Interval
 
 F = TypeVar("F", covariant=True)
 
@@ -60,18 +61,15 @@ class RunReport(RunResult, Generic[F]):
     def as_json(self) -> Json:
         return summary(self) | self.section.json
 
+    def harms(self, *kinds: str) -> list[str]:
+        """Returns a sentence on each `loss` of passes, rise in `cost` or loss in a `convention`, as asked.
+
+        This raises Stopped if there is none and the run cannot rule one out.
+        """
+        return harms(self, kinds)
+
     def has_loss(self) -> bool:
-        """Says whether any comparison is a loss. This raises Stopped if the run cannot rule one out."""
-        if not self.complete:
-            raise Stopped("The run is not finished, so it cannot rule out a loss. Resume it first.")
-        if any(each.verdict == "loss" for each in self.comparisons):
-            return True
-        if any(each.errors and not (each.verdict or each.base_is_zero) for each in self.comparisons):
-            raise Stopped(
-                "Errors withhold a verdict, so the run cannot rule out a loss. "
-                "Fix their cause, and run it again with --retry-errors."
-            )
-        return False
+        return bool(self.harms("loss"))
 
     def arm_blocks(self) -> list[Block]:
         return [] if self.section.pass_rates_mislead else [overview.arm_table(self)]
@@ -91,6 +89,7 @@ class RunReport(RunResult, Generic[F]):
         verdicts = [] if self.section.has_own_table else overview.verdict_blocks(self)
         return [
             *(verdicts if verdicts or self.section.blocks else [Paragraph(overview.NO_COMPARISON, "quiet")]),
+            *measure_blocks(self),
             *overview.use_blocks(self),
             *overview.caveat_blocks(self),
             *self.section.blocks,
@@ -125,11 +124,6 @@ def summary(run_result: RunResult) -> dict[str, Any]:
     }
 
 
-def interval_json(interval: Interval | None) -> dict[str, float | None]:
-    values = (interval.estimate, interval.low, interval.high) if interval else (None, None, None)
-    return dict(zip(("difference", "low", "high"), values, strict=True))
-
-
 def comparison_json(result: ComparisonResult) -> dict[str, Any]:
     return {
         "label": result.comparison.label,
@@ -142,6 +136,7 @@ def comparison_json(result: ComparisonResult) -> dict[str, Any]:
         "stratified": interval_json(result.stratified),
         "survives_holm": result.survives_holm,
         "retries_matter": result.retries_matter,
+        **measures_json(result),
     }
 
 
@@ -181,6 +176,8 @@ def _session(record: Record) -> dict[str, Any]:
         "reason": record.grade.reason,
         "evidence": record.grade.evidence,
         "cost_usd": record.attempt.cost_usd,
+        "alone_usd": record.attempt.price_usd,
+        "conventions": followed(record),
         "other_models": list(record.attempt.other_models),
         "raw_outcome": record.raw.outcome,
     }

@@ -12,7 +12,6 @@ from harness.report.text import arm_title, day, rate, share
 from harness.results.breakdowns import (
     SATURATED_FROM,
     Cell,
-    CostMeasure,
     by_arm,
     paired_costs,
     reasons,
@@ -20,6 +19,7 @@ from harness.results.breakdowns import (
     tally,
     use_by_arm,
 )
+from harness.results.measures import CostMeasure
 from harness.results.result import RunResult
 
 _EFFECTS = get_args(HookEffect)
@@ -27,6 +27,7 @@ _ROWS: dict[CostMeasure, tuple[str, str]] = {
     "dollars": ("Dollars", ",.3f"),
     "tokens": ("Tokens", ",.0f"),
     "turns": ("Turns", ",.1f"),
+    "tool_calls": ("Tool calls", ",.1f"),
     "seconds": ("Seconds", ",.1f"),
 }
 
@@ -156,9 +157,13 @@ def _provenance(run_result: RunResult) -> list[list[str]]:
         values = (getattr(holder, name) for holder in (recorded, *attempts))
         return ", ".join(dict.fromkeys(filter(None, values))) or "none"
 
+    design = "paired" if run.plan.is_paired else run.plan.stopping
     return [
         ["Run", f"{run.id}, {run.mode}, begun {day(run.created)}"],
-        ["Design", f"{run.plan.stopping}, seed {run.plan.seed}, tier {run.plan.tier}"],
+        [
+            "Design",
+            f"{design}, seed {run.plan.seed}, tier {run.plan.tier}",
+        ],
         [
             "Model",
             every(run.conditions, "model")

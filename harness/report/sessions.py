@@ -144,9 +144,12 @@ def facts_line(record: Record) -> str:
     line = f"Phrasing {session.phrasing}, repetition {session.repetition}"
     if attempt is None:
         return line
+    shared = f" and ${attempt.shared_usd:.2f} of shared replies" if attempt.shared_usd else ""
+    words = {"pass": "followed", "fail": "not followed", "error": "an error"}
+    conventions = "".join(f"; {name}: {words[own.outcome]}" for name, own in record.conventions.items())
     return (
         f"{line}: {attempt.turns} turns, {attempt.seconds:.0f} s, {attempt.tokens.total:,} tokens, "
-        f"${attempt.cost_usd:.2f}"
+        f"${attempt.cost_usd:.2f}{shared}{conventions}"
     )
 
 

@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from harness.campaign.plan import Arm, Comparison
 from harness.campaign.records import Attempt, Outcome, Record, Run, fault_subject
 from harness.results.counts import balanced, compared, count, impossible
+from harness.results.measures import MEASURES, CostMeasure
 from harness.results.result import RunResult
 from harness.stats.intervals import Count, Interval, mean_interval
 
@@ -197,16 +198,6 @@ def added_layers(run: Run, arm: Arm) -> list[str]:
     return [layer for layer in arm.layers if any(layer not in base for base in bases)]
 
 
-CostMeasure = Literal["dollars", "tokens", "turns", "seconds"]
-
-MEASURES: dict[CostMeasure, Callable[[Attempt], float]] = {
-    "dollars": lambda attempt: attempt.cost_usd,
-    "tokens": lambda attempt: attempt.tokens.total,
-    "turns": lambda attempt: attempt.turns,
-    "seconds": lambda attempt: attempt.seconds,
-}
-
-
 @dataclass(frozen=True)
 class Cost:
     """Means for a session."""
@@ -252,4 +243,4 @@ def paired_costs(records: Sequence[Record], comparison: Comparison) -> Costs | N
 
 def _for_a_pass(sessions: Sequence[tuple[Attempt, bool]]) -> float | None:
     passes = sum(passed for _, passed in sessions)
-    return sum(attempt.cost_usd for attempt, _ in sessions) / passes if passes else None
+    return sum(attempt.price_usd for attempt, _ in sessions) / passes if passes else None

@@ -5,7 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from harness.campaign.plan import Comparison, Plan
 from harness.campaign.records import Outcome, Record, Run
+from harness.results.pairs import attempts_of, looks_of, pair_costs, pair_counts, pairs_of
+from harness.stats import sequential
 from harness.stats.intervals import Count, Strata
+from harness.stats.looks import stops
 
 
 def count(records: Iterable[Record]) -> Count:
@@ -49,6 +52,8 @@ def wanted(plan: Plan, records: Sequence[Record]) -> Sequence[Record]:
     """Returns the records that count. One past a stop does not, even where another run has bought it."""
     if plan.stopping == "sequential":
         return _sequential(plan, records)
+    if plan.stopping == "paired":
+        return _until_a_stop(plan, records)
     if plan.stopping in ("cell", "row"):
         idle = {record.id for c in plan.comparisons for record in _past_saturation(plan, c, records)}
         return [record for record in records if record.id not in idle]
@@ -71,8 +76,6 @@ def last_repetition(plan: Plan) -> int:
 
 
 def _sequential(plan: Plan, records: Sequence[Record]) -> Sequence[Record]:
-    from harness.stats.sequential import look
-
     (comparison,) = plan.comparisons
     last = last_repetition(plan)
     for repetition in range(1, last):
@@ -80,7 +83,21 @@ def _sequential(plan: Plan, records: Sequence[Record]) -> Sequence[Record]:
         if not all_graded(so_far):
             return so_far
         counts = strata(compared(so_far, comparison), comparison)
-        if counts and look(counts, repetition, last, confirming=plan.decides_keep).stop:
+        if counts and sequential.look(counts, repetition, last, confirming=plan.decides_keep).stop:
+            return so_far
+    return records
+
+
+def _until_a_stop(plan: Plan, records: Sequence[Record]) -> Sequence[Record]:
+    """The two sessions of a pair are next to each other in the plan."""
+    (comparison,) = plan.comparisons
+    for look in looks_of(plan)[:-1]:
+        so_far = records[: 2 * look.pairs]
+        if not all_graded(so_far):
+            return so_far
+        pairs = pairs_of(so_far, comparison)
+        # A keep is decided by the passes alone.
+        if stops(look, pair_counts(pairs), None if plan.decides_keep else pair_costs(attempts_of(pairs))):
             return so_far
     return records
 

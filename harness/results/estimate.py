@@ -7,14 +7,17 @@ from functools import cache
 from statistics import fmean
 
 from harness.campaign.conditions import Conditions
-from harness.campaign.config import DEFAULT_MODEL, Config
+from harness.campaign.config import DEFAULT_MODEL, Config, Design
 from harness.campaign.plan import Comparison, Plan
 from harness.campaign.records import Tokens
+from harness.common.errors import Refused
 from harness.common.text import plural
 from harness.gateway.prices import Prices, Unpriced
+from harness.results.noise import ASSUMED, Noise, recorded_noise
 from harness.runner.context import RunContext
-from harness.stats.power import detectable
+from harness.stats.power import detectable, sessions_for
 from harness.stats.rules import MINIMUM_SESSIONS
+from harness.stats.sizes import detectable_difference, pairs_for
 from harness.store.store import Store
 
 _SETS_THE_PRICE = {"agent", "model", "upstream"}
@@ -44,6 +47,11 @@ def session_cost(context: RunContext, tier: str) -> SessionCost:
     return first_estimate(context.campaign.config, tier)
 
 
+def noise_for(context: RunContext, plan: Plan) -> Noise:
+    conditions = context.conditions(plan.tier).replace(upstream=context.live_upstream)
+    return recorded_noise(context.store, conditions, plan)
+
+
 def first_estimate(config: Config, tier: str) -> SessionCost:
     """Returns the tier's own figure, or else the price of a usual session, up to the tier's cap."""
     limits, prices, model = config.tiers[tier], Prices(config.prices), config.agent.model
@@ -70,12 +78,26 @@ def paid_sessions(plan: Plan) -> int:
     return sum(session.arm not in free for session in plan.sessions)
 
 
-def detectable_in(plan: Plan, comparison: Comparison) -> float | None:
-    """Returns the gain over a base of 50% that the comparison finds four times in five."""
+def pairs_in(plan: Plan, comparison: Comparison) -> int:
     probes = set(comparison.probes or plan.probes)
     sizes = Counter(session.arm for session in plan.sessions if session.probe in probes)
-    size = min(sizes[comparison.treated], sizes[comparison.base])
+    return min(sizes[comparison.treated], sizes[comparison.base])
+
+
+def detectable_in(plan: Plan, comparison: Comparison, noise: Noise = ASSUMED) -> float | None:
+    """Returns the gain that the comparison finds four times in five. Unpaired, that is over a base of 50%."""
+    size = pairs_in(plan, comparison)
+    if plan.is_paired:
+        return detectable_difference(size, noise.differing, looks=plan.stopping == "paired")
     if plan.stopping == "sequential":
         # Its maximum is set so that it has the power of a fixed design of seven tenths that size.
         size = round(size * 0.7)
     return _detectable(size) if size >= MINIMUM_SESSIONS else None
+
+
+def pairs_to_detect(gain: float, design: Design, noise: Noise) -> int:
+    if not 0.01 <= gain <= 0.5:
+        raise Refused("--detect is a difference in pass rate from 0.01 to 0.5, such as 0.15 for 15 points.")
+    if design == "paired":
+        return pairs_for(gain, lambda pairs: detectable_difference(pairs, noise.differing, looks=True))
+    return max(sessions_for(gain), MINIMUM_SESSIONS)

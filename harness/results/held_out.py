@@ -81,7 +81,9 @@ def screened(records: Sequence[Record], closed: Collection[str]) -> list[Record]
             and r.attempt.replace(
                 ending=_screened(r.attempt.ending),
                 layer_faults=tuple(map(fault_subject, r.attempt.layer_faults)),
+                commits=None,
             ),
+            conventions={name: grade.replace(evidence=WITHHELD) for name, grade in r.conventions.items()},
             grade=_screened(r.grade),
             raw=_screened(r.raw),
         )

@@ -1,18 +1,27 @@
 """The verdicts of a run: a pure function of its records."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 
 from harness.campaign.conditions import Scope
 from harness.campaign.plan import Comparison
 from harness.campaign.records import Outcome, Record, Run, graded
 from harness.common.value import digest
 from harness.results.counts import all_graded, compared, impossible, last_repetition, strata, wanted
-from harness.stats.intervals import Count, Interval, Strata, newcombe, pooled, stratified
-from harness.stats.rules import MINIMUM_SESSIONS, Verdict, holm, verdict
+from harness.results.measures import (
+    UNFINISHED,
+    ConventionResult,
+    CostResult,
+    SharingResult,
+    convention_result,
+    cost_result,
+    sharing_result,
+)
+from harness.results.pairs import EITHER_WAY, pair_counts, pairs_of, reach
+from harness.stats.intervals import Count, Interval, newcombe, pooled, stratified
+from harness.stats.rules import MINIMUM_SESSIONS, Verdict, holm_on, p_value, verdict
+from harness.stats.sequential import look
 from harness.store.store import Store
-
-_EITHER_WAY: tuple[tuple[Outcome, Outcome], ...] = (("pass", "fail"), ("fail", "pass"))
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ class ComparisonResult:
     base: ArmResult
     probes: int
     interval: Interval | None
-    """Newcombe's interval, or for a sequential design the one that is valid under its stopping."""
+    """Newcombe's interval, or the one that is valid under the run's own design."""
     stratified: Interval | None
     verdict: Verdict | None
     withheld: str | None
@@ -43,6 +52,10 @@ class ComparisonResult:
     """Whether a gain or a loss among several registered comparisons survives Holm's correction."""
     retries_matter: bool = False
     """Whether one arm had so many more retries that they could have changed the verdict."""
+    cost: CostResult = field(default_factory=CostResult)
+    conventions: Mapping[str, ConventionResult] = field(default_factory=dict)
+    sharing: SharingResult | None = None
+    """How far its pairs shared replies, in a live run of the paired design."""
 
     @property
     def errors(self) -> int:
@@ -100,7 +113,7 @@ def read_result(run: Run, records: Sequence[Record]) -> RunResult:
     counting = wanted(run.plan, records)
     complete = all_graded(counting)
     results = [_result(run, c, compared(counting, c), complete=complete) for c in run.plan.comparisons]
-    return RunResult(run, counting, complete, tuple(_with_holm(results)))
+    return RunResult(run, counting, complete, tuple(_with_holm(run, counting, results)))
 
 
 def _result(
@@ -111,8 +124,16 @@ def _result(
     base = _side(run, comparison.base, pooled([cell for _, cell in counts]), records)
     result = ComparisonResult(comparison, treated, base, len(counts), None, None, None, None)
     if treated.count.n and base.count.n:
-        result = replace(result, interval=interval_of(run, counts, records), stratified=stratified(counts))
-    withheld = _withheld(run, result, records) if complete else "the run is not finished"
+        beside = None if run.plan.is_paired else stratified(counts)
+        result = replace(result, interval=interval_of(run, comparison, records), stratified=beside)
+    pairs, z = pairs_of(records, comparison), reach(run.plan, records)
+    result = replace(
+        result,
+        cost=cost_result(pairs, z, complete=complete),
+        conventions={name: convention_result(name, pairs, z, complete=complete) for name in run.conventions},
+        sharing=sharing_result(pairs) if run.plan.is_paired and run.mode == "live" else None,
+    )
+    withheld = _withheld(run, result, records) if complete else UNFINISHED
     found = verdict(result.interval) if result.interval and not withheld else None
     result = replace(result, verdict=found, withheld=withheld)
     return replace(result, retries_matter=bool(found) and _retries_matter(run, result, records))
@@ -128,7 +149,7 @@ def _retries_matter(run: Run, result: ComparisonResult, records: Sequence[Record
     for grade in (graded(None, ""), graded("wrong", "")) if more.retried > fewer.retried else ():
         turned = [r.id for r in retried if r.outcome != grade.outcome][: more.retried - fewer.retried]
         others = [replace(r, grade=grade) if r.id in turned else r for r in records]
-        if verdict(interval_of(run, strata(others, result.comparison), others)) != result.verdict:
+        if verdict(interval_of(run, result.comparison, others)) != result.verdict:
             return True
     return False
 
@@ -143,17 +164,21 @@ def _withheld(run: Run, result: ComparisonResult, records: Sequence[Record]) -> 
     if result.base_is_zero:
         return "the base is zero by construction"
     if errors := result.errors:
-        extremes = (interval_of(run, strata(records, result.comparison, w), records) for w in _EITHER_WAY)
+        extremes = (interval_of(run, result.comparison, records, way) for way in EITHER_WAY)
         if any(verdict(extreme) != verdict(result.interval) for extreme in extremes):
             return f"it would depend on how {errors} sessions with errors are counted; try --retry-errors"
     return None
 
 
-def interval_of(run: Run, counts: Strata, records: Sequence[Record]) -> Interval:
+def interval_of(
+    run: Run, comparison: Comparison, records: Sequence[Record], errors: tuple[Outcome, Outcome] | None = None
+) -> Interval:
+    """Returns the interval of the passes. `errors` says what an error counts as in each arm."""
+    if run.plan.is_paired:
+        return pair_counts(pairs_of(records, comparison), errors).interval(reach(run.plan, records))
+    counts = strata(records, comparison, errors)
     if run.plan.stopping != "sequential":
         return newcombe(pooled([cell for cell, _ in counts]), pooled([cell for _, cell in counts]))
-    from harness.stats.sequential import look
-
     repetition = max(record.session.repetition for record in records)
     return look(counts, repetition, last_repetition(run.plan), confirming=run.plan.decides_keep).interval
 
@@ -170,14 +195,22 @@ def _side(run: Run, arm: str, count: Count, records: Sequence[Record]) -> ArmRes
     )
 
 
-def _with_holm(results: list[ComparisonResult]) -> list[ComparisonResult]:
+def _with_holm(
+    run: Run, records: Sequence[Record], results: list[ComparisonResult]
+) -> list[ComparisonResult]:
     judged = [index for index, result in enumerate(results) if result.verdict]
     if len(judged) > 1:
-        counts = [(results[index].treated.count, results[index].base.count) for index in judged]
-        for index, survives in zip(judged, holm(counts), strict=True):
+        levels = [_level(run, records, results[index]) for index in judged]
+        for index, survives in zip(judged, holm_on(levels), strict=True):
             if results[index].verdict != "no detectable effect":
                 results[index] = replace(results[index], survives_holm=survives)
     return results
+
+
+def _level(run: Run, records: Sequence[Record], result: ComparisonResult) -> float:
+    if run.plan.is_paired:
+        return pair_counts(pairs_of(compared(records, result.comparison), result.comparison)).p_value
+    return p_value(result.treated.count, result.base.count)
 
 
 def is_complete(store: Store, run: Run) -> bool:

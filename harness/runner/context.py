@@ -15,15 +15,18 @@ from harness.campaign.conditions import SCRIPT, Caps, Conditions, Scope
 from harness.campaign.config import Tier
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
+from harness.campaign.tree import File
 from harness.common.runlog import log
 from harness.common.value import digest
 from harness.gateway.scripted import Script
+from harness.gateway.view import volatile
 from harness.grading.cases import Case, cases_of
 from harness.grading.rubric import Rubrics
 from harness.mcp.definition import secrets_to_seal
 from harness.runner.executor import Executor, ExecutorSpec, Job, executor_spec, paths_to_hide, setup_of
 from harness.runner.options import Message, Options, ProgressCallback
 from harness.runner.rehearsal import script_for, touches
+from harness.runner.replies import ReplyDesk
 from harness.store.store import Store
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.checkout import campaign_at
@@ -65,6 +68,8 @@ class RunContext:
         self._executor: Executor | None = None
         self._also_hidden: tuple[Path, ...] = ()
         self._cases: dict[str, list[Case]] = {}
+        self._steady: dict[Arm, frozenset[str]] = {}
+        self.replies = ReplyDesk(store)
 
     def say(self, text: str) -> None:
         self.notify(Message(text))
@@ -176,6 +181,17 @@ class RunContext:
         layers = {name: self.campaign.config.layers[name] for name in arm.layers}
         touching = touches(self.agent, self.builder.workspace(arm, probe), layers, self.builder.offers)
         return script_for(self.agent, case, touching, tier.max_turns)
+
+    def steady_values(self, arm: Arm) -> frozenset[str]:
+        """Returns the times and durations in the arm's layers. A variant may differ by just such a value."""
+        if arm not in self._steady:
+            files = [file for name in arm.layers for file in self.builder.layer_tree(name).values()]
+            texts = [file.text for file in files] + [File(edit.data or b"").text for edit in arm.edits]
+            texts += [
+                hook.text for name in arm.layers for hook in self.builder.pin.contents[name].set_up.hooks
+            ]
+            self._steady[arm] = frozenset(found[0] for text in texts for found in volatile().finditer(text))
+        return self._steady[arm]
 
     def job(self, arm: Arm, probe: Probe, prompt: str, tier: Tier, script: Script | None) -> Job:
         return Job(

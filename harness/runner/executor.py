@@ -15,8 +15,9 @@ from harness.common.errors import Refused
 from harness.gateway.account import Budget
 from harness.gateway.problems import ApiProblem
 from harness.gateway.scripted import Script
+from harness.gateway.sharing import Replies
 from harness.gateway.windows import Window
-from harness.grading.rubric import Rubric, Submission
+from harness.grading.rubric import ConventionRubric, Rubric, Submission
 from harness.grading.runners import with_runners
 from harness.runner.options import Options, SandboxKind
 from harness.sandbox.command import SYSTEM_PATH
@@ -44,6 +45,10 @@ class Job:
     """The paths that the probe's references write, which are captured even where git ignores them."""
     secrets: frozenset[str] = frozenset()
     """What must reach neither the model nor the store, even if a tool prints it."""
+    pair: str | None = None
+    """If it shares replies, the digest of its pair and of all that the pair runs under."""
+    steady: frozenset[str] = frozenset()
+    """The times and durations that its layers' files hold, which are content and no accident."""
 
 
 @dataclass(frozen=True)
@@ -93,10 +98,12 @@ class Executor(Protocol):
     def throttled(self, parallel: int) -> int:
         """Returns how many of `parallel` sessions are worth running now."""
 
-    async def run_session(self, job: Job, budget: Budget | None) -> SessionOutput:
+    async def run_session(
+        self, job: Job, budget: Budget | None, replies: Replies | None = None
+    ) -> SessionOutput:
         """Runs the job at most once."""
 
-    async def grade(self, rubric: Rubric, submission: Submission) -> Grade: ...
+    async def grade(self, rubric: Rubric | ConventionRubric, submission: Submission) -> Grade: ...
 
     async def local_backend(self) -> Backend:
         """Returns sandboxes on this machine, for checks that run neither a session nor an oracle."""

@@ -14,6 +14,7 @@ from harness.campaign.records import ProbeFacts, Run
 from harness.common.errors import Refused
 from harness.common.value import digest
 from harness.grading.cases import read_cases
+from harness.grading.rubric import convention_digests
 from harness.runner.context import RunContext
 from harness.runner.rehearsal import check_plants
 from harness.workspace.builder import check_overlap
@@ -62,6 +63,7 @@ def draft_run(context: RunContext, plan: Plan) -> Run:
         pin=context.builder.pin.digest,
         commit=context.builder.pin.commit,
         engine=context.builder.engine_digest,
+        conventions=convention_digests(context.campaign),
         held_out=set_digest(probe.id for probe in context.campaign.in_set(HELD_OUT)),
     )
     return _joined_with_format_1(context, run)
@@ -92,6 +94,12 @@ def _joined_with_format_1(context: RunContext, run: Run) -> Run:
         if other.sessions == ids and _run_id(other.plan, ids) == run.id:
             return run.replace(id=other.id, conditions=other.conditions, format=1)
     return run
+
+
+def pair_of(run: Run, session: Session, prompt: str) -> str:
+    """Returns the name under which a pair's replies are stored, in this run and in any other."""
+    conditions = run.conditions.replace(toolchain=run.build)
+    return digest(run.mode, conditions, run.plan.seed, session.pair, session.purpose, prompt)
 
 
 def prompt_of(session: Session, probe: Probe) -> str:
@@ -132,7 +140,14 @@ def _identities(context: RunContext, plan: Plan, common: str) -> tuple[str, ...]
             plant = context.options.plant.get(arm.name, 0.0)
             tree = context.builder.workspace(arm, probe).digest
             cells[arm.name, probe.id] = digest(
-                common, tree, arm.freeze, arm.null, plant, probe.id, _script(context, probe)
+                common,
+                tree,
+                arm.freeze,
+                arm.null,
+                plant,
+                probe.id,
+                _script(context, probe),
+                *[True] * arm.paired,
             )
         prompt = prompt_of(session, probe)
         own = digest(cells[session.arm, probe.id], prompt, session.purpose, session.repetition)[:16]
@@ -169,7 +184,10 @@ def _facts(context: RunContext, probe: Probe, arms: Sequence[Arm]) -> ProbeFacts
 
 def is_impossible(context: RunContext, arm: Arm, probe: Probe) -> bool:
     """Says whether each reference changes a file that this arm lacks."""
-    base, files = context.builder.grading_base(probe), context.builder.workspace(arm, probe).files
+    base, files = (
+        context.builder.grading_base(probe),
+        context.builder.workspace(arm.replace(paired=False), probe).files,
+    )
     if probe.expectation == "opened":
         return probe.target_path in base and probe.target_path not in files
     patches = [case.patch for case in context.cases(probe) if case.passes]

@@ -14,10 +14,12 @@ from harness.gateway.access import access_from
 from harness.gateway.account import Budget
 from harness.gateway.prices import Prices
 from harness.gateway.scripted import ScriptedModel
+from harness.gateway.sharing import Replies
 from harness.gateway.upstream import Api
 from harness.gateway.windows import Window
+from harness.grading.conventions import grade_convention
 from harness.grading.grader import Grader
-from harness.grading.rubric import Rubric, Submission
+from harness.grading.rubric import ConventionRubric, Rubric, Submission
 from harness.runner.executor import ExecutorSpec, Job, MissingCommand, SessionOutput
 from harness.runner.session import SessionResources, run_session
 from harness.sandbox.choose import open_backend
@@ -48,7 +50,9 @@ class LocalExecutor:
     def throttled(self, parallel: int) -> int:
         return self._api.throttled(parallel) if self._api else parallel
 
-    async def run_session(self, job: Job, budget: Budget | None) -> SessionOutput:
+    async def run_session(
+        self, job: Job, budget: Budget | None, replies: Replies | None = None
+    ) -> SessionOutput:
         require_space(self._scratch)
         place = (
             self._backend,
@@ -60,14 +64,17 @@ class LocalExecutor:
             return await run_session(job, SessionResources(*place, ScriptedModel(job.script)))
         assert self._api is not None and budget is not None, "a live job needs a key and a budget"
         return await run_session(
-            job, SessionResources(*place, self._api, self._api.oauth, self._prices, budget)
+            job, SessionResources(*place, self._api, self._api.oauth, self._prices, budget, replies)
         )
 
     async def local_backend(self) -> Backend:
         return self._backend
 
-    async def grade(self, rubric: Rubric, submission: Submission) -> Grade:
-        grade = await self._grader.grade(rubric, submission)
+    async def grade(self, rubric: Rubric | ConventionRubric, submission: Submission) -> Grade:
+        if isinstance(rubric, Rubric):
+            grade = await self._grader.grade(rubric, submission)
+        else:
+            grade = await grade_convention(self._backend, self._tree_cache, self._limits, rubric, submission)
         require_space(self._scratch)
         return grade
 

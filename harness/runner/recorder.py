@@ -1,18 +1,30 @@
 """Takes a session to its next stored state: attempted, graded, or graded again."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import lru_cache
 
+from harness.agents.log import parse_log
 from harness.campaign.records import Attempt, Record, Run
 from harness.common.errors import Refused
 from harness.common.runlog import log
 from harness.common.secrets import Redactor
 from harness.common.tasks import finish, for_each, in_thread
+from harness.common.text import plural
 from harness.gateway.account import Budget
 from harness.grading.cases import UNTOUCHED
-from harness.grading.rubric import Rubric, StartTree, Submission, rubric_on
+from harness.grading.rubric import (
+    ConventionRubric,
+    Rubric,
+    StartTree,
+    Submission,
+    convention_digests,
+    convention_rule,
+    rubric_on,
+)
 from harness.runner.context import RunContext
 from harness.runner.executor import SessionOutput
-from harness.runner.identity import prompt_of
+from harness.runner.identity import pair_of, prompt_of
 from harness.runner.rehearsal import drawn_case
 from harness.workspace.secrets import PLACEHOLDER
 
@@ -35,11 +47,14 @@ async def record_attempt(
         case = drawn_case(context.cases(probe), session, run.plan.seed, run.plants.get(arm.name, 0.0))
         script = context.script(arm, probe, tier, case)
     job = context.job(arm, probe, prompt_of(session, probe), tier, script)
-    done = (
-        SessionOutput(Attempt(delivered=True), UNTOUCHED.submission({}).log)
-        if arm.null
-        else await context.executor.run_session(job, budget)
-    )
+    if arm.paired:
+        job = replace(job, pair=pair_of(run, session, job.prompt), steady=context.steady_values(arm))
+    with context.replies.serving(record.id) as replies:
+        done = (
+            SessionOutput(Attempt(delivered=True, commits=()), UNTOUCHED.submission({}).log)
+            if arm.null
+            else await context.executor.run_session(job, budget, replies)
+        )
     if done.halt is None:
         await finish(_commit(context, run, record, done, job.workspace.digest))
     return done
@@ -88,8 +103,51 @@ async def regrade(context: RunContext, run: Run) -> Run:
         run = run.replace(
             probes={id: facts.replace(grader=rubrics[id].digest) for id, facts in run.probes.items()}
         )
+        run = run.replace(conventions=convention_digests(context.campaign))
+        await grade_conventions(context, run)
         context.store.save_run(run)
     return run
+
+
+async def grade_conventions(context: RunContext, run: Run) -> None:
+    """Grades each counted session by each convention that has not judged it yet, or that broke on it."""
+    content, records = context.store.content, context.store.records(run) if run.conventions else ()
+    due = [
+        (record, name)
+        for record in records
+        for name in run.conventions
+        if record.counted and (name not in record.conventions or record.conventions[name].outcome == "error")
+    ]
+    if not due:
+        return
+    context.say(f"Grading {plural(len({record.id for record, _ in due}), 'session')} by the conventions.")
+    redactor = Redactor(context.builder.secrets.hidden, PLACEHOLDER)
+
+    @lru_cache(maxsize=context.options.parallel)
+    def start(name: str) -> StartTree:
+        return StartTree(content.tree(name), name)
+
+    rules = {name: convention_rule(context.campaign, name) for name in run.conventions}
+
+    async def grade(item: tuple[Record, str]) -> None:
+        record, name = item
+        assert record.attempt is not None
+        rubric = ConventionRubric(rules[name], start(run.probes[record.session.probe].start))
+        submission = Submission(content.change(record.attempt.change), b"", _commits(context, record.attempt))
+        found = await context.executor.grade(rubric, submission)
+        found = found.replace(evidence=redactor.text(found.evidence))
+        context.store.add_convention(record.id, record.attempts, run.conventions[name], found)
+
+    due.sort(key=lambda item: run.probes[item[0].session.probe].start)
+    await for_each(due, grade, context.options.parallel)
+
+
+def _commits(context: RunContext, attempt: Attempt) -> tuple[str, ...] | None:
+    """A session from a store of format 1 is known to have made none only if it never called for one."""
+    if attempt.commits is not None:
+        return attempt.commits
+    calls = parse_log(context.store.content.log(attempt.log)).calls
+    return None if any("commit" in call.command for call in calls) else ()
 
 
 async def retry_errors(context: RunContext, run: Run) -> None:

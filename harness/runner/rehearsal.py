@@ -72,14 +72,14 @@ def script_for(agent: Agent, case: Case, touching: Sequence[ScriptedCall], max_t
     reads = [agent.reading_call(call) for call in parse_log(case.log or b"").calls if call.kind == "read"]
     calls = [
         *reads,
-        *(ScriptedCall(agent.shell, {"command": command}) for command in _applying(as_made(case.patch))),
+        *(ScriptedCall(agent.shell, {"command": command}) for command in applying(as_made(case.patch))),
     ]
     # One turn for the final message, and one in case a Stop hook asks for it again.
     room = max(0, max_turns - len(calls) - 2)
     return Script((*touching[:room], *calls), case.final_message or "I changed nothing.")
 
 
-def _applying(patch: bytes) -> list[str]:
+def applying(patch: bytes) -> list[str]:
     if not patch.strip():
         return []
     apply = shlex.join(("git", *APPLY))

@@ -25,20 +25,24 @@ from harness.gateway.model import Model
 from harness.gateway.prices import Prices
 from harness.gateway.request import Request
 from harness.gateway.server import Gateway
+from harness.gateway.sharing import Replies, Sharing
 from harness.gateway.traffic import Aside, Traffic
+from harness.gateway.view import ModelView
 from harness.mcp.bridge import open_bridge
 from harness.runner.executor import Job, SessionOutput
 from harness.sandbox.command import run
 from harness.sandbox.protocol import WORKSPACE, Backend, Contents, Limits, Sandbox, SandboxDied
 from harness.workspace.capture import ChangeTooLarge, capture
-from harness.workspace.desk import desk_environment
-from harness.workspace.gather import gather_work
+from harness.workspace.desk import REPEATABLE, desk_environment
+from harness.workspace.gather import commit_messages, gather_work
 from harness.workspace.secrets import PLACEHOLDER, own_credentials
+from harness.workspace.tree_cache import commit_of
 
 # The share of the time limit for which a finished agent may wait for its own background job.
 _PATIENT_SHARE = 1 / 6
 _FULL_DISK = graded("sandbox-death", "the disk was full during the session")
 _AMPLE_BYTES = 1 << 30
+_HISTORY_DIGITS = 6
 _DECIDED_BY: dict[str, Reason] = {"cost-cap": "cost-cap", "declined": "refusal", "other-model": "other-model"}
 _KILLS = re.compile(r"\b(p?kill|killall)\b")
 _BRANCHES = re.compile(rb"worktree|git\b[^|;&]{,60}\b(branch|checkout|switch|stash|clone)\b", re.IGNORECASE)
@@ -56,6 +60,7 @@ class SessionResources:
     oauth: bool = False
     prices: Prices | None = None
     budget: Budget | None = None
+    replies: Replies | None = None
 
 
 async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
@@ -66,7 +71,7 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
             prompt=job.prompt,
             workspace=job.workspace,
             servers={**job.workspace.servers, **bridge.servers},
-            env=desk_environment(job.workspace.files),
+            env=desk_environment(job.workspace.files) | (REPEATABLE if job.pair else {}),
             model=job.agent.model,
             tools=job.agent.tools,
             max_turns=job.tier.max_turns,
@@ -74,7 +79,9 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
             freeze=job.freeze,
             patience_s=job.tier.timeout_s * _PATIENT_SHARE,
             thorough=bool(job.script and job.script.thorough),
+            pair=job.pair,
         )
+        sharing = _sharing(job, agent, resources)
         redactor = Redactor(job.secrets | own_credentials(), PLACEHOLDER)
         session = _RunningSession(agent, task, job, resources.socket)
         gateway = Gateway(
@@ -88,6 +95,7 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
             aside=session.aside,
             routes=bridge.routes,
             redactor=redactor,
+            sharing=sharing,
         )
         contents = Contents(
             workspace=resources.repository,
@@ -100,7 +108,15 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
         async with gateway:
             await session.run(resources.backend, contents, gateway)
     output = session.output(job, redactor)
-    return replace(output, attempt=bridge.judged(output.attempt).replace(started=started))
+    history = " ".join(turn[:_HISTORY_DIGITS] for turn in sharing.history[1:]) if sharing else ""
+    return replace(output, attempt=bridge.judged(output.attempt).replace(started=started, history=history))
+
+
+def _sharing(job: Job, agent: Agent, resources: SessionResources) -> Sharing | None:
+    if not (job.pair and resources.replies):
+        return None
+    view = ModelView(commit_of(resources.repository), job.pair, agent.random_ids, job.steady)
+    return Sharing(resources.replies, job.pair, view)
 
 
 class _RunningSession:
@@ -117,6 +133,7 @@ class _RunningSession:
         self._witness = Witness(task.workspace, keeps_text=task.thorough)
         self._faults: dict[str, Fault] = {}
         self._change: Change = {}
+        self._commits: tuple[str, ...] = ()
         self._cut: Grade | None = None
         self._is_over = asyncio.Event()
         self._delivered = False
@@ -202,6 +219,8 @@ class _RunningSession:
             self._end(_FULL_DISK)
 
     async def _gather(self) -> None:
+        if b"commit" in self._log.data and not self._sandbox.exhausted:
+            self._commits = await commit_messages(self._sandbox)
         if self._cut or not _BRANCHES.search(self._log.data):
             return
         if note := await gather_work(self._sandbox, take=bool(self._outputs)):
@@ -251,10 +270,13 @@ class _RunningSession:
             end = _FULL_DISK
         record = Attempt(
             ending=end and end.replace(evidence=redactor.text(end.evidence)),
-            seconds=round(self._seconds, 3),
+            seconds=round(self._seconds + traffic.replayed_seconds, 3),
             turns=traffic.turns,
             tokens=traffic.tokens,
             cost_usd=traffic.cost_usd,
+            shared_usd=traffic.shared_usd,
+            alone_usd=traffic.alone_usd,
+            commits=tuple(map(redactor.text, self._commits)),
             delivered=self._delivered and not (end and end.reason == "not-delivered"),
             use=measure_use(
                 job.workspace, transcript.calls, firings, self._witness.read, job.offers, job.paths

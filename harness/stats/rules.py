@@ -8,6 +8,7 @@ from typing import Literal
 from harness.stats.intervals import Count, Interval, difference, newcombe, wilson_at
 
 Verdict = Literal["gain", "loss", "no detectable effect"]
+CostVerdict = Literal["cheaper", "costlier", "no detectable effect"]
 
 MINIMUM_SESSIONS = 10
 """An arm with fewer counted sessions earns no verdict."""
@@ -32,13 +33,23 @@ def verdict(interval: Interval) -> Verdict:
     return "no detectable effect"
 
 
+def cost_verdict(ratio: Interval) -> CostVerdict:
+    return "cheaper" if ratio.high < 1 else "costlier" if ratio.low > 1 else "no detectable effect"
+
+
+def keep_paired(interval: Interval) -> Keep:
+    """The keep rule of `design: paired`. It lacks the second clause, which keeps too many idle changes."""
+    if interval.low > 0:
+        return Keep(True, "the 95% interval clears zero")
+    return Keep(False, "the 95% interval does not clear zero")
+
+
 def keep(treated: Count, best: Count, interval: Interval | None = None) -> Keep:
     """Says whether a tuning change replaces the best so far. A sequential design gives its own 95%
     interval."""
-    if (interval or newcombe(treated, best)).low > 0:
-        return Keep(True, "the 95% interval clears zero")
-    if best.n == 0 or 100 * best.passes < HIGH_BEST_PERCENT * best.n:
-        return Keep(False, "the 95% interval does not clear zero")
+    first = keep_paired(interval or newcombe(treated, best))
+    if first.kept or best.n == 0 or 100 * best.passes < HIGH_BEST_PERCENT * best.n:
+        return first
     # An interval holds its estimate, so one that clears zero also has the estimate up.
     high_best = f"the best so far is at or above {HIGH_BEST_PERCENT}%"
     if newcombe(treated, best, 0.80).low > 0:
@@ -60,7 +71,10 @@ def p_value(treated: Count, base: Count) -> float:
 
 def holm(comparisons: Sequence[tuple[Count, Count]]) -> list[bool]:
     """Says for each (treated, base) whether it is a gain or loss that survives Holm's correction."""
-    levels = [p_value(treated, base) for treated, base in comparisons]
+    return holm_on([p_value(treated, base) for treated, base in comparisons])
+
+
+def holm_on(levels: Sequence[float]) -> list[bool]:
     survives = [False] * len(levels)
     for rank, index in enumerate(sorted(range(len(levels)), key=levels.__getitem__)):
         if levels[index] >= ALPHA / (len(levels) - rank):

@@ -1,12 +1,21 @@
 """The store's format. Its version is SQLite's `user_version`: the number of migrations applied."""
 
+import gzip
 import json
+import re
 import shlex
 import sqlite3
+import zlib
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from statistics import median_low
 
 from harness.common.errors import Refused
 from harness.common.value import Json
 
+# The price of each class of token, in input tokens.
+_WEIGHTS = {"input": 1, "output": 5, "cache_read": 0.1, "cache_write_5m": 1.25, "cache_write_1h": 2}
 _FORMAT_1 = (
     """CREATE TABLE runs (id TEXT PRIMARY KEY, mode TEXT NOT NULL, touched REAL NOT NULL,
             ceiling INTEGER, run TEXT NOT NULL)""",
@@ -45,6 +54,12 @@ def _add_conditions(db: sqlite3.Connection) -> None:
     db.execute("ALTER TABLE ledger ADD COLUMN unsure INTEGER NOT NULL DEFAULT 0")
     db.execute("CREATE INDEX ledger_unsure ON ledger (tier, run, unsure) WHERE unsure > 0")
     db.execute("CREATE INDEX runs_by_upstream ON runs (upstream, id)")
+    db.execute("CREATE TABLE replies (key TEXT PRIMARY KEY, buyer TEXT NOT NULL, reply BLOB NOT NULL)")
+    db.execute(
+        """CREATE TABLE conventions (session TEXT NOT NULL, number INTEGER NOT NULL, grader TEXT NOT NULL,
+               grade TEXT NOT NULL, PRIMARY KEY (session, number, grader))"""
+    )
+    _price_alone(db)
     notes = [
         json.loads(body)
         for (body,) in db.execute("SELECT body FROM notes WHERE kind = 'command' ORDER BY id")
@@ -58,6 +73,40 @@ def _add_conditions(db: sqlite3.Connection) -> None:
         run["build"] = run.pop("toolchain")
         run |= {"plan": _typed_plan(run["plan"]), "arguments": _arguments(commands.get(id, "")), "format": 1}
         db.execute("UPDATE runs SET run = ?, upstream = ? WHERE id = ?", (json.dumps(run), upstream, id))
+
+
+def _price_alone(db: sqlite3.Connection) -> None:
+    """Prices each attempt as if it had found the prompt cache cold, from the first reply in its log.
+
+    Format 1 kept no prices, and charged a cut response at its worst. So a token's price is the run's median.
+    """
+    logs = Path(db.execute("PRAGMA database_list").fetchone()[2]).parent / "logs"
+    runs: dict[str, list[tuple[int, Json]]] = defaultdict(list)
+    for row, text in db.execute("SELECT rowid, conduct FROM attempts"):
+        if (attempt := json.loads(text))["cost_usd"] and _weight(attempt["tokens"]):
+            runs[attempt["run"]].append((row, attempt))
+    for attempts in runs.values():
+        unit = median_low(attempt["cost_usd"] / _weight(attempt["tokens"]) for _, attempt in attempts)
+        for row, attempt in attempts:
+            tokens, name = attempt["tokens"], attempt["log"]
+            written = "cache_write_1h" if tokens["cache_write_1h"] else "cache_write_5m"
+            warm = tokens["cache_read"] and _first_cache_read(logs / name[:2] / f"{name}.jsonl.gz")
+            usd = unit * (_weight(tokens) + warm * (_WEIGHTS[written] - _WEIGHTS["cache_read"]))
+            text = json.dumps(attempt | {"alone_usd": usd})
+            db.execute("UPDATE attempts SET conduct = ? WHERE rowid = ?", (text, row))
+
+
+def _weight(tokens: Json) -> float:
+    return float(sum(weight * tokens[name] for name, weight in _WEIGHTS.items()))
+
+
+def _first_cache_read(log: Path) -> int:
+    # A log that cannot be read must not keep the store from opening.
+    with suppress(OSError, EOFError, zlib.error), gzip.open(log) as lines:
+        for line in lines:
+            if found := re.search(rb'"cache_read_input_tokens": ?(\d+)', line):
+                return int(found[1])
+    return 0
 
 
 def _typed_plan(plan: Json) -> Json:

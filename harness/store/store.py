@@ -3,16 +3,18 @@
 import json
 import sqlite3
 import time
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from harness.campaign.conditions import Conditions, Scope
 from harness.campaign.plan import Session
-from harness.campaign.records import Attempt, Grade, Record, Run
+from harness.campaign.records import Attempt, Grade, Record, Reply, Run
 from harness.common.errors import Refused
 from harness.store.content import Content
 from harness.store.database import Locks, connect, decoding, transaction
@@ -109,6 +111,20 @@ class Store:
             (session, number, grader, time.time(), grade.model_dump_json()),
         )
 
+    def add_convention(self, session: str, number: int, grader: str, grade: Grade) -> None:
+        row = (session, number, grader, grade.model_dump_json())
+        self._db.execute("INSERT OR REPLACE INTO conventions VALUES (?, ?, ?, ?)", row)
+
+    def add_reply(self, key: str, buyer: str, reply: Reply) -> None:
+        # Another process may have bought the same reply meanwhile. Its pair then has that one.
+        row = (key, buyer, zlib.compress(reply.model_dump_json().encode()))
+        self._db.execute("INSERT OR IGNORE INTO replies VALUES (?, ?, ?)", row)
+
+    @decoding()
+    def reply(self, key: str, session: str) -> Reply | None:
+        row = self._db.execute("SELECT buyer, reply FROM replies WHERE key = ?", (key,)).fetchone()
+        return row and Reply.model_validate_json(zlib.decompress(row[1])).replace(is_own=row[0] == session)
+
     @decoding()
     def records(self, run: Run, only: Sequence[tuple[str, Session]] | None = None) -> list[Record]:
         """Returns a record for each planned session, in the plan's order, graded by the run's own graders."""
@@ -126,20 +142,34 @@ class Store:
             f"SELECT session, number, grader, grade FROM grades WHERE {_AMONG} ORDER BY id", ids
         ):
             grades[session, number].append((grader, text))
-        return [
+        records = [
             _record(id, session, attempts[id], grades[id, attempts[id][0]], run.probes[session.probe].grader)
             if id in attempts
             else Record(id, session)
             for id, session in planned
         ]
+        return self._with_conventions(run, records, ids) if run.conventions else records
+
+    def _with_conventions(self, run: Run, records: list[Record], ids: tuple[str]) -> list[Record]:
+        rows = self._db.execute(f"SELECT session, number, grader, grade FROM conventions WHERE {_AMONG}", ids)
+        texts, grade = {row[:3]: row[3] for row in rows}, cache(Grade.model_validate_json)
+
+        def of(record: Record) -> dict[str, Grade]:
+            found = (
+                (name, texts.get((record.id, record.attempts, by))) for name, by in run.conventions.items()
+            )
+            return {name: grade(text) for name, text in found if text}
+
+        return [replace(record, conventions=of(record)) for record in records]
 
     @decoding()
     def live_costs(self, tier: str) -> list[tuple[Conditions, list[float]]]:
-        """Returns the conditions of each run in the tier, with what its sessions cost, errors aside."""
+        """Returns the conditions of each run in the tier, with its sessions' unshared costs, errors aside."""
         rows = self._db.execute(
             """SELECT (SELECT json_extract(run, '$.conditions') FROM runs WHERE id = buyer), costs FROM (
                  SELECT json_extract(conduct, '$.run') AS buyer,
-                        json_group_array(json_extract(conduct, '$.cost_usd')) AS costs
+                        json_group_array(json_extract(conduct, '$.cost_usd')
+                                         + coalesce(json_extract(conduct, '$.shared_usd'), 0)) AS costs
                  FROM attempts WHERE final AND json_extract(conduct, '$.delivered')
                  AND coalesce(json_extract(conduct, '$.ending.reason'), '')
                      NOT IN ('api-outage', 'sandbox-death')

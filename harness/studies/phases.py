@@ -87,7 +87,7 @@ class CampaignEstimate:
                 {"phase": phase.name, "command": command, **comparison}
                 for phase in self.phases
                 for command, plan in phase.steps.items()
-                for comparison in comparisons_json(plan)
+                for comparison in comparisons_json(self.campaign, plan)
             ],
             **probes_json(self.campaign, self.probes),
         }
@@ -110,8 +110,11 @@ class CampaignEstimate:
                 size = len(plan.sessions)
                 figures = f"{size:>6,} {dollars(size * cost.usd):>10}  {_detects(plan)}"
                 lines.append(f"  {command:<{width}} {figures}".rstrip())
+        is_paired = any(plan.is_paired for phase in self.phases for plan in phase.steps.values())
+        base = "" if is_paired else " over a base of 50%"
+        ending = f"A comparison detects such a gain{base} four times in five."
         return "\n".join(
-            [*lines, "", "A comparison detects such a gain over a base of 50% four times in five."]
+            [*lines, "", ending, "`plan --budget-usd N` says what N dollars detect on each measure."]
         )
 
     __repr__ = text

@@ -3,13 +3,13 @@
 import shlex
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Annotated, ClassVar, Generic, Literal, TypeVar
+from typing import Annotated, ClassVar, Generic, TypeVar
 
 from pydantic import Field
 
 from harness.campaign.campaign import CAMPAIGN_FILE, Campaign
 from harness.campaign.conditions import Scope
-from harness.campaign.config import HELD_OUT, TUNING, Saturation
+from harness.campaign.config import HELD_OUT, TUNING, Design, Saturation
 from harness.campaign.plan import MOST_SESSIONS, Arm, Plan
 from harness.campaign.probe import Probe
 from harness.campaign.records import Run
@@ -20,9 +20,6 @@ from harness.report.run_report import StudySection
 from harness.results.result import ComparisonResult, RunResult
 from harness.runner.context import RunContext
 from harness.store.store import Store
-
-Design = Literal["fixed", "sequential"]
-
 
 F = TypeVar("F", covariant=True)
 Repetitions = Annotated[int, Field(ge=1)]

@@ -103,6 +103,8 @@ class Workspace:
     bins: tuple[str, ...]
     offer: Offer
     default_branch: str
+    ignored: tuple[str, ...] = ()
+    """The hooks' files, in an arm that shares replies. Git ignores them, so that they part no pair."""
 
     @property
     def hooks(self) -> tuple[Hook, ...]:
@@ -141,9 +143,10 @@ class WorkspaceBuilder:
         return Arm(name="all", layers=tuple(self._layers))
 
     def workspace(self, arm: Arm, probe: Probe) -> Workspace:
-        key = (frozenset(arm.layers), arm.edits, *self._start_key(probe))
+        key = (frozenset(arm.layers), arm.edits, arm.paired, *self._start_key(probe))
         if key not in self._workspaces:
-            self._workspaces[key] = self._build(arm, probe)
+            own = self.workspace(arm.replace(paired=False), probe) if arm.paired else self._build(arm, probe)
+            self._workspaces[key] = self._alike(own) if arm.paired else own
         return self._workspaces[key]
 
     def grading_base(self, probe: Probe) -> Tree:
@@ -248,6 +251,43 @@ class WorkspaceBuilder:
             set_up.offer(tree, bins),
             self.pin.default_branch,
         )
+
+    def _alike(self, workspace: Workspace) -> Workspace:
+        """Returns the workspace with the same listing and commit, whichever hooks are on.
+
+        A hook that is off leaves files of the same names and sizes, with none of their text.
+        """
+        if not (own := self._hook_files):
+            return workspace
+        blank = {
+            path: file
+            if file.kind == "symlink"
+            else File(b"\n".rjust(len(file.data))[: len(file.data)], file.kind)
+            for path, file in own.items()
+            if path not in workspace.files
+        }
+        return replace(
+            workspace,
+            files=overlay(workspace.files, blank),
+            committed=overlay(workspace.committed, dict.fromkeys(own)),
+            ignored=tuple(sorted(own)),
+        )
+
+    @cached_property
+    def _hook_files(self) -> dict[str, File]:
+        """The files of the layers that give the model nothing until a hook speaks."""
+        found: dict[str, File] = {}
+        for name in self.campaign.config.usable:
+            content, set_up = self.pin.contents[name], self.pin.contents[name].set_up
+            if set_up.hooks and not (set_up.parts or set_up.servers or self.offers[name].commands):
+                tree = {**self.pin.tree, **self.pin.layers[name]}
+                others = {
+                    *documents_of(tree, self.layout, content),
+                    self.layout.SETTINGS,
+                    self.layout.SERVERS,
+                }
+                found |= {path: file for path, file in content.files.items() if path not in others}
+        return self.seal.apply(found)[0]
 
     def _plugin_folders(self, on: Iterable[str]) -> list[str]:
         return once(plugin.folder for name in on for plugin in self.pin.contents[name].set_up.plugins)

@@ -5,7 +5,7 @@ import stat
 import tempfile
 from pathlib import Path
 
-from harness.campaign.tree import File, Tree
+from harness.campaign.tree import File, Tree, folders
 from harness.common.errors import Refused
 from harness.workspace.git import git, in_repository, names
 
@@ -104,7 +104,8 @@ def _listing(folder: Path) -> list[str]:
 
 def write_tree(tree: Tree, folder: Path) -> None:
     """Writes a tree into a new folder. Every file gets the same modes and time, so that none stands out."""
-    for parent in {os.path.dirname(path) for path in tree} | {""}:
+    own_folders = sorted({*folders(tree), ""})
+    for parent in own_folders:
         os.makedirs(f"{folder}/{parent}", exist_ok=True)
     for path, file in tree.items():
         target = f"{folder}/{path}"
@@ -114,4 +115,5 @@ def write_tree(tree: Tree, folder: Path) -> None:
         with open(target, "xb") as out:
             out.write(file.data)
         os.chmod(target, 0o755 if file.kind == "executable" else 0o644)
-        os.utime(target, (EPOCH, EPOCH))
+    for path in (*tree, *own_folders):
+        os.utime(f"{folder}/{path}", (EPOCH, EPOCH), follow_symlinks=False)

@@ -1,7 +1,9 @@
-"""Brings work that a session left on another branch or in a worktree into the folder that is graded."""
+"""What a session left in git: its commits' messages, and work on another branch or in a worktree."""
 
 from harness.sandbox.command import run
 from harness.sandbox.protocol import WORKSPACE, Sandbox
+
+_MOST_MESSAGE_BYTES = 64 << 10
 
 # It prints `taken PLACE` for work that it brought in, and `left PLACE` for each place that it did not.
 # Nested worktrees are removed, or they would be captured as a second copy of the project.
@@ -42,6 +44,13 @@ find /tmp "$HOME" -maxdepth 3 -type d -name .git | while IFS= read -r clone; do
     ! git --git-dir="$clone" cat-file -e "$start" || echo "left the clone $(dirname "$clone")"
 done
 """
+
+
+async def commit_messages(sandbox: Sandbox) -> tuple[str, ...]:
+    """Returns the message of each commit that the session made, oldest first. A stash is no commit."""
+    command = ["git", "log", "-z", "--reverse", "--min-parents=1", "--format=%B", "--branches", "HEAD", "--"]
+    done = await run(sandbox, command, timeout=60, limit=_MOST_MESSAGE_BYTES)
+    return tuple(filter(None, map(str.strip, done.stdout.decode(errors="replace").split("\0"))))
 
 
 async def gather_work(sandbox: Sandbox, *, take: bool) -> str | None:

@@ -46,6 +46,7 @@ def material(campaign: Campaign) -> list[Path]:
     own = [CAMPAIGN_FILE, ".headwater/frozen.json", "probes", "oracles", *config.instrument]
     own += [".headwater/.gitignore", *([config.tune.folder] if config.tune else [])]
     held = [source for oracle in config.oracles.values() for source in oracle.holds.values()]
+    held += [source for convention in config.conventions.values() for source in convention.holds.values()]
     held += [oracle.tests for oracle in config.oracles.values() if oracle.tests]
     return [*(source_path(campaign, path) for path in (*own, *held)), *layer_sources(campaign)]
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from harness.campaign.tree import Tree
@@ -27,7 +28,7 @@ class TreeCache:
         return await self._once(
             f"repository-{workspace.digest}",
             lambda folder: write_repository(
-                workspace.files, workspace.committed, folder, workspace.default_branch
+                workspace.files, workspace.committed, folder, workspace.default_branch, workspace.ignored
             ),
         )
 
@@ -46,7 +47,9 @@ class TreeCache:
         return folder
 
 
-def write_repository(files: Tree, committed: Tree, folder: Path, default_branch: str = "main") -> None:
+def write_repository(
+    files: Tree, committed: Tree, folder: Path, default_branch: str = "main", ignored: Collection[str] = ()
+) -> None:
     """Writes a new repository. Where `files` differs from `committed`, `git diff` shows it.
 
     Its work branch is checked out, since many hooks forbid work on the default one.
@@ -68,11 +71,19 @@ def write_repository(files: Tree, committed: Tree, folder: Path, default_branch:
         config.write("[core]\n\tcheckStat = minimal\n\ttrustctime = false\n")
         config.write("[user]\n\tname = {}\n\temail = {}\n".format(*_AUTHOR))
     (folder / ".git/refs/remotes/origin/HEAD").write_text(f"ref: refs/remotes/origin/{default_branch}\n")
+    if ignored:
+        (folder / ".git/info").mkdir(exist_ok=True)
+        patterns = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", f"/{path}\n") for path in ignored)
+        (folder / ".git/info/exclude").write_bytes(os.fsencode("".join(patterns)))
     run("read-tree", "HEAD")
     run("update-index", "-q", "--refresh")
-    if added := [path for path in files if path not in committed]:
+    if added := [path for path in files if path not in committed and path not in ignored]:
         paths = os.fsencode("\0".join(added))
         run("add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", input=paths)
+
+
+def commit_of(repository: Path) -> str:
+    return (repository / ".git/refs/heads" / WORK_BRANCH).read_text().strip()
 
 
 def _commit(tree: Tree, default_branch: str) -> bytes:

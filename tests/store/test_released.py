@@ -4,6 +4,7 @@
 final and a run that its ceiling stopped, and `printed.json` has what the released commands printed for it.
 """
 
+import gzip
 import json
 import shutil
 import sqlite3
@@ -15,7 +16,7 @@ import pytest
 from harness import Final, Measure, Project, Refused
 from harness.runner.local import LocalExecutor
 from harness.store.database import Locks
-from tests.support.fake_api import FakeApi, say
+from tests.support.fake_api import USD_A_MILLION, FakeApi, say
 from tests.support.project import small_project
 from tests.support.tuning import note_project
 
@@ -116,3 +117,31 @@ def test_a_campaign_that_paid_under_the_old_default_tools_keeps_them_until_it_na
     done = tuned.run(*rehearsal, "--json")
     assert "Glob" in json.loads(done.stdout)["conditions"]["tools"] and "Set `agent.tools`" in done.stderr
     assert tuned.configure(agent={"tools": "default"}).json(*rehearsal)["conditions"]["tools"] == ["default"]
+
+
+def test_a_released_run_gets_a_cost_that_does_not_depend_on_a_warm_cache(tmp_path):
+    project = with_store(small_project(tmp_path), "1")
+    store = project.root / ".headwater/runs"
+    cold = {"input": 0, "output": 1000, "cache_read": 10_000, "cache_write_5m": 12_000, "cache_write_1h": 0}
+    with closing(sqlite3.connect(store / "store.sqlite")) as db, db:
+        for warm, (row, text) in zip(
+            (0, 8000), db.execute("SELECT rowid, conduct FROM attempts").fetchall(), strict=True
+        ):
+            attempt, tokens = (
+                json.loads(text),
+                cold | {"cache_read": 10_000 + warm, "cache_write_5m": 12_000 - warm},
+            )
+            usd = sum(USD_A_MILLION[name] * count for name, count in tokens.items()) / 1e6
+            db.execute(
+                "UPDATE attempts SET conduct = ? WHERE rowid = ?",
+                (json.dumps(attempt | {"tokens": tokens, "cost_usd": usd}), row),
+            )
+            log = next(store.glob(f"logs/*/{attempt['log']}*"))
+            lines = gzip.decompress(log.read_bytes())
+            log.write_bytes(
+                gzip.compress(lines.replace(b'read_input_tokens": 0', b'read_input_tokens": %d' % warm, 1))
+            )
+    result = project.json("report")
+    assert sorted(session["cost_usd"] for session in result["sessions"]) == pytest.approx([0.0236, 0.042])
+    assert [session["alone_usd"] for session in result["sessions"]] == pytest.approx([0.042] * 2)
+    assert result["comparisons"][0]["cost"]["ratio"] == pytest.approx(1)

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from uuid import UUID
 
 from harness.agents.claude_code import content, discovery, hook_shell, hooks, layout, touching
 from harness.agents.claude_code.plugins import inside
@@ -73,6 +74,10 @@ class ClaudeCode(Agent):
     discovery = discovery
     shell = "Bash"
     takes_subscriptions = True
+    # Those of a subagent, and of a background job or a long output.
+    random_ids = (
+        r"\ba[0-9a-f]{16}\b|(?:(?<=ID: )|(?<=tasks/)|(?<=tool-results/)|(?<=<task-id>))b[0-9a-z]{8}\b"
+    )
 
     def cannot_deliver(self, offer: Offer) -> str | None:
         return None
@@ -155,6 +160,7 @@ def _command(task: Task) -> list[str]:
     return [
         *("sh", "-c", f'{_home_links(task.workspace)}"$@"; code=$?{WAIT_FOR_ORPHANS}exit $code', "sh"),
         *(BINARY.path, "--print", "--output-format", "stream-json", "--verbose", "--include-hook-events"),
+        *(("--session-id", str(UUID(task.pair[:32], version=4))) if task.pair else ()),
         *("--model", task.model, "--max-turns", str(task.max_turns)),
         *(() if task.tools == DEFAULT_TOOLS else ("--tools", ",".join(task.tools))),
         *(f"--plugin-dir={inside(WORKSPACE, plugin.folder)}" for plugin in task.workspace.set_up.plugins),

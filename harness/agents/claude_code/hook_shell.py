@@ -20,7 +20,7 @@ _CLAIM = "/tmp/.hook-change"
 _REPORT = re.compile(rf"\n{_MARK} (same|changed) ([^\n]*)\n(.*)\Z", re.DOTALL)
 # The agent's own commands and its MCP servers come through here too, and go straight on.
 _SCRIPT = rf"""#!/bin/sh
-[ "$CLAUDE_CODE_EXECPATH" ] && exec "$SHELL" -c "$1"
+[ "$CLAUDE_CODE_EXECPATH" ] && {{ IN_ORDER; exec "$SHELL" -c "$1"; }}
 [ "$CLAUDE_PID" ] || exec /bin/sh -c "$1"
 GUARD
 state() {{
@@ -48,6 +48,12 @@ fi
 [ $code = 2 ] || printf '\n{_MARK} %s %s\n%s' $work "$CLAUDE_PLUGIN_ROOT" "$1" >&2
 exit $code
 """
+# Claude Code's shell has its own grep, find and rg. Their threads print in any order, which parts pairs.
+_IN_ORDER = r"""for file in "$CLAUDE_CONFIG_DIR"/shell-snapshots/*.sh; do
+    [ -e "$file.sorted" ] || { sed -i -e 's/exec -a ugrep [^ ]*/& -J1 --sort/' \
+        -e 's/exec -a bfs [^ ]*/& -j1 -s/' -e 's/exec -a rg [^ ]*/& --sort=path/' "$file" &&
+        : > "$file.sorted"; }
+done 2> /dev/null"""
 
 
 def script(task: Task) -> bytes:
@@ -56,7 +62,7 @@ def script(task: Task) -> bytes:
         # Some hooks run before the first request, which is the first chance to leave the mark.
         off = "true" if task.freeze.at_turn == 1 else f"[ -e {CUTOFF_MARK} ]"
         guard = f"case $1 in *{CUTOFF_MARK}*) ;; *) {off} && exit 0;; esac"
-    return _SCRIPT.replace("GUARD", guard).encode()
+    return _SCRIPT.replace("GUARD", guard).replace("IN_ORDER", _IN_ORDER if task.pair else ":").encode()
 
 
 def with_report(line: bytes, event: Json) -> bytes:

@@ -10,6 +10,7 @@ from typing import Any
 
 from harness.agents.protocol import Discovery
 from harness.agents.registry import agent_named
+from harness.authoring.init.conventions import Proposal, proposed_conventions
 from harness.authoring.init.dependencies import (
     lock_file,
     metadata_setup,
@@ -55,14 +56,18 @@ layers:{layers}
   # A folder from elsewhere, such as a personal skill:
   # mine: {{files: {{{skill}: ~/{skill}}}}}
 {extras}
+# Each command exits 0 if a session followed the rule, and gets a verdict. `regrade` adds one for free.
+conventions:{conventions}
+
 # `headwater probe mine` and `new` fill these two.
 oracles:
 sets:
   tuning: []
 
 # A verdict takes at least 10 sessions an arm: probes times repetitions. The budget bounds live runs.
+# In the paired design the two arms share the model's replies until they differ, and a run may stop early.
 tiers:
-  default: {{budget_usd: 100, session_cap_usd: 3, max_turns: 80, repetitions: 10}}
+  default: {{budget_usd: 100, session_cap_usd: 3, max_turns: 80, repetitions: 10, design: paired}}
 """
 
 
@@ -137,12 +142,22 @@ def start_campaign(root: Path, folder: Path, wanted: Wanted) -> InitResult:
     if absent := unreachable(packages):
         names = some(str(package_name(text)) for text in absent)
         notes.append(f"The sandbox lacks {names}: git cannot reach its source. Add it if tests need it.")
-    sandbox = _sandbox(tree, pieces, prefix, [text for text in packages if text not in absent], requirements)
     runners, lacking = runners_of(tree, folder)
+    conventions = proposed_conventions(tree, folder, runners)
+    tools = once(each.package for each in conventions if each.package)
+    packages = [text for text in packages if text not in absent]
+    packages += [name for name in tools if name not in map(package_name, packages)]
+    sandbox = _sandbox(tree, pieces, prefix, packages, requirements)
+    if conventions:
+        notes.append(
+            f"These conventions will get verdicts too: {', '.join(each.name for each in conventions)}."
+        )
     notes += lacking
     locks = [path for name in runners for path in RUNNERS[name].lock_files if path in tree]
     listed = [f"runners: {flow(runners)}"] if runners else []
-    text = campaign_text([*listed, *sandbox], pieces, prefix, [*version_files(tree, folder), *locks])
+    text = campaign_text(
+        [*listed, *sandbox], pieces, prefix, [*version_files(tree, folder), *locks], conventions
+    )
     with writing(root, files | {CAMPAIGN_FILE: File(text.encode())}):
         load_campaign(root)
     return InitResult(root, pieces, notes)
@@ -252,7 +267,11 @@ def write_example(folder: Path) -> None:
 
 
 def campaign_text(
-    sandbox: Iterable[str], pieces: Sequence[FoundLayer], prefix: str, generated: list[str]
+    sandbox: Iterable[str],
+    pieces: Sequence[FoundLayer],
+    prefix: str,
+    generated: list[str],
+    conventions: Sequence[Proposal] = (),
 ) -> str:
     sealed = once(path for piece in pieces for path in piece.sealed)
     extras = (
@@ -268,6 +287,10 @@ def campaign_text(
         tree=f"tree: {flow(prefix.rstrip('/'))}\n" if prefix else "",
         sandbox="\n".join(f"  {line}" for line in sandbox),
         layers="".join(f"\n  {line}" for piece in pieces for line in _layer(piece)) or " {}",
+        conventions="".join(
+            f"\n  {each.name}:\n    command: |-\n      {each.command}" for each in conventions
+        )
+        or " {}",
         extras="".join(f"\n# {why}\n{key}: {flow(paths)}\n" for why, key, paths in extras if paths),
     )
 

@@ -15,6 +15,7 @@ from harness.campaign.records import Record
 from harness.common.text import plural
 from harness.report import overview, sections
 from harness.report.blocks import Block
+from harness.report.measures import measure_blocks
 from harness.report.overview import comparison_text, stratified_beside, warnings_for
 from harness.report.run_report import RunReport
 from harness.report.sessions import (
@@ -156,7 +157,11 @@ def page(store: Store, run_result: RunReport[object], diagnosis: Sequence[Block]
             scale=scale_for(i for one, beside in rows for i in (one.result.interval, beside)),
             arms={arm.name: arm_title(run, arm.name) for arm in run.plan.arms},
             arm_blocks=run_result.arm_blocks(),
-            notices=[*overview.use_blocks(run_result), *overview.caveat_blocks(run_result)],
+            notices=[
+                *measure_blocks(run_result),
+                *overview.use_blocks(run_result),
+                *overview.caveat_blocks(run_result),
+            ],
             grids=by_action(run_result),
             has_rates=not run_result.section.pass_rates_mislead,
             study=run_result.section.blocks,

@@ -13,10 +13,11 @@ from harness.common.errors import Refused
 from harness.common.runlog import log
 from harness.common.tasks import finish
 from harness.gateway.account import Budget
+from harness.gateway.sharing import Replies
 from harness.gateway.windows import Window, binding
-from harness.grading.rubric import Rubric, Submission
+from harness.grading.rubric import ConventionRubric, Rubric, Submission
 from harness.runner.cluster import remote
-from harness.runner.cluster.pool import Worker, WorkerLost, WorkerPool
+from harness.runner.cluster.pool import Answers, Worker, WorkerLost, WorkerPool
 from harness.runner.cluster.prepaid import Advances
 from harness.runner.cluster.transfer import MOST_AT_ONCE
 from harness.runner.executor import Executor, ExecutorSpec, Job, SessionOutput
@@ -51,7 +52,9 @@ class ClusterExecutor:
         # With no worker, one session waits for the next, or stops the run.
         return min(parallel, MOST_AT_ONCE, sum(worker.room for worker in self._pool.workers) or 1)
 
-    async def run_session(self, job: Job, budget: Budget | None) -> SessionOutput:
+    async def run_session(
+        self, job: Job, budget: Budget | None, replies: Replies | None = None
+    ) -> SessionOutput:
         for _ in range(_TRIES):
             await self._pool.wait_for_worker()
             with self._pool.least_busy() as worker:
@@ -60,13 +63,18 @@ class ClusterExecutor:
                 except WorkerLost:
                     continue
                 if worker.usable:
-                    return await self._attempt(worker, job, packed, budget)
+                    return await self._attempt(worker, job, packed, budget, replies)
         return _lost(job, "no worker could take the session", 0.0)
 
-    async def _attempt(self, worker: Worker, job: Job, packed: bytes, budget: Budget | None) -> SessionOutput:
+    async def _attempt(
+        self, worker: Worker, job: Job, packed: bytes, budget: Budget | None, replies: Replies | None
+    ) -> SessionOutput:
         log(f"running on the worker {worker.address}")
         advances = Advances(budget)
-        call = worker.start(remote.run_session, packed, advances)
+        shared: Answers = (
+            {"wait": replies.wait, "claim": replies.claim, "release": replies.release} if replies else {}
+        )
+        call = worker.start(remote.run_session, packed, {"advance": advances.advance, **shared})
 
         def cost() -> Spending:
             return call.reply.spending if call.reply else Spending(advances.usd, advances.usd)
@@ -87,7 +95,7 @@ class ClusterExecutor:
             self._local = self._local or await self._open_local()
         return await self._local.local_backend()
 
-    async def grade(self, rubric: Rubric, submission: Submission) -> Grade:
+    async def grade(self, rubric: Rubric | ConventionRubric, submission: Submission) -> Grade:
         for _ in range(_TRIES):
             await self._pool.wait_for_worker()
             with self._pool.least_busy() as worker, suppress(WorkerLost):

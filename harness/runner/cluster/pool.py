@@ -2,8 +2,9 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from types import MappingProxyType
 from typing import Any
 
 from harness.common.errors import ProbeError, Refused, Stopped
@@ -12,7 +13,7 @@ from harness.common.tasks import cancel_all, finish, in_thread
 from harness.common.value import code_digest
 from harness.gateway.windows import Window
 from harness.runner.cluster import remote
-from harness.runner.cluster.prepaid import Advances, Shortfall
+from harness.runner.cluster.questions import WorkerQuestion
 from harness.runner.cluster.transfer import MOST_AT_ONCE, WorkerInfo, WorkerReply, pack
 from harness.runner.executor import ExecutorSpec, MissingCommand
 
@@ -28,6 +29,8 @@ _RESUME = "The same command continues from here."
 
 
 Remote = Callable[..., Coroutine[Any, Any, WorkerReply]]
+Answers = Mapping[str, Callable[..., Awaitable[object]]]
+"""What answers each kind of question that a call may ask."""
 
 
 class WorkerLost(Exception):
@@ -85,15 +88,27 @@ class Worker:
                 self._sent.update(blobs)
         return data
 
-    def start(self, work: Remote, packed: bytes, advances: Advances | None = None) -> "RemoteCall":
-        number = next(_NUMBERS)
+    def start(self, work: Remote, packed: bytes, answers: Answers = MappingProxyType({})) -> "RemoteCall":
+        number, own = next(_NUMBERS), self._client.id
+
+        async def answer(question: WorkerQuestion) -> None:
+            value = await answers[question.method](*question.arguments)
+            await self._call(remote.answer, own, number, question.number, value)
 
         async def run() -> WorkerReply:
-            reply = await self._call(work, self._client.id, number, packed)
-            while advances and isinstance(reply.value, Shortfall):
-                usd = await advances.advance(reply.value)
-                reply = await self._call(remote.advance, self._client.id, number, usd)
-            return reply
+            following = asyncio.create_task(self._call(work, own, number, packed))
+            tasks: set[asyncio.Task[Any]] = {following}
+            try:
+                while True:
+                    done, tasks = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                    await asyncio.gather(*done)
+                    if following in done:
+                        if not isinstance(question := following.result().value, WorkerQuestion):
+                            return following.result()
+                        following = asyncio.create_task(self._call(remote.follow, own, number))
+                        tasks |= {asyncio.create_task(answer(question)), following}
+            finally:
+                await cancel_all(tasks)
 
         return RemoteCall(self, number, asyncio.create_task(run()))
 

@@ -1,26 +1,17 @@
 """The money of a session on a worker. The coordinator enters each advance in its ledger before it is used."""
 
 import asyncio
-from dataclasses import dataclass
 
 from harness.gateway.account import Budget
+from harness.runner.cluster.questions import Asker
 from harness.store.ledger import Spending, Ticket
-
-
-@dataclass(frozen=True)
-class Shortfall:
-    """What a session on a worker must have to go on, and what it would like."""
-
-    least_usd: float
-    most_usd: float
 
 
 class PrepaidBudget:
     """The worker's side. It pays requests out of the advances, and asks for more when those run low."""
 
-    def __init__(self) -> None:
-        self.shortfall: asyncio.Future[Shortfall] = asyncio.Future()
-        self._granted = asyncio.Event()
+    def __init__(self, asker: Asker) -> None:
+        self._asker = asker
         self._asking = asyncio.Lock()
         self._advanced_usd = 0.0
         self._costs: list[Spending] = []
@@ -30,19 +21,13 @@ class PrepaidBudget:
         """The cost of its requests. One that is in flight counts at its worst case."""
         return sum(self._costs, Spending())
 
-    def grant(self, usd: float) -> None:
-        self._advanced_usd += usd
-        self.shortfall = asyncio.Future()
-        self._granted.set()
-
     async def reserve(self, least_usd: float, most_usd: float) -> Ticket | None:
         async with self._asking:
             if (left := self._left_usd()) < most_usd:
-                self._granted.clear()
-                if not self.shortfall.done():
-                    # The extra saves asking again for every request.
-                    self.shortfall.set_result(Shortfall(max(0, least_usd - left), 2 * most_usd - left))
-                await self._granted.wait()
+                # The extra saves asking again for every request.
+                self._advanced_usd += await self._asker.ask(
+                    "advance", max(0, least_usd - left), 2 * most_usd - left
+                )
             if (usd := min(most_usd, self._left_usd())) < least_usd - 1e-9:
                 return None
             self._costs.append(Spending(usd, usd))
@@ -66,8 +51,8 @@ class Advances:
     def usd(self) -> float:
         return sum(ticket.usd for ticket in self._tickets)
 
-    async def advance(self, shortfall: Shortfall) -> float:
-        ticket = self._budget and await self._budget.reserve(shortfall.least_usd, shortfall.most_usd)
+    async def advance(self, least_usd: float, most_usd: float) -> float:
+        ticket = self._budget and await self._budget.reserve(least_usd, most_usd)
         self._tickets += [ticket] if ticket else []
         return ticket.usd if ticket else 0.0
 

@@ -12,6 +12,7 @@ from harness.common.errors import ProbeError, Stopped
 from harness.common.tasks import cancel_all, in_thread
 from harness.common.value import code_digest
 from harness.runner.cluster.prepaid import PrepaidBudget
+from harness.runner.cluster.questions import Asker, RemoteReplies
 from harness.runner.cluster.transfer import MOST_AT_ONCE, WorkerInfo, WorkerReply, unpack
 from harness.runner.executor import ExecutorSpec
 from harness.runner.local import LocalExecutor, open_local_executor
@@ -31,6 +32,7 @@ class _WorkerState:
         self.closing = False
         self._calls: dict[int, asyncio.Task[WorkerReply]] = {}
         self.budgets: dict[int, PrepaidBudget] = {}
+        self.askers: dict[int, Asker] = {}
         self._stopped: set[int] = set()
         self._holding = asyncio.create_task(_replying(self._hold(spec)))
         self._holding.add_done_callback(self._failed_to_open)
@@ -83,14 +85,19 @@ class _WorkerState:
         return await self.follow(number)
 
     async def follow(self, number: int) -> WorkerReply:
-        """Waits until the call ends, or needs money."""
-        call, budget = self._calls[number], self.budgets.get(number)
-        events: list[asyncio.Future[Any]] = [call, *([budget.shortfall] if budget else [])]
-        await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
-        if budget and not call.done():
-            return WorkerReply(budget.shortfall.result())
+        """Waits until the call has a question, or has ended and has none left."""
+        call, asker = self._calls[number], self.askers.get(number)
+        if asker and asker.questions.empty():
+            asking = asyncio.create_task(asker.questions.get())
+            await asyncio.wait([call, asking], return_when=asyncio.FIRST_COMPLETED)
+            if not asking.cancel():
+                return WorkerReply(asking.result())
+        if asker and not asker.questions.empty():
+            return WorkerReply(asker.questions.get_nowait())
+        await asyncio.wait([call])
         del self._calls[number]
-        self.budgets.pop(number, None)
+        self.askers.pop(number, None)
+        budget = self.budgets.pop(number, None)
         reply = WorkerReply() if call.cancelled() else call.result()
         reply = replace(reply, spending=budget.spending) if budget else reply
         return replace(reply, window=self.executor.window, room=self.executor.throttled(MOST_AT_ONCE))
@@ -158,15 +165,21 @@ async def cache_blobs(coordinator: str, blobs: Mapping[str, bytes]) -> WorkerRep
 async def run_session(coordinator: str, number: int, job: bytes) -> WorkerReply:
     if not (state := _ready_state(coordinator)):
         return WorkerReply()
-    budget = state.budgets[number] = PrepaidBudget()
-    return await state.call(number, state.executor.run_session(unpack(job, state.cache), budget))
+    asker = state.askers[number] = Asker()
+    budget = state.budgets[number] = PrepaidBudget(asker)
+    work = state.executor.run_session(unpack(job, state.cache), budget, RemoteReplies(asker))
+    return await state.call(number, work)
 
 
-async def advance(coordinator: str, number: int, usd: float) -> WorkerReply:
-    """Answers a session's shortfall. A worker that has lost the session raises, since its cost is unknown."""
-    state = _STATES[coordinator]
-    state.budgets[number].grant(usd)
-    return await state.follow(number)
+async def follow(coordinator: str, number: int) -> WorkerReply:
+    """A worker that has lost the session raises, since its cost is unknown."""
+    return await _STATES[coordinator].follow(number)
+
+
+async def answer(coordinator: str, number: int, question: int, value: object) -> WorkerReply:
+    if asker := _STATES[coordinator].askers.get(number):
+        asker.answer(question, value)
+    return WorkerReply()
 
 
 async def grade(coordinator: str, number: int, rubric_and_submission: bytes) -> WorkerReply:

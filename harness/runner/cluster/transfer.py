@@ -20,7 +20,7 @@ MOST_AT_ONCE = 400
 @dataclass(frozen=True)
 class WorkerReply:
     value: Any = None
-    """The result, a `Shortfall` if the work waits for money, or None if it was stopped or failed."""
+    """The result, a `WorkerQuestion` if the work has one, or None if it was stopped or failed."""
     error: ProbeError | None = None
     spending: Spending = field(default_factory=Spending)
     window: Window | None = None

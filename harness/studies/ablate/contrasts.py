@@ -11,8 +11,8 @@ from harness.campaign.records import Record, Run
 from harness.common.text import plural
 from harness.report.blocks import Block, Heading, Paragraph, Table
 from harness.report.text import ZERO, rate
-from harness.results.breakdowns import MEASURES, CostMeasure
 from harness.results.counts import count, impossible
+from harness.results.measures import MEASURES, CostMeasure
 from harness.stats.intervals import Count, Interval, mean_interval
 
 BASELINE = "baseline"

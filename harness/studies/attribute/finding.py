@@ -10,7 +10,7 @@ from harness.campaign.records import Record, Run
 from harness.common.text import plural, some
 from harness.grading.answers.turns import task_message
 from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table, Tone
-from harness.report.run_report import interval_json
+from harness.report.measures import interval_json
 from harness.report.text import points, span
 from harness.store.store import Store
 from harness.studies.attribute.design import FinalMessage, Levels, Trial, TrialCell, TrialDesign, TrialKind

@@ -186,8 +186,15 @@ class Calibrate(Arguments):
         if self.arm or not (self.draws or self.simulate):
             repeats = recorded_draws(campaign, store, scope, self.arm)
         if self.simulate:
+            tiers = [campaign.tier(self.tier)[1]] if self.tier else campaign.config.tiers.values()
             found = simulate(
-                campaign, store, scope, repeats, self.sessions or self._usual_size(campaign), self.seed
+                campaign,
+                store,
+                scope,
+                repeats,
+                self.sessions or self._usual_size(campaign),
+                self.seed,
+                paired=all(tier.design == "paired" for tier in tiers),
             )
             return Calibration(scope.mode, repeats, simulated=found)
         worse, better = (

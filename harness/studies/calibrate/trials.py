@@ -142,18 +142,27 @@ class Simulated:
 
 
 def simulate(
-    campaign: Campaign, store: Store, scope: Scope, draws: Sequence[Draw], sessions: int, seed: int
+    campaign: Campaign,
+    store: Store,
+    scope: Scope,
+    draws: Sequence[Draw],
+    sessions: int,
+    seed: int,
+    *,
+    paired: bool = False,
 ) -> list[Simulated]:
     """Simulates on the rates of `draws`, or else of each layer's best so far, or else on assumed ones."""
     given = {f"arm {draws[0].arm}": [r for draw in draws for r in draw.records]} if draws else {}
     subjects = given or _recorded(campaign, store, scope)
     found = [
-        _simulated(subject, count(records).n, _rates(records), sessions, seed)
+        _simulated(subject, count(records).n, _rates(records), sessions, seed, paired)
         for subject, records in subjects.items()
         if count(records).n
     ]
     probes = len(tuning_probes(campaign))
-    return found or [_simulated("assumed", 0, [rate] * probes, sessions, seed) for rate in ASSUMED_RATES]
+    return found or [
+        _simulated("assumed", 0, [rate] * probes, sessions, seed, paired) for rate in ASSUMED_RATES
+    ]
 
 
 def _recorded(campaign: Campaign, store: Store, scope: Scope) -> dict[str, list[Record]]:
@@ -185,8 +194,10 @@ def _rates(records: Sequence[Record]) -> list[float]:
     return [(own.passes + _PRIOR_SESSIONS * mean) / (own.n + _PRIOR_SESSIONS) for own in counts]
 
 
-def _simulated(subject: str, recorded: int, rates: Sequence[float], sessions: int, seed: int) -> Simulated:
+def _simulated(
+    subject: str, recorded: int, rates: Sequence[float], sessions: int, seed: int, paired: bool
+) -> Simulated:
     def kept(gain: float) -> float | None:
-        return keep_rate(sessions, rates, gain, seed) if sessions >= MINIMUM_SESSIONS else 0.0
+        return keep_rate(sessions, rates, gain, seed, paired=paired) if sessions >= MINIMUM_SESSIONS else 0.0
 
     return Simulated(subject, recorded, fmean(rates), sessions, kept(0) or 0.0, {g: kept(g) for g in GAINS})

@@ -4,19 +4,19 @@ import math
 from collections.abc import Sequence
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.config import Tier
+from harness.campaign.config import Design, Tier
 from harness.campaign.plan import Arm, Comparison, Plan, paired
 from harness.campaign.records import Run
 from harness.common.errors import Refused
 from harness.common.text import some
 from harness.report.run_report import StudySection
+from harness.results.estimate import pairs_to_detect
+from harness.results.noise import ASSUMED
 from harness.results.result import ComparisonResult, RunResult
 from harness.runner.context import RunContext
-from harness.stats.power import sessions_for
-from harness.stats.rules import MINIMUM_SESSIONS
+from harness.stats.sequential import most_repetitions
 from harness.store.store import Store
 from harness.studies.study import (
-    Design,
     Repetitions,
     Size,
     Study,
@@ -101,7 +101,7 @@ def _plan(campaign: Campaign, study: str, title: str, arms: Sequence[Arm], size:
         comparisons=tuple(Comparison(treated=arms[0].name, base=base.name) for base in arms[1:]),
         stopping=design,
         registered=True,
-    )
+    ).under(size.design or tier.design)
 
 
 def _repetitions(size: Size, tier: Tier, design: Design, probes: int) -> int:
@@ -109,13 +109,5 @@ def _repetitions(size: Size, tier: Tier, design: Design, probes: int) -> int:
         raise Refused("Give --repetitions or --detect, not both.")
     fixed = size.repetitions or tier.repetitions
     if size.detect is not None:
-        if not 0.01 <= size.detect <= 0.5:
-            raise Refused(
-                "--detect is a difference in pass rate from 0.01 to 0.5, such as 0.15 for 15 points."
-            )
-        fixed = math.ceil(max(sessions_for(size.detect), MINIMUM_SESSIONS) / probes)
-    if design == "fixed":
-        return fixed
-    from harness.stats.sequential import most_repetitions
-
-    return most_repetitions(fixed)
+        fixed = math.ceil(pairs_to_detect(size.detect, design, ASSUMED) / probes)
+    return most_repetitions(fixed) if design == "sequential" else fixed

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from harness.common.errors import Refused
 from harness.common.value import Json
 from harness.report.blocks import Block, Verbatim
-from harness.report.run_report import interval_json
+from harness.report.measures import interval_json
 from harness.report.text import points, rate, span
 from harness.stats.intervals import Count, Interval, newcombe, wilson
 from harness.stats.rules import MINIMUM_SESSIONS, Keep, Verdict, keep, verdict

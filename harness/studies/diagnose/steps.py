@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from harness.campaign.config import Config
+from harness.campaign.config import Config, Design
+from harness.results.estimate import pairs_to_detect
+from harness.results.noise import ASSUMED
 from harness.runner.options import Options
-from harness.stats.power import sessions_for
 from harness.stats.rules import MINIMUM_SESSIONS
 from harness.studies.compare import CompareLayer
 from harness.studies.diagnose.evidence import ComparisonCase, at_stake, gain_at_stake, is_held_out
@@ -48,6 +49,7 @@ class Commands:
         self._study = own.ask_again(case.run, case.result, layer) or CompareLayer(layer=layer)
         self.extends = type(self._study) is own and not is_held_out(case.run)
         """Whether the command is the run's own, and so reuses its sessions."""
+        self.design: Design = "paired" if case.run.plan.is_paired else "fixed"
         self.probes = self._study.probe_count(case.run, terms.rows)
 
     def again(self, repetitions: int, seed: int) -> list[str]:
@@ -57,7 +59,7 @@ class Commands:
             "sessions": repetitions * self.probes,
             "seed": seed,
             "tier": None if config and len(config.tiers) == 1 else run.plan.tier,
-            "design": None if config and config.tiers[run.plan.tier].design == "fixed" else "fixed",
+            "design": None if config and config.tiers[run.plan.tier].design == self.design else self.design,
         }
         study = self._study.replace(**{name: size[name] for name, _ in self._study if name in size})
         agent = None if config and config.agent.name == run.conditions.agent else run.conditions.agent
@@ -147,7 +149,8 @@ class _Steps:
 
     def more(self, question: str) -> NextStep:
         """Asks for enough sessions to detect the gain at stake, and at least twice as many as there are."""
-        size = max(sessions_for(min(gain_at_stake(self._case), 0.5)), self._on_record)
+        gain = max(0.01, min(gain_at_stake(self._case), 0.5))
+        size = max(pairs_to_detect(gain, self._commands.design, ASSUMED), self._on_record)
         repetitions = math.ceil(size / self._probes)
         sessions = 2 * repetitions * self._probes - self._on_record
         return self._buy(question, sessions, repetitions=repetitions)

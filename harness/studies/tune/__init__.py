@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from harness.campaign.conditions import Scope
-from harness.campaign.config import Names, SessionCount
+from harness.campaign.config import Design, Names, SessionCount
 from harness.campaign.plan import Plan
 from harness.campaign.records import Run
 from harness.common.errors import Refused
@@ -12,7 +12,7 @@ from harness.report.run_report import StudySection
 from harness.results.result import ComparisonResult, RunResult, read_result
 from harness.runner.context import RunContext
 from harness.store.store import Store
-from harness.studies.study import Design, Study
+from harness.studies.study import Study
 from harness.studies.tune.decision_log import (
     Acceptance,
     Close,

@@ -11,7 +11,7 @@ from harness.common.value import Value
 from harness.results.counts import balanced, count, strata
 from harness.results.result import RunResult, interval_of, read_result
 from harness.stats.intervals import Count, Interval, pooled
-from harness.stats.rules import MINIMUM_SESSIONS, Keep, keep
+from harness.stats.rules import MINIMUM_SESSIONS, Keep, keep, keep_paired
 from harness.store.store import Store
 from harness.studies.tune.variant import BEST, Variant, base_of, variants_of
 from harness.workspace.builder import WorkspaceBuilder
@@ -30,7 +30,7 @@ def ranking(run_result: RunResult) -> list[RankedVariant]:
     entries = []
     for variant in variants_of(run_result.run.plan):
         own = [record for record in records if record.session.arm == variant.name]
-        entries.append(RankedVariant(variant, count(own), sum(r.attempt.cost_usd for r in own if r.attempt)))
+        entries.append(RankedVariant(variant, count(own), sum(r.attempt.price_usd for r in own if r.attempt)))
     return sorted(entries, key=lambda entry: (-entry.count.passes, entry.cost_usd, entry.variant.name))
 
 
@@ -39,11 +39,11 @@ def winner(run_result: RunResult) -> Variant | None:
     return first.variant if run_result.complete and first.count.n else None
 
 
-def keep_on(treated: Count, best: Count, interval: Interval | None = None) -> Keep:
+def keep_on(treated: Count, best: Count, interval: Interval | None = None, *, paired: bool = False) -> Keep:
     """Applies the live keep rule, which `calibrate` calls too."""
     if min(treated.n, best.n) < MINIMUM_SESSIONS:
         return Keep(False, f"it takes {MINIMUM_SESSIONS} counted sessions in each arm")
-    return keep(treated, best, interval)
+    return keep_paired(interval) if paired and interval else keep(treated, best, interval)
 
 
 def decide(run_result: RunResult) -> Keep:
@@ -51,11 +51,12 @@ def decide(run_result: RunResult) -> Keep:
     (result,) = run_result.comparisons
     if not run_result.complete:
         return Keep(False, "the run is not finished")
-    decision = keep_on(result.treated.count, result.base.count, result.interval)
+    run, records = run_result.run, run_result.records
+    decision = keep_on(result.treated.count, result.base.count, result.interval, paired=run.plan.is_paired)
     if decision.kept and (errors := result.errors):
-        worst = strata(run_result.records, result.comparison, ("fail", "pass"))
-        treated, best = (pooled(side) for side in zip(*worst, strict=True))
-        if not keep_on(treated, best, interval_of(run_result.run, worst, run_result.records)).kept:
+        treated, best = map(pooled, zip(*strata(records, result.comparison, ("fail", "pass")), strict=True))
+        worst = interval_of(run, result.comparison, records, ("fail", "pass"))
+        if not keep_on(treated, best, worst, paired=run.plan.is_paired).kept:
             return Keep(False, f"it would depend on how {errors} sessions with errors are counted")
     return decision
 

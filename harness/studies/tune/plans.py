@@ -10,6 +10,7 @@ from harness.campaign.probe import Probe
 from harness.campaign.tree import is_under
 from harness.common.errors import Refused
 from harness.common.text import nearest
+from harness.stats.sequential import most_repetitions
 from harness.studies.study import Size, registered_arms, scenario_arm, tuning_probes
 from harness.studies.tune.variant import BEST, BaseState, TuneDetail, Variant, with_variants
 
@@ -33,7 +34,7 @@ def screen_plan(campaign: Campaign, variants: Sequence[Variant], kept: Sequence[
         arms=tuple(with_variants(arm, [*kept, variant]).replace(name=variant.name) for variant in variants),
         sessions=tuple(session.replace(phrasing=phrasing) for session in sessions),
         detail=TuneDetail(layer=layer, variants=tuple(variants)).model_dump(mode="json"),
-    )
+    ).under(campaign.tier(size.tier)[1].design)
 
 
 def _check_screen(variants: Sequence[Variant], most: int) -> None:
@@ -58,8 +59,6 @@ def confirm_plan(
     probes = probes_reached(campaign, variant.layer, variant.paths)
     sessions, design = size.sessions or campaign.tune.confirm, size.design or tier.design
     if design == "sequential":
-        from harness.stats.sequential import most_repetitions
-
         sessions = most_repetitions(math.ceil(sessions / len(probes))) * len(probes)
     arm = registered_arms(campaign, variant.layer)[0]
     return Plan(
@@ -77,7 +76,7 @@ def confirm_plan(
         stopping=design,
         decides_keep=True,
         detail=TuneDetail(layer=variant.layer, variants=(variant,), **vars(base)).model_dump(mode="json"),
-    )
+    ).under(design)
 
 
 def measure_plan(campaign: Campaign, layers: Sequence[str], kept: Sequence[Variant], size: Size) -> Plan:
@@ -97,7 +96,7 @@ def measure_plan(campaign: Campaign, layers: Sequence[str], kept: Sequence[Varia
             Comparison(treated=treated.name, base=base.name, label=layer)
             for layer, (treated, base) in pairs.items()
         ),
-    )
+    ).under(campaign.tier(size.tier)[1].design)
 
 
 def row_plan(campaign: Campaign, action: str, kept: Sequence[Variant], size: Size) -> Plan:
@@ -117,7 +116,7 @@ def row_plan(campaign: Campaign, action: str, kept: Sequence[Variant], size: Siz
         arms=tuple(with_variants(scenario_arm(campaign, name), kept) for name in names),
         sessions=paired(names, probes, size.sessions or final.sessions, size.seed),
         comparisons=(Comparison(treated=final.treated, base=final.base, label=action),),
-    )
+    ).under(campaign.tier(size.tier)[1].design)
 
 
 def probes_reached(campaign: Campaign, layer: str, paths: Iterable[str]) -> tuple[Probe, ...]:

@@ -1,0 +1,52 @@
+"""`report --fail-on`: whether a run shows harm on the measures that CI is to guard."""
+
+from collections.abc import Collection, Iterator
+from typing import Literal, get_args
+
+from harness.common.errors import Refused, Stopped
+from harness.common.text import nearest
+from harness.report.measures import cost_sentence
+from harness.report.overview import comparison_text
+from harness.report.text import span
+from harness.results.result import ComparisonResult, RunResult
+
+Harm = Literal["loss", "cost", "convention"]
+HARMS: tuple[Harm, ...] = get_args(Harm)
+
+
+def harms(run_result: RunResult, kinds: Collection[str]) -> list[str]:
+    """Returns a sentence on each harm of these kinds. It raises Stopped if the run cannot rule one out."""
+    for kind in kinds:
+        if kind not in HARMS:
+            raise Refused(f"There is no measure `{kind}` to fail on. {nearest(kind, HARMS)}")
+    if "convention" in kinds and not run_result.run.conventions:
+        raise Refused("This run has no convention. Add one to probe.yml, and run `headwater probe regrade`.")
+    if not run_result.complete:
+        raise Stopped("The run is not finished, so it cannot rule out a loss. Resume it first.")
+    found = [text for result in run_result.comparisons for text in _harms(run_result, result, kinds)]
+    doubts = [text for result in run_result.comparisons for text in _doubts(result, kinds)]
+    if doubts and not found:
+        raise Stopped(doubts[0])
+    return found
+
+
+def _harms(run_result: RunResult, result: ComparisonResult, kinds: Collection[str]) -> Iterator[str]:
+    text = comparison_text(run_result.run, result)
+    if "loss" in kinds and result.verdict == "loss":
+        yield f"{text.title}: loss. {text.sentence}"
+    if "cost" in kinds and result.cost.verdict == "costlier":
+        yield f"{text.title}: costlier. {cost_sentence(run_result.run, result)}"
+    for name, own in result.conventions.items() if "convention" in kinds else ():
+        if own.verdict == "loss" and own.interval:
+            yield f"{text.title}: fewer sessions follow the convention {name}, {span(own.interval)} points."
+
+
+def _doubts(result: ComparisonResult, kinds: Collection[str]) -> Iterator[str]:
+    advice = "Fix their cause, and run it again with --retry-errors."
+    if "loss" in kinds and result.errors and not (result.verdict or result.base_is_zero):
+        yield f"Errors withhold a verdict, so the run cannot rule out a loss. {advice}"
+    if "cost" in kinds and result.cost.lost_to_errors:
+        yield f"Errors withhold the verdict on cost, so the run cannot rule out a rise. {advice}"
+    for name, own in result.conventions.items() if "convention" in kinds else ():
+        if not own.verdict and (own.errors or result.errors or result.verdict):
+            yield f"The convention {name} has no verdict: {own.withheld}."
