@@ -39,7 +39,8 @@ _LACKS = re.compile(
 # Exit 2 is how a hook blocks and exit 1 how a linter reports, but each is also how an interpreter gives up.
 _CRASH = re.compile(
     r"^Traceback \(most recent call last\)|\.?sh: (line )?\d+: ([Ss]yntax error|.*Illegal option|Bad subst)"
-    r"|can't open file|Cannot find (module|package)|cannot open .*No such file|^Node\.js v\d|^SyntaxError: "
+    r"|can't open file|Cannot find (module|package)|cannot open .*No such file|^Node\.js v\d"
+    r"|^(Syntax|Indentation|Tab)Error: "
     r"|^npm (error|ERR!) (code E[A-Z]|network)|^error: Failed to (spawn|fetch|download)"
     r"|No solution found when",
     re.MULTILINE,

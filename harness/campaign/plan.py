@@ -87,6 +87,8 @@ class Plan(Value):
     """The rule that says which sessions are still wanted."""
     stop_at: int | None = None
     """The size at which a saturated cell stops, under the rules `cell` and `row`."""
+    awaits: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    """The conventions that must be settled too, before the rule `paired` gives up on a result."""
     decides_keep: bool = False
     """Whether the keep rule is applied to it, so that a sequential design must stop by that rule."""
     registered: bool = False

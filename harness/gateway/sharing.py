@@ -41,14 +41,20 @@ class Sharing:
         """A digest of the conversation after each turn. Each covers those before, so parting is for good."""
         self._origins: dict[str, str] = {}
         self._taken: set[str] = set()
+        self._limits: object = None
 
     @contextmanager
     def turn(self, request: Request, *, main: bool) -> Iterator["Turn"]:
         seen = self.view.of(request.body)
+        # A layer may set either of these. Only the first request's count, since a second try may change them.
+        if main and self._limits is None:
+            self._limits = request.body["max_tokens"], request.headers.get("anthropic-beta")
         # A subagent may outlast the turn that started it.
         origin = self.history[-1]
         origin = origin if main else self._origins.setdefault(conversation_of(request.body), origin)
-        asked = digest(origin, {name: part for name, part in seen.masked.items() if name not in _UNREAD})
+        asked = digest(
+            origin, self._limits, {name: part for name, part in seen.masked.items() if name not in _UNREAD}
+        )
         # Two subagents with one prompt each get their own reply, as they would alone.
         key = next(key for number in count() if (key := f"{asked}.{number}") not in self._taken)
         self._taken.add(key)

@@ -6,6 +6,7 @@ then names such a value in a tool call, each sandbox gets its own.
 """
 
 import re
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ _MONTH = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 _CLOCK = rf"(?<![\d:])\d\d:\d\d:\d\d(?:[.,]\d+)?(?![\d:])|\b(?:{_MONTH}) [ \d]\d \d\d:\d\d(?![\d:])"
 _DURATION = r"(?<![\d.])(?:\d+\.\d+ ?(?:m?s|secs?|seconds)|\d+ ?ms)\b|(?<=duration_ms)(?::? |>)[\d.]+"
 _ADDRESS = r"(?<= at )0x[0-9a-f]{8,}"
+NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _MASK = "\0"
 _SHORT_ID = 7
 
@@ -55,7 +57,7 @@ class Seen:
 
 
 class ModelView:
-    """`steady` holds the values that a layer's own files contain. Those are content, and never volatile."""
+    """`steady` holds values, and numbers of durations, that are content. So is a time far from now."""
 
     def __init__(self, commit: str, alias: str, ids: str | None, steady: Collection[str]) -> None:
         self._to_alias, self._to_commit = _renamer(commit, alias), _renamer(alias, commit)
@@ -126,12 +128,23 @@ class ModelView:
         written = self._written.get(str(block.get("id")))
         return block if written is None else block | {"input": block["input"] | written}
 
+    def _is_content(self, value: str) -> bool:
+        if hour := re.match(r"(\d\d):", value):
+            now = time.time()
+            moments = (
+                clock(now + shift) for clock in (time.gmtime, time.localtime) for shift in (-3600, 0, 3600)
+            )
+            if int(hour[1]) not in {moment.tm_hour for moment in moments}:
+                return True
+        number = NUMBER.match(value)
+        return value in self._steady or bool(number and not hour and number[0] in self._steady)
+
     def _text(self, number: int, call: str, text: str) -> _Text:
         if (key := (number, call, text)) not in self._texts:
             own: list[str] = []
 
             def mask(found: re.Match[str]) -> str:
-                if found[0] in self._steady:
+                if self._is_content(found[0]):
                     return found[0]
                 own.append(found[0])
                 return _MASK

@@ -1,6 +1,7 @@
 """Runs a convention's command on a session's work. Its grade never changes the session's outcome."""
 
 import os
+import re
 from collections.abc import Iterable
 
 from harness.agents.transcript import shows_a_crash
@@ -25,8 +26,8 @@ for word; do
     shift
     case $takes_value$options:$word in
         yes*) takes_value= ;;
-        :-[adEILnPs]) takes_value=yes ;;
-        :-*) ;;
+        :--arg-file | :--delimiter | :--max-args | :--max-chars | :--max-procs) takes_value=yes ;;
+        :-*) ! expr "x$word" : 'x-[0oprtx]*[adEILnPs]$' > /dev/null || takes_value=yes ;;
         :*) options=ended && set -- "$@" sh -c '"$@"; code=$?; [ $code -le 1 ] || code=255; exit $code' sh ;;
     esac
     set -- "$@" "$word"
@@ -74,7 +75,11 @@ async def grade_convention(
 
 def _grade(done: Finished) -> Grade:
     complaints = done.stderr.decode(errors="replace")
-    if shows_a_crash(complaints) or done.code not in (0, 1, _FOUND_BY_XARGS):
+    if (
+        shows_a_crash(complaints)
+        or re.search(r"(?m)^xargs: (?!warning)", complaints)
+        or done.code not in (0, 1, _FOUND_BY_XARGS)
+    ):
         return broken(f"the command broke, with exit {done.code}", done)
     if not done.code:
         return graded(None, "followed")

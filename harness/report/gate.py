@@ -48,5 +48,5 @@ def _doubts(result: ComparisonResult, kinds: Collection[str]) -> Iterator[str]:
     if "cost" in kinds and result.cost.lost_to_errors:
         yield f"Errors withhold the verdict on cost, so the run cannot rule out a rise. {advice}"
     for name, own in result.conventions.items() if "convention" in kinds else ():
-        if not own.verdict and (own.errors or result.errors or result.verdict):
+        if own.is_in_doubt:
             yield f"The convention {name} has no verdict: {own.withheld}."

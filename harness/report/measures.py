@@ -103,10 +103,11 @@ def _convention_faults(run_result: RunResult) -> Iterator[Block]:
     for result in run_result.comparisons if run_result.complete else ():
         for name, own in result.conventions.items():
             if own.errors:
-                texts.append(
-                    f"The convention {name} is an error on {plural(own.errors, 'session')}: {own.cause}"
-                )
-            elif own.withheld and result.verdict:
+                # The records are screened, so this quotes no held-out session.
+                grades = (record.conventions.get(name) for record in run_result.records)
+                cause = next(grade.evidence for grade in grades if grade and grade.outcome == "error")
+                texts.append(f"The convention {name} is an error on {plural(own.errors, 'session')}: {cause}")
+            elif own.is_in_doubt:
                 texts.append(f"The convention {name} has no verdict: {own.withheld}.")
     return (Paragraph(text, "warning") for text in dict.fromkeys(texts))
 
@@ -114,7 +115,8 @@ def _convention_faults(run_result: RunResult) -> Iterator[Block]:
 def _stop_note(run_result: RunResult) -> Iterator[str]:
     plan, done = run_result.run.plan, len(run_result.records)
     if plan.stopping == "paired" and run_result.complete and done < len(plan.sessions):
-        is_clear = run_result.comparisons[0].verdict in ("gain", "loss")
+        interval = run_result.comparisons[0].interval
+        is_clear = interval is not None and not interval.low <= 0 <= interval.high
         why = "the result was clear" if is_clear else "the rest could not have settled more"
         yield f"The run stopped after {done // 2:,} of {len(plan.sessions) // 2:,} pairs, because {why}."
 

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from harness.campaign.plan import Comparison, Plan
 from harness.campaign.records import Outcome, Record, Run
-from harness.results.pairs import attempts_of, looks_of, pair_costs, pair_counts, pairs_of
+from harness.results.pairs import attempts_of, followed_outcome, looks_of, pair_costs, pair_counts, pairs_of
 from harness.stats import sequential
 from harness.stats.intervals import Count, Strata
 from harness.stats.looks import stops
@@ -97,7 +98,10 @@ def _until_a_stop(plan: Plan, records: Sequence[Record]) -> Sequence[Record]:
             return so_far
         pairs = pairs_of(so_far, comparison)
         # A keep is decided by the passes alone.
-        if stops(look, pair_counts(pairs), None if plan.decides_keep else pair_costs(attempts_of(pairs))):
+        costs = None if plan.decides_keep else pair_costs(attempts_of(pairs))
+        conventions = [pair_counts(pairs, None, partial(followed_outcome, name)) for name in plan.awaits]
+        is_graded = all(set(plan.awaits) <= record.conventions.keys() for record in so_far if record.counted)
+        if is_graded and stops(look, pair_counts(pairs), costs, conventions):
             return so_far
     return records
 

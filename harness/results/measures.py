@@ -8,9 +8,17 @@ from itertools import zip_longest
 from statistics import fmean
 from typing import Literal
 
-from harness.campaign.records import Attempt, Outcome, Record
+from harness.campaign.records import Attempt
 from harness.common.text import plural
-from harness.results.pairs import EITHER_WAY, Pair, attempts_of, is_free, pair_costs, pair_counts
+from harness.results.pairs import (
+    EITHER_WAY,
+    Pair,
+    attempts_of,
+    followed_outcome,
+    is_free,
+    pair_costs,
+    pair_counts,
+)
 from harness.stats.intervals import Count, Interval
 from harness.stats.rules import MINIMUM_SESSIONS, CostVerdict, Verdict, cost_verdict, verdict
 
@@ -69,33 +77,36 @@ class ConventionResult:
     interval: Interval | None
     errors: int
     """The sessions on which its command broke."""
-    cause: str | None
-    """How it broke on the first of them."""
     verdict: Verdict | None = None
     withheld: str | None = None
-
-
-def followed_outcome(name: str, record: Record) -> Outcome | None:
-    return record.conventions[name].outcome if name in record.conventions else None
+    is_in_doubt: bool = False
+    """Whether it lacks a verdict for another reason than a small run."""
 
 
 def convention_result(name: str, pairs: Sequence[Pair], z: float, *, complete: bool) -> ConventionResult:
     outcome = partial(followed_outcome, name)
-    pairs = [pair for pair in pairs if all(record.counted for record in pair)]
     judged = [pair for pair in pairs if all(outcome(record) in ("pass", "fail") for record in pair)]
     treated, base = (
         Count(sum(outcome(pair[side]) == "pass" for pair in judged), len(judged)) for side in (0, 1)
     )
-    broken = [record.conventions[name] for pair in pairs for record in pair if outcome(record) == "error"]
+    broken = sum(outcome(record) == "error" for pair in pairs for record in pair)
     interval = pair_counts(judged, None, outcome).interval(z) if judged else None
-    result = ConventionResult(treated, base, interval, len(broken), broken[0].evidence if broken else None)
+    result = ConventionResult(treated, base, interval, broken)
     if not complete:
         return replace(result, withheld=UNFINISHED)
-    if any(outcome(record) is None for pair in pairs for record in pair):
-        return replace(result, withheld="it is not graded yet; `headwater probe regrade` does that for free")
+    if any(record.counted and outcome(record) is None for pair in pairs for record in pair):
+        why = "it is not graded yet; `headwater probe regrade` does that for free"
+        return replace(result, withheld=why, is_in_doubt=True)
     extremes = {verdict(pair_counts(pairs, errors, outcome).interval(z)) for errors in EITHER_WAY}
-    if broken and (len(extremes) > 1 or len(judged) < max(MINIMUM_SESSIONS, len(pairs) / 2)):
-        return replace(result, withheld=f"its command broke on {plural(len(broken), 'session')}")
+    if (lost := len(pairs) - len(judged)) and (
+        len(extremes) > 1 or len(judged) < max(MINIMUM_SESSIONS, lost)
+    ):
+        why = (
+            f"its command broke on {plural(broken, 'session')}"
+            if broken
+            else f"errors cost it {plural(lost, 'pair')}"
+        )
+        return replace(result, withheld=why, is_in_doubt=True)
     if interval is None or len(judged) < MINIMUM_SESSIONS:
         return replace(result, withheld=_TOO_FEW)
     return replace(result, verdict=verdict(interval))

@@ -8,8 +8,8 @@ from harness.campaign.conditions import Conditions, Scope
 from harness.campaign.plan import Comparison, Plan
 from harness.common.text import plural
 from harness.results.counts import compared
-from harness.results.measures import followed_outcome, parting_turn
-from harness.results.pairs import Pair, attempts_of, pair_costs, pair_counts, pairs_of
+from harness.results.measures import parting_turn
+from harness.results.pairs import Pair, attempts_of, followed_outcome, pair_costs, pair_counts, pairs_of
 from harness.stats.pairs import PairCounts
 from harness.stats.rules import MINIMUM_SESSIONS
 from harness.store.store import Store

@@ -40,6 +40,10 @@ def pair_counts(
     return PairCounts.of(counted)
 
 
+def followed_outcome(name: str, record: Record) -> Outcome | None:
+    return record.conventions[name].outcome if name in record.conventions else None
+
+
 def attempts_of(pairs: Sequence[Pair]) -> list[tuple[Attempt, Attempt]]:
     return [(a.attempt, b.attempt) for a, b in pairs if a.counted and b.counted and a.attempt and b.attempt]
 

@@ -19,7 +19,7 @@ from harness.campaign.tree import File
 from harness.common.runlog import log
 from harness.common.value import digest
 from harness.gateway.scripted import Script
-from harness.gateway.view import volatile
+from harness.gateway.view import NUMBER, volatile
 from harness.grading.cases import Case, cases_of
 from harness.grading.rubric import Rubrics
 from harness.mcp.definition import secrets_to_seal
@@ -186,11 +186,16 @@ class RunContext:
         """Returns the times and durations in the arm's layers. A variant may differ by just such a value."""
         if arm not in self._steady:
             files = [file for name in arm.layers for file in self.builder.layer_tree(name).values()]
-            texts = [file.text for file in files] + [File(edit.data or b"").text for edit in arm.edits]
+            edited = [File(edit.data or b"").text for edit in arm.edits]
+            texts = [*(file.text for file in files), *edited]
             texts += [
                 hook.text for name in arm.layers for hook in self.builder.pin.contents[name].set_up.hooks
             ]
-            self._steady[arm] = frozenset(found[0] for text in texts for found in volatile().finditer(text))
+            values = (found[0] for text in texts for found in volatile().finditer(text))
+            # A variant's script may add the unit itself.
+            self._steady[arm] = frozenset(
+                [*values, *(number for text in edited for number in NUMBER.findall(text))]
+            )
         return self._steady[arm]
 
     def job(self, arm: Arm, probe: Probe, prompt: str, tier: Tier, script: Script | None) -> Job:

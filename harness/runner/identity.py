@@ -66,11 +66,17 @@ def draft_run(context: RunContext, plan: Plan) -> Run:
         conventions=convention_digests(context.campaign),
         held_out=set_digest(probe.id for probe in context.campaign.in_set(HELD_OUT)),
     )
+    # A convention that is added later is graded for free, and must not reopen a run that has stopped.
+    earlier = (other for other in context.store.runs(run.scope) if other.id == run.id) if plan.awaits else ()
+    for other in earlier:
+        run = run.replace(
+            plan=plan.replace(awaits=tuple(name for name in other.plan.awaits if name in plan.awaits))
+        )
     return _joined_with_format_1(context, run)
 
 
 def _run_id(plan: Plan, sessions: Sequence[str]) -> str:
-    return digest(plan.model_dump(mode="json", exclude={"sessions", "title"}), sessions)[:10]
+    return digest(plan.model_dump(mode="json", exclude={"sessions", "title", "awaits"}), sessions)[:10]
 
 
 def _joined_with_format_1(context: RunContext, run: Run) -> Run:

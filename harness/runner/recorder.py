@@ -103,24 +103,32 @@ async def regrade(context: RunContext, run: Run) -> Run:
         run = run.replace(
             probes={id: facts.replace(grader=rubrics[id].digest) for id, facts in run.probes.items()}
         )
-        run = run.replace(conventions=convention_digests(context.campaign))
+        conventions = convention_digests(context.campaign)
+        awaits = tuple(name for name in run.plan.awaits if name in conventions)
+        run = run.replace(conventions=conventions, plan=run.plan.replace(awaits=awaits))
         await grade_conventions(context, run)
         context.store.save_run(run)
     return run
 
 
-async def grade_conventions(context: RunContext, run: Run) -> None:
-    """Grades each counted session by each convention that has not judged it yet, or that broke on it."""
+async def grade_conventions(context: RunContext, run: Run, *, at_a_look: bool = False) -> None:
+    """Grades each counted session by each convention that has not judged it yet.
+
+    Except at a look, it also tries again where one broke.
+    """
+    again = (None,) if at_a_look else (None, "error")
     content, records = context.store.content, context.store.records(run) if run.conventions else ()
     due = [
         (record, name)
         for record in records
         for name in run.conventions
-        if record.counted and (name not in record.conventions or record.conventions[name].outcome == "error")
+        if record.counted and (own.outcome if (own := record.conventions.get(name)) else None) in again
     ]
     if not due:
         return
-    context.say(f"Grading {plural(len({record.id for record, _ in due}), 'session')} by the conventions.")
+    (log if at_a_look else context.say)(
+        f"Grading {plural(len({record.id for record, _ in due}), 'session')} by the conventions."
+    )
     redactor = Redactor(context.builder.secrets.hidden, PLACEHOLDER)
 
     @lru_cache(maxsize=context.options.parallel)

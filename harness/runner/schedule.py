@@ -53,6 +53,8 @@ class Scheduler:
         self._context.store.content.drop_partial_logs(self._run.id)
         try:
             while True:
+                if self._run.plan.awaits:
+                    await recorder.grade_conventions(self._context, self._run, at_a_look=True)
                 wanted = rule(self._run.plan, self._context.store.records(self._run))
                 self._outcomes = {record.id: record.outcome for record in wanted}
                 self._notify()

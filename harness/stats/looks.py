@@ -4,8 +4,9 @@ The intervals of all the looks hold together, 95 times in 100. So a run may stop
 and a measure that played no part in the stop is as sound as one that did.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from math import ceil, inf, log, sqrt
 
 from harness.stats.intervals import Interval
@@ -39,22 +40,26 @@ def looks_for(most_pairs: int, probes: int) -> list[PlannedLook]:
     ]
 
 
-def stops(look: PlannedLook, passes: PairCounts, costs: PairCosts | None) -> bool:
-    """Says whether the passes have a clear result, or can no longer get one and the cost is settled too."""
+def stops(
+    look: PlannedLook, passes: PairCounts, costs: PairCosts | None, conventions: Iterable[PairCounts] = ()
+) -> bool:
+    """Says whether the passes have a clear result, or can no longer get one and all else is settled too."""
     if passes.n < MINIMUM_SESSIONS:
         return False
     if _is_clear(passes.interval(look.z)):
         return True
-    if not _is_futile(look, passes.interval):
-        return False
-    if costs is None:
-        return True
+    # A convention that keeps breaking is not worth more sessions.
+    measures: list[Callable[[float], Interval]] = [
+        passes.interval,
+        *(each.interval for each in conventions if each.n >= MINIMUM_SESSIONS),
+    ]
+    measures += [partial(_log_ratio, costs)] if costs else []
+    return all(_is_clear(interval(look.z)) or _is_futile(look, interval) for interval in measures)
 
-    def logs(z: float) -> Interval:
-        ratio = costs.interval(z)
-        return Interval(log(ratio.estimate), log(ratio.low), log(ratio.high))
 
-    return _is_clear(logs(look.z)) or _is_futile(look, logs)
+def _log_ratio(costs: PairCosts, z: float) -> Interval:
+    ratio = costs.interval(z)
+    return Interval(log(ratio.estimate), log(ratio.low), log(ratio.high))
 
 
 def _is_clear(interval: Interval) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import time
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -66,7 +67,7 @@ async def test_sharing_leaves_the_distribution_of_each_arm_unchanged(pair):
 
     async def session(own, arm):
         await asyncio.sleep(draw.random() / 500)
-        opening = f"It is 10:00:0{'ab'.index(arm)}."
+        opening = f"It is {time.gmtime().tm_hour:02}:00:0{'ab'.index(arm)}."
         first = await text_of(own, opening)
         heard = "hook" if arm == "b" and first != "plain" else "quiet"
         seen[arm][first != "plain", await text_of(own, opening, first, heard)] += 1
@@ -157,6 +158,34 @@ async def test_the_price_of_a_session_does_not_depend_on_who_warmed_the_cache(so
         await text_of(own, "One.", "Yes.", "Two.")
     assert own.traffic.alone_usd == pytest.approx((10_000 * 2.5 + 9000 * 0.2 + 200 * 10) / 1e6)
     assert own.traffic.cost_usd == pytest.approx(own.fake.bill_usd)
+
+
+async def test_a_second_subagent_reads_the_instructions_that_the_first_one_cached(socket):
+    usage = iter([{"cache_write_5m": 9000}, {"cache_read": 8000, "cache_write_5m": 1000}])
+    async with rig(socket, lambda request: say("Yes.").using(output=100, **next(usage))) as own:
+        await text_of(own, "One task.")
+        await text_of(own, "Another task.")
+    assert own.traffic.alone_usd == pytest.approx(own.fake.bill_usd)
+
+
+async def test_another_limit_on_the_reply_or_a_time_that_is_not_the_clocks_parts_a_pair(pair):
+    hour = (time.gmtime().tm_hour + 12) % 24
+    far = next(h for h in range(hour, hour + 6) if (h - time.localtime().tm_hour + 1) % 24 > 2) % 24
+    with FakeApi(say("Yes.")) as fake:
+        async with pair(fake) as rigs:
+            for own, limit in zip(rigs, (500, 1000), strict=True):
+                await own.ask(max_tokens=limit)
+        async with pair(fake, "1" * 64) as rigs:
+            for own, second in zip(rigs, (10, 20), strict=True):
+                await text_of(own, f"got {far:02}:01:{second}")
+    assert len(fake.requests) == 4
+
+
+def test_a_duration_whose_number_a_variant_holds_is_content():
+    def masked(text, steady):
+        return ModelView("a" * 40, "b" * 40, None, steady).of({"messages": said(text)}).masked
+
+    assert masked("under 20ms", ()) == masked("under 500ms", ()) != masked("under 20ms", {"20"})
 
 
 async def test_a_session_that_spoils_its_own_cache_pays_for_that(socket):

@@ -1,5 +1,6 @@
 """`design: paired` through the command line, with the real agents and sandboxes."""
 
+import itertools
 import json
 import re
 import time
@@ -168,3 +169,22 @@ def test_repetitions_share_nothing_and_ties_end_a_run_that_can_find_nothing(tmp_
     assert (planned["recorded_pairs"], assumed["recorded_pairs"]) == (pairs, 0)
     for measure in ("detectable", "detectable_saving"):
         assert planned["comparisons"][0][measure] < assumed["comparisons"][0][measure]
+
+
+def test_a_run_goes_on_for_an_open_convention_and_is_not_reopened_for_a_later_one(tmp_path):
+    def run(project):
+        turns = itertools.count()
+
+        def marking(request):
+            return "touch mark" if "guide.md" in request.tool_results[0] and next(turns) % 5 == 0 else "true"
+
+        with FakeApi(playing("ls docs", marking), port=ports.get(project.root, 0)) as api:
+            ports[project.root] = api.port
+            result = project.json(*DOCS, "--agent", "api", "--repetitions", 40, "--parallel", 1, env=api.env)
+        return result["comparisons"][0]["treated"]["n"], bool(api.requests)
+
+    ports, conventions = {}, {"marked": "test -e mark"}
+    later = paired_project(tmp_path / "later", probes=1)
+    pairs, _ = run(later)
+    assert run(later.configure(conventions=conventions).commit()) == (pairs, False)
+    assert run(paired_project(tmp_path / "at once", probes=1, conventions=conventions))[0] > pairs

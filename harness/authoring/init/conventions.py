@@ -66,7 +66,7 @@ def _formatters(settings: str, folder: Path, runners: Collection[str]) -> Iterat
     ):
         yield Proposal("formatted", "cargo fmt --all --check")
     if "go-test" in runners:
-        yield Proposal("formatted", f'test -z "$({_on_written("go", "gofmt -l")})"')
+        yield Proposal("formatted", f'files=$({_on_written("go", "gofmt -l")}) && test -z "$files"')
     if "node-test" in runners and "prettier" in settings and (folder / "node_modules/.bin/prettier").exists():
         yield Proposal("formatted", _on_written("[cm]?[jt]sx?", "/node_modules/.bin/prettier --check"))
 

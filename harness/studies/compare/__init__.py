@@ -100,6 +100,7 @@ def _plan(campaign: Campaign, study: str, title: str, arms: Sequence[Arm], size:
         sessions=paired([arm.name for arm in arms], probes, count, size.seed),
         comparisons=tuple(Comparison(treated=arms[0].name, base=base.name) for base in arms[1:]),
         stopping=design,
+        awaits=tuple(campaign.config.conventions) if design == "paired" else (),
         registered=True,
     ).under(size.design or tier.design)
 
