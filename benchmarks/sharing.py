@@ -5,6 +5,7 @@ model then looks around, applies each probe's reference, runs a test file and co
 """
 
 import argparse
+import difflib
 import json
 import os
 import shutil
@@ -45,6 +46,17 @@ def model(project: Repository):
     return reply
 
 
+def partings(requests):
+    """Yields the lines in which two requests differ that follow the same reply."""
+    seen = {}
+    for request in requests:
+        replies = json.dumps([each for each in request.body["messages"] if each["role"] == "assistant"][-1:])
+        if request.turn > 1 and (other := seen.setdefault(replies, request)) is not request:
+            yield from difflib.unified_diff(
+                other.text.split("\n"), request.text.split("\n"), n=0, lineterm=""
+            )
+
+
 def measure(project: Repository, repetitions: int) -> bool:
     settings = json.dumps(SILENT).replace("hint.sh", "silent.sh")
     project.write({"silent/settings.json": settings, "silent/hooks/silent.sh": "cat > /dev/null\n"})
@@ -67,6 +79,7 @@ def measure(project: Repository, repetitions: int) -> bool:
         bill, pairs = api.bill_usd, paired["comparisons"][0]["sharing"]
     assert abs(paired["spent_usd"] - bill) < 1e-4, "the ledger is not the bill"
     theirs = pairs["unshared_usd"]
+    print(*partings(api.requests), sep="\n")
     unparted = 1 - pairs["parted"] / pairs["pairs"]
     print(f"{pairs['pairs']} pairs, {unparted:.0%} never parted (by turn: {pairs['parted_at']})")
     print(f"${bill:.2f} against ${theirs:.2f} unshared: {bill / theirs:.2f}")

@@ -5,6 +5,8 @@ import io
 import json
 import os
 import tarfile
+from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from harness.agents.log import parse_log
@@ -14,12 +16,12 @@ from harness.campaign.tree import Tree, difference, folders
 from harness.common.disk import says_full
 from harness.grading.answers.turns import task_message
 from harness.grading.copy import GradingCopies, GradingCopy
-from harness.grading.held_tests import listed_tests
+from harness.grading.held_tests import listed_tests, tests_that_may_retry
 from harness.grading.keys import grade_transcript
 from harness.grading.parsers import parse_exit
 from harness.grading.rubric import Rubric, Submission
 from harness.grading.runners import RUNNERS, execute
-from harness.grading.runners.protocol import Execution, grade_listed
+from harness.grading.runners.protocol import Execution, Report, grade_listed
 from harness.grading.tampering import tampering, watched_files
 from harness.sandbox.command import run
 from harness.sandbox.protocol import GIVEN, WORKSPACE, Backend, Contents, Limits, Sandbox, SandboxDied
@@ -27,6 +29,7 @@ from harness.workspace.python_path import python_path
 from harness.workspace.tree_cache import TreeCache
 
 TRIES = 2
+_RETRIES, _MOST_FLAKY = 2, 20
 # The change is unpacked inside the sandbox, where no symlink can lead to the host.
 UNPACK = f"xargs -0r rm -rf -- < {GIVEN}/gone && tar -xmf {GIVEN}/change.tar"
 _MODULES = (
@@ -104,7 +107,14 @@ class Grader:
             return graded("sandbox-death", f"while grading: {error}")
 
     async def _on_copy(
-        self, rubric: Rubric, name: str, copy: GradingCopy, given: dict[str, bytes], *, chatty: bool
+        self,
+        rubric: Rubric,
+        name: str,
+        copy: GradingCopy,
+        given: dict[str, bytes],
+        *,
+        chatty: bool,
+        earlier: Sequence[Report] = (),
     ) -> Grade:
         oracle, held = rubric.oracles[name], rubric.held[name]
         runner = RUNNERS.get(oracle.parser)
@@ -135,6 +145,16 @@ class Grader:
         if not (runner and report):
             grade = parse_exit(done, chatty=chatty)
         elif listed := listed_tests(held):
+            may_retry = set(tests_that_may_retry(held))
+            passed_once = {id for each in earlier for id in each.passed} & may_retry
+            report = replace(report, results={**report.results, **dict.fromkeys(passed_once, "passed")})
+            left = set(listed) - report.passed
+            is_flaky = 0 < len(left) <= _MOST_FLAKY and all(report.results.get(id) == "failed" for id in left)
+            if is_flaky and left <= may_retry and len(earlier) < _RETRIES:
+                # The whole command runs again, because a test that the work has broken may pass by itself.
+                return await self._on_copy(
+                    rubric, name, copy, given, chatty=chatty, earlier=[*earlier, report]
+                )
             grade = grade_listed(report, execution, listed)
         else:
             grade = runner.grade(report, execution, held)

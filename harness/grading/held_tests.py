@@ -10,6 +10,8 @@ from harness.grading.runners.protocol import TestRunner
 
 LISTED = "oracles/tests-that-must-pass.txt"
 """The held file that has an oracle's `tests`. It is in no grading copy."""
+THE_REST = "# These passed before the fix too. One that fails is tried twice more."
+"""A line of that file. The tests below it have not been run often enough to know that none is flaky."""
 INLINE = ".tests"
 """The suffix of a held file that has only the inline tests of the source file with the rest of its name."""
 
@@ -40,11 +42,15 @@ def tests_among(paths: Collection[str], tree: Collection[str]) -> list[str]:
 
 
 def listed_tests(held: Tree) -> list[str] | None:
-    return (
-        [" ".join(line.split()) for line in held[LISTED].text.splitlines() if line.strip()]
-        if LISTED in held
-        else None
-    )
+    return _ids(held[LISTED].text.replace(THE_REST, "")) if LISTED in held else None
+
+
+def tests_that_may_retry(held: Tree) -> list[str]:
+    return _ids(held[LISTED].text.partition(THE_REST)[2]) if LISTED in held else []
+
+
+def _ids(text: str) -> list[str]:
+    return [" ".join(line.split()) for line in text.splitlines() if line.strip()]
 
 
 def with_held(tree: Tree, held: Tree, runner: TestRunner | None, base: Tree | None = None) -> dict[str, File]:

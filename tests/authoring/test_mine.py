@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from harness.grading.held_tests import THE_REST
 from tests.support.fake_api import FakeApi, error, say
 from tests.support.history import grades, repository
 
@@ -161,8 +162,9 @@ def test_the_rest_of_the_suite_is_held_without_its_flaky_and_failing_tests(tmp_p
     project = repository(tmp_path, START | others, fix("double"))
     project.run("mine")
     (listing,) = tmp_path.glob("probes/*/tests.txt")
-    assert listing.read_text().split() == [
+    assert listing.read_text().splitlines() == [
         "tests/test_double.py::test_double_of_five",
+        THE_REST,
         "tests/test_half.py::test_half",
     ]
     right, broken = (

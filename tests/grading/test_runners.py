@@ -13,8 +13,10 @@ import pytest
 
 from harness.campaign.config import RunnerName
 from harness.campaign.tree import File
+from harness.grading.held_tests import THE_REST
 from harness.grading.runners import RUNNERS
-from harness.grading.runners.junit import results_in
+from harness.grading.runners.junit import JUnit, results_in
+from harness.grading.runners.protocol import Report
 from tests.support.history import grades, repository
 
 MESSAGE = "Make add return the sum of two numbers"
@@ -287,3 +289,21 @@ def test_any_command_that_writes_junit_xml(tmp_path, place):
 )
 def test_a_report_is_read_in_its_usual_shapes_and_a_broken_one_passes_nothing(xml, expected):
     assert dict(results_in(xml)) == expected
+
+
+@pytest.mark.slow
+def test_only_a_test_that_passed_before_the_fix_is_tried_again(tmp_path, monkeypatch):
+    fixed = {"greet.sh": "echo hello\n", "tests/greet.sh": REPORTS % "$HEADWATER_JUNIT"}
+    project = repository(tmp_path, {"greet.sh": "echo hullo\n"}, ("Greet people with hello", fixed))
+    project.run("mine", "--command", "sh tests/greet.sh")
+    (listing,) = tmp_path.glob("probes/*/tests.txt")
+    listing.write_text(f"new\n{THE_REST}\nold\nother\n")
+    failing = [{"old"}, {"other"}, {"old"}, {"old"}, {"old"}, {"new"}]
+
+    async def report(*_):
+        failed = failing.pop(0)
+        return Report({id: "failed" if id in failed else "passed" for id in ("new", "old", "other")})
+
+    monkeypatch.setattr(JUnit, "report", report)
+    found = grades(project, *[{"greet.sh": "echo hello"}] * 3)
+    assert [grade.outcome for grade in found] == ["pass", "fail", "fail"] and not failing

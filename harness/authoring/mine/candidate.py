@@ -29,6 +29,7 @@ from harness.campaign.tree import File
 from harness.checks.needs import HeldPart, is_prose
 from harness.common.tasks import in_thread
 from harness.common.text import once, plural, some
+from harness.grading.held_tests import THE_REST
 from harness.grading.runners import RUNNERS
 from harness.runner.context import RunContext
 from harness.workspace.patches import make_patch
@@ -91,7 +92,10 @@ class Candidate:
         files |= {f"{folder}/wrong.patch": File(make_patch(fix.start, emptied))} if emptied else {}
         oracle: dict[str, Any] = {"command": _by_exit_code(self.command)}
         if WHOLE_COMMAND not in self.listed:
-            files[f"{folder}/tests.txt"] = File("".join(f"{id}\n" for id in self.listed).encode())
+            telling = set(self.telling)
+            rest = [id for id in self.listed if id not in telling]
+            lines = [*(id for id in self.listed if id in telling), *([THE_REST, *rest] if rest else [])]
+            files[f"{folder}/tests.txt"] = File("".join(f"{line}\n" for line in lines).encode())
             oracle = {
                 "command": self.command,
                 "parser": (fix.runner or RUNNERS["junit"]).name,
