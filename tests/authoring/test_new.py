@@ -8,6 +8,7 @@ from harness.authoring.new.draft import add_probe, free_slot, scaffold
 from harness.authoring.writing import flow, with_added
 from harness.common.errors import Refused
 from harness.grading import held_tests
+from harness.grading.held_tests import THE_REST
 from harness.workspace.layout import Wanted
 from tests.support.history import fix_of
 from tests.support.project import Repository, example_project
@@ -121,7 +122,7 @@ def test_a_fix_becomes_a_checked_probe_without_the_tests_that_cannot_pass(calc):
     assert probe.start == parent
     assert all("Double any number" in text and "Signed" not in text for text in probe.phrasings)
     assert set(oracle.holds) == {"tests/test_calc.py", "tests/test_other.py", "tests/data/n.txt"}
-    assert (calc.root / oracle.tests).read_text().split() == [
+    assert (calc.root / oracle.tests).read_text().replace(THE_REST, "").split() == [
         f"tests/test_calc.py::test_{name}" for name in ("more", "two")
     ]
     assert "test_mo (skipped)" in done.stderr and "tests/test_other.py" in done.stderr
