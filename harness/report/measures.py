@@ -12,6 +12,7 @@ from harness.report.text import arm_title, dollars, points, span
 from harness.results.measures import ConventionResult, CostResult, SharingResult
 from harness.results.result import ComparisonResult, RunResult
 from harness.stats.intervals import Interval
+from harness.stats.rules import is_clear
 
 _TONES: dict[str | None, Tone] = {"cheaper": "good", "costlier": "bad", None: "warning"}
 _IN_TOKENS = "These sessions cost nothing, so their tokens are compared."
@@ -116,8 +117,8 @@ def _stop_note(run_result: RunResult) -> Iterator[str]:
     plan, done = run_result.run.plan, len(run_result.records)
     if plan.stopping == "paired" and run_result.complete and done < len(plan.sessions):
         interval = run_result.comparisons[0].interval
-        is_clear = interval is not None and not interval.low <= 0 <= interval.high
-        why = "the result was clear" if is_clear else "the rest could not have settled more"
+        was_clear = interval is not None and is_clear(interval)
+        why = "the result was clear" if was_clear else "the rest could not have settled more"
         yield f"The run stopped after {done // 2:,} of {len(plan.sessions) // 2:,} pairs, because {why}."
 
 

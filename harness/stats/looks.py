@@ -11,7 +11,7 @@ from math import ceil, inf, log, sqrt
 
 from harness.stats.intervals import Interval
 from harness.stats.pairs import PairCosts, PairCounts
-from harness.stats.rules import MINIMUM_SESSIONS
+from harness.stats.rules import MINIMUM_SESSIONS, is_clear
 from harness.stats.sequential import boundaries
 
 _MOST_LOOKS = 32
@@ -46,7 +46,7 @@ def stops(
     """Says whether the passes have a clear result, or can no longer get one and all else is settled too."""
     if passes.n < MINIMUM_SESSIONS:
         return False
-    if _is_clear(passes.interval(look.z)):
+    if is_clear(passes.interval(look.z)):
         return True
     # A convention that keeps breaking is not worth more sessions.
     measures: list[Callable[[float], Interval]] = [
@@ -54,16 +54,12 @@ def stops(
         *(each.interval for each in conventions if each.n >= MINIMUM_SESSIONS),
     ]
     measures += [partial(_log_ratio, costs)] if costs else []
-    return all(_is_clear(interval(look.z)) or _is_futile(look, interval) for interval in measures)
+    return all(is_clear(interval(look.z)) or _is_futile(look, interval) for interval in measures)
 
 
 def _log_ratio(costs: PairCosts, z: float) -> Interval:
     ratio = costs.interval(z)
     return Interval(log(ratio.estimate), log(ratio.low), log(ratio.high))
-
-
-def _is_clear(interval: Interval) -> bool:
-    return interval.low > 0 or interval.high < 0
 
 
 def _is_futile(look: PlannedLook, interval: Callable[[float], Interval]) -> bool:

@@ -33,6 +33,10 @@ def verdict(interval: Interval) -> Verdict:
     return "no detectable effect"
 
 
+def is_clear(interval: Interval) -> bool:
+    return verdict(interval) != "no detectable effect"
+
+
 def cost_verdict(ratio: Interval) -> CostVerdict:
     return "cheaper" if ratio.high < 1 else "costlier" if ratio.low > 1 else "no detectable effect"
 

@@ -1,6 +1,5 @@
 """Lists the changes in a repository's history, newest first. A merged branch is one change."""
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -99,5 +98,4 @@ def changed_paths(folder: Path, commit: Commit) -> list[str]:
 
 def differ_from_today(folder: Path, commit: Commit) -> list[str]:
     """Returns the paths that have changed since a commit."""
-    output = git(folder, "diff", "-z", "--name-only", "--relative", "--no-renames", commit.id, "--")
-    return [os.fsdecode(name) for name in output.split(b"\0") if name]
+    return names(git(folder, "diff", "-z", "--name-only", "--relative", "--no-renames", commit.id, "--"))
