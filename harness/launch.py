@@ -30,7 +30,7 @@ from harness.runner.recorder import grade_conventions, needs_attempt, retry_erro
 from harness.runner.schedule import Scheduler
 from harness.studies.registry import load_report, study_of
 from harness.studies.study import Study, command_line
-from harness.workspace.pin import require_committed
+from harness.workspace.committed import require_committed
 
 F = TypeVar("F")
 

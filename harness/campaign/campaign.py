@@ -25,6 +25,10 @@ class Campaign:
     source: Source
     """The text of probe.yml, for errors that point at a line."""
 
+    def folder_of(self, probe: Probe) -> Path:
+        """Returns the folder with a probe's start, references and cases."""
+        return self.root / "probes" / probe.name
+
     @property
     def actions(self) -> dict[str, Action]:
         """The grid's rows, in order."""

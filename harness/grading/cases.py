@@ -80,7 +80,7 @@ def read_cases(folder: Path, right: str = "reference", wrong: str = "wrong") -> 
 def cases_of(campaign: Campaign, probe: Probe, tree: Tree) -> list[Case]:
     """Returns the cases in a probe's folder. A transcript key supplies a right or wrong one if it is
     missing."""
-    cases = read_cases(campaign.root / "probes" / probe.name)
+    cases = read_cases(campaign.folder_of(probe))
     written = {case.passes for case in cases}
     return cases + [case for case in _from_key(probe, tree) if case.passes not in written]
 

@@ -159,9 +159,7 @@ def rubric_on(campaign: Campaign, probe: Probe, base: StartTree) -> Rubric:
         # Oracles call the layers that bring commands, so no session's edit there counts.
         engine_paths=tuple(path for layer in engines for path in (*layer.paths, *layer.files)),
         bins=tuple(layer.bin for layer in engines if layer.bin),
-        references=tuple(read_patches(campaign.root / "probes" / probe.name, "reference").values())
-        if oracles
-        else (),
+        references=tuple(read_patches(campaign.folder_of(probe), "reference").values()) if oracles else (),
     )
 
 

@@ -30,7 +30,8 @@ from harness.runner.replies import ReplyDesk
 from harness.store.store import Store
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.checkout import campaign_at
-from harness.workspace.pin import require_committed, take_pin
+from harness.workspace.committed import require_committed
+from harness.workspace.pin import take_pin
 from harness.workspace.secrets import own_credentials
 
 _FORMAT_1_TOOLS = ("Bash", "Read", "Edit", "Write", "Glob", "Grep", "Skill")

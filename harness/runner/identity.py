@@ -169,7 +169,7 @@ def _identities(context: RunContext, plan: Plan, common: str) -> tuple[str, ...]
 
 def _script(context: RunContext, probe: Probe) -> object:
     """Returns the cases that script a rehearsal, so that editing one changes the sessions' ids."""
-    cases = [] if context.options.live else read_cases(context.campaign.root / "probes" / probe.name)
+    cases = [] if context.options.live else read_cases(context.campaign.folder_of(probe))
     return [repr(case) for case in cases]
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Generic, TypeVar
 
 from pydantic import Field
 
-from harness.campaign.campaign import CAMPAIGN_FILE, Campaign
+from harness.campaign.campaign import Campaign
 from harness.campaign.conditions import Scope
 from harness.campaign.config import HELD_OUT, TUNING, Design, Saturation
 from harness.campaign.plan import MOST_SESSIONS, Arm, Plan
@@ -162,7 +162,7 @@ def require_usable(campaign: Campaign, *names: str) -> None:
     for skipped, layer in config.layers.items():
         for name in config.needing([skipped]).intersection(names) if layer.skip else ():
             which = name if name == skipped else f"{name} needs {skipped}, which"
-            raise Refused(f"The layer {which} has a `skip` in {CAMPAIGN_FILE}: {layer.skip}")
+            raise Refused(f"The layer {which} has a `skip` in {campaign.source.name}: {layer.skip}")
 
 
 def registered_arms(campaign: Campaign, layer: str) -> tuple[Arm, Arm]:

@@ -2,18 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, store_path
 from harness.campaign.tree import File, Tree, follow, is_under, parents, split, tree_digest
-from harness.common.errors import Refused
-from harness.common.text import some
 from harness.common.value import digest
 from harness.workspace.disk import placed, read_folder, read_source
-from harness.workspace.git import GitFailed, git, in_repository, names
+from harness.workspace.git import GitFailed, git, in_repository
 from harness.workspace.layers import LayerContent, LayerReader
 from harness.workspace.layout import Layout
 
@@ -90,7 +88,7 @@ def take_pin(campaign: Campaign, layout: Layout) -> Pin:
     layers = {name: _layer_files(campaign, name) for name in campaign.config.layers}
     reader = LayerReader(tree, layout)
     contents = {name: reader.read(layer, layers[name]) for name, layer in campaign.config.layers.items()}
-    return Pin(tree, layers, _head(campaign.root), layout, contents, _default_branch(folder))
+    return Pin(tree, layers, head(campaign.root), layout, contents, _default_branch(folder))
 
 
 def _ignored_setup(campaign: Campaign, layout: Layout, tree: Tree) -> dict[str, File]:
@@ -146,7 +144,7 @@ def _layer_files(campaign: Campaign, name: str) -> dict[str, File]:
     return files
 
 
-def _head(root: Path) -> str | None:
+def head(root: Path) -> str | None:
     try:
         return git(root, "rev-parse", "--verify", "HEAD").decode().strip() if in_repository(root) else None
     except GitFailed:
@@ -162,25 +160,3 @@ def _default_branch(folder: Path) -> str:
         return "main"
     remote = re.search(r"^([\w.-]+) ", listed, re.MULTILINE)
     return remote[1] if remote else "master" if listed.split() == [refs[2]] else "main"
-
-
-def require_committed(campaign: Campaign, named_probe: Callable[[bytes], str | None]) -> None:
-    """Refuses uncommitted changes, so that a paid result has a commit. A new report or export may stay."""
-    if _head(campaign.root) is None:
-        raise Refused(
-            "A live run needs a commit to record. Put the campaign in a git repository and commit it."
-        )
-    paths = inside(campaign.root, [tree_folder(campaign), *material(campaign)])
-    status = git(
-        campaign.root, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--", *paths
-    )
-    top = Path(os.fsdecode(git(campaign.root, "rev-parse", "--show-toplevel").rstrip(b"\n")))
-    own = inside(top, material(campaign))
-
-    def is_output(line: str) -> bool:
-        path = top / line[3:]
-        new = line.startswith("??") and path.is_file() and not is_under(line[3:], own)
-        return new and bool(named_probe(path.read_bytes()))
-
-    if changed := [line[3:] for line in names(status) if not is_output(line)]:
-        raise Refused(f"A live run refuses uncommitted changes. Commit or remove: {some(changed)}.")

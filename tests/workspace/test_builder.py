@@ -6,7 +6,7 @@ import pytest
 from harness.campaign.plan import Arm, Edit
 from harness.common.errors import Refused
 from harness.runner.context import builder_for
-from harness.workspace.pin import require_committed
+from harness.workspace.committed import require_committed
 from harness.workspace.python_path import python_path
 from harness.workspace.tree_cache import write_repository
 from tests.support.project import Repository, new_file_patch, probe_text, small_project

@@ -67,7 +67,7 @@ sets:
 # A verdict takes at least 10 sessions an arm: probes times repetitions. The budget bounds live runs.
 # In the paired design the two arms share the model's replies until they differ, and a run may stop early.
 tiers:
-  default: {{budget_usd: 100, session_cap_usd: 3, max_turns: 80, repetitions: 10, design: paired}}
+  default: {{budget_usd: 300, session_cap_usd: 3, max_turns: 80, repetitions: 10, design: paired}}
 """
 
 
