@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import pytest
 
@@ -208,7 +209,11 @@ def test_from_a_subfolder_it_starts_at_the_top_unless_that_folder_has_its_own_se
 def test_with_no_set_up_it_says_so_ignores_the_store_and_never_overwrites(tmp_path):
     project = Repository(tmp_path).write({"README.md": "", ".gitignore": "dist\n"}).commit()
     said = project.run("init").stdout
-    assert "no skill, hook" in said and "headwater probe mine" in said
+    assert "no skill, hook" in said and re.findall(r"(?m)^  headwater probe (.*?) +#", said) == [
+        "mine",
+        "audit",
+        "audit --live --ceiling-usd 100",
+    ]
     assert project.campaign.config.layers == {}
     assert project.git("check-ignore", ".headwater/runs/a") and not project.git("diff")
     assert "nothing new" in project.run("init").stdout

@@ -10,6 +10,7 @@ from typing import Any
 
 from harness.agents.protocol import Discovery
 from harness.agents.registry import agent_named
+from harness.authoring.advice import AUDIT, MINE, next_steps
 from harness.authoring.init.conventions import Proposal, proposed_conventions
 from harness.authoring.init.dependencies import (
     lock_file,
@@ -42,7 +43,7 @@ _LISTS = ("packages", "npm", "wheels", "requires")
 _CACHE = re.compile(r"/(__pycache__|\.\w+_cache)/")
 
 _TEMPLATE = """\
-# `headwater probe run --layer NAME` compares every layer against every layer but that one.
+# `headwater probe audit` measures every layer in one run. `run --layer NAME` measures one.
 version: 1
 {tree}agent: {{name: {agent}, model: {model}}}
 
@@ -96,16 +97,7 @@ class InitResult:
             )
         if not self.is_new:
             return "\n".join([*lines, *self.notes, "\nNext, prove them for free:", "  headwater probe check"])
-        usable = (layer.name for layer in self.layers if "skip" not in layer.layer)
-        return "\n".join(
-            [
-                *lines,
-                *self.notes,
-                "\nNext, make probes from the fixes in your history, and rehearse for free:",
-                "  headwater probe mine",
-                f"  headwater probe run --layer {next(usable, 'NAME')}",
-            ]
-        )
+        return "\n".join([*lines, *self.notes, "", *next_steps(MINE, *AUDIT)])
 
 
 def root_for(start: Path) -> Path:

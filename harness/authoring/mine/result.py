@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
+from harness.authoring.advice import AUDIT, next_steps
 from harness.common.text import plural, some
 from harness.common.value import Json
 from harness.report.blocks import Block, Verbatim
@@ -83,7 +84,7 @@ class MineResult:
             )
             lines.append(f"{written:,} of their tasks are model-written. Spent: {spent}.")
         if self.probes:
-            lines.append(
-                "Read the tasks in probes/. Then rehearse for free: headwater probe run --layer NAME"
-            )
+            lines.append("Read the tasks in probes/.")
+        if self.total:
+            lines += ["", *next_steps(*AUDIT)]
         return lines
