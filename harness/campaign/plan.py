@@ -9,6 +9,7 @@ from pydantic import Field, JsonValue
 
 from harness.campaign.config import Design
 from harness.campaign.probe import Probe
+from harness.common.text import joined
 from harness.common.value import Value, digest
 
 V = TypeVar("V", bound=Value)
@@ -45,6 +46,8 @@ class Arm(Value):
     # It is stored only when set, so that the runs of format 1 keep their ids.
     paired: bool = Field(default=False, exclude_if=lambda paired: not paired)
     """Whether its sessions share the model's replies with the others of their pairs."""
+    label: str = Field(default="", exclude_if=lambda label: not label)
+    """Its name in text, if the one that `Plan.label` works out will not do."""
 
 
 class Session(Value):
@@ -103,6 +106,23 @@ class Plan(Value):
 
     def arm(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)
+
+    def label(self, name: str) -> str:
+        """Returns an arm's name in text, such as "with hooks". JSON and exports use its `name`."""
+        arm = self.arm(name)
+        if arm.label:
+            return arm.label
+        if len(self.arms) == 2 and len(self.comparisons) == 1:
+            own, other = (each.layers for each in sorted(self.arms, key=lambda each: each is not arm))
+            more, fewer = ([x for x in a if x not in b] for a, b in ((own, other), (other, own)))
+            if bool(more) != bool(fewer):
+                return f"{'with' if more else 'without'} {joined(more or fewer)}"
+        return f"scenario {name}" if arm.scenario == name else name
+
+    def place(self, name: str) -> str:
+        """Returns the words that put a session in an arm, such as "with hooks" or "in scenario 4"."""
+        label = self.label(name)
+        return label if label.startswith(("with ", "without ")) else f"in {label}"
 
     @property
     def is_paired(self) -> bool:

@@ -25,6 +25,19 @@ def some(items: Iterable[str], most: int = 5, separator: str = ", ") -> str:
     return separator.join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
 
 
+def joined(items: Iterable[str], most: int = 3) -> str:
+    """Lists items for a sentence, as in "a, b and c". Past `most`, it counts the rest."""
+    listed = list(items)
+    if not 1 < len(listed) <= most:
+        return some(listed, most - 1 if len(listed) > most else most)
+    return f"{', '.join(listed[:-1])} and {listed[-1]}"
+
+
+def capitalized(text: str) -> str:
+    """Raises the first letter, and leaves the case of the names after it."""
+    return text[:1].upper() + text[1:]
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from urllib.parse import urlsplit
 
+from pydantic.main import IncEx
+
 from harness.campaign.campaign import set_digest
 from harness.campaign.conditions import is_loopback
 from harness.campaign.config import DEFAULT_AGENT, HELD_OUT
@@ -76,7 +78,8 @@ def draft_run(context: RunContext, plan: Plan) -> Run:
 
 
 def _run_id(plan: Plan, sessions: Sequence[str]) -> str:
-    return digest(plan.model_dump(mode="json", exclude={"sessions", "title", "awaits"}), sessions)[:10]
+    wording: IncEx = {"sessions": True, "title": True, "awaits": True, "arms": {"__all__": {"label"}}}
+    return digest(plan.model_dump(mode="json", exclude=wording), sessions)[:10]
 
 
 def _joined_with_format_1(context: RunContext, run: Run) -> Run:
