@@ -55,6 +55,7 @@ has git || system git
 if [ "${1:-}" = --tests ]; then
     has bwrap || system bubblewrap
     has chromium || system chromium fonts-dejavu-core
+    has fusermount3 || system fuse3
     has debootstrap || system debootstrap
     # The test runners are tried with their real toolchains.
     has cargo || system cargo

@@ -1,6 +1,7 @@
 """Picks the kind of sandbox, and gets its toolchain ready."""
 
 import resource
+import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
@@ -14,7 +15,7 @@ from harness.sandbox.mounts import checked_mounts, everything_hidden
 from harness.sandbox.process_group import open_process_group
 from harness.sandbox.protocol import Backend, Toolchain
 
-_OPEN_FILES = 16384
+_OPEN_FILES = 10240  # macOS may refuse more, whatever its hard limit says.
 
 
 @asynccontextmanager
@@ -39,8 +40,8 @@ async def open_backend(
     sweep_cache()
     async with AsyncExitStack() as stack:
         group, obstacle = stack.enter_context(open_process_group()), None
-        if kind != "docker" and not toolchain.image:
-            obstacle = await why_no_bubblewrap(group)
+        if kind == "bubblewrap" or (kind == "auto" and sys.platform == "linux" and not toolchain.image):
+            obstacle = await why_no_bubblewrap(group, scratch)
             if obstacle is None:
                 yield await open_bubblewrap(toolchain, group, scratch, unseen, say)
                 return

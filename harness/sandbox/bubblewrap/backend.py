@@ -22,6 +22,7 @@ from harness.sandbox.bubblewrap.view import (
 from harness.sandbox.cache import cached
 from harness.sandbox.command import run
 from harness.sandbox.mounts import mounts_digest
+from harness.sandbox.names import folds_case
 from harness.sandbox.packages import certificates, packages_to_install
 from harness.sandbox.process_group import ProcessGroup
 from harness.sandbox.protocol import TOOLCHAIN, Backend, Contents, Sandbox, Toolchain
@@ -78,7 +79,7 @@ class Bubblewrap:
             await finish(sandbox.discard())
 
 
-async def why_no_bubblewrap(group: ProcessGroup) -> str | None:
+async def why_no_bubblewrap(group: ProcessGroup, scratch: Path) -> str | None:
     """Returns why bubblewrap does not work here and how to fix that, or None if it works.
 
     It starts a sandbox to find out, because a container or a security policy often forbids what is installed.
@@ -86,6 +87,11 @@ async def why_no_bubblewrap(group: ProcessGroup) -> str | None:
     bwrap = shutil.which("bwrap")
     if bwrap is None:
         return f"bubblewrap does not work here: `bwrap` is not on PATH.\n{_INSTALL}"
+    if folds_case(scratch):
+        return (
+            f"bubblewrap does not work here: {scratch.parent} takes `A` and `a` for one file.\n"
+            "Set TMPDIR to a folder that tells them apart."
+        )
     view = [*system_links(), *read_only(system_folders(), [])]
     said = await group.call([bwrap, *ISOLATION, *view, "/bin/sh", "-c", ":"], env={})
     if said is None:

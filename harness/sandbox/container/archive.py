@@ -16,6 +16,7 @@ import docker
 from harness.sandbox.command import UID, given_name
 from harness.sandbox.container.engine import engine_errors
 from harness.sandbox.mounts import walk
+from harness.sandbox.names import without_aliases
 from harness.sandbox.protocol import WORKSPACE, FileOut, SandboxDied
 
 
@@ -26,7 +27,7 @@ class Archive:
     def add_tree(self, source: Path, inside: str, hidden: Sequence[Path] = ()) -> None:
         self.add(source.resolve(), inside)
         for name, _ in walk(source, hidden):
-            self.add(source / name, f"{inside}/{name}")
+            self.add(source / name, f"{inside}/{without_aliases(name)}")
 
     def add(self, source: Path, inside: str) -> None:
         status = source.lstat()
