@@ -10,12 +10,11 @@ import time
 
 import pytest
 
-from harness.campaign.plan import Arm
 from harness.common.errors import Refused, Stopped
 from harness.runner.cluster import executor as cluster_executor
 from harness.runner.cluster import pool
-from tests.support.cluster import Cluster, outcomes, running, until
-from tests.support.contexts import claimed_budget, context_of, scripted
+from tests.support.cluster import Cluster, live_attempt, outcomes, running, until
+from tests.support.contexts import context_of, scripted
 from tests.support.fake_api import FakeApi, call, cut, error, say
 from tests.support.project import LIVE, ROOT, small_project, solve
 
@@ -50,8 +49,7 @@ def cluster(shared):
 
 @pytest.fixture
 def empty(monkeypatch):
-    monkeypatch.setattr(pool, "FIRST_WORKER_SECONDS", 0.5)
-    monkeypatch.setattr(pool, "NEXT_WORKER_SECONDS", 0.5)
+    monkeypatch.setattr(pool, "WORKER_SECONDS", 0.5)
     with tempfile.TemporaryDirectory() as folder, Cluster(folder) as cluster:
         yield cluster
 
@@ -83,7 +81,7 @@ def test_a_seeded_rehearsal_gives_the_same_outcomes_as_on_one_machine(cluster, t
     assert all("'run_session'" in node.log for node in cluster.pair) and nothing_left(cluster.pair)
 
 
-def test_a_killed_workers_session_is_charged_its_advance_and_retried_once(cluster, tmp_path):
+def test_a_killed_workers_session_is_charged_its_open_request_and_retried_once(cluster, tmp_path):
     (doomed,) = cluster.workers(cluster.api.env)
     project, billed, died = small_project(tmp_path, probes=2), cluster.api.bill_usd, []
 
@@ -102,7 +100,7 @@ def test_a_killed_workers_session_is_charged_its_advance_and_retried_once(cluste
     assert [session["outcome"] for session in printed["sessions"]] == ["pass"] * 4
     assert sum(request.turn == 1 for request in cluster.api.requests) == 5
     finished = sum(session["cost_usd"] for session in printed["sessions"])
-    assert finished + ONE_REQUEST < spent(project) < finished + 2.5 * ONE_REQUEST
+    assert finished + ONE_REQUEST < spent(project) < finished + 1.5 * ONE_REQUEST
     assert 0 < finished <= cluster.api.bill_usd - billed + 1e-6
 
 
@@ -124,13 +122,7 @@ def test_sessions_end_on_the_workers_with_their_coordinator(cluster, tmp_path, h
         finally:
             process.kill()
     until(lambda: nothing_left(cluster.pair))
-    assert 2 * ONE_REQUEST < spent(project) < 5 * ONE_REQUEST
-
-
-async def live_attempt(context, ceiling_usd):
-    probe = context.campaign.probes["PROBE-p1"]
-    job = context.job(Arm(name="0", layers=()), probe, probe.prompt(1), context.campaign.tier(None)[1], None)
-    return await context.executor.run_session(job, claimed_budget(context, ceiling_usd))
+    assert spent(project) == pytest.approx(cluster.api.bill_usd - billed)
 
 
 async def test_the_window_is_heard_through_a_worker(cluster, tmp_path):

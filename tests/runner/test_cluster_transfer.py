@@ -1,12 +1,14 @@
 import asyncio
 import random
 
+import pytest
+
 from harness.campaign.tree import File
 from harness.grading.rubric import StartTree
-from harness.runner.cluster.prepaid import PrepaidBudget
-from harness.runner.cluster.questions import Asker, WorkerQuestion
+from harness.runner.cluster.messages import Asker, Outbox
+from harness.runner.cluster.tickets import IssuedTickets, RemoteBudget
 from harness.runner.cluster.transfer import pack, unpack
-from harness.store.ledger import Spending
+from harness.store.ledger import Spending, Ticket
 
 
 def test_a_second_tree_costs_only_the_files_that_differ():
@@ -23,14 +25,45 @@ def test_a_second_tree_costs_only_the_files_that_differ():
     assert sizes[0] > 100_000 and sizes[1] < 1000 and sizes[2] < 100
 
 
-async def test_a_worker_spends_only_what_it_was_advanced_and_asks_when_that_runs_low():
-    budget = PrepaidBudget(asker := Asker())
-    first = asyncio.create_task(budget.reserve(0.25, 0.75))
-    assert await asker.questions.get() == WorkerQuestion(0, "advance", (0.25, 1.5))
-    asker.answer(0, 1.0)
-    await budget.settle(await first, Spending(0.125, 0.5))
-    assert (await budget.reserve(0.125, 0.25)).usd == 0.25
-    third = asyncio.create_task(budget.reserve(0.5, 0.75))
-    assert await asker.questions.get() == WorkerQuestion(1, "advance", (0.25, 1.25))
-    asker.answer(1, 0)
-    assert await third is None and budget.spending == Spending(0.375, 0.75)
+async def test_messages_arrive_once_and_in_order_however_many_replies_are_lost():
+    draw, asker, got = random.Random(2), Asker(outbox := Outbox(), 0), []
+    for number in range(300):
+        asker.tell("count", number)
+        if draw.random() < 0.5:
+            # A late call may name fewer messages than the coordinator has by now.
+            await outbox.after(draw.randint(0, len(got)), 0)
+        if draw.random() < 0.3:
+            got += await outbox.after(len(got), 0)
+    got += await outbox.after(len(got), 0)
+    assert [message.arguments[0] for message in got] == list(range(300))
+    assert await outbox.after(len(got), 0) == () and outbox.is_empty
+
+
+class Book:
+    def __init__(self):
+        self.usd = []
+
+    async def reserve(self, least_usd, most_usd):
+        self.usd.append(most_usd)
+        return Ticket(len(self.usd) - 1, most_usd)
+
+    async def settle(self, ticket, cost):
+        self.usd[ticket.id] = cost.at_most_usd
+
+
+@pytest.mark.parametrize(("is_lost", "charged"), [(False, [0.25, 2, 0]), (True, [0.25, 2, 4])])
+async def test_only_a_ticket_that_the_worker_says_it_never_used_is_refunded(is_lost, charged):
+    budget, issued = RemoteBudget(asker := Asker(outbox := Outbox(), 0)), IssuedTickets(book := Book())
+    answered, open_, cancelled = (asyncio.create_task(budget.reserve(0, usd)) for usd in (1, 2, 4))
+    await asyncio.sleep(0)
+    cancelled.cancel()
+    for message in await outbox.after(0, 0):
+        asker.answer(message.question, await issued.reserve(*message.arguments))
+    await budget.settle(await answered, Spending(0.25, 0.25))
+    await open_
+    if not is_lost:
+        budget.close()
+    for message in await outbox.after(3, 0):
+        await getattr(issued, message.method)(*message.arguments)
+    await issued.refund_unused()
+    assert book.usd == charged and issued.spent_usd == sum(charged)

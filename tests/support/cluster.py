@@ -2,15 +2,18 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.campaign.plan import Arm
+from tests.support.contexts import claimed_budget
 from tests.support.project import ROOT, example_project
 
-_LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+_NO_DASHBOARD = ("--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
 
 def until(holds, seconds=120):
@@ -57,6 +60,11 @@ class Node:
         return (self.folder / "log").read_text()
 
     @property
+    def address(self):
+        """The worker's address since it last started."""
+        return re.findall(r"Start worker at: +(\S+)", self.log)[-1]
+
+    @property
     def scratch(self):
         return list((self.folder / "t").glob("hwprobe-*"))
 
@@ -66,14 +74,17 @@ class Node:
 
 
 class Cluster:
-    """`folder` must have a short path, since sockets go under it."""
+    """`folder` must have a short path, since sockets go under it. The scheduler cannot import the harness."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *scheduler_flags, host="127.0.0.1"):
+        self._flags, self._host = scheduler_flags, host
         self._folder = Path(folder)
         self._nodes = []
 
     def __enter__(self):
-        self.scheduler = self._start("scheduler", "--port", "0", "--scheduler-file", "address.json")
+        (self._folder / "harness.py").write_text("raise ImportError('not on the scheduler')\n")
+        flags = ("--port", "0", "--scheduler-file", "address.json", *self._flags)
+        self.scheduler = self._start("scheduler", *flags, env={"PYTHONPATH": str(self._folder)})
         file = self.scheduler.folder / "address.json"
         self.address = json.loads(until(lambda: file.exists() and file.read_text()))["address"]
         return self
@@ -82,20 +93,19 @@ class Cluster:
         for node in self._nodes:
             node.kill()
 
-    def workers(self, *environments):
-        nodes = [
-            self._start("worker", self.address, "--no-nanny", "--nthreads", "1", env=e) for e in environments
-        ]
+    def workers(self, *environments, flags=("--no-nanny",), host=None):
+        words = ("worker", self.address, "--nthreads", "1", *flags)
+        nodes = [self._start(*words, env=env, host=host) for env in environments]
         until(lambda: all("Registered to" in node.log for node in nodes))
         return nodes
 
-    def _start(self, *arguments, env=None):
+    def _start(self, *arguments, env=None, host=None):
         folder = self._folder / str(len(self._nodes))
         (folder / "t").mkdir(parents=True)
         own = {"TMPDIR": str(folder / "t"), "XDG_CACHE_HOME": str(folder / "cache"), "PYTHONPATH": str(ROOT)}
         with (folder / "log").open("w") as log:
             process = subprocess.Popen(
-                [sys.executable, "-m", "dask", *arguments, *_LOOPBACK],
+                [sys.executable, "-m", "dask", *arguments, "--host", host or self._host, *_NO_DASHBOARD],
                 cwd=folder,
                 env=os.environ | own | dict(env or {}),
                 stdin=subprocess.DEVNULL,
@@ -104,3 +114,9 @@ class Cluster:
             )
         self._nodes.append(Node(process, folder))
         return self._nodes[-1]
+
+
+async def live_attempt(context, ceiling_usd):
+    probe = context.campaign.probes["PROBE-p1"]
+    job = context.job(Arm(name="0", layers=()), probe, probe.prompt(1), context.campaign.tier(None)[1], None)
+    return await context.executor.run_session(job, claimed_budget(context, ceiling_usd))

@@ -17,13 +17,13 @@ from harness.gateway.sharing import Replies
 from harness.gateway.windows import Window, binding
 from harness.grading.rubric import ConventionRubric, Rubric, Submission
 from harness.runner.cluster import remote
-from harness.runner.cluster.pool import Answers, Worker, WorkerLost, WorkerPool
-from harness.runner.cluster.prepaid import Advances
+from harness.runner.cluster.pool import WorkerPool
+from harness.runner.cluster.tickets import IssuedTickets
 from harness.runner.cluster.transfer import MOST_AT_ONCE
+from harness.runner.cluster.worker import Handlers, NotStarted, Remote, WorkerLost
 from harness.runner.executor import Executor, ExecutorSpec, Job, SessionOutput
 from harness.runner.local import open_local_executor
 from harness.sandbox.protocol import Backend
-from harness.store.ledger import Spending
 
 CONNECT_SECONDS = 10.0
 # Work that is free to repeat moves to another worker, but it may be what ends them.
@@ -55,40 +55,38 @@ class ClusterExecutor:
     async def run_session(
         self, job: Job, budget: Budget | None, replies: Replies | None = None
     ) -> SessionOutput:
-        for _ in range(_TRIES):
+        tickets = IssuedTickets(budget)
+        handlers: Handlers = {"reserve": tickets.reserve, "settle": tickets.settle, "close": tickets.close}
+        if replies:
+            handlers = {**handlers, "wait": replies.wait, "claim": replies.claim, "release": replies.release}
+        try:
+            try:
+                done: SessionOutput = await self._perform("session", remote.run_session, job, handlers)
+                return done
+            finally:
+                await tickets.refund_unused()
+        except WorkerLost as error:
+            usd = tickets.spent_usd
+            charge = f" It is charged ${usd:.2f}, with any open request at its worst case." if usd else ""
+            self._say(f"A session has no result, because {error}.{charge}")
+            ending = graded("sandbox-death", str(error))
+            return SessionOutput(
+                Attempt(ending=ending, started=time.time(), cost_usd=usd, model=job.agent.model)
+            )
+
+    async def _perform(self, name: str, work: Remote, value: object, handlers: Handlers) -> Any:
+        """Runs a call on the first worker that takes it. All that are here now may be retiring together."""
+        for _ in range(len(self._pool.workers) + _TRIES):
             await self._pool.wait_for_worker()
             with self._pool.least_busy() as worker:
+                log(f"running on the worker {worker.address}")
                 try:
-                    packed = await worker.send(job)
-                except WorkerLost:
+                    return await worker.perform(name, work, value, handlers)
+                except NotStarted:
                     continue
-                if worker.usable:
-                    return await self._attempt(worker, job, packed, budget, replies)
-        return _lost(job, "no worker could take the session", 0.0)
-
-    async def _attempt(
-        self, worker: Worker, job: Job, packed: bytes, budget: Budget | None, replies: Replies | None
-    ) -> SessionOutput:
-        log(f"running on the worker {worker.address}")
-        advances = Advances(budget)
-        shared: Answers = (
-            {"wait": replies.wait, "claim": replies.claim, "release": replies.release} if replies else {}
-        )
-        call = worker.start(remote.run_session, packed, {"advance": advances.advance, **shared})
-
-        def cost() -> Spending:
-            return call.reply.spending if call.reply else Spending(advances.usd, advances.usd)
-
-        try:
-            done: SessionOutput = await call.result()
-            return done
-        except WorkerLost as error:
-            usd = cost().spent_usd
-            charge = f" It is charged ${usd:.2f}, the most that it can have spent." if usd else ""
-            self._say(f"A session was lost with the worker {worker.address}.{charge}")
-            return _lost(job, f"the worker {worker.address} was lost: {error}", usd)
-        finally:
-            await advances.settle(cost())
+                except WorkerLost as error:
+                    raise WorkerLost(f"the worker {worker.address} was lost: {error}") from None
+        raise WorkerLost("no worker could take it")
 
     async def local_backend(self) -> Backend:
         async with self._opening:
@@ -97,17 +95,10 @@ class ClusterExecutor:
 
     async def grade(self, rubric: Rubric | ConventionRubric, submission: Submission) -> Grade:
         for _ in range(_TRIES):
-            await self._pool.wait_for_worker()
-            with self._pool.least_busy() as worker, suppress(WorkerLost):
-                packed = await worker.send((rubric, submission))
-                grade: Grade = await worker.start(remote.grade, packed).result()
+            with suppress(WorkerLost):
+                grade: Grade = await self._perform("grading", remote.grade, (rubric, submission), {})
                 return grade
         return graded("sandbox-death", f"while grading: {_TRIES} workers were lost")
-
-
-def _lost(job: Job, evidence: str, usd: float) -> SessionOutput:
-    ending = graded("sandbox-death", evidence)
-    return SessionOutput(Attempt(ending=ending, started=time.time(), cost_usd=usd, model=job.agent.model))
 
 
 @asynccontextmanager

@@ -1,179 +1,24 @@
-"""One worker, as the coordinator holds it."""
+"""The workers of a run: which are admitted, which gets the next call, and which have come or gone."""
 
 import asyncio
-import itertools
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from types import MappingProxyType
 from typing import Any
 
 from harness.common.errors import ProbeError, Refused, Stopped
 from harness.common.runlog import log
-from harness.common.tasks import cancel_all, finish, in_thread
-from harness.common.value import code_digest
-from harness.gateway.windows import Window
-from harness.runner.cluster import remote
-from harness.runner.cluster.questions import WorkerQuestion
-from harness.runner.cluster.transfer import MOST_AT_ONCE, WorkerInfo, WorkerReply, pack
-from harness.runner.executor import ExecutorSpec, MissingCommand
+from harness.common.tasks import cancel_all, together
+from harness.runner.cluster.placeholder import submit_placeholder
+from harness.runner.cluster.retirement import SCHEDULER_SECONDS, takes_work, was_retired
+from harness.runner.cluster.transfer import MOST_AT_ONCE, WorkerInfo
+from harness.runner.cluster.worker import Worker, WorkerLost
+from harness.runner.executor import ExecutorSpec
 
-STOP_SECONDS = 20
-_INSTALL = "Install the same headwater-probe on every machine, and start the workers again."
-_NUMBERS = itertools.count()
-
-FIRST_WORKER_SECONDS = 5.0
-NEXT_WORKER_SECONDS = 60.0
-_SCHEDULER_SECONDS = 60
-_POLL_SECONDS = 0.25
+WORKER_SECONDS = 60.0
+"""How long a run waits with no worker at all."""
+_POLL_SECONDS = 0.5
+_LOOK_SECONDS = 0.02
 _RESUME = "The same command continues from here."
-
-
-Remote = Callable[..., Coroutine[Any, Any, WorkerReply]]
-Answers = Mapping[str, Callable[..., Awaitable[object]]]
-"""What answers each kind of question that a call may ask."""
-
-
-class WorkerLost(Exception):
-    """No reply came, so nothing is known of what the call did."""
-
-
-class Worker:
-    def __init__(self, client: Any, address: str, threads: int) -> None:
-        self.address = address
-        self.threads = max(1, threads)
-        self.busy = 0
-        self.room = MOST_AT_ONCE
-        self.window: Window | None = None
-        self.usable = True
-        """Whether no call to it has failed. After one it gets no new work, but its work may come back."""
-        self._gone = asyncio.Event()
-        self._client = client
-        self._sent: set[str] = set()
-        self._sending = asyncio.Lock()
-
-    async def open(self, spec: ExecutorSpec) -> WorkerInfo:
-        """Raises Lost, or a ProbeError that names the worker."""
-        try:
-            theirs = (await self._call(remote.version)).value
-        except WorkerLost as error:
-            if isinstance(error.__cause__, OSError | None):
-                raise
-            raise Refused(
-                f"The worker {self.address} cannot load the harness ({error}). {_INSTALL}"
-            ) from None
-        if theirs != code_digest():
-            raise Refused(
-                f"The worker {self.address} runs another version of the harness: its code is {theirs}, "
-                f"and this machine's is {code_digest()}. {_INSTALL}"
-            )
-        ready: WorkerInfo = self.value_of(await self._call(remote.open_state, self._client.id, spec))
-        return ready
-
-    async def close(self) -> None:
-        with suppress(WorkerLost, TimeoutError):
-            async with asyncio.timeout(STOP_SECONDS):
-                await self._call(remote.close_state, self._client.id)
-
-    def give_up(self) -> None:
-        """Ends each call that waits for it."""
-        self.usable = False
-        self._gone.set()
-
-    async def send(self, value: object) -> bytes:
-        """Sends the trees that the worker lacks, and returns the rest of the value, packed."""
-        async with self._sending:
-            data, blobs = await in_thread(pack, value, self._sent)
-            if blobs:
-                self.value_of(await self._call(remote.cache_blobs, self._client.id, blobs))
-                self._sent.update(blobs)
-        return data
-
-    def start(self, work: Remote, packed: bytes, answers: Answers = MappingProxyType({})) -> "RemoteCall":
-        number, own = next(_NUMBERS), self._client.id
-
-        async def answer(question: WorkerQuestion) -> None:
-            value = await answers[question.method](*question.arguments)
-            await self._call(remote.answer, own, number, question.number, value)
-
-        async def run() -> WorkerReply:
-            following = asyncio.create_task(self._call(work, own, number, packed))
-            tasks: set[asyncio.Task[Any]] = {following}
-            try:
-                while True:
-                    done, tasks = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-                    await asyncio.gather(*done)
-                    if following in done:
-                        if not isinstance(question := following.result().value, WorkerQuestion):
-                            return following.result()
-                        following = asyncio.create_task(self._call(remote.follow, own, number))
-                        tasks |= {asyncio.create_task(answer(question)), following}
-            finally:
-                await cancel_all(tasks)
-
-        return RemoteCall(self, number, asyncio.create_task(run()))
-
-    async def stop(self, number: int) -> None:
-        await self._call(remote.stop, self._client.id, number)
-
-    def value_of(self, reply: WorkerReply) -> Any:
-        self.window, self.room = reply.window or self.window, reply.room or self.room
-        if reply.error:
-            kinds: tuple[type[ProbeError], ...] = (MissingCommand, Refused)
-            kind = next((kind for kind in kinds if isinstance(reply.error, kind)), Stopped)
-            raise kind(f"On the worker {self.address}: {reply.error}")
-        if reply.value is None:
-            self.usable = False
-            raise WorkerLost("it has left the run")
-        return reply.value
-
-    async def _call(self, function: Remote, *arguments: object) -> WorkerReply:
-        call = asyncio.ensure_future(self._client.run(function, *arguments, workers=[self.address]))
-        lost = asyncio.ensure_future(self._gone.wait())
-        try:
-            await asyncio.wait([call, lost], return_when=asyncio.FIRST_COMPLETED)
-            if not call.done():
-                raise WorkerLost("it has left the cluster")
-            if error := call.exception():
-                self.usable = False
-                raise WorkerLost(
-                    "its connection broke" if isinstance(error, OSError) else repr(error)
-                ) from error
-            reply: WorkerReply = call.result()[self.address]
-            return reply
-        finally:
-            call.cancel()
-            lost.cancel()
-
-
-class RemoteCall:
-    """A call on a worker. Cancelling `result` stops it there, and `reply` then still says what it spent."""
-
-    def __init__(self, worker: Worker, number: int, task: asyncio.Task[WorkerReply]) -> None:
-        self._worker = worker
-        self._number = number
-        self._task = task
-
-    @property
-    def reply(self) -> WorkerReply | None:
-        task = self._task
-        return task.result() if task.done() and not task.cancelled() and not task.exception() else None
-
-    async def result(self) -> Any:
-        try:
-            await asyncio.wait([self._task])
-        except asyncio.CancelledError:
-            await finish(self._stop())
-            raise
-        return self._worker.value_of(self._task.result())
-
-    async def _stop(self) -> None:
-        try:
-            with suppress(WorkerLost, TimeoutError):
-                async with asyncio.timeout(STOP_SECONDS):
-                    await self._worker.stop(self._number)
-                    await self._task
-        finally:
-            self._task.cancel()
 
 
 class WorkerPool:
@@ -188,6 +33,7 @@ class WorkerPool:
         self.admitted: list[Worker] = []
         self._turned_away: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._looked = False
         self._cut_off = False
         self._started = False
 
@@ -197,30 +43,41 @@ class WorkerPool:
 
     async def open(self) -> None:
         self._spawn(self._watch())
-        if not await self._until(lambda: bool(self._known), FIRST_WORKER_SECONDS):
-            raise Refused(
-                f"The cluster at {self._address} has no worker. Start one with `dask worker {self._address}`."
-            )
-        first = list(self._known.values())
-        self._say(f"Workers: {len(first)}. One that has not built this toolchain before builds it now.")
-        opening = [asyncio.create_task(self._opened(worker)) for worker in first]
-        try:
-            found = zip(first, await asyncio.gather(*opening), strict=True)
-        finally:
-            for task in opening:
-                task.cancel()
-        ready = {worker: facts for worker, facts in found if facts}
+        ready = await self._open_first()
         if not ready:
-            raise Refused(f"No worker of {self._address} answered. Check that the scheduler can reach them.")
+            # All that were there may have just retired, and others may be on their way.
+            ready = await self._open_first()
+        if not ready:
+            raise self._unreachable()
         self.info = next(iter(ready.values()))
         for worker, facts in ready.items():
             self._admit(worker, facts)
         for note in dict.fromkeys(note for facts in ready.values() for note in facts.notes):
             self._say(f"On a worker: {note}")
         self._started = True
-        for worker in self._known.values():
-            if worker not in first:
+        for worker in self._candidates():
+            if worker not in ready:
                 self._spawn(self._join(worker))
+
+    async def _open_first(self) -> dict[Worker, WorkerInfo]:
+        await self._until(lambda: self._looked)
+        start = f"Start one with `dask worker {self._address}`."
+        if not self._candidates():
+            self._say(f"Waiting up to {WORKER_SECONDS:g} seconds for a worker. {start}")
+        if not await self._until(lambda: bool(self._candidates())):
+            if self._turned_away:
+                raise self._unreachable()
+            raise Refused(f"The cluster at {self._address} has no worker. {start}")
+        first = self._candidates()
+        self._say(f"Workers: {len(first)}. One that has not built this toolchain before builds it now.")
+        found = zip(first, await together(map(self._opened, first)), strict=True)
+        return {worker: facts for worker, facts in found if facts}
+
+    def _candidates(self) -> list[Worker]:
+        return [worker for worker in self._known.values() if worker.usable]
+
+    def _unreachable(self) -> Refused:
+        return Refused(f"No worker of {self._address} answered. Check that the scheduler can reach them.")
 
     async def close(self) -> None:
         self._started = False
@@ -230,7 +87,7 @@ class WorkerPool:
     async def wait_for_worker(self) -> None:
         if not self.workers:
             log("waiting for a worker to join the cluster")
-        if await self._until(lambda: bool(self.workers), NEXT_WORKER_SECONDS):
+        if await self._until(lambda: bool(self.workers)):
             return
         if self._cut_off:
             raise Stopped(f"The scheduler at {self._address} no longer answers. Start it again. {_RESUME}")
@@ -248,11 +105,13 @@ class WorkerPool:
         finally:
             worker.busy -= 1
 
-    async def _until(self, holds: Callable[[], bool], seconds: float) -> bool:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while not holds() and not self._cut_off:
-                    await asyncio.sleep(0.02)
+    async def _until(self, holds: Callable[[], bool]) -> bool:
+        """Waits for it to hold. The clock stops while a worker gets ready, or finishes before a restart."""
+        left = WORKER_SECONDS
+        while not holds() and not self._cut_off and left > 0:
+            await asyncio.sleep(_LOOK_SECONDS)
+            if not any(worker.usable or worker.is_working for worker in self._known.values()):
+                left -= _LOOK_SECONDS
         return holds()
 
     async def _opened(self, worker: Worker) -> WorkerInfo | None:
@@ -278,6 +137,7 @@ class WorkerPool:
                 "Give all workers the same ANTHROPIC_BASE_URL."
             )
         self.admitted.append(worker)
+        self._spawn(worker.listen())
 
     async def _join(self, worker: Worker) -> None:
         try:
@@ -289,25 +149,50 @@ class WorkerPool:
             await worker.close()
 
     async def _watch(self) -> None:
+        """Follows the scheduler's list of workers, and keeps one task there for as long as the run lasts.
+
+        That task covers the times when no session runs, and makes an autoscaler start or keep one worker.
+        """
+        run = None
         with suppress(Exception):
             while self._client.status == "running":
-                async with asyncio.timeout(_SCHEDULER_SECONDS):
-                    present = await self._client.nthreads()
-                self._update(present)
+                if run is None or run.done():
+                    run = submit_placeholder(self._client, "run")
+                async with asyncio.timeout(SCHEDULER_SECONDS):
+                    present = (await self._client.scheduler.identity(n_workers=-1))["workers"]
+                await self._drop_leavers(present)
+                self._add_newcomers(present)
+                self._looked = True
                 await asyncio.sleep(_POLL_SECONDS)
         self._cut_off = True
         for worker in self._known.values():
-            worker.give_up()
+            worker.give_up("the scheduler no longer answers")
 
-    def _update(self, present: dict[str, int]) -> None:
+    async def _drop_leavers(self, present: Mapping[str, Any]) -> None:
         for address, worker in list(self._known.items()):
-            # One that failed a call and is still there starts afresh, once its other calls are back.
-            if address not in present or not (worker.usable or worker.busy):
-                worker.give_up()
+            if address not in present or not takes_work(present[address]["status"]):
+                worker.usable = False
+                worker.retired = worker.retired or await self._noticed_retirement(worker)
+            if address not in present and not worker.retired:
+                worker.give_up("it has left the cluster")
+            # One that is still there, or comes back, starts afresh once its calls are back.
+            if not (worker.usable or worker.busy):
+                self._spawn(worker.close())
                 del self._known[address]
-        self._turned_away &= present.keys()
-        for address in sorted(present.keys() - self._known.keys() - self._turned_away):
-            worker = self._known[address] = Worker(self._client, address, present[address])
+
+    async def _noticed_retirement(self, worker: Worker) -> bool:
+        if (retired := await was_retired(self._client.scheduler, worker.address)) and worker.busy:
+            self._say(f"The worker {worker.address} is retiring, and first finishes what it has started.")
+        return retired
+
+    def _add_newcomers(self, present: Mapping[str, Any]) -> None:
+        available = {address for address, facts in present.items() if takes_work(facts["status"])}
+        self._turned_away &= available
+        new = sorted(available - self._known.keys() - self._turned_away)
+        for address in new[: MOST_AT_ONCE - len(self._known)]:
+            facts = present[address]
+            worker = Worker(self._client, address, facts["nthreads"], has_nanny=bool(facts["nanny"]))
+            self._known[address] = worker
             if self._started:
                 self._spawn(self._join(worker))
 

@@ -1,7 +1,10 @@
-"""The worker's side. The functions at the end are what a coordinator calls, on the worker's event loop."""
+"""The worker's side. The functions at the end are what a coordinator calls, on the worker's event loop.
+
+A connection may break before the reply, so each of them can be repeated without doing its work twice.
+"""
 
 import asyncio
-from collections.abc import Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,14 +14,16 @@ from harness.common.disk import stopping_on_full_disk
 from harness.common.errors import ProbeError, Stopped
 from harness.common.tasks import cancel_all, in_thread
 from harness.common.value import code_digest
-from harness.runner.cluster.prepaid import PrepaidBudget
-from harness.runner.cluster.questions import Asker, RemoteReplies
-from harness.runner.cluster.transfer import MOST_AT_ONCE, WorkerInfo, WorkerReply, unpack
+from harness.runner.cluster import retirement
+from harness.runner.cluster.messages import END, Asker, Outbox, RemoteReplies
+from harness.runner.cluster.tickets import RemoteBudget
+from harness.runner.cluster.transfer import MOST_AT_ONCE, Lease, WorkerInfo, WorkerReply, unpack
 from harness.runner.executor import ExecutorSpec
 from harness.runner.local import LocalExecutor, open_local_executor
 
 _POLL_SECONDS = 0.5
-_SCHEDULER_SECONDS = 60
+_QUIET_SECONDS = 30
+_HURRY_SECONDS = 3
 
 
 class _WorkerState:
@@ -26,17 +31,21 @@ class _WorkerState:
 
     executor: LocalExecutor
 
-    def __init__(self, coordinator: str, spec: ExecutorSpec, dask_worker: Any) -> None:
+    def __init__(self, lease: Lease, spec: ExecutorSpec, dask_worker: Any) -> None:
+        self.lease = lease
         self.cache: dict[str, object] = {}
         self.ready: asyncio.Future[WorkerReply] = asyncio.Future()
         self.closing = False
-        self._calls: dict[int, asyncio.Task[WorkerReply]] = {}
-        self.budgets: dict[int, PrepaidBudget] = {}
+        self.outbox = Outbox()
         self.askers: dict[int, Asker] = {}
+        self._dask_worker = dask_worker
+        self._calls: dict[int, asyncio.Task[WorkerReply]] = {}
+        self._begun: set[int] = set()
         self._stopped: set[int] = set()
         self._holding = asyncio.create_task(_replying(self._hold(spec)))
         self._holding.add_done_callback(self._failed_to_open)
-        self._watching = asyncio.create_task(self._watch(coordinator, dask_worker))
+        self._watching = asyncio.create_task(self._watch())
+        retirement.BEFORE_LEAVING.add(self._leave)
 
     async def _hold(self, spec: ExecutorSpec) -> None:
         notes: list[str] = []
@@ -58,55 +67,61 @@ class _WorkerState:
         if not self.ready.done():
             self.ready.set_result(WorkerReply() if holding.cancelled() else holding.result())
 
-    async def _watch(self, coordinator: str, dask_worker: Any) -> None:
+    async def _watch(self) -> None:
         """Waits for the coordinator to go. It asks the scheduler, since a busy one would miss a heartbeat."""
+        coordinator = self.lease.coordinator
         with suppress(Exception):
-            while not self._holding.done() and not dask_worker.status.name.startswith("clos"):
-                async with asyncio.timeout(_SCHEDULER_SECONDS):
-                    events = await dask_worker.scheduler.events(topic=coordinator)
+            while not self._holding.done():
+                async with asyncio.timeout(retirement.SCHEDULER_SECONDS):
+                    events = await self._dask_worker.scheduler.events(topic=coordinator)
                 if not events or events[-1][1].get("action") == "remove-client":
                     break
                 await asyncio.wait([self._holding], timeout=_POLL_SECONDS)
         await self.close()
+        retirement.BEFORE_LEAVING.discard(self._leave)
         if _STATES.get(coordinator) is self:
             del _STATES[coordinator]
+
+    async def _leave(self, has_time: bool) -> None:
+        """Closes once the coordinator has the end of every call. Without time, it stops the calls first."""
+        for number in () if has_time else self._calls:
+            self.stop(number)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if has_time else _HURRY_SECONDS):
+                while (self._calls or not self.outbox.is_empty) and not self._holding.done():
+                    await asyncio.sleep(0.05)
+        await self.close()
 
     async def close(self) -> None:
         if not self.closing:
             self.closing = True
             self._holding.cancel()
+            self.outbox.wake()
         await asyncio.wait([self._holding])
 
-    async def call(self, number: int, work: Coroutine[Any, Any, object]) -> WorkerReply:
-        if number in self._stopped:
-            work.close()
-            return WorkerReply()
-        self._calls[number] = asyncio.create_task(_replying(work))
-        return await self.follow(number)
+    def begin(self, number: int, work: Callable[[Asker], Awaitable[object]]) -> WorkerReply:
+        """Starts a call at most once. The reply is empty if it has not started and never will."""
+        if number not in self._begun:
+            if number in self._stopped or not retirement.takes_work(self._dask_worker.status.name):
+                self._stopped.add(number)
+                return WorkerReply()
+            self._begun.add(number)
+            asker = self.askers[number] = Asker(self.outbox, number)
+            self._calls[number] = asyncio.create_task(_replying(work(asker)))
+            self._calls[number].add_done_callback(lambda _: self._end(number))
+        return WorkerReply(True)
 
-    async def follow(self, number: int) -> WorkerReply:
-        """Waits until the call has a question, or has ended and has none left."""
-        call, asker = self._calls[number], self.askers.get(number)
-        if asker and asker.questions.empty():
-            asking = asyncio.create_task(asker.questions.get())
-            await asyncio.wait([call, asking], return_when=asyncio.FIRST_COMPLETED)
-            if not asking.cancel():
-                return WorkerReply(asking.result())
-        if asker and not asker.questions.empty():
-            return WorkerReply(asker.questions.get_nowait())
-        await asyncio.wait([call])
-        del self._calls[number]
-        self.askers.pop(number, None)
-        budget = self.budgets.pop(number, None)
+    def _end(self, number: int) -> None:
+        call = self._calls.pop(number)
         reply = WorkerReply() if call.cancelled() else call.result()
-        reply = replace(reply, spending=budget.spending) if budget else reply
-        return replace(reply, window=self.executor.window, room=self.executor.throttled(MOST_AT_ONCE))
+        room = self.executor.throttled(MOST_AT_ONCE)
+        self.askers.pop(number).tell(END, replace(reply, window=self.executor.window, room=room))
 
     def stop(self, number: int) -> None:
         """Cancels a call, which may not have arrived yet."""
-        self._stopped.add(number)
-        if number in self._calls:
+        if number in self._calls and number not in self._stopped:
             self._calls[number].cancel()
+        self._stopped.add(number)
 
 
 _STATES: dict[str, _WorkerState] = {}
@@ -118,7 +133,7 @@ def _own_checkouts() -> list[Path]:
     return [folder for folder in folders if (folder / ".headwater/probe.yml").exists()]
 
 
-async def _replying(work: Coroutine[Any, Any, object]) -> WorkerReply:
+async def _replying(work: Awaitable[object]) -> WorkerReply:
     """Returns a call's result or error as a value, so that an error from Dask always means a lost worker."""
     try:
         with stopping_on_full_disk():
@@ -129,8 +144,13 @@ async def _replying(work: Coroutine[Any, Any, object]) -> WorkerReply:
         return WorkerReply(error=Stopped(f"The harness failed: {error!r}."))
 
 
-def _ready_state(coordinator: str) -> _WorkerState | None:
-    state = _STATES.get(coordinator)
+def _state(lease: Lease) -> _WorkerState | None:
+    state = _STATES.get(lease.coordinator)
+    return state if state and state.lease == lease else None
+
+
+def _ready_state(lease: Lease) -> _WorkerState | None:
+    state = _state(lease)
     return state if state and state.ready.done() and not state.closing else None
 
 
@@ -138,20 +158,25 @@ async def version() -> WorkerReply:
     return WorkerReply(code_digest())
 
 
-async def open_state(coordinator: str, spec: ExecutorSpec, dask_worker: Any) -> WorkerReply:
-    await close_state(coordinator)
-    state = _STATES[coordinator] = _WorkerState(coordinator, spec, dask_worker)
+async def open_state(lease: Lease, spec: ExecutorSpec, dask_worker: Any) -> WorkerReply:
+    if (earlier := _STATES.get(lease.coordinator)) and earlier.lease != lease:
+        await earlier.close()
+    if not retirement.takes_work(dask_worker.status.name):
+        return WorkerReply()
+    if not (state := _state(lease)):
+        state = _STATES[lease.coordinator] = _WorkerState(lease, spec, dask_worker)
+        await retirement.hold_worker(dask_worker)
     return await state.ready
 
 
-async def close_state(coordinator: str) -> WorkerReply:
-    if state := _STATES.get(coordinator):
+async def close_state(lease: Lease) -> WorkerReply:
+    if state := _state(lease):
         await state.close()
     return WorkerReply()
 
 
-async def cache_blobs(coordinator: str, blobs: Mapping[str, bytes]) -> WorkerReply:
-    if not (state := _ready_state(coordinator)):
+async def cache_blobs(lease: Lease, blobs: Mapping[str, bytes]) -> WorkerReply:
+    if not (state := _ready_state(lease)):
         return WorkerReply()
 
     def unpack_all() -> int:
@@ -162,33 +187,45 @@ async def cache_blobs(coordinator: str, blobs: Mapping[str, bytes]) -> WorkerRep
     return await _replying(in_thread(unpack_all))
 
 
-async def run_session(coordinator: str, number: int, job: bytes) -> WorkerReply:
-    if not (state := _ready_state(coordinator)):
+async def run_session(lease: Lease, number: int, job: bytes) -> WorkerReply:
+    if not (state := _ready_state(lease)):
         return WorkerReply()
-    asker = state.askers[number] = Asker()
-    budget = state.budgets[number] = PrepaidBudget(asker)
-    work = state.executor.run_session(unpack(job, state.cache), budget, RemoteReplies(asker))
-    return await state.call(number, work)
+
+    async def work(asker: Asker) -> object:
+        budget = RemoteBudget(asker)
+        try:
+            return await state.executor.run_session(unpack(job, state.cache), budget, RemoteReplies(asker))
+        finally:
+            budget.close()
+
+    return state.begin(number, work)
 
 
-async def follow(coordinator: str, number: int) -> WorkerReply:
-    """A worker that has lost the session raises, since its cost is unknown."""
-    return await _STATES[coordinator].follow(number)
+async def grade(lease: Lease, number: int, rubric_and_submission: bytes) -> WorkerReply:
+    if not (state := _ready_state(lease)):
+        return WorkerReply()
+
+    async def work(_: Asker) -> object:
+        return await state.executor.grade(*unpack(rubric_and_submission, state.cache))
+
+    return state.begin(number, work)
 
 
-async def answer(coordinator: str, number: int, question: int, value: object) -> WorkerReply:
-    if asker := _STATES[coordinator].askers.get(number):
+async def collect(lease: Lease, received: int) -> WorkerReply:
+    """Returns the messages after the first `received`. A quiet worker returns none, to show that it lives."""
+    if not (state := _ready_state(lease)):
+        return WorkerReply()
+    messages = await state.outbox.after(received, _QUIET_SECONDS)
+    return WorkerReply() if state.closing and not messages else WorkerReply(messages)
+
+
+async def answer(lease: Lease, number: int, question: int, value: object) -> WorkerReply:
+    if (state := _state(lease)) and (asker := state.askers.get(number)):
         asker.answer(question, value)
     return WorkerReply()
 
 
-async def grade(coordinator: str, number: int, rubric_and_submission: bytes) -> WorkerReply:
-    if not (state := _ready_state(coordinator)):
-        return WorkerReply()
-    return await state.call(number, state.executor.grade(*unpack(rubric_and_submission, state.cache)))
-
-
-async def stop(coordinator: str, number: int) -> WorkerReply:
-    if state := _STATES.get(coordinator):
+async def stop(lease: Lease, number: int) -> WorkerReply:
+    if state := _state(lease):
         state.stop(number)
     return WorkerReply()

@@ -3,26 +3,32 @@
 import io
 import pickle
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from harness.campaign.tree import File
 from harness.common.errors import ProbeError
 from harness.gateway.windows import Window
 from harness.grading.rubric import StartTree
-from harness.store.ledger import Spending
 from harness.workspace.builder import Workspace
 
 MOST_AT_ONCE = 400
-"""Each call holds one of the scheduler's 512 connections, and a call to stop must still get through."""
+"""The limit on sessions and on workers. Each worker holds one of the 512 connections to the scheduler."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    """Names one coordinator's stay on one worker, so that a late call cannot reach the next stay."""
+
+    coordinator: str
+    number: int
 
 
 @dataclass(frozen=True)
 class WorkerReply:
     value: Any = None
-    """The result, a `WorkerQuestion` if the work has one, or None if it was stopped or failed."""
+    """The result, or None if the work was declined, was stopped or failed."""
     error: ProbeError | None = None
-    spending: Spending = field(default_factory=Spending)
     window: Window | None = None
     room: int | None = None
     """How many sessions the worker's API is taking."""
