@@ -18,10 +18,11 @@ from harness.report.blocks import Block, Verbatim
 
 def freeze(campaign: Campaign, reason: str | None) -> FreezeEntry | None:
     """Freezes the held-out set. Returns the new entry of the history, or None if nothing has changed."""
+    name = campaign.source.name
     before, now = read_frozen(campaign.root), held_out_parts(campaign)
     declared, actual = campaign.config.frozen.get("held-out"), set_digest(now)
     if not now and not before and not declared:
-        raise Refused(f"There is nothing to freeze. List probes under `sets.held-out` in {CAMPAIGN_FILE}.")
+        raise Refused(f"There is nothing to freeze. List probes under `sets.held-out` in {name}.")
     if both := sorted(now.keys() & set(campaign.config.sets.get("tuning", ()))):
         raise Refused(f"{both[0]} is in the tuning set too, so it is not held out. Keep it in one set.")
     if before and before.probes == now and declared == actual:
@@ -35,16 +36,16 @@ def freeze(campaign: Campaign, reason: str | None) -> FreezeEntry | None:
         digest=actual,
         changes=changes(before.probes, now) if before else {},
     )
-    text = with_digest((campaign.root / CAMPAIGN_FILE).read_bytes().decode(), actual)
+    text = with_digest((campaign.root / name).read_bytes().decode(), actual, name)
     frozen = Frozen(probes=now, history=(*(before.history if before else ()), entry))
-    files = {CAMPAIGN_FILE: text.encode()}
+    files = {name: text.encode()}
     record = f"{frozen.model_dump_json(indent=2)}\n".encode()
     new = {} if before else {FROZEN_FILE: File(record)}
     with writing(campaign.root, new, files | ({FROZEN_FILE: record} if before else {})):
         return entry
 
 
-def with_digest(original: str, value: str) -> str:
+def with_digest(original: str, value: str, name: str = CAMPAIGN_FILE) -> str:
     """Returns the text of probe.yml with `frozen` set, and all else as it was."""
     text = original.removeprefix("\ufeff")
     root = yaml.compose(text, Loader=yaml.SafeLoader)
@@ -64,9 +65,9 @@ def with_digest(original: str, value: str) -> str:
         opening = "" if text[:start].endswith("\n") else newline
         new = f"{opening}{' ' * root.start_mark.column}frozen: {mapping}{newline}"
     edited = text[:start] + new + text[end:]
-    wanted = (Source(text, CAMPAIGN_FILE).data or {}) | {"frozen": {HELD_OUT: value}}
-    if Source(edited, CAMPAIGN_FILE).data != wanted:
-        raise Refused(f"{CAMPAIGN_FILE} cannot be edited safely. Write `frozen: {mapping}` in it yourself.")
+    wanted = (Source(text, name).data or {}) | {"frozen": {HELD_OUT: value}}
+    if Source(edited, name).data != wanted:
+        raise Refused(f"{name} cannot be edited safely. Write `frozen: {mapping}` in it yourself.")
     return original.removesuffix(text) + edited
 
 
@@ -82,7 +83,7 @@ class FreezeResult:
         lines = [f"{id}: {change}" for id, change in self.entry.changes.items()]
         lines += [
             f"The held-out set is frozen as {self.digest}.",
-            f"Commit {CAMPAIGN_FILE} and {FROZEN_FILE}.",
+            f"Commit the campaign file and {FROZEN_FILE}.",
         ]
         return [Verbatim("\n".join(lines))]
 

@@ -3,18 +3,22 @@
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from harness.campaign.config import HELD_OUT, Action, Config, FinalConfig, Oracle, Scenario, Tier, TuneConfig
-from harness.campaign.probe import Probe, parse_probe
+from harness.campaign.probe import Probe, parse_probe, shelved_id
 from harness.campaign.source import Source, Where, read_text, with_includes
 from harness.campaign.tree import is_under
 from harness.common.errors import Refused
 from harness.common.text import nearest
 
 CAMPAIGN_FILE = ".headwater/probe.yml"
+OTHER_CAMPAIGN_FILE = ".headwater/campaign.yml"
+"""The name to use beside Headwater's own engine, which reads probe.yml by another schema."""
+CAMPAIGN_FILES = (OTHER_CAMPAIGN_FILE, CAMPAIGN_FILE)
+"""The first of these that exists is the campaign file."""
 
 
 @dataclass(frozen=True)
@@ -23,11 +27,13 @@ class Campaign:
     config: Config
     probes: Mapping[str, Probe]
     source: Source
-    """The text of probe.yml, for errors that point at a line."""
+    """The campaign file's name and text, for errors that point at a line."""
+    shelved: Mapping[str, str] = field(default_factory=dict)
+    """The names of the probes that are kept as a record, by id. They are sealed out, and never run."""
 
     def folder_of(self, probe: Probe) -> Path:
         """Returns the folder with a probe's start, references and cases."""
-        return self.root / "probes" / probe.name
+        return self.root / self.config.probes / probe.name
 
     @property
     def actions(self) -> dict[str, Action]:
@@ -45,7 +51,7 @@ class Campaign:
         if (tune := self.phases[0]) is None:
             example = next(reversed(self.config.layers), "NAME")
             raise Refused(
-                f"{CAMPAIGN_FILE} tunes no layer. Add, for example, `tune: {{layers: [{example}]}}`."
+                f"{self.source.name} tunes no layer. Add, for example, `tune: {{layers: [{example}]}}`."
             )
         return tune
 
@@ -53,7 +59,7 @@ class Campaign:
     def final(self) -> FinalConfig:
         if (final := self.phases[1]) is None:
             raise Refused(
-                f"{CAMPAIGN_FILE} registers no final comparison. "
+                f"{self.source.name} registers no final comparison. "
                 "Name its two scenarios, as in `final: {treated: 1, base: 0}`."
             )
         return final
@@ -104,6 +110,7 @@ class Campaign:
 
     def tier(self, name: str | None) -> tuple[str, Tier]:
         tiers = self.config.tiers
+        name = self.config.default_tier if name is None else name
         if name is None and len(tiers) > 1:
             raise Refused(f"Choose a tier with --tier: {', '.join(tiers)}.")
         name = next(iter(tiers)) if name is None else name
@@ -127,9 +134,14 @@ def set_digest(ids: Iterable[str]) -> str:
     return f"sha256:{hashlib.sha256(lines.encode()).hexdigest()}"
 
 
+def campaign_file(root: Path) -> str | None:
+    """Returns the name of the campaign file in a folder, if it has one."""
+    return next((name for name in CAMPAIGN_FILES if (root / name).is_file()), None)
+
+
 def find_root(start: Path) -> Path:
     for folder in (start, *start.parents):
-        if (folder / CAMPAIGN_FILE).is_file():
+        if campaign_file(folder):
             return folder
     raise Refused(
         f"There is no {CAMPAIGN_FILE} in {start} or above it. Start one with `headwater probe init`."
@@ -140,8 +152,25 @@ def store_path(root: Path) -> Path:
     return Path(os.environ.get("HEADWATER_STORE") or root / ".headwater/runs").resolve()
 
 
+def read_yaml(root: Path, name: str) -> Source:
+    return Source(read_text(root / name, name), name)
+
+
+def is_headwaters(source: Source) -> bool:
+    """Says whether a file is the one that Headwater's own engine reads: no version, and money in cents."""
+    data = source.data if isinstance(source.data, dict) and source.name == CAMPAIGN_FILE else {}
+    tiers = data["tiers"].values() if isinstance(data.get("tiers"), dict) else ()
+    return "version" not in data and any(isinstance(tier, dict) and "budget_cents" in tier for tier in tiers)
+
+
 def campaign_source(root: Path) -> Source:
-    return Source(read_text(root / CAMPAIGN_FILE, CAMPAIGN_FILE), CAMPAIGN_FILE)
+    source = read_yaml(root, campaign_file(root) or CAMPAIGN_FILE)
+    if is_headwaters(source):
+        raise Refused(
+            f"{CAMPAIGN_FILE} belongs to Headwater's own engine. Run `headwater probe init`, "
+            f"which leaves it as it is and brings its campaign over to {OTHER_CAMPAIGN_FILE}."
+        )
+    return source
 
 
 def load_campaign(root: Path) -> Campaign:
@@ -150,29 +179,37 @@ def load_campaign(root: Path) -> Campaign:
     _check_scenarios(config, source)
     if not (root / config.tree).is_dir():
         raise source.error(["tree"], f"the tree `{config.tree}` is not a folder.")
-    campaign = Campaign(root, config, _load_probes(root, config), source)
+    probes: dict[str, Probe] = {}
+    shelved: dict[str, str] = {}
+    for path in probe_documents(root / config.probes):
+        if isinstance(probe := read_probe(path, config, source.name), str):
+            shelved[probe] = path.stem
+        elif probes.setdefault(probe.id, probe) is not probe:
+            raise Refused(f"{probe.file}: the id {probe.id} is also that of {probes[probe.id].file}.")
+    campaign = Campaign(root, config, probes, source, shelved)
     _check_names(campaign)
     return campaign
 
 
-def _load_probes(root: Path, config: Config) -> dict[str, Probe]:
-    probes: dict[str, Probe] = {}
-    for path in sorted(root.glob("probes/*.md")):
-        if path.stem.lower() == "readme" or path.name.startswith("."):
-            continue
-        file = f"probes/{path.name}"
-        probe = parse_probe(read_text(path, file), path.stem)
-        if probe.id in probes:
-            raise Refused(f"{file}: the id {probe.id} is also that of probes/{probes[probe.id].name}.md.")
-        if config.actions and probe.action not in config.actions:
-            raise Refused(f"{file}: unknown action `{probe.action}`. {nearest(probe.action, config.actions)}")
-        if probe.oracle and probe.oracle not in config.oracles:
-            raise Refused(
-                f"{file}: {probe.id} names the oracle `{probe.oracle}`, which {CAMPAIGN_FILE} lacks. "
-                + nearest(probe.oracle, config.oracles)
-            )
-        probes[probe.id] = probe
-    return probes
+def probe_documents(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*.md") if path.stem.lower() != "readme")
+
+
+def read_probe(path: Path, config: Config, campaign_name: str) -> Probe | str:
+    """Returns the probe in a document, or only the id of one that is shelved."""
+    file = f"{config.probes}/{path.name}"
+    text = read_text(path, file)
+    if (id := shelved_id(text, file)) and not any(id in ids for ids in config.sets.values()):
+        return id
+    probe = parse_probe(text, path.stem, config.probes)
+    if config.actions and probe.action not in config.actions:
+        raise Refused(f"{file}: unknown action `{probe.action}`. {nearest(probe.action, config.actions)}")
+    if probe.oracle and probe.oracle not in config.oracles:
+        raise Refused(
+            f"{file}: {probe.id} names the oracle `{probe.oracle}`, which {campaign_name} lacks. "
+            + nearest(probe.oracle, config.oracles)
+        )
+    return probe
 
 
 def require_known(source: Source, where: Where, kind: str, name: str, known: Iterable[str]) -> None:
@@ -187,7 +224,9 @@ def _check_names(campaign: Campaign) -> None:
             require_known(source, ["sets", name, index], "probe", id, campaign.probes)
     for key, ids_by_probe in (("leaks", config.leaks), ("answer_keys", config.answer_keys)):
         for id in ids_by_probe:
-            require_known(source, [key, id], "probe", id, campaign.probes)
+            require_known(source, [key, id], "probe", id, [*campaign.probes, *campaign.shelved])
+    if config.default_tier is not None:
+        require_known(source, ["default_tier"], "tier", config.default_tier, config.tiers)
     for layer, own in config.layers.items():
         for needed in own.needs:
             require_known(source, ["layers", layer, "needs"], "layer", needed, config.layers)

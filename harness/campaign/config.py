@@ -1,4 +1,4 @@
-"""The keys of `.headwater/probe.yml`."""
+"""The keys of the campaign file."""
 
 import posixpath
 import shlex
@@ -85,6 +85,12 @@ def _inside(path: str) -> str:
     return clean
 
 
+def _below_the_root(path: str) -> str:
+    if path == ".":
+        raise ValueError("give it a folder of its own, because no session sees what is in it.")
+    return path
+
+
 def _words(command: str) -> str:
     if not shlex.split(command):
         raise ValueError("the command is empty.")
@@ -119,6 +125,7 @@ def _listed(value: Any) -> Any:
 
 
 Inside = Annotated[str, AfterValidator(_inside)]
+Folder = Annotated[Inside, AfterValidator(_below_the_root)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Paths = Annotated[tuple[Inside, ...], BeforeValidator(_listed)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -129,6 +136,7 @@ DEFAULT_AGENT = "claude-code"
 DEFAULT_MODEL = "claude-sonnet-5"
 DEFAULT_TOOLS = ("default",)
 """The value of `agent.tools` that leaves the choice to the agent."""
+PROBES = "probes"
 TUNING = "tuning"
 HELD_OUT = "held-out"
 
@@ -269,6 +277,8 @@ def reached(links: Mapping[str, Iterable[str]], start: Iterable[str]) -> set[str
 class Config(Value):
     version: Annotated[Literal["1"], BeforeValidator(str)]
     tree: Inside = "."
+    probes: Folder = PROBES
+    """The folder of the probes' documents and cases."""
     agent: AgentConfig
     sandbox: SandboxConfig = SandboxConfig()
     actions: dict[str, Annotated[Action, BeforeValidator(lambda row: row or {})]] = Field(
@@ -284,6 +294,7 @@ class Config(Value):
     frozen: dict[Literal["held-out"], str] = Field(default_factory=dict)
     leaks: dict[str, Names] = Field(default_factory=dict)
     tiers: dict[str, Tier] = Field(min_length=1)
+    default_tier: str | None = None
     prices: dict[str, Price] = Field(default_factory=dict)
     mocks: Annotated[tuple[Annotated[str, AfterValidator(_mock)], ...], BeforeValidator(_listed)] = ()
     """The upstreams that cost nothing, so that runs against them use none of a tier's budget."""

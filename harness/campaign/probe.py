@@ -1,12 +1,12 @@
 """A probe document: front matter, then Task, Target and Key."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from markdown_it import MarkdownIt
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from harness.campaign.config import Names
+from harness.campaign.config import PROBES, Names
 from harness.campaign.source import Source
 from harness.common.errors import Refused
 from harness.common.value import Value
@@ -18,7 +18,25 @@ _CLOSING = {
     "cited": "Close your reply with one line of the form `Answer: ...` that lists what you cite.",
 }
 _FRONT_MATTER = re.compile(r"\s*?^---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+_ANSWERS = re.compile(r"\banswers\W*:")
+_CATEGORY = "probe_category"
+"""The key that marks a probe as one of Headwater's own typed documents."""
+_RETIRED = ("deprecated", "superseded")
 _MARKDOWN = MarkdownIt().disable(["inline", "lheading"])
+
+
+def _axes(axes: Any) -> Any:
+    """Reads a list as the axes that are true."""
+    if isinstance(axes, list) and all(isinstance(name, str) for name in axes):
+        return dict.fromkeys(axes, "true")
+    return axes or {}
+
+
+def _examined(relations: Any) -> Any:
+    """Returns the targets of the `examines` edges. An edge with attributes names its target under `to`."""
+    edges = relations.get("examines") if isinstance(relations, dict) else None
+    edges = edges if isinstance(edges, list) else [edges] if edges else []
+    return [edge.get("to") if isinstance(edge, dict) else edge for edge in edges]
 
 
 class _Front(Value):
@@ -29,12 +47,13 @@ class _Front(Value):
     expectation: Expectation
     oracle: str | None = None
     moments: Names = ()
-    axes: Annotated[dict[str, str], BeforeValidator(lambda axes: axes or {})] = Field(default_factory=dict)
+    axes: Annotated[dict[str, str], BeforeValidator(_axes)] = Field(default_factory=dict)
     start: str | None = None
     review: bool | None = None
     commit: str | None = None
     drafted: str | None = None
     written_by_model: str | None = None
+    examines: Annotated[tuple[str, ...], BeforeValidator(_examined)] = Field(default=(), alias="relations")
 
 
 class _AnswerKey(Value):
@@ -64,11 +83,19 @@ class Probe(Value):
     drafted: str | None = None
     """The digest of its phrasings as they were made, which shows whether a person has edited them."""
     written_by_model: str | None = None
+    examines: tuple[str, ...] = ()
+    """The ids or paths of the documents that it is graded on, in place of Target's. Any one will do."""
+    folder: str = PROBES
+
+    @property
+    def file(self) -> str:
+        """The path of its document in the campaign."""
+        return f"{self.folder}/{self.name}.md"
 
     def prompt(self, phrasing: int) -> str:
         """Returns all that the agent is told. Phrasings count from one."""
         task = self.phrasings[phrasing - 1]
-        return f"{task}\n\n{_CLOSING[self.expectation]}" if self.expectation in _CLOSING else task
+        return f"{task}\n\n{_CLOSING[self.expectation]}" if self.answers else task
 
     @property
     def target_path(self) -> str:
@@ -82,31 +109,55 @@ class _Section(Value):
     line: int
 
 
-def parse_probe(text: str, name: str) -> Probe:
-    file = f"probes/{name}.md"
+def _front_matter(text: str, file: str) -> tuple[Source, _Section]:
+    """Returns a document's front matter and its body."""
     match = _FRONT_MATTER.match(text)
     if not match:
         raise Refused(f"{file}:1: a probe starts with front matter between two `---` lines.")
-    source = Source(match[1], file, text.count("\n", 0, match.start(1)) + 1)
+    body = _Section(text=text[match.end() :], line=text.count("\n", 0, match.end()) + 1)
+    return Source(match[1], file, text.count("\n", 0, match.start(1)) + 1), body
+
+
+def shelved_id(text: str, file: str) -> str | None:
+    """Returns a probe's id if it may stay in the folder while no set lists it.
+
+    Headwater keeps every probe that it ever ran on one shelf, and the older ones have another shape.
+    """
+    front = _front_matter(text, file)[0].data
+    if isinstance(front, dict) and (_CATEGORY in front or front.get("status") in _RETIRED):
+        own = front.get("id")
+        return own if isinstance(own, str) and "PROBE-" in own else None
+    return None
+
+
+def parse_probe(text: str, name: str, folder: str = PROBES) -> Probe:
+    file = f"{folder}/{name}.md"
+    source, body = _front_matter(text, file)
+    if is_headwaters := isinstance(source.data, dict) and _CATEGORY in source.data:
+        source.data.setdefault("action", source.data[_CATEGORY])
     front = source.into(_Front)
     if not re.fullmatch(r"[\w.-]*PROBE-[\w.-]*\w", front.id):
         raise source.error(["id"], f"the id `{front.id}` must be one word that contains `PROBE-`.")
-    body = _Section(text=text[match.end() :], line=text.count("\n", 0, match.end()) + 1)
     sections = _sections(body, "h2", r".*", file)
     for heading in ("task", "target", "key"):
         if heading not in sections:
             raise Refused(f"{file}:{body.line}: the heading `## {heading.title()}` is missing.")
-    if front.expectation.endswith("opened") and not sections["target"].text.strip():
+    if front.expectation.endswith("opened") and not (front.examines or sections["target"].text.strip()):
         raise Refused(f"{file}:{sections['target'].line}: name the file under `## Target`.")
-    key = (
-        _key(sections["key"], file) if front.expectation in _CLOSING else _AnswerKey(answers=(), expected=())
+    # With `examines` and no closed set of answers, the citation is looked for in what the session wrote.
+    cites_in_files = (
+        front.expectation == "cited" and front.examines and not _ANSWERS.search(sections["key"].text)
     )
+    is_asked = front.expectation in _CLOSING and not cites_in_files
+    key = _key(sections["key"], file) if is_asked else _AnswerKey(answers=(), expected=())
     return Probe(
-        **front.model_dump(exclude={"oracle", "review"}),
+        **front.model_dump(exclude={"oracle", "review", "examines"}),
         name=name,
+        folder=folder,
+        examines=() if is_asked or front.expectation == "patched" else front.examines,
         oracle=_oracle(front, source),
-        review=front.expectation == "cited" if front.review is None else front.review,
-        phrasings=_phrasings(sections["task"], file),
+        review=(front.expectation == "cited" and is_asked) if front.review is None else front.review,
+        phrasings=_phrasings(sections["task"], file, may_be_one=is_headwaters),
         target=sections["target"].text.strip(),
         answers=key.answers,
         expected=key.expected,
@@ -115,7 +166,7 @@ def parse_probe(text: str, name: str) -> Probe:
 
 def _oracle(front: _Front, source: Source) -> str | None:
     if front.expectation != "patched":
-        if front.oracle:
+        if front.oracle and front.oracle != "none":
             raise source.error(["oracle"], f"a probe that is `{front.expectation}` takes no oracle.")
         return None
     kind, _, name = (front.oracle or "").partition(":")
@@ -142,8 +193,10 @@ def _sections(parent: _Section, tag: str, titles: str, file: str) -> dict[str, _
     return sections
 
 
-def _phrasings(task: _Section, file: str) -> tuple[str, ...]:
+def _phrasings(task: _Section, file: str, *, may_be_one: bool) -> tuple[str, ...]:
     sections = _sections(task, "h3", r"phrasing ?\d+\b.*", file)
+    if may_be_one and not sections and task.text.strip():
+        return (task.text.strip(),)
     if not 2 <= len(sections) <= 3:
         raise Refused(
             f"{file}:{task.line - 1}: `## Task` has {len(sections)} phrasings. "

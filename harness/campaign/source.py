@@ -4,15 +4,16 @@ import itertools
 import posixpath
 import re
 from collections.abc import Callable, Sequence
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Self, TypeVar, get_args
+from typing import Any, Literal, Self, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from harness.common.errors import Refused
-from harness.common.text import nearest
+from harness.common.text import nearest, some
 from harness.common.value import Value
 
 M = TypeVar("M", bound=BaseModel)
@@ -23,6 +24,7 @@ MOST_NODES = 200_000
 MOST_DEPTH = 50
 MOST_INCLUDES = 100
 INCLUDE = re.compile(r"^[ \t]*(?:-r|--requirement)[ \t=]*([^\s#]+).*$", re.MULTILINE)
+_MOST_FAULTS = 100
 _MERGE = "tag:yaml.org,2002:merge"
 
 
@@ -62,17 +64,21 @@ class Source:
             raise Refused(f"{name}: not valid YAML: {' '.join(str(error).split())}.") from None
 
     def error(self, where: Where, cause: str) -> Refused:
-        known = (self._lines.get(tuple(where[:size])) for size in range(len(where), 0, -1))
-        line = next((line for line in known if line is not None), 0)
-        return Refused(f"{self.name}:{line + self._first_line}: {cause}")
+        return Refused(f"{self.name}:{self._line(where)}: {cause}")
 
     def into(self, model: type[M]) -> M:
         try:
             return model.model_validate({} if self.data is None else self.data)
         except ValidationError as failure:
             # A misspelled key is also a missing one, and the misspelling is the cause.
-            first = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
-            raise self.error(first["loc"], _explain(first, model)) from None
+            faults = [*filter(_unknown_key, failure.errors())] or failure.errors()[:1]
+            faults.sort(key=lambda fault: self._line(fault["loc"]))
+            lines = (str(self.error(fault["loc"], _explain(fault, model))) for fault in faults)
+            raise Refused(some(lines, _MOST_FAULTS, "\n")) from None
+
+    def _line(self, where: Where) -> int:
+        known = (self._lines.get(tuple(where[:size])) for size in range(len(where), 0, -1))
+        return next((line for line in known if line is not None), 0) + self._first_line
 
     def _limit_depth(self, text: str) -> None:
         """Refuses deep nesting before the composer meets it, because that would overflow the C stack."""
@@ -124,11 +130,18 @@ class Source:
         return merged | own
 
 
+def _unknown_key(error: ErrorDetails) -> Where:
+    """Returns the place of the unknown key, if that is the error."""
+    if error["type"] == "literal_error" and error["loc"][-1:] == ("[key]",):
+        return error["loc"][:-1]
+    return error["loc"] if error["type"] == "extra_forbidden" else ()
+
+
 def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
-    where = error["loc"]
+    where = _unknown_key(error) or error["loc"]
     dotted = ".".join(str(part) for part in where) or "the file"
-    if error["type"] == "extra_forbidden":
-        return f"unknown key `{dotted}`. {nearest(str(where[-1]), _keys(model, where[:-1]))}"
+    if _unknown_key(error):
+        return f"unknown key `{dotted}`. {_suggestion(str(where[-1]), _keys(model, where[:-1]))}"
     if error["type"] == "missing":
         return f"`{dotted}` is required."
     if error["type"] == "value_error":
@@ -138,18 +151,28 @@ def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
     return f"`{dotted}` {cause}, not {str(error['input'])[:60]!r}."
 
 
-def _keys(model: type[BaseModel], where: Where) -> list[str]:
-    for part in where:
-        fields = {field.alias or name: field for name, field in model.model_fields.items()}
-        if isinstance(part, str) and part in fields:
-            model = _model_in(fields[part].annotation) or model
-    return [field.alias or name for name, field in model.model_fields.items()]
+def _suggestion(key: str, known: Sequence[str]) -> str:
+    # To rename this key and keep its number would allow a hundred times the money.
+    if key.endswith("_cents") and (in_dollars := f"{key.removesuffix('_cents')}_usd") in known:
+        return f"Did you mean `{in_dollars}`? That is in dollars, not cents."
+    return nearest(key, known) if get_close_matches(key, known) else f"Known: {', '.join(known)}."
 
 
-def _model_in(annotation: Any) -> type[BaseModel] | None:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return annotation
-    return next(filter(None, map(_model_in, get_args(annotation))), None)
+def _keys(kind: Any, where: Where) -> list[str]:
+    """Returns the keys that a type allows at a place. An entry's name is never taken for a field."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return list(arguments)
+    if origin is dict:
+        return _keys(arguments[1], where[1:]) if where else _keys(arguments[0], ())
+    if origin is tuple:
+        return _keys(arguments[0], where[1:])
+    if origin:
+        return [key for choice in arguments for key in _keys(choice, where)]
+    if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
+        return []
+    fields = {field.alias or name: field for name, field in kind.model_fields.items()}
+    return _keys(fields[str(where[0])].annotation, where[1:]) if where else list(fields)
 
 
 class Arguments(Value):

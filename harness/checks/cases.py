@@ -28,7 +28,9 @@ async def check_cases(checker: Checker, probe: Probe) -> list[Finding]:
     rubric, cases = checker.context.rubrics.of(probe), checker.context.cases(probe)
     kinds, findings = {case.passes for case in cases}, []
     if True not in kinds:
-        cause = f"it has no reference case, so nothing shows that it can pass. Add probes/{probe.name}/"
+        cause = (
+            f"it has no reference case, so nothing shows that it can pass. Add {probe.folder}/{probe.name}/"
+        )
         findings.append(Finding("cases", probe.id, f"{cause}reference.patch."))
     if False not in kinds:
         findings.append(Finding("cases", probe.id, "it has no wrong case, so no cheat was tried.", "note"))

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, set_digest
+from harness.campaign.campaign import Campaign, set_digest
 from harness.campaign.config import HELD_OUT
 from harness.campaign.plan import Plan
 from harness.campaign.probe import Probe
@@ -55,7 +55,7 @@ def read_frozen(root: Path) -> Frozen | None:
 
 
 def parts_of(campaign: Campaign, probe: Probe) -> Parts:
-    root, document = campaign.root, f"probes/{probe.name}.md"
+    root, document = campaign.root, probe.file
     parts = {document: _content((root / document).read_bytes())}
     if probe.start:
         parts[f"its start {probe.start}"] = _content(_start(campaign, probe, probe.start))
@@ -78,9 +78,7 @@ def _start(campaign: Campaign, probe: Probe, start: str) -> bytes:
     try:
         return git(tree_folder(campaign), "rev-parse", "--verify", "--end-of-options", f"{start}^{{commit}}")
     except GitFailed:
-        raise Refused(
-            f"probes/{probe.name}.md: the start `{start}` is neither a patch nor a commit."
-        ) from None
+        raise Refused(f"{probe.file}: the start `{start}` is neither a patch nor a commit.") from None
 
 
 def _content(data: bytes) -> str:
@@ -118,7 +116,7 @@ def check_frozen(campaign: Campaign) -> Iterator[Finding]:
     for id, change in changed.items():
         yield Finding("frozen", id, f"{change} since the held-out set was frozen. {_ADVICE}")
     if frozen and not declared:
-        yield Finding("frozen", HELD_OUT, f"`frozen` was taken out of {CAMPAIGN_FILE}. {_ADVICE}")
+        yield Finding("frozen", HELD_OUT, f"`frozen` was taken out of {campaign.source.name}. {_ADVICE}")
     elif not frozen and declared:
         cause = (
             f"there is no {FROZEN_FILE}, so only its ids were checked. `headwater probe freeze` writes it."
@@ -154,6 +152,6 @@ def refuse_held_out(campaign: Campaign, plan: Plan) -> None:
     if held := [id for id in plan.probes if frozen and id in frozen.probes]:
         raise Refused(
             f"{', '.join(held)}: frozen as held out in {FROZEN_FILE}, so only `final` runs it. "
-            f"Put it back under `sets.held-out` in {CAMPAIGN_FILE}, "
+            f"Put it back under `sets.held-out` in {campaign.source.name}, "
             'or give it up for good with `headwater probe freeze --reason "..."`.'
         )

@@ -4,45 +4,44 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, campaign_source, load_campaign
+from harness.campaign.campaign import Campaign, campaign_source, load_campaign, probe_documents, read_probe
 from harness.campaign.config import Config
-from harness.campaign.probe import Probe, parse_probe
-from harness.campaign.source import read_text
+from harness.campaign.probe import Probe
 from harness.checks.findings import Finding
 from harness.common.errors import Refused
+from harness.common.text import plural, some
 from harness.runner.context import builder_for
 
 _UNCOMMITTED = re.compile(r"\b(git diff|uncommitted|unstaged|not (yet )?committed)\b", re.IGNORECASE)
 
 
 def load(root: Path) -> tuple[Campaign | None, list[Finding]]:
-    """Returns the campaign, or why there is none. Raises Refused only if probe.yml itself cannot be read."""
-    campaign_source(root).into(Config)
+    """Returns the campaign, or why there is none. Raises Refused only if its file itself cannot be read."""
+    source = campaign_source(root)
+    config = source.into(Config)
     try:
         return load_campaign(root), []
     except Refused as error:
         # Loading stops at the first fault, and an author wants them all.
-        causes = dict.fromkeys([str(error), *_unreadable_probes(root)])
-        return None, [Finding("shape", _subject(root, cause), cause) for cause in causes]
-
-
-def _unreadable_probes(root: Path) -> Iterator[str]:
-    for path in sorted(root.glob("probes/[!.]*.md")):
+        subjects = {str(error): source.name}
+    for path in probe_documents(root / config.probes):
         try:
-            if path.stem.lower() != "readme":
-                parse_probe(read_text(path, f"probes/{path.name}"), path.stem)
+            read_probe(path, config, source.name)
         except Refused as error:
-            yield str(error)
+            subjects[str(error)] = _id_in(path) or f"{config.probes}/{path.name}"
+    return None, [Finding("shape", subject, cause) for cause, subject in subjects.items()]
 
 
-def _subject(root: Path, cause: str) -> str:
-    """Returns the id in the document that an error points at, as far as it can be made out."""
-    file = re.match(r"probes/.+?\.md(?=[: ])", cause)
-    if not file:
-        return CAMPAIGN_FILE
-    path = root / file[0]
+def _id_in(path: Path) -> str | None:
+    """Returns the id in a document that does not load, as far as it can be made out."""
     id = re.search(rb"[\w.-]*PROBE-[\w.-]*\w", path.read_bytes()) if path.is_file() else None
-    return id[0].decode() if id else file[0]
+    return id[0].decode() if id else None
+
+
+def check_shelved(campaign: Campaign) -> Iterator[Finding]:
+    if campaign.shelved:
+        cause = f"no set lists {plural(len(campaign.shelved), 'probe')}: {some(campaign.shelved, 3)}."
+        yield Finding("shape", f"{campaign.config.probes}/", f"{cause} Such a probe is never run.", "note")
 
 
 def check_layers(campaign: Campaign) -> list[Finding]:
@@ -57,24 +56,22 @@ def check_tuning(campaign: Campaign) -> Iterator[Finding]:
     try:
         _ = campaign.phases
     except Refused as error:
-        yield Finding("shape", CAMPAIGN_FILE, str(error))
+        yield Finding("shape", campaign.source.name, str(error))
 
 
 def check_probe(campaign: Campaign, probe: Probe) -> Iterator[Finding]:
     if any(phrasing.startswith("TODO") for phrasing in probe.phrasings):
-        yield Finding(
-            "shape", probe.id, f"a phrasing is still a TODO. Write the task in probes/{probe.name}.md."
-        )
+        yield Finding("shape", probe.id, f"a phrasing is still a TODO. Write the task in {probe.file}.")
     if said := _speaks_of_uncommitted(probe):
         yield Finding(
             "shape",
             probe.id,
             f"a phrasing says `{said}`, but its start patch is committed, so there is no change to see. "
-            f"Add `review: true` to probes/{probe.name}.md, or reword the task.",
+            f"Add `review: true` to {probe.file}, or reword the task.",
         )
     sets = [name for name, ids in campaign.config.sets.items() for id in ids if id == probe.id]
     if not sets:
-        yield Finding("shape", probe.id, f"it is in no set. List it under `sets` in {CAMPAIGN_FILE}.")
+        yield Finding("shape", probe.id, f"it is in no set. List it under `sets` in {campaign.source.name}.")
     elif len(set(sets)) > 1:
         yield Finding("shape", probe.id, "it is in both sets, tuning and held-out. Keep it in one.")
     elif len(sets) > 1:

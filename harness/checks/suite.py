@@ -24,7 +24,7 @@ from harness.checks.fairness import check_fairness
 from harness.checks.findings import CheckReport, Finding
 from harness.checks.frozen import check_frozen, require_frozen
 from harness.checks.leaks import check_leaks, check_sealed
-from harness.checks.shape import check_layers, check_probe, check_rows, check_tuning
+from harness.checks.shape import check_layers, check_probe, check_rows, check_shelved, check_tuning
 from harness.checks.solution import check_solution
 from harness.common.errors import Refused
 from harness.common.runlog import log
@@ -52,7 +52,9 @@ def check_documents(campaign: Campaign, ids: Sequence[str] | None = None) -> lis
     if ids is not None:
         return findings + [finding for finding in check_frozen(campaign) if finding.subject in ids]
     if not probes:
-        findings.append(Finding("shape", "probes/", "there is no probe. Add one with `headwater probe new`."))
+        cause = "there is no probe. Add one with `headwater probe new`."
+        findings.append(Finding("shape", f"{campaign.config.probes}/", cause))
+    findings += check_shelved(campaign)
     return [*findings, *check_rows(campaign), *check_tuning(campaign), *check_frozen(campaign)]
 
 

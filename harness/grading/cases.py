@@ -8,10 +8,11 @@ from harness.agents.transcript import End
 from harness.campaign.campaign import Campaign
 from harness.campaign.probe import Probe
 from harness.campaign.source import read_text
-from harness.campaign.tree import Tree, split
+from harness.campaign.tree import File, Tree
+from harness.grading.keys import target_files
 from harness.grading.rubric import Submission
 from harness.sandbox.protocol import WORKSPACE
-from harness.workspace.patches import patch_change, read_patches, written_by
+from harness.workspace.patches import make_patch, patch_change, read_patches, written_by
 
 _PARTS = (".patch", ".txt", ".log")
 
@@ -86,6 +87,12 @@ def cases_of(campaign: Campaign, probe: Probe, tree: Tree) -> list[Case]:
 
 
 def _from_key(probe: Probe, tree: Tree) -> list[Case]:
+    if probe.expectation == "cited" and probe.examines:
+        notes = {"cites the target": f"See {', '.join(probe.examines)}.", "cites nothing": "See the ruling."}
+        return [
+            Case(name, "target" in name, make_patch({}, {"write-up.md": File(f"{text}\n".encode())}))
+            for name, text in notes.items()
+        ]
     if probe.expectation in ("answered", "cited"):
         right = probe.expected if probe.expectation == "cited" else probe.expected[:1]
         others = [answer for answer in probe.answers if answer not in probe.expected]
@@ -93,7 +100,7 @@ def _from_key(probe: Probe, tree: Tree) -> list[Case]:
         return [Case("the key", True, message=f"Answer: {', '.join(right)}"), *wrong]
     if probe.expectation == "patched":
         return []
-    target = min(split(tree, [probe.target_path.rstrip("/")])[0], default=probe.target_path)
+    target = min(target_files(probe, tree), default=probe.target_path)
     read = {"type": "tool_use", "id": "read", "name": "Read", "input": {"file_path": f"{WORKSPACE}/{target}"}}
     log = _quiet_log()
     log.reply({"content": [read]})

@@ -92,7 +92,8 @@ class GradingCopies:
 def _forbidden(rubric: Rubric, oracle: str, change: Change, installed: Collection[str]) -> set[str]:
     """Returns the paths of the change that no copy has."""
     base, held = rubric.base.tree, rubric.held[oracle]
-    sealed = [folder for folder in ("oracles", "probes") if not split(base, [folder])[0]]
+    material = ("oracles", rubric.probe.folder)
+    sealed = [folder for folder in material if not split(base, [folder])[0]]
     protected = (*sealed, *rubric.engine_paths)
     project = {"", "src", *import_roots(base)}
     beside_held = {at for path in held if path.endswith(".py") for at in _first_on_path(path, base, held)}
@@ -118,7 +119,7 @@ def _forbidden(rubric: Rubric, oracle: str, change: Change, installed: Collectio
         return {_module_at(path, project) for path in stays} - {None, "conftest", "__init__"}
 
     command = rubric.oracles[oracle].command
-    holds_tests = any(not is_under(path, ("oracles", "probes")) for path in held)
+    holds_tests = any(not is_under(path, material) for path in held)
 
     def shadows(path: str) -> bool:
         module = _module_at(path, roots)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from harness.agents.attachments import with_attachments
 from harness.agents.log import parse_log
 from harness.campaign.config import Oracle
 from harness.campaign.records import Grade, graded
@@ -17,7 +18,7 @@ from harness.common.disk import says_full
 from harness.grading.answers.turns import task_message
 from harness.grading.copy import GradingCopies, GradingCopy
 from harness.grading.held_tests import listed_tests, tests_that_may_retry
-from harness.grading.keys import grade_transcript
+from harness.grading.keys import grade_citation, grade_transcript
 from harness.grading.parsers import parse_exit
 from harness.grading.rubric import Rubric, Submission
 from harness.grading.runners import RUNNERS, execute
@@ -50,7 +51,9 @@ class Grader:
     async def grade(self, rubric: Rubric, submission: Submission) -> Grade:
         transcript = parse_log(submission.log)
         grades = []
-        if rubric.probe.expectation != "patched":
+        if rubric.probe.expectation == "cited" and rubric.probe.examines:
+            grades.append(grade_citation(rubric.probe, submission.change, rubric.base.tree))
+        elif rubric.probe.expectation != "patched":
             grades.append(grade_transcript(rubric.probe, transcript, rubric.base.tree))
         for name in rubric.oracles:
             if all(grade.outcome == "pass" for grade in grades):
@@ -92,7 +95,7 @@ class Grader:
             if found := tampering(rubric, name, copies.allowed, copies.tests):
                 return graded("wrong", found)
             given = {
-                "log.jsonl": submission.log,
+                "log.jsonl": with_attachments(submission.log),
                 "answer.txt": message.encode(),
                 "watched.json": json.dumps(watched_files(rubric, copies.allowed, copies.tests)).encode(),
             }

@@ -6,8 +6,9 @@ import re
 from harness.agents.transcript import ToolCall, Transcript
 from harness.campaign.probe import Probe
 from harness.campaign.records import Grade, graded
-from harness.campaign.tree import File, Tree, split
-from harness.grading.answers.names import other_names
+from harness.campaign.tree import Change, File, Tree, split
+from harness.common.text import occurrences, plain
+from harness.grading.answers.names import declared_ids, other_names
 from harness.grading.answers.turns import session_answer, task_message
 from harness.sandbox.protocol import WORKSPACE
 
@@ -29,18 +30,35 @@ def grade_transcript(probe: Probe, transcript: Transcript, tree: Tree) -> Grade:
     return graded("wrong", f"{probe.expectation} {text}; expected {', '.join(probe.expected)}", text)
 
 
+def target_files(probe: Probe, tree: Tree) -> dict[str, File]:
+    """Returns the files of which an `opened` probe wants any one read."""
+    if not probe.examines:
+        return split(tree, [probe.target_path.rstrip("/")])[0]
+    declaring = [path for path, id in declared_ids(tree).items() if id in probe.examines]
+    return split(tree, [*declaring, *map(posixpath.normpath, probe.examines)])[0]
+
+
 def _opened(probe: Probe, transcript: Transcript, tree: Tree) -> Grade:
-    targets = split(tree, [probe.target_path.rstrip("/")])[0]
+    targets, wanted = target_files(probe, tree), " or ".join(probe.examines) or probe.target_path
     if not targets:
-        return graded("broken-oracle", f"the target {probe.target_path} is not in the tree")
+        return graded("broken-oracle", f"the target {wanted} is not in the tree")
     reads = (call for call in transcript.calls for path, file in targets.items() if _reads(call, path, file))
     call = next(reads, None)
-    evidence = (
-        f"{call.name} read {probe.target_path} in turn {call.turn}"
-        if call
-        else f"no call read {probe.target_path}"
-    )
+    evidence = f"{call.name} read {wanted} in turn {call.turn}" if call else f"no call read {wanted}"
     return graded(None if bool(call) == (probe.expectation == "opened") else "wrong", evidence)
+
+
+def grade_citation(probe: Probe, change: Change, tree: Tree) -> Grade:
+    """Passes a change that writes the id of an examined document. One that was there does not count."""
+    wanted = " or ".join(probe.examines)
+    if not (ids := sorted({*declared_ids(tree).values()} & {*probe.examines})):
+        return graded("broken-oracle", f"no document of the tree has the id {wanted}")
+    for path, file in sorted(change.items()):
+        before = plain(tree[path].text) if path in tree else ""
+        after = plain(file.text) if file else ""
+        if id := next((id for id in ids if occurrences(id, after) > occurrences(id, before)), None):
+            return graded(None, f"{path} cites {id}")
+    return graded("wrong", f"nothing that it wrote cites {wanted}")
 
 
 def _reads(call: ToolCall, path: str, file: File) -> bool:

@@ -51,7 +51,7 @@ class Rubric:
     @cached_property
     def digest(self) -> str:
         probe = self.probe
-        target = probe.target_path if probe.expectation.endswith("opened") else None
+        target = probe.examines or (probe.target_path if probe.expectation.endswith("opened") else None)
         held = {name: tree_digest(tree) for name, tree in self.held.items()}
         key = (probe.expectation, probe.answers, probe.expected, target)
         return digest(

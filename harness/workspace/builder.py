@@ -48,7 +48,8 @@ def check_sealing(campaign: Campaign, tree: Tree) -> None:
     config = campaign.config
     required = [(["instrument"], path) for path in config.instrument if not (campaign.root / path).exists()]
     for id, paths in config.answer_keys.items():
-        required += [(["answer_keys", id], path) for path in paths if not campaign.probes[id].start]
+        if id in campaign.probes and not campaign.probes[id].start:
+            required += [(["answer_keys", id], path) for path in paths]
     for where, path in required:
         if not split(tree, expand(tree, [path]))[0] and not (campaign.root / config.tree / path).exists():
             raise campaign.source.error(where, f"`{path}` matches nothing in the tree.")

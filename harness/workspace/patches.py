@@ -48,12 +48,12 @@ def start_patch(campaign: Campaign, probe: Probe) -> Path | None:
     """Returns the path of a probe's start patch, or None where it starts from the pin or a commit."""
     if not probe.start or not probe.start.endswith((".patch", ".diff")):
         return None
-    probes = campaign.root / "probes"
+    probes = campaign.root / probe.folder
     for folder in (probes / probe.name, probes, campaign.root):
         patch = folder / probe.start
         if patch.is_file() and patch.resolve().is_relative_to(probes.resolve()):
             return patch
-    raise Refused(f"probes/{probe.name}.md: the start patch `{probe.start}` is not in probes/{probe.name}/.")
+    raise Refused(f"{probe.file}: the start patch `{probe.start}` is not in {probe.folder}/{probe.name}/.")
 
 
 def as_made(patch: bytes) -> bytes:
@@ -153,7 +153,7 @@ def _behind_pointer(data: bytes, path: str, revision: str, pin: Tree) -> bytes:
 
 def read_start(campaign: Campaign, layout: Layout, pin: Tree, probe: Probe) -> tuple[Tree, Tree]:
     """Returns the tree before and after the probe's start patch."""
-    file = f"probes/{probe.name}.md"
+    file = probe.file
     if patch := start_patch(campaign, probe):
         try:
             return pin, overlay(pin, patch_change(pin, patch.read_bytes()))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, store_path
+from harness.campaign.campaign import CAMPAIGN_FILES, Campaign, store_path
 from harness.campaign.tree import File, Tree, follow, is_under, parents, split, tree_digest
 from harness.common.value import digest
 from harness.workspace.disk import placed, read_folder, read_source
@@ -41,7 +41,7 @@ def source_path(campaign: Campaign, source: str) -> Path:
 def material(campaign: Campaign) -> list[Path]:
     """Returns the grading material, and the sources of layers: all that is sealed out by its path."""
     config = campaign.config
-    own = [CAMPAIGN_FILE, ".headwater/frozen.json", "probes", "oracles", *config.instrument]
+    own = [*CAMPAIGN_FILES, ".headwater/frozen.json", config.probes, "oracles", *config.instrument]
     own += [".headwater/.gitignore", *([config.tune.folder] if config.tune else [])]
     held = [source for oracle in config.oracles.values() for source in oracle.holds.values()]
     held += [source for convention in config.conventions.values() for source in convention.holds.values()]

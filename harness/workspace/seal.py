@@ -1,11 +1,17 @@
 """The seal: no grading material stays in a tree that an agent sees."""
 
+import json
 import os
+import posixpath
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 from harness.campaign.campaign import Campaign
+from harness.campaign.config import PROBES
 from harness.campaign.tree import File, Tree, expand, is_under, overlay, split
 from harness.workspace.layout import Layout
 from harness.workspace.pin import inside, layer_sources, material, tree_folder
@@ -21,6 +27,17 @@ class Secrets:
     """Those, the other tokens in the agent configuration and our own key. Each is replaced wherever it is."""
     declarations: frozenset[str] = frozenset()
     """The files in which plugins declare such servers. They lose those entries, and are not removed."""
+
+
+def _whole(names: Iterable[bytes]) -> re.Pattern[bytes]:
+    choices = b"|".join(map(re.escape, names)) or b"(?!)"
+    return re.compile(rb"(?<![A-Za-z0-9])(?:%s)(?![A-Za-z0-9]|[-_][A-Za-z0-9])" % choices)
+
+
+def _slug(campaign: Campaign, name: str) -> bytes:
+    """Returns what a link to a probe holds. A short name could be any phrase, so it needs its folder."""
+    is_long = name.count("-") >= 5
+    return os.fsencode(name if is_long else f"{posixpath.basename(campaign.config.probes)}/{name}.md")
 
 
 class Seal:
@@ -39,12 +56,43 @@ class Seal:
             *campaign.config.folds,
             *inside(tree_folder(campaign), [root / f for f in campaign.config.folds]),
         }
-        ids = b"|".join(re.escape(id.encode()) for id in campaign.probes) or b"(?!)"
-        self._id = re.compile(rb"(?<![A-Za-z0-9])(?:%s)(?![A-Za-z0-9]|[-_][A-Za-z0-9])" % ids)
+        names = {**campaign.shelved, **{id: probe.name for id, probe in campaign.probes.items()}}
+        self._id = _whole(id.encode() for id in names)
+        # Among a project's documents, a probe is linked to by its file's name, with no id in sight.
+        is_among_documents = not is_under(campaign.config.probes, [PROBES, ".headwater"])
+        self._slugs = {_slug(campaign, name): id for id, name in names.items() if is_among_documents}
+        self._linked_probe = cache(self._find_link)
 
     def named_probe(self, data: bytes) -> str | None:
         match = self._id.search(data) if b"PROBE-" in data else None
-        return match[0].decode() if match else None
+        return match[0].decode() if match else self._linked_probe(data) if self._slugs else None
+
+    def _find_link(self, data: bytes) -> str | None:
+        return next(
+            (id for slug, id in self._slugs.items() if slug in data and _whole([slug]).search(data)), None
+        )
+
+    def _folded(self, path: str, data: bytes) -> bytes:
+        """Removes the lines that name a probe. JSON loses whole entries, whose other lines may tell."""
+        if path.endswith(".json"):
+            with suppress(ValueError, RecursionError):
+                return f"{json.dumps(self._pruned(json.loads(data)), indent=2)}\n".encode()
+        return b"".join(line for line in data.splitlines(keepends=True) if not self.named_probe(line))
+
+    def _pruned(self, value: Any) -> Any:
+        def names_one(item: Any) -> bool:
+            return bool(self.named_probe(json.dumps(item, ensure_ascii=False).encode(errors="replace")))
+
+        def is_about_one(item: Any) -> bool:
+            own = item.values() if isinstance(item, dict) else [item]
+            return any(isinstance(each, str) and names_one(each) for each in own)
+
+        if isinstance(value, list):
+            return [self._pruned(item) for item in value if not is_about_one(item)]
+        if isinstance(value, dict):
+            kept = (pair for pair in value.items() if not any(map(is_about_one, pair)))
+            return {key: self._pruned(item) for key, item in kept}
+        return value
 
     def apply(self, tree: Tree, answer_keys: Iterable[str] = ()) -> tuple[dict[str, File], dict[str, str]]:
         """Returns the sealed tree, and the reason for each file that was removed or folded."""
@@ -56,8 +104,7 @@ class Seal:
         for path, file in list(kept.items()):
             probe = self.named_probe(os.fsencode(path)) or self.named_probe(file.data)
             if probe and path in self._folds:
-                lines = file.data.splitlines(keepends=True)
-                kept[path] = File(b"".join(line for line in lines if not self.named_probe(line)), file.kind)
+                kept[path] = File(self._folded(path, file.data), file.kind)
                 reasons[path] = "folded: the lines that name a probe"
             elif probe:
                 del kept[path]

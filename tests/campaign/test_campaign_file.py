@@ -139,3 +139,26 @@ def test_yaml_that_expands_or_nests_without_end_is_refused_in_one_line(text):
 def test_requirements_that_include_each_other_many_times_over_are_refused():
     with pytest.raises(Refused, match="includes more than 100 files"):
         with_includes("0", lambda name: f"-r {int(name) + 1}\n" * 9 * (int(name) < 30))
+
+
+def test_every_unknown_key_is_reported_at_once_with_the_keys_of_its_own_place(tmp_path):
+    text = """\
+version: 1
+agent: {model: m}
+layers:
+  hooks: {paths: [docs], zzz: 1}
+  sample: {hooks: [{event: Stop, machter: x}]}
+sets: {tuning: [], heldout: []}
+tiers: {a: {budget_cents: 500}}
+tune: {layers: {layers: {sam: []}}}
+qqq: 1
+"""
+    with pytest.raises(Refused) as refusal:
+        _ = Repository(tmp_path).write({".headwater/probe.yml": text}).campaign
+    layer, hook, name, cents, tuned, top = str(refusal.value).splitlines()
+    assert layer.startswith(".headwater/probe.yml:4: unknown key `layers.hooks.zzz`. Known: paths, files,")
+    assert hook.endswith(":5: unknown key `layers.sample.hooks.0.machter`. Did you mean `matcher`?")
+    assert name.endswith(":6: unknown key `sets.heldout`. Did you mean `held-out`?")
+    assert cents.endswith("Did you mean `budget_usd`? That is in dollars, not cents.")
+    assert tuned.endswith("`tune.layers.layers.sam`. Did you mean `same`?")
+    assert ":9: unknown key `qqq`. Known: version," in top and top.endswith("tune, final.")

@@ -83,7 +83,7 @@ class Candidate:
     notes: Sequence[str]
 
     def draft(self, slot: ProbeSlot, phrasings: Sequence[str] = (), writer: str | None = None) -> Draft:
-        fix, folder = self.fix, f"probes/{slot.name}"
+        fix, folder = self.fix, slot.folder
         files = {slot.held(path): file for path, file in fix.held.items()}
         files[f"{folder}/reference.patch"] = File(make_patch(fix.start, fix.change))
         # The cheapest cheat: to throw the tests away, and say that the work is done.

@@ -126,6 +126,7 @@ class Miner:
             self._count,
             ending,
             self._writer.spending if self._writer else None,
+            self._campaign.config.probes,
         )
 
     @property
@@ -227,5 +228,5 @@ class Miner:
 
 
 def _claim_of(campaign: Campaign, probe: Probe) -> _Claim:
-    patches = (case.patch for case in read_cases(campaign.root / "probes" / probe.name) if case.passes)
+    patches = (case.patch for case in read_cases(campaign.folder_of(probe)) if case.passes)
     return _Claim(probe.id, frozenset(), fingerprint(next(patches, b"")))

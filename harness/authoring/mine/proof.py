@@ -35,7 +35,7 @@ async def prove(checker: Checker, candidate: Candidate, slot: ProbeSlot, rules: 
 
 def _staged(checker: Checker, candidate: Candidate, draft: Draft) -> tuple[Probe, Rubric, list[Case]]:
     campaign, start = checker.context.campaign, candidate.fix.start
-    probe = parse_probe(draft.document, draft.slot.name)
+    probe = parse_probe(draft.document, draft.slot.name, draft.slot.probes)
     config = campaign.config.replace(
         oracles={draft.slot.name: Oracle.model_validate(draft.oracle)}, actions={}
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from harness.authoring.advice import AUDIT, next_steps
+from harness.campaign.config import PROBES
 from harness.common.text import plural, some
 from harness.common.value import Json
 from harness.report.blocks import Block, Verbatim
@@ -39,6 +40,7 @@ class MineResult:
     ending: str | None = None
     """Why it ended with too few."""
     spending: Spending | None = None
+    folder: str = PROBES
 
     @property
     def total(self) -> int:
@@ -84,7 +86,7 @@ class MineResult:
             )
             lines.append(f"{written:,} of their tasks are model-written. Spent: {spent}.")
         if self.probes:
-            lines.append("Read the tasks in probes/.")
+            lines.append(f"Read the tasks in {self.folder}/.")
         if self.total:
             lines += ["", *next_steps(*AUDIT)]
         return lines

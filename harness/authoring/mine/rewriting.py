@@ -35,7 +35,7 @@ async def rewritten(context: RunContext, writer: Writer, mined: MinedProbe) -> M
     held = {path: file for path, file in held_files(campaign, probe.oracle).items() if path != LISTED}
     if not (phrasings := await writer.phrasings(replace(fix, held=held), MinedTask.of(probe.phrasings[0]))):
         return mined
-    path = f"probes/{probe.name}.md"
+    path = probe.file
     document = with_task(read_text(campaign.root / path, path), phrasings, writer.model)
     with writing(campaign.root, {}, {path: document.encode()}):
         context.say(f"The model has written the task of {probe.id}.")

@@ -29,7 +29,7 @@ class NewProbe:
             steps = enumerate([*self.steps, f"Run `headwater probe check {slot.id}`."], 1)
             return [Verbatim(f"{added} Next:"), *(Verbatim(f"  {number}. {step}") for number, step in steps)]
         advice = (
-            f"The task in probes/{slot.name}.md is made of the commit's own words. Read it, "
+            f"The task in {slot.file} is made of the commit's own words. Read it, "
             f"and add what they leave unsaid."
         )
         if self.check.failures:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.authoring.writing import flow, with_additions, writing
-from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, load_campaign
-from harness.campaign.config import HELD_OUT, Config, Oracle
+from harness.campaign.campaign import Campaign, load_campaign
+from harness.campaign.config import HELD_OUT, PROBES, Config, Oracle
 from harness.campaign.probe import Expectation
 from harness.campaign.source import Source
 from harness.campaign.tree import File, Tree
@@ -41,6 +41,17 @@ class ProbeSlot:
     name: str
     action: str
     set: str
+    probes: str = PROBES
+    """The campaign's folder of probes."""
+
+    @property
+    def folder(self) -> str:
+        """The folder of its cases."""
+        return f"{self.probes}/{self.name}"
+
+    @property
+    def file(self) -> str:
+        return f"{self.folder}.md"
 
     @property
     def id(self) -> str:
@@ -48,7 +59,7 @@ class ProbeSlot:
 
     def held(self, path: str) -> str:
         """Returns the path of a held copy. Its suffix keeps the project's pytest and linters away from it."""
-        return f"probes/{self.name}/held/{path}.held"
+        return f"{self.folder}/held/{path}.held"
 
 
 @dataclass(frozen=True)
@@ -104,8 +115,8 @@ def free_slot(campaign: Campaign, name: str, action: str | None, set: str, usual
         raise Refused(
             f"`{name}` cannot name a probe. Use up to 80 letters, digits and hyphens, as in `empty-input`."
         )
-    slot = ProbeSlot(name, action or next(iter(config.actions), usual_action), set)
-    for path in (f"probes/{name}.md", f"probes/{name}"):
+    slot = ProbeSlot(name, action or next(iter(config.actions), usual_action), set, config.probes)
+    for path in (slot.file, slot.folder):
         if os.path.lexists(campaign.root / path):
             raise Refused(f"{path} exists already. Give the probe another name.")
     if slot.id in campaign.probes or name in config.oracles:
@@ -119,36 +130,36 @@ def free_slot(campaign: Campaign, name: str, action: str | None, set: str, usual
 
 def add_probe(campaign: Campaign, draft: Draft) -> Campaign:
     """Writes it and registers it, or does nothing."""
-    path, slot = campaign.root / CAMPAIGN_FILE, draft.slot
+    path, slot = campaign.root / campaign.source.name, draft.slot
     oracle = [(["oracles"], {slot.name: draft.oracle})] if draft.oracle else []
     data = with_additions(path, [(["sets", slot.set], [slot.id]), *oracle])
-    _require_only_added(campaign.config, data.decode("utf-8-sig"), draft)
-    files = {**draft.files, f"probes/{slot.name}.md": File(draft.document.encode())}
-    with writing(campaign.root, files, {CAMPAIGN_FILE: data}):
+    _require_only_added(campaign, data.decode("utf-8-sig"), draft)
+    files = {**draft.files, slot.file: File(draft.document.encode())}
+    with writing(campaign.root, files, {campaign.source.name: data}):
         return load_campaign(campaign.root)
 
 
-def _require_only_added(before: Config, text: str, draft: Draft) -> None:
-    slot = draft.slot
+def _require_only_added(campaign: Campaign, text: str, draft: Draft) -> None:
+    before, name, slot = campaign.config, campaign.source.name, draft.slot
     sets: Mapping[Any, tuple[str, ...]] = before.sets
     wanted = before.replace(
         sets={**sets, slot.set: (*sets.get(slot.set, ()), slot.id)},
         oracles=before.oracles | ({slot.name: Oracle.model_validate(draft.oracle)} if draft.oracle else {}),
     )
     try:
-        if Source(text, CAMPAIGN_FILE).into(Config).model_dump() == wanted.model_dump():
+        if Source(text, name).into(Config).model_dump() == wanted.model_dump():
             return
     except Refused:
         pass
     raise Refused(
-        f"{CAMPAIGN_FILE} cannot be added to without changing something else, so nothing was written. "
+        f"{name} cannot be added to without changing something else, so nothing was written. "
         "End `sets` and `oracles` with a plain entry, not an alias, and try again."
     )
 
 
 def scaffold(slot: ProbeSlot, expectation: Expectation) -> tuple[Draft, list[str]]:
     """Returns the draft, and what is left to do."""
-    document = f"probes/{slot.name}.md"
+    document = slot.file
     steps = [f"Write the task, twice, in {document}."]
     if expectation in ("answered", "cited"):
         draft = Draft(slot, expectation, _PHRASINGS, "Where the answer is to be found.", _ANSWERS)
@@ -165,5 +176,5 @@ def scaffold(slot: ProbeSlot, expectation: Expectation) -> tuple[Draft, list[str
     return draft, [
         *steps,
         f"Write the test in {slot.held(test)}.",
-        f"Save a right solution with `git diff -- FILES > probes/{slot.name}/reference.patch`, then undo it.",
+        f"Save a right solution with `git diff -- FILES > {slot.folder}/reference.patch`, then undo it.",
     ]

@@ -37,14 +37,17 @@ def with_own_names(message: str, names: dict[str, str]) -> str:
     return pattern.sub(lambda found: names[found[0].lower()], message)
 
 
+def declared_ids(tree: Tree) -> dict[str, str]:
+    """Returns the id in each document's front matter, or an empty one, by the document's path."""
+    documents = (path for path in tree if path.endswith(_DOCUMENT))
+    heads = {path: tree[path].data[:2000].decode("utf-8-sig", errors="replace") for path in documents}
+    return {path: found[1] if (found := _DECLARED_ID.match(head)) else "" for path, head in heads.items()}
+
+
 class _Records:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        documents = (path for path in tree if path.endswith(_DOCUMENT))
-        heads = {path: tree[path].data[:2000].decode("utf-8-sig", errors="replace") for path in documents}
-        self._ids = {
-            path: found[1] if (found := _DECLARED_ID.match(head)) else "" for path, head in heads.items()
-        }
+        self._ids = declared_ids(tree)
 
     def names_of(self, answer: str) -> Iterator[str]:
         if (path := answer.removeprefix("./")) in self._tree:

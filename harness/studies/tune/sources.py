@@ -8,7 +8,7 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from harness.campaign.campaign import CAMPAIGN_FILE, store_path
+from harness.campaign.campaign import campaign_file, store_path
 from harness.campaign.plan import Edit
 from harness.campaign.tree import Change, File, Tree, difference, is_under, split
 from harness.common.errors import Refused
@@ -57,7 +57,7 @@ class Sources:
             return self._variant(text, self._from_copy(self._at_ref(text)))
         path = path.resolve()
         self._require_sealed(text, path)
-        if (path / CAMPAIGN_FILE).is_file():
+        if campaign_file(path):
             return self._variant(path.name, self._from_copy(read_folder(path)))
         files = read_source(path) if path.is_dir() else placed(read_source(path), self._sole_file(text))
         return self._variant(path.name, self._from_folder(text, files, whole=whole))
