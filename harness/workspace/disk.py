@@ -1,13 +1,17 @@
 """Reads folders as trees, and writes trees as folders."""
 
+import errno
 import os
 import stat
 import tempfile
+from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
 from harness.campaign.tree import File, Tree, folders
 from harness.common.errors import Refused
-from harness.workspace.git import git, in_repository, names
+from harness.sandbox.names import alias, as_spelled, folded
+from harness.workspace.git import git, in_repository, listed_files, names
 
 MOST_TREE_BYTES = 2 << 30
 EPOCH = 1_700_000_000
@@ -28,13 +32,13 @@ def read_file(path: str | Path) -> File:
 def read_folder(folder: Path) -> dict[str, File]:
     """Returns the files that git tracks there or would track, as they are on disk, with those of
     submodules."""
-    sizes = _sizes(folder)
+    sizes, twins = _contents(folder)
     if sum(sizes.values()) > MOST_TREE_BYTES:
         raise Refused(
             f"{folder} holds more than the limit of {MOST_TREE_BYTES >> 30} GB; its largest file is "
             f"{max(sizes, key=sizes.__getitem__)}. Have git ignore what the agent does not need."
         )
-    tree = {path: read_file(f"{folder}/{path}") for path in sizes}
+    tree = {path: read_file(f"{folder}/{path}") for path in sizes} | twins
     pointers = [path for path, file in tree.items() if file.data.startswith(LFS_POINTER)]
     if pointers and in_repository(folder):
         fields = git(folder, "check-attr", "-z", "filter", "--", *pointers[:200]).split(b"\0")
@@ -72,9 +76,40 @@ def placed(source: Tree, destination: str) -> dict[str, File]:
     return {os.path.normpath(f"{destination}/{path}"): file for path, file in source.items()}
 
 
-def _sizes(folder: Path) -> dict[str, int]:
+def committed_twins(folder: Path, paths: Collection[str]) -> dict[str, File]:
+    """Returns, as they were committed, the files that this disk takes for another of git's `paths`.
+
+    A checkout on macOS has one file for `README` and `readme`. An edit belongs to the name that it shows.
+    """
+    files, spellings = dict.fromkeys(paths, File(b"")), defaultdict(list)
+    for path in sorted({*files, *folders(files)}):
+        spellings[folded(path)].append(path)
+    twins: dict[str, File] = {}
+    for group in spellings.values():
+        if len(group) > 1 and any(path in files for path in group) and _are_one(folder, group):
+            committed = listed_files(folder, "ls-tree", "-r", "-z", "HEAD", "--", *group)
+            there = as_spelled(folder / group[0], folder)
+            if stat.S_ISDIR(there.lstat().st_mode):
+                committed = {path: committed[path] for path in group if path in committed}
+            elif read_file(there).data not in (file.data for file in committed.values()):
+                committed.pop(next((path for path in group if Path(path).name == there.name), group[0]), None)
+            twins |= committed
+    return twins
+
+
+def _are_one(folder: Path, paths: Collection[str]) -> bool:
+    try:
+        return len({os.lstat(f"{folder}/{path}").st_ino for path in paths}) == 1
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def _contents(folder: Path) -> tuple[dict[str, int], dict[str, File]]:
+    """Returns the size of each file to read, and the files that only git holds."""
     sizes: dict[str, int] = {}
-    for entry in _listing(folder):
+    listing = _listing(folder)
+    twins = committed_twins(folder, [entry[2:] for entry in listing if entry[0] != "?"])
+    for entry in listing:
         tag, path = entry[0], entry[2:].rstrip("/")
         try:
             status = os.lstat(f"{folder}/{path}")
@@ -85,12 +120,14 @@ def _sizes(folder: Path) -> dict[str, int]:
         if not stat.S_ISDIR(status.st_mode):
             sizes[path] = status.st_size
         elif (folder / path / ".git").exists():
-            sizes |= {f"{path}/{inner}": size for inner, size in _sizes(folder / path).items()}
+            inner_sizes, inner_twins = _contents(folder / path)
+            sizes |= {f"{path}/{inner}": size for inner, size in inner_sizes.items()}
+            twins |= placed(inner_twins, path)
         elif not os.listdir(folder / path):
             raise Refused(
                 f"The submodule {folder / path} is empty. Run `git submodule update --init --recursive`."
             )
-    return sizes
+    return sizes, twins
 
 
 def _listing(folder: Path) -> list[str]:
@@ -102,18 +139,38 @@ def _listing(folder: Path) -> list[str]:
         return names(git(folder, f"--git-dir={empty}", "--work-tree=.", *listing, isolated=True))
 
 
-def write_tree(tree: Tree, folder: Path) -> None:
-    """Writes a tree into a new folder. Every file gets the same modes and time, so that none stands out."""
-    own_folders = sorted({*folders(tree), ""})
-    for parent in own_folders:
-        os.makedirs(f"{folder}/{parent}", exist_ok=True)
-    for path, file in tree.items():
-        target = f"{folder}/{path}"
-        if file.kind == "symlink":
-            os.symlink(file.data, target)
-            continue
-        with open(target, "xb") as out:
+def write_tree(tree: Tree, folder: Path) -> set[str]:
+    """Writes a tree into a new folder. Every file gets the same modes and time, so that none stands out.
+
+    A name that this disk cannot hold gets an alias, which a container undoes. Returns the paths with one.
+    """
+    os.makedirs(folder, exist_ok=True)
+    homes = {"": str(folder)}
+
+    def place(path: str, file: File | None) -> str:
+        parent, _, name = path.rpartition("/")
+        try:
+            return _create(f"{homes[parent]}/{name}", file)
+        except OSError as error:
+            if error.errno not in (errno.EEXIST, errno.EILSEQ):
+                raise
+        return _create(f"{homes[parent]}/{alias(name)}", file)
+
+    for path in sorted(folders(tree)):
+        homes[path] = place(path, None)
+    places = {path: place(path, file) for path, file in tree.items()}
+    for made in (*places.values(), *homes.values()):
+        os.utime(made, (EPOCH, EPOCH), follow_symlinks=False)
+    return {path for path, made in places.items() if made != f"{folder}/{path}"}
+
+
+def _create(place: str, file: File | None) -> str:
+    if file is None:
+        os.mkdir(place)
+    elif file.kind == "symlink":
+        os.symlink(file.data, place)
+    else:
+        with open(place, "xb") as out:
             out.write(file.data)
-        os.chmod(target, 0o755 if file.kind == "executable" else 0o644)
-    for path in (*tree, *own_folders):
-        os.utime(f"{folder}/{path}", (EPOCH, EPOCH), follow_symlinks=False)
+        os.chmod(place, 0o755 if file.kind == "executable" else 0o644)
+    return place

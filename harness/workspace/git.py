@@ -1,13 +1,18 @@
 """Runs git."""
 
+import io
 import os
+import re
 import subprocess
 from pathlib import Path
 
+from harness.campaign.tree import File, FileKind, Tree
 from harness.common.disk import raise_if_full
 from harness.common.errors import Refused
 
 _OWN_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+_MODES: dict[FileKind, str] = {"file": "100644", "executable": "100755", "symlink": "120000"}
+KINDS = {mode: kind for kind, mode in _MODES.items()}
 
 
 class GitFailed(Refused):
@@ -46,6 +51,36 @@ def git(folder: Path, *arguments: str, input: bytes = b"", isolated: bool = Fals
 def names(output: bytes) -> list[str]:
     """Returns the paths in the output of a command that was given `-z`."""
     return [os.fsdecode(name) for name in output.split(b"\0") if name]
+
+
+def new_repository(folder: Path, *options: str) -> None:
+    """Makes a repository that takes names as Linux does, whatever git finds out about this disk."""
+    git(folder, "init", "--quiet", "--template=", *options, isolated=True)
+    config = folder / ("config" if "--bare" in options else ".git/config")
+    config.write_text(re.sub(r"\t(ignorecase|precomposeunicode) = .*\n", "", config.read_text()))
+
+
+def import_commands(tree: Tree) -> bytes:
+    """Returns the commands that give these files to a commit of `git fast-import`."""
+    parts = []
+    for path, file in sorted(tree.items()):
+        quoted = os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
+        mode = _MODES[file.kind].encode()
+        parts += [b'M %s inline "%s"\ndata %d\n' % (mode, quoted, len(file.data)), file.data, b"\n"]
+    return b"".join(parts)
+
+
+def listed_files(folder: Path, *listing: str, isolated: bool = False) -> dict[str, File]:
+    """Returns the files that `ls-tree -z` or `ls-files --stage -z` lists, from git's objects."""
+    entries = (entry.split("\t", 1) for entry in names(git(folder, *listing, isolated=isolated)))
+    facts = {path: head.split() for head, path in entries if head.split()[0] in KINDS}
+    ids = "".join(f"{max(fields, key=len)}\n" for fields in facts.values())
+    blobs = io.BytesIO(git(folder, "cat-file", "--batch", input=ids.encode(), isolated=isolated))
+    files = {}
+    for path, fields in facts.items():
+        size = int(blobs.readline().split()[2])
+        files[path] = File(blobs.read(size + 1)[:-1], KINDS[fields[0]])
+    return files
 
 
 def in_repository(folder: Path) -> bool:

@@ -5,14 +5,15 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.probe import Probe
-from harness.campaign.tree import Change, File, FileKind, Tree, difference, follow, overlay, split
+from harness.campaign.tree import Change, File, Tree, difference, follow, overlay, split
 from harness.common.errors import Refused
-from harness.workspace.disk import LFS_POINTER, MOST_BYTES, read_file, write_tree
-from harness.workspace.git import GitFailed, git, names
+from harness.workspace.disk import LFS_POINTER, MOST_BYTES
+from harness.workspace.git import KINDS, GitFailed, git, import_commands, listed_files, names, new_repository
 from harness.workspace.layers import SetUp, plugin_folders, read_set_up
 from harness.workspace.layout import Layout
 from harness.workspace.manifests import with_todays_versions
@@ -20,7 +21,6 @@ from harness.workspace.pin import tree_folder
 from harness.workspace.programs import hook_command, server_command
 
 APPLY = ("apply", "--whitespace=nowarn", "--ignore-whitespace")
-_KINDS: dict[int, FileKind] = {0o100755: "executable", 0o120000: "symlink"}
 
 
 class DoesNotApply(Refused):
@@ -63,7 +63,7 @@ def as_made(patch: bytes) -> bytes:
 
 
 def patch_change(tree: Tree, patch: bytes) -> dict[str, File | None]:
-    """Returns what `patch` changes in `tree`. Only the files that it names go to disk."""
+    """Returns what `patch` changes in `tree`. Only the files that it names go to git."""
     if not patch.strip():
         return {}
     try:
@@ -73,33 +73,45 @@ def patch_change(tree: Tree, patch: bytes) -> dict[str, File | None]:
 
 
 def _apply(tree: Tree, patch: bytes) -> dict[str, File | None]:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+    with _bare_repository() as folder:
         # A rename is listed by its new name alone, so the reversed patch gives the old one.
         named = {
             line.split("\t", 2)[2]
             for way in ((), ("--reverse",))
             for line in names(git(folder, "apply", "--numstat", "-z", *way, input=patch, isolated=True))
         }
-        before = {path: tree[path] for path in named if path in tree}
-        write_tree(before, folder)
-        git(folder, *APPLY, input=patch, isolated=True)
-        there = (path for path in named if (folder / path).is_symlink() or (folder / path).is_file())
-        return difference(before, {path: read_file(folder / path) for path in there})
+        if before := {path: tree[path] for path in named if path in tree}:
+            _store(folder, before=before)
+            git(folder, "read-tree", "before", isolated=True)
+        git(folder, *APPLY, "--cached", input=patch, isolated=True)
+        return difference(before, listed_files(folder, "ls-files", "--stage", "-z", isolated=True))
 
 
 def make_patch(tree: Tree, change: Change) -> bytes:
     """Returns the patch that `patch_change` reads as this change."""
     before = {path: tree[path] for path in change if path in tree}
+    with _bare_repository() as folder:
+        _store(folder, before=before, after=overlay(before, change))
+        return git(
+            folder, "diff-tree", "-r", "-p", "--binary", "--no-renames", "before", "after", isolated=True
+        )
+
+
+@contextmanager
+def _bare_repository() -> Iterator[Path]:
+    """Yields a repository with no working tree, since a disk may take two of a patch's names for one."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder, ids = Path(scratch), []
-        git(folder, "init", "--quiet", "--bare", "--template=", "git", isolated=True)
-        for name, files in (("before", before), ("after", overlay(before, change))):
-            write_tree(files, folder / name)
-            place = ("--git-dir=../git", "--work-tree=.")
-            git(folder / name, *place, "add", "--all", "--force", isolated=True)
-            ids.append(git(folder / name, *place, "write-tree", isolated=True).decode().strip())
-        return git(folder / "git", "diff-tree", "-r", "-p", "--binary", "--no-renames", *ids, isolated=True)
+        new_repository(Path(scratch), "--bare")
+        yield Path(scratch)
+
+
+def _store(folder: Path, **branches: Tree) -> None:
+    commits = (
+        f"commit refs/heads/{name}\ncommitter <> 0 +0000\ndata 0\n".encode() + import_commands(tree)
+        for name, tree in branches.items()
+    )
+    packed = ("-c", "fastimport.unpackLimit=0", "-c", "core.fsync=none")
+    git(folder, *packed, "fast-import", "--quiet", input=b"".join(commits), isolated=True)
 
 
 def commit_tree(folder: Path, revision: str, pin: Tree, only: Sequence[str] = ()) -> dict[str, File]:
@@ -129,7 +141,7 @@ def commit_tree(folder: Path, revision: str, pin: Tree, only: Sequence[str] = ()
                 tree |= _submodule(folder / path, sha, path, pin)
                 continue
             data = Blob(repository, bytes.fromhex(sha)).data_stream.read()
-            tree[path] = File(_behind_pointer(data, path, revision, pin), _KINDS.get(int(mode, 8), "file"))
+            tree[path] = File(_behind_pointer(data, path, revision, pin), KINDS.get(mode, "file"))
     return tree
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from harness.campaign.campaign import CAMPAIGN_FILES, Campaign, store_path
 from harness.campaign.tree import File, Tree, follow, is_under, parents, split, tree_digest
 from harness.common.value import digest
+from harness.sandbox.names import as_spelled
 from harness.workspace.disk import placed, read_folder, read_source
 from harness.workspace.git import GitFailed, git, in_repository
 from harness.workspace.layers import LayerContent, LayerReader
@@ -55,8 +56,12 @@ def layer_sources(campaign: Campaign) -> list[Path]:
 
 
 def inside(folder: Path, paths: list[Path]) -> list[str]:
-    """Returns those of `paths` that lie in `folder`, as named and as they resolve, relative to it."""
+    """Returns those of `paths` that lie in `folder`, as named and as they resolve, relative to it.
+
+    A disk that folds case finds a path by any spelling, so its own spelling is returned too.
+    """
     forms = {form for path in paths for form in (Path(os.path.normpath(path)), path.resolve())}
+    forms |= {as_spelled(form, folder) for form in forms if form.is_relative_to(folder)}
     return sorted(str(form.relative_to(folder)) for form in forms if form.is_relative_to(folder))
 
 

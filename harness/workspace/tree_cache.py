@@ -12,9 +12,8 @@ from harness.common.tasks import in_thread
 from harness.sandbox.scratch import remove
 from harness.workspace.builder import Workspace
 from harness.workspace.disk import EPOCH, write_tree
-from harness.workspace.git import git
+from harness.workspace.git import git, import_commands, new_repository
 
-_MODES = {"file": b"100644", "executable": b"100755", "symlink": b"120000"}
 WORK_BRANCH = "task"
 _AUTHOR = ("Maintainer", "maintainer@example.invalid")
 
@@ -36,7 +35,7 @@ class TreeCache:
         """Returns a folder that holds the tree's files. `name` is the tree's digest."""
         return await self._once(f"plain-{name}", lambda folder: write_tree(tree, folder))
 
-    async def _once(self, name: str, write: Callable[[Path], None]) -> Path:
+    async def _once(self, name: str, write: Callable[[Path], object]) -> Path:
         folder, partial = self._folder / name, self._folder / f"{name}.partial"
         async with self._locks[name]:
             if not folder.exists():
@@ -54,12 +53,12 @@ def write_repository(
 
     Its work branch is checked out, since many hooks forbid work on the default one.
     """
-    write_tree(files, folder)
+    aliased = write_tree(files, folder)
 
     def run(*arguments: str, input: bytes = b"") -> None:
         git(folder, *arguments, input=input, isolated=True)
 
-    run("init", "--quiet", f"--initial-branch={WORK_BRANCH}", "--template=")
+    new_repository(folder, f"--initial-branch={WORK_BRANCH}")
     # The import stores bytes as they are, whatever .gitattributes says, in one pack that copies quickly.
     run(
         *("-c", "fastimport.unpackLimit=0", "-c", "core.logAllRefUpdates=false", "-c", "pack.compression=1"),
@@ -77,9 +76,15 @@ def write_repository(
         (folder / ".git/info/exclude").write_bytes(os.fsencode("".join(patterns)))
     run("read-tree", "HEAD")
     run("update-index", "-q", "--refresh")
-    if added := [path for path in files if path not in committed and path not in ignored]:
-        paths = os.fsencode("\0".join(added))
-        run("add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", input=paths)
+    added = [path for path in files if path not in committed and path not in ignored]
+    from_input = ("--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul")
+    if plain := [path for path in added if path not in aliased]:
+        run("add", "--force", *from_input, input=os.fsencode("\0".join(plain)))
+    if unseen := [path for path in added if path in aliased]:
+        # `add` would look for these on disk. `reset` marks whatever the index has and the commit lacks.
+        entries = "".join(f"100644 {commit_of(folder)}\t{path}\0" for path in unseen)
+        run("update-index", "-z", "--index-info", input=os.fsencode(entries))
+        run("reset", "--quiet", *from_input, input=os.fsencode("\0".join(unseen)))
 
 
 def commit_of(repository: Path) -> str:
@@ -88,14 +93,7 @@ def commit_of(repository: Path) -> str:
 
 def _commit(tree: Tree, default_branch: str) -> bytes:
     header = "commit refs/heads/{}\nmark :1\ncommitter {} <{}> {} +0000\ndata 14\nInitial commit\n"
-    parts = [header.format(WORK_BRANCH, *_AUTHOR, EPOCH).encode()]
-    for path, file in sorted(tree.items()):
-        quoted = os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
-        parts += [
-            b'M %s inline "%s"\ndata %d\n' % (_MODES[file.kind], quoted, len(file.data)),
-            file.data,
-            b"\n",
-        ]
+    parts = [header.format(WORK_BRANCH, *_AUTHOR, EPOCH).encode(), import_commands(tree)]
     # Skills and hooks compare their work with the default branch, or with the remote's.
     others = (f"heads/{default_branch}", f"remotes/origin/{default_branch}")
     return b"".join([*parts, *(f"reset refs/{ref}\nfrom :1\n\n".encode() for ref in others)])
