@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
 
 from harness.campaign.campaign import Campaign, load_campaign
+from harness.campaign.tree import Change
 from harness.common.errors import Refused
-from harness.sandbox.scratch import scratch_folder
+from harness.sandbox.scratch import remove, scratch_folder
+from harness.workspace.disk import create
 from harness.workspace.git import GitFailed, git, names
 from harness.workspace.layout import Layout
 from harness.workspace.pin import material, source_path, tree_folder
@@ -18,8 +21,13 @@ _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 
 
 @contextmanager
-def campaign_at(today: Campaign, layout: Layout, commit: str) -> Iterator[Campaign]:
-    """Yields the campaign of that commit, with today's budgets and today's copy of what git does not hold."""
+def campaign_at(
+    today: Campaign, layout: Layout, commit: str, uncommitted: Change = MappingProxyType({})
+) -> Iterator[Campaign]:
+    """Yields the campaign of that commit, with today's budgets and today's copy of what git does not hold.
+
+    `uncommitted` is the change that then lay over the commit, by paths from the top of the repository.
+    """
     top = Path(os.fsdecode(git(today.root, "rev-parse", "--show-toplevel").rstrip(b"\n")))
     with scratch_folder() as scratch, ExitStack() as stack:
 
@@ -31,6 +39,7 @@ def campaign_at(today: Campaign, layout: Layout, commit: str) -> Iterator[Campai
             _check_out(stack, top, commit, moved(top))
         except GitFailed as error:
             raise Refused(f"The commit {commit[:10]} cannot be checked out: {error}") from None
+        _lay_over(moved(top), uncommitted)
         then = load_campaign(moved(today.root))
         config = replace(then, root=today.root)
         for path in _sources(config, layout):
@@ -57,6 +66,15 @@ def _check_out(stack: ExitStack, repository: Path, commit: str, folder: Path) ->
         facts, _, path = entry.partition("\t")
         if facts.split()[1] == "commit":
             _check_out(stack, repository / path, facts.split()[2], folder / path)
+
+
+def _lay_over(folder: Path, change: Change) -> None:
+    for path in change:
+        remove(folder / path)
+    for path, file in change.items():
+        if file:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            create(str(folder / path), file)
 
 
 def _remove(repository: Path, folder: Path) -> None:

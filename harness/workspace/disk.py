@@ -150,11 +150,11 @@ def write_tree(tree: Tree, folder: Path) -> set[str]:
     def place(path: str, file: File | None) -> str:
         parent, _, name = path.rpartition("/")
         try:
-            return _create(f"{homes[parent]}/{name}", file)
+            return create(f"{homes[parent]}/{name}", file)
         except OSError as error:
             if error.errno not in (errno.EEXIST, errno.EILSEQ):
                 raise
-        return _create(f"{homes[parent]}/{alias(name)}", file)
+        return create(f"{homes[parent]}/{alias(name)}", file)
 
     for path in sorted(folders(tree)):
         homes[path] = place(path, None)
@@ -164,7 +164,7 @@ def write_tree(tree: Tree, folder: Path) -> set[str]:
     return {path for path, made in places.items() if made != f"{folder}/{path}"}
 
 
-def _create(place: str, file: File | None) -> str:
+def create(place: str, file: File | None) -> str:
     if file is None:
         os.mkdir(place)
     elif file.kind == "symlink":
