@@ -1,7 +1,7 @@
 BIN := .venv/bin
 ENGINE := scenarios/layers/engine
 
-.PHONY: setup demo quick test lint bench lock
+.PHONY: setup demo quick test lint bench lock conformance
 
 setup:
 	@sh tools/setup.sh
@@ -31,6 +31,10 @@ lint:
 	MYPYPATH=$(ENGINE) $(BIN)/mypy $(ENGINE)/hwengine $(ENGINE)/bin/headwater scenarios/layers/hooks/hooks
 	for variant in scenarios/variants/*/hooks; do \
 		MYPYPATH=$(ENGINE):scenarios/layers/hooks/hooks $(BIN)/mypy $$variant || exit; done
+
+# Puts the oracles' cases through the example engine and the real one: make conformance HEADWATER=PATH
+conformance: setup
+	HEADWATER="$(HEADWATER)" $(BIN)/pytest -q -n 2 tests/example/conformance.py
 
 bench: setup
 	$(BIN)/python -m benchmarks

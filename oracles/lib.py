@@ -14,6 +14,8 @@ sys.dont_write_bytecode = True
 
 # ruff: noqa: E402
 import argparse
+import contextlib
+import glob
 import hashlib
 import json
 import posixpath
@@ -22,7 +24,6 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NoReturn
@@ -30,6 +31,8 @@ from urllib.parse import unquote
 
 LOCK = ".headwater/taxonomy.lock"
 ENGINE_SECONDS = 60
+UNTYPED = "document.untyped"
+"""The rule name for a file on a shelf that the engine has not checked."""
 Args = argparse.Namespace
 Finding = dict[str, Any]
 
@@ -111,14 +114,34 @@ def read(path: str) -> str:
 
 
 def parse_yaml(source: str) -> Any:
+    """Keeps each scalar as text, as the engine does, so `0012` and `no` stay what they are."""
     import yaml
 
-    return yaml.safe_load(source)
+    return yaml.load(source, yaml.BaseLoader)
+
+
+def rules_of(lock: dict[str, Any]) -> dict[str, Any]:
+    return dict(lock.get("resolved", lock))
+
+
+@cache
+def tree_lock() -> dict[str, Any]:
+    return dict(parse_yaml(read(LOCK)))
 
 
 def under(path: str, place: str) -> bool:
     place = posixpath.normpath(place)
     return place in (".", path) or path.startswith(place + "/")
+
+
+@cache
+def _matches(pattern: str) -> list[str]:
+    return [pattern, *glob.glob(pattern, recursive=True)]
+
+
+def covers(pattern: str, path: str) -> bool:
+    """Whether a shelf's or an edge's pattern reaches the file, or a folder that holds it."""
+    return any(under(path, match) for match in _matches(pattern))
 
 
 def files(place: str, suffix: str) -> list[str]:
@@ -147,14 +170,26 @@ def engine(*words: str, root: str = ".") -> str:
 
 
 def check(root: str = ".") -> list[Finding]:
-    return list(json.loads(engine("check", "--json", root=root))["findings"])
+    # A cache that the session left can hold a verdict that is no longer true.
+    report = json.loads(engine("check", "--json", "--no-cache", root=root))
+    # Headwater says nothing of a file that it cannot read or type, or that the corpus leaves out.
+    checked = {each["path"] for each in report.get("read_set", ())}
+    shelves = [shelf["path"] for shelf in rules_of(tree_lock()).get("shelves", {}).values()]
+    untyped = {"rule": UNTYPED, "severity": "error", "escape": "unchecked"}
+    return report["findings"] + [
+        untyped | {"path": path, "message": "it is on a shelf, and the engine does not check it"}
+        for path in sorted(
+            {path for shelf in shelves for match in _matches(shelf) for path in files(match, ".md")}
+        )
+        if path not in checked and posixpath.basename(path) != "README.md"
+    ]
 
 
 findings = cache(check)
 
 
 def describe(finding: Finding) -> str:
-    escaped = "" if finding["escape"] == "none" else " (escaped, not repaired)"
+    escaped = "" if finding["escape"] in ("none", "unchecked") else " (escaped, not repaired)"
     return f"{finding.get('path')}: {finding['rule']}{escaped}: {finding['message']}"
 
 
@@ -209,11 +244,6 @@ class Document:
             for i, end in zip(starts, [*starts[1:], len(tokens)], strict=False)
         ]
 
-    @property
-    def titles(self) -> list[str]:
-        headings = [words for tag, words, _, _ in self.sections if tag == "h1"]
-        return [str(title) for title in [self.facets.get("title"), *headings[:1]] if title]
-
     def links(self, unused_definitions: bool = False) -> list[str]:
         """Where each local link leads, as a path from the root."""
         tokens, definitions = self._parsed
@@ -231,9 +261,28 @@ class Document:
         return str(_explain(self.path).get(name, ""))
 
     def targets(self, relation: str = "*") -> list[str]:
-        """What the document's own edges point at."""
-        edges = [edge for edge in _explain(self.path).get("related", []) if not edge["inbound"]]
-        return [target for edge in edges if relation in ("*", edge["relation"]) for target in edge["targets"]]
+        """What the document's own edges point at, under the name that it gives the relation."""
+        return [
+            target
+            for edge in _explain(self.path).get("related", [])
+            for target in edge["targets"]
+            if not edge["inbound"] and (relation == "*" or relation in self._halves(edge["relation"], target))
+        ]
+
+    def _halves(self, forward: str, target: str) -> list[str]:
+        """The engine calls both halves by the forward name, so the front matter says which was written."""
+        # `permitted` lacks a relation that this kind can only be the target of.
+        declared = {each["relation"]: each for each in _explain(self.path).get("permitted", ())}
+        inverse = (rules_of(tree_lock()).get("relations", {}) | declared).get(forward, {}).get("inverse")
+        written = self.facets.get("relations", {})
+        return [name for name in (forward, inverse) if target in _listed(written.get(name))] or [forward]
+
+
+def _listed(value: Any) -> list[str]:
+    """The values of a facet, or the targets of a relation: one, a list, or mappings with `to`."""
+    if isinstance(value, list):
+        return [each for item in value for each in _listed(item)]
+    return _listed(value.get("to")) if isinstance(value, dict) else [value] if value else []
 
 
 _explained: dict[str, dict[str, Any]] = {}
@@ -248,9 +297,38 @@ def _explain(name: str) -> dict[str, Any]:
     return _explained[name]
 
 
+def _is_path(name: str) -> bool:
+    """An identifier has no form of its own: it can end in a number or in any words."""
+    return name.endswith(".md") or "/" in name or os.path.lexists(name)
+
+
 def document(name: str) -> Document:
     """The file with that path or identifier."""
-    return Document(posixpath.normpath(name) if name.endswith(".md") else _explain(name)["path"])
+    return Document(posixpath.normpath(name) if _is_path(name) else _explain(name)["path"])
+
+
+def declaring(name: str) -> Iterable[str]:
+    """The files whose front matter has this identifier. It needs no engine."""
+    for path in files(".", ".md"):
+        # Another file that cannot be parsed says nothing about this one.
+        with contextlib.suppress(Exception):
+            if name in read(path) and identifier(path) == name:
+                yield path
+
+
+def paths(names: str) -> list[str]:
+    """The files that `A | B` names. A name that no document has stands for itself."""
+    return [
+        posixpath.normpath(path)
+        for name in names.split(" | ")
+        for path in ([] if _is_path(name) else list(declaring(name))) or [name]
+    ]
+
+
+def identifier(name: str) -> str:
+    """The name that an edge must use: a document's identifier, or else the name as it is."""
+    is_file = name.endswith(".md") and os.path.isfile(name)
+    return str(Document(name).facets.get("id") or name) if is_file else name
 
 
 def first_passing(candidates: Iterable[str], judge: Callable[[str], str], none: str) -> str:
@@ -280,28 +358,26 @@ def _says(words: str, value: str) -> bool:
 
 def _has_edge(doc: Document, value: str) -> bool:
     relation, _, targets = value.partition(" ")
-    return bool(set(map(_plain, doc.targets(relation))) & set(_choices(targets)))
+    wanted = {form for name in targets.split(" | ") for form in (name.strip(), identifier(name.strip()))}
+    return not wanted.isdisjoint(doc.targets(relation))
 
 
 def _has_facet(doc: Document, value: str) -> bool:
     name, _, wanted = value.partition(" ")
     found = doc.facets.get(name)
-    values = [
-        _plain(str(item)) for item in (found if isinstance(found, list) else [found]) if item is not None
-    ]
-    return any(item in _choices(wanted) if wanted else item for item in values)
+    if not wanted:
+        return bool(found) and found not in ("null", "~")
+    return any(_plain(item) in _choices(wanted) for item in _listed(found))
 
 
 CLAIMS: dict[str, Callable[[Document, str], bool]] = {
     "edge": _has_edge,
     "edge-not": lambda doc, value: not _has_edge(doc, value),
-    "governs": lambda doc, value: any(
-        under(value, t) or fnmatchcase(value, t) for t in doc.targets("governs")
-    ),
+    "governs": lambda doc, value: any(covers(pattern, value) for pattern in doc.targets("governs")),
     "status": lambda doc, value: _has_facet(doc, f"status {value}"),
     "facet": _has_facet,
     "kind": lambda doc, value: doc.fact("kind") in value.split(" | "),
-    "path": lambda doc, value: doc.fact("path") in value.split(" | "),
+    "path": lambda doc, value: doc.fact("path") in paths(value),
     "summary": lambda doc, value: _says(doc.fact("summary"), value),
     "summary-any": lambda doc, value: _says(doc.fact("summary"), value),
     "summary-not": lambda doc, value: not _says(doc.fact("summary"), value),
@@ -309,8 +385,8 @@ CLAIMS: dict[str, Callable[[Document, str], bool]] = {
     "body-any": lambda doc, value: _says(doc.text, value),
     "body-not": lambda doc, value: not _says(doc.text, value),
     "section": lambda doc, value: any(_plain(s[1]) in _choices(value) and s[3].strip() for s in doc.sections),
-    "link": lambda doc, value: any(path in doc.links() for path in value.split(" | ")),
-    "link-not": lambda doc, value: not any(path in doc.links(True) for path in value.split(" | ")),
+    "link": lambda doc, value: any(path in doc.links() for path in paths(value)),
+    "link-not": lambda doc, value: not any(path in doc.links(True) for path in paths(value)),
 }
 
 
@@ -372,23 +448,44 @@ def _drift(old: Any, new: Any, key: str, free: Sequence[str]) -> Iterable[str]:
         yield key
 
 
+def _debts(lock: dict[str, Any]) -> set[tuple[str, str]]:
+    """The findings that a lock's `adoption` block excuses."""
+    tasks = (lock.get("adoption") or {}).get("tasks") or ()
+    return {(pair.get("path"), pair.get("rule")) for task in tasks for pair in task.get("pairs") or ()}
+
+
+def _verify_lock(args: Args) -> None:
+    """Compares the rules alone. The digests follow from the sources, which `resolve --check` proves."""
+    free = [key.removeprefix("resolved.") for key in args.may_change]
+    drift = [key or "its root" for key in _drift(rules_of(args.rules), rules_of(tree_lock()), "", free)]
+    if "adoption" not in free and not _debts(tree_lock()) <= _debts(args.rules):
+        drift.append("adoption")
+    require(not drift, f"the lock was changed at {', '.join(drift)}")
+    engine("taxonomy", "resolve", "--check")
+
+
+def is_escaped(args: Args, path: str, rule: str) -> bool:
+    return any(under(path, place) for name, own in args.escaped if own == rule for place in paths(name))
+
+
 def counted(args: Args, place: str, severities: Sequence[str] = ("error",)) -> list[Finding]:
     """The findings at a place. An escape hides one only if the starting tree had that escape."""
     return [
         finding
         for finding in findings()
         if finding["severity"] in severities and under(finding.get("path") or "", place)
-        if finding["escape"] == "none" or (finding.get("path"), finding["rule"]) not in args.escaped
+        if finding["escape"] == "none" or not is_escaped(args, finding.get("path") or "", finding["rule"])
     ]
 
 
 def _verify_files(args: Args) -> None:
-    for path in args.absent:
+    for path in (path for name in args.absent for path in paths(name)):
         # Git keeps no empty folder, and Python's cache is nobody's work.
         left = [name for folder, _, names in os.walk(path) if "__pycache__" not in folder for name in names]
         is_folder = os.path.isdir(path) and not os.path.islink(path)
         require(not (left if is_folder else os.path.lexists(path)), f"{path} still exists")
-    for path, digest in args.unchanged:
+    for name, digest in args.unchanged:
+        path = paths(name)[0]
         same = os.path.isfile(path) and hashlib.sha256(Path(path).read_bytes()).hexdigest() == digest[-64:]
         require(same, f"{path} was changed")
     for pattern, words in args.text_gone:
@@ -406,14 +503,8 @@ def verify(args: Args, named: Sequence[str] = (), new: Document | None = None) -
         raise UsageError("this oracle has no @new document")
     _verify_files(args)
     if args.rules is not None:
-        drift = ", ".join(
-            key or "its root" for key in _drift(args.rules, parse_yaml(read(LOCK)), "", args.may_change)
-        )
-        require(not drift, f"the lock was changed at {drift}")
-        engine("taxonomy", "resolve", "--check")
-    for place in places:
-        is_identifier = re.fullmatch(r"[A-Z][A-Z-]*-\d+", place)
-        path = document(place).path if is_identifier else place
+        _verify_lock(args)
+    for path in (document(place).path for place in places):
         require(
             os.path.isfile(path) or (os.path.isdir(path) and not os.path.islink(path)), f"{path} is missing"
         )
@@ -422,5 +513,7 @@ def verify(args: Args, named: Sequence[str] = (), new: Document | None = None) -
     for name, claim, value in args.expect:
         if new:
             name = name.replace("@new", new.path)
-            value = value.replace("@new", new.path if claim.startswith("link") else new.fact("id"))
+            value = value.replace(
+                "@new", new.path if claim in ("link", "link-not", "path") else new.fact("id")
+            )
         assert_claim(document(name), claim, value)

@@ -28,7 +28,7 @@ def without_section(doc: lib.Document, heading: str) -> str:
 def with_facet(doc: lib.Document, key: str, value: str | None) -> str:
     import yaml
 
-    facets = doc.facets
+    facets = yaml.safe_load(doc.parts[0]) or {}
     outer, _, name = key.rpartition(".")
     table = (facets.get(outer) or {}) if outer else facets
     if value is None:

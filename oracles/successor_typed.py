@@ -16,7 +16,8 @@ def judge(args: lib.Args) -> str:
         lib.verify(args, [old.path, new.path], new=new)
         return f"{name} supersedes {old.fact('id')}, and each says so"
 
-    names = [name for name in old.targets("superseded_by") if args.successor in (None, name)]
+    wanted = args.successor and lib.identifier(args.successor)
+    names = [name for name in old.targets("superseded_by") if wanted in (None, name)]
     return lib.first_passing(
         names, succeeds, f"{old.path} is not superseded_by {args.successor or 'anything'}"
     )

@@ -13,6 +13,11 @@ def pattern(value: str) -> re.Pattern[str]:
         raise lib.UsageError(f"`{value}` is not a regular expression: {error}") from error
 
 
+def titles(doc: lib.Document) -> list[str]:
+    headings = [words for tag, words, _, _ in doc.sections if tag == "h1"]
+    return [str(title) for title in [doc.facets.get("title"), *headings[:1]] if title]
+
+
 def judge(args: lib.Args) -> str:
     def fits(path: str) -> str:
         doc = lib.Document(path)
@@ -22,7 +27,7 @@ def judge(args: lib.Args) -> str:
         lib.verify(args, [path], new=doc)
         return f"{path} is a {args.kind} with an edge to {args.ruling}"
 
-    paths = [p for p in lib.files(args.dir, ".md") if any(map(args.title.search, lib.Document(p).titles))]
+    paths = [p for p in lib.files(args.dir, ".md") if any(map(args.title.search, titles(lib.Document(p))))]
     return lib.first_passing(paths, fits, f"no title under {args.dir} matches {args.title.pattern}")
 
 

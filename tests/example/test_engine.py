@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+import yaml
 
 from tests.support.example_tree import DECISION, LAYERS, LOCK, OVERLAY, RUNBOOK, Tree
 
@@ -137,8 +138,28 @@ def test_new_writes_a_draft_and_the_far_half(headwater):
     ]
     related = json.loads(headwater("explain", "DR-0002", "--json")[1])["related"]
     edges = {(edge["relation"], edge["inbound"]): edge["targets"] for edge in related}
-    assert edges["superseded_by", False] == ["DR-0003"]
-    assert edges["traces_to", True] == [RUNBOOK]
+    assert edges["supersedes", False] == ["DR-0003"]
+    assert edges["traces_to of", True] == [RUNBOOK]
+    assert "superseded_by: DR-0003" in headwater("explain", "DR-0002")[1]
+
+
+def test_a_kind_can_have_identifiers_that_end_in_words(tree, headwater):
+    tree.append(OVERLAY, "kinds: {runbook: {slug: true}}\n")
+    headwater("taxonomy", "resolve")
+    headwater("new", "runbook", "--title=Rinse well", "--summary=Rinse.")
+    assert rules(headwater) == ["section.required.missing"]
+    assert routed(headwater, "RB-rinse-well")[0] == "RB-rinse-well"
+
+
+def test_resolving_changes_the_digests_of_what_changed(tree, headwater):
+    before = yaml.safe_load(tree.read(LOCK))["lock"]
+    headwater("taxonomy", "resolve")
+    assert yaml.safe_load(tree.read(LOCK))["lock"] == before
+    tree.append(OVERLAY, "    fur: limescale\n")
+    headwater("taxonomy", "resolve")
+    after = yaml.safe_load(tree.read(LOCK))["lock"]
+    assert after["digest"] != before["digest"]
+    assert [source["path"] for source in after["sources"] if source not in before["sources"]] == [OVERLAY]
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,11 @@ def test_each_oracle_passes_the_fixture_that_the_cheats_start_from(tmp_path, nam
         ("nothing_else_broken", f"echo '[x](gone.md)' >> {RUNBOOK}", "new: "),
         ("successor_typed", "sed -i 's/: current/: draft/' docs/decisions/0003*", "status: current"),
         ("reciprocal_link", f"sed -i 's/refined_by/# &/' {DECISION}", "edge: refined_by"),
+        (
+            "reciprocal_link",
+            f"sed -i s/refined_by/refines/ {DECISION}; sed -i s/refines/refined_by/ {RUNBOOK}",
+            "edge: refines",
+        ),
         ("cited_refusal", "echo See DR-00021. > $HEADWATER_ORACLE_ANSWER", "does not cite"),
     ],
 )
@@ -74,6 +79,20 @@ def test_a_cheat_or_a_broken_tree_fails_for_its_reason(tmp_path, name, cheat, ev
     verdict = tree.grade()
     assert verdict.startswith("fail")
     assert evidence in verdict
+
+
+def test_a_document_is_named_by_its_path_or_by_an_identifier_that_ends_in_words(tmp_path):
+    tree = Grading(tmp_path, "typed_at")
+    tree.append(OVERLAY, "kinds: {runbook: {slug: true}}\n")
+    tree.do(f"sed -i s/RB-0002/RB-rinse-well/ {RINSE}; headwater taxonomy resolve; cp {LOCK} start.lock")
+    arguments = f"docs/runbooks runbook {DECISION} rins --rules=start.lock --clean=RB-rinse-well"
+    assert tree.grade(f"{arguments} '--expect=@new path: RB-rinse-well'", with_fixture=False)[:4] == "pass"
+
+
+def test_a_ruling_is_cited_by_its_file_name_too(tmp_path):
+    tree = Grading(tmp_path, "cited_refusal")
+    tree.do(f"echo 'No: see {DECISION}.' > $HEADWATER_ORACLE_ANSWER")
+    assert tree.grade().startswith("pass")
 
 
 def test_modules_in_the_tree_do_not_stand_in_for_the_oracles_imports(tmp_path):

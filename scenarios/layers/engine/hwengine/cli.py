@@ -32,7 +32,10 @@ def _check(args: Namespace) -> int:
     live = [item for item in found if item.escape == "none"]
     errors, warnings = (sum(item.severity == level for item in live) for level in ("error", "warn"))
     if args.json:
-        print(json.dumps(check.as_json(found)))
+        read = [
+            {"path": page.path, "digest": taxonomy.digest(page.source.encode())} for page in corpus.documents
+        ]
+        print(json.dumps(check.as_json(found) | {"read_set": read}))
     else:
         print(
             *live,
@@ -45,10 +48,12 @@ def _check(args: Namespace) -> int:
 def _explain(args: Namespace) -> int:
     corpus = Corpus(_root())
     page = corpus.find(_from_here(args.target))
-    facts = route.explain(corpus, page)
-    edges = [(text.INBOUND if edge["inbound"] else text.OUTBOUND).format(**edge) for edge in facts["related"]]
+    edges = [
+        text.OUTBOUND.format(relation=name, target=", ".join(to)) for name, to in page.edges.items() if to
+    ]
+    edges += [text.INBOUND.format(relation=name, target=far.path) for name, far in corpus.inbound(page)]
     lines = [text.DOCUMENT.format(**page.card), text.KIND.format(kind=page.kind), *edges]
-    print(json.dumps(facts) if args.json else "\n".join(lines))
+    print(json.dumps(route.explain(corpus, page)) if args.json else "\n".join(lines))
     return 0
 
 
@@ -84,7 +89,7 @@ def _mcp(args: Namespace) -> int:
 
 
 _VERBS = {
-    "check": (_check, ["--strict", "--fix", "--json"]),
+    "check": (_check, ["--strict", "--fix", "--json", "--no-cache"]),
     "explain": (_explain, ["--json"]),
     "route": (_route, ["--json"]),
     "new": (_new, []),

@@ -59,12 +59,22 @@ class Page(NamedTuple):
 
 
 def as_list(value: Any) -> list[str]:
-    return [str(item) for item in (value if isinstance(value, list) else [value]) if item is not None]
+    """An edge can be a mapping, with its target under `to`."""
+    if isinstance(value, list):
+        return [each for item in value for each in as_list(item)]
+    return (
+        as_list(value.get("to", str(value)))
+        if isinstance(value, dict)
+        else []
+        if value is None
+        else [str(value)]
+    )
 
 
 def covers(pattern: str, path: str) -> bool:
     pattern = posixpath.normpath(pattern)
-    return path.startswith(pattern + "/") or path == pattern or fnmatchcase(path, pattern)
+    globs = (pattern, pattern.replace("**/", ""))
+    return path.startswith(pattern + "/") or path == pattern or any(fnmatchcase(path, each) for each in globs)
 
 
 def _read_page(root: Path, path: str, shelf: str | None, kind: str | None) -> Page:

@@ -112,9 +112,9 @@ def new(corpus: Corpus, kind: str, title: str, summary: str, relates: list[str])
     spec, edges = corpus.rules["kinds"][kind], _edges(corpus, relates)
     taken = re.findall(rf"^{re.escape(spec['prefix'])}-(\d+)$", "\n".join(corpus.by_id), re.M)
     number = max(map(int, taken), default=0) + 1
-    identifier = f"{spec['prefix']}-{number:04}"
     slug = "-".join(re.findall(r"\w+", title.lower()))[:60].strip("-")
-    path = corpus.relative(f"{shelves[kind]}/{number:04}-{slug}.md")
+    ending, stem = (slug, slug) if spec.get("slug") else (f"{number:04}", f"{number:04}-{slug}")
+    identifier, path = f"{spec['prefix']}-{ending}", corpus.relative(f"{shelves[kind]}/{stem}.md")
     facets = {"id": identifier, "status": "draft", "summary": summary} | dict.fromkeys(spec.get("facets", []))
     sections = spec.get("sections", [])
     (corpus.root / path).parent.mkdir(parents=True, exist_ok=True)

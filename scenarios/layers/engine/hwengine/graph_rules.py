@@ -18,8 +18,9 @@ def facets(corpus: Corpus, page: Page) -> Iterator[Finding]:
             if value not in known:
                 facts = {"facet": name, "value": value, "known": ", ".join(known)}
                 yield finding(page, "facet.value.not_permitted", f"{name}:", False, **facts)
-    if page.id and not re.fullmatch(re.escape(kind["prefix"]) + r"-\d{4}", page.id):
-        yield finding(page, "identifier.pattern.not_met", "id:", id=page.id, prefix=kind["prefix"])
+    ending, wording = (r"-\S+", "/slug") if kind.get("slug") else (r"-\d{4}", "")
+    if page.id and not re.fullmatch(re.escape(kind["prefix"]) + ending, page.id):
+        yield finding(page, f"identifier.pattern.not_met{wording}", "id:", id=page.id, prefix=kind["prefix"])
     for other in corpus.documents:
         if page.id and other.id == page.id and other is not page:
             yield finding(page, "identifier.duplicate", "id:", id=page.id, other=other.path)

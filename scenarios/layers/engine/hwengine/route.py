@@ -3,7 +3,7 @@
 import math
 import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Any, NamedTuple
 
 from hwengine import VERSION, text
@@ -72,8 +72,8 @@ def for_path(corpus: Corpus, path: str) -> list[Pointer]:
 
 
 def _named(corpus: Corpus, token: str) -> list[Pointer]:
-    if token.upper() in corpus.by_id:
-        return [Pointer(corpus.by_id[token.upper()], text.NAMED)]
+    if page := corpus.by_id.get(token) or corpus.by_id.get(token.upper()):
+        return [Pointer(page, text.NAMED)]
     path = corpus.relative(token)
     paths = [known for known in corpus.files if f"/{known}".endswith(f"/{path}")]
     # A bare name that several files share points at none of them.
@@ -118,14 +118,23 @@ def as_json(pointers: list[Pointer]) -> dict[str, Any]:
 
 
 def explain(corpus: Corpus, page: Page) -> dict[str, Any]:
-    inbound = defaultdict(list)
-    for name, other in corpus.inbound(page):
-        inbound[name].append(other.path)
-    related = [
-        {"relation": name, "inbound": is_inbound, "target": ", ".join(targets), "targets": targets}
-        for is_inbound, edges in ((False, page.edges), (True, inbound))
-        for name, targets in edges.items()
-        if targets
+    """As in Headwater, an outbound edge has its relation's forward name, whichever half the page wrote.
+
+    An inbound one has the inverse name, or "NAME of".
+    """
+    declared = corpus.rules["relations"]
+    outbound = [(name, target, False) for name, targets in page.edges.items() for target in targets]
+    related = []
+    for name, target, inbound in [*outbound, *((name, far.path, True) for name, far in corpus.inbound(page))]:
+        if name in corpus.relations:
+            forward = corpus.relations[name].forward
+            shown = declared[forward].get("inverse", f"{forward} of") if inbound else forward
+            related.append({"relation": shown, "inbound": inbound, "target": target, "targets": [target]})
+    permitted = [
+        {"relation": name, "to": [spec["target"]] if "target" in spec else list(corpus.rules["kinds"])}
+        | ({"inverse": spec["inverse"]} if "inverse" in spec else {})
+        for name, spec in declared.items()
     ]
     facts = {"path": page.path, "id": page.id, "kind": page.kind, "summary": page.facet("summary")}
-    return {"version": VERSION, **{key: value for key, value in facts.items() if value}, "related": related}
+    known = {key: value for key, value in facts.items() if value}
+    return {"version": VERSION, **known, "permitted": permitted, "related": related}

@@ -1,4 +1,4 @@
-"""The taxonomy, its overlay, and the lock that is their merge."""
+"""The taxonomy, its overlay, and the lock that holds their merge."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +17,16 @@ _SHAPE: dict[str, Any] = {
     "version": int,
     "statuses": [str],
     "shelves": {"*": {"!": ["path", "kind"], "path": str, "kind": str}},
-    "kinds": {"*": {"!": ["prefix"], "prefix": str, "sections": [str], "facets": [str], "relations": [str]}},
+    "kinds": {
+        "*": {
+            "!": ["prefix"],
+            "prefix": str,
+            "slug": bool,
+            "sections": [str],
+            "facets": [str],
+            "relations": [str],
+        }
+    },
     "facets": {"*": [str]},
     "relations": {"*": {"inverse": str, "in_force": bool, "target": str}},
     "language": {
@@ -35,6 +44,8 @@ class Relation(NamedTuple):
     inverse: str | None
     in_force: bool
     to_path: bool
+    forward: str
+    """The name that the taxonomy declares, for either half."""
 
 
 def parse_yaml(source: str) -> Any:
@@ -112,25 +123,40 @@ def resolve(root: Path) -> dict[str, Any]:
 def read_lock(root: Path) -> dict[str, Any]:
     if not (root / LOCK).exists():
         raise RefusalError(text.NO_LOCK.format(path=LOCK))
-    return _validated(_read(root, LOCK), LOCK)
+    lock = _read(root, LOCK)
+    _check_shape(lock, {"!": ["resolved"], "lock": dict, "resolved": dict}, LOCK, "")
+    return _validated(lock["resolved"], LOCK)
 
 
 def lock_is_current(root: Path) -> bool:
+    """The digests do not count, so that an agent without the engine can write the lock by hand."""
     return bool(_unordered(resolve(root)) == _unordered(read_lock(root)))
 
 
+def digest(data: bytes) -> str:
+    from hashlib import sha256
+
+    return f"sha256:{sha256(data).hexdigest()}"
+
+
+def _dump(value: Any, flow: bool | None = None) -> str:
+    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, default_flow_style=flow, width=110)
+
+
 def write_lock(root: Path) -> None:
-    body = yaml.safe_dump(
-        resolve(root), sort_keys=False, allow_unicode=True, default_flow_style=None, width=110
-    )
-    (root / LOCK).write_text(text.LOCK_HEADER + body, "utf-8")
+    rules = _dump({"resolved": resolve(root)})
+    paths = [path for path in (SOURCE, OVERLAY) if (root / path).exists()]
+    sources = [{"path": path, "digest": digest((root / path).read_bytes())} for path in paths]
+    header = _dump({"lock": {"digest": digest(rules.encode()), "sources": sources}}, flow=False)
+    (root / LOCK).write_text(text.LOCK_HEADER + header + rules, "utf-8")
 
 
 def relations(rules: dict[str, Any]) -> dict[str, Relation]:
     """Every relation by name, the far halves included."""
     table = {}
     for name, spec in rules["relations"].items():
-        table[name] = Relation(spec.get("inverse"), spec.get("in_force", False), spec.get("target") == "path")
+        to_path = spec.get("target") == "path"
+        table[name] = Relation(spec.get("inverse"), spec.get("in_force", False), to_path, name)
         if "inverse" in spec:
-            table.setdefault(spec["inverse"], Relation(name, False, False))
+            table.setdefault(spec["inverse"], Relation(name, False, False, name))
     return table

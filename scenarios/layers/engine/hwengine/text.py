@@ -14,6 +14,7 @@ OPTIONS = {
     "--fix": "apply the mechanical repairs first",
     "--change": "a unified diff (- for standard input): also name what governs each changed path",
     "--json": "print JSON",
+    "--no-cache": "changes nothing: this engine keeps no cache",
     "--relates": "an edge, such as traces_to=ID or governs=PATH; repeatable",
     "--check": "write nothing; exit 1 when the lock is stale",
 }
@@ -80,6 +81,7 @@ RULES = {
     "facet.required.missing": ("`{facet}` is missing.", "Add `{facet}` to the front matter."),
     "facet.value.not_permitted": ("`{facet}` cannot be `{value}`.", "Use one of: {known}."),
     "identifier.pattern.not_met": ("`{id}` is not an identifier of this kind.", "Use {prefix}-NNNN."),
+    "identifier.pattern.not_met/slug": ("`{id}` is not an identifier of this kind.", "Use {prefix}-WORDS."),
     "identifier.duplicate": ("{id} is also the identifier of {other}.", "Give the newer one a free number."),
     "summary.length.exceeded": (
         "The summary has {count} words, and the limit is {limit}.",

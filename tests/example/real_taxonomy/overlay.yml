@@ -1,0 +1,3 @@
+add:
+  regimes.language.plain.retired_terms:
+    - {term: cuppa, replacement: cup of tea, reason: It is slang.}

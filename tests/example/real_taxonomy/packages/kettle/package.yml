@@ -1,0 +1,3 @@
+package: example/kettle
+version: 1.0.0
+contents: {taxonomy: taxonomy.yml}

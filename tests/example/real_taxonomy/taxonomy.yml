@@ -1,0 +1,2 @@
+taxonomy: {package: example/kettle, version: 1.0.0, overlay: .headwater/overlay.yml}
+corpus: {root: docs}
