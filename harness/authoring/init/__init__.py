@@ -21,7 +21,7 @@ from harness.authoring.init.dependencies import (
     unreachable,
     version_files,
 )
-from harness.authoring.init.programs import node_folder, provided
+from harness.authoring.init.programs import node_folder, node_image, provided
 from harness.authoring.init.ties import contents_of, tied
 from harness.authoring.writing import flow, with_additions, writing
 from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, load_campaign
@@ -205,6 +205,8 @@ def _additions(config: Config, pieces: Sequence[FoundLayer]) -> Iterator[tuple[l
             yield ["sandbox", key], added
     if (mount := _node_mount(pieces)) and NODE not in config.sandbox.mounts:
         yield ["sandbox", "mounts"], mount
+    if (image := _node_image(pieces)) and not config.sandbox.image:
+        yield ["sandbox"], {"image": image}
     if sealed := once(path for piece in pieces for path in piece.sealed if path not in config.instrument):
         yield ["instrument"], sealed
 
@@ -221,6 +223,10 @@ def _sandbox_lists(pieces: Sequence[FoundLayer], packages: Sequence[str]) -> dic
 def _node_mount(pieces: Sequence[FoundLayer]) -> dict[str, str]:
     folder = node_folder() if any(piece.needs_node for piece in pieces) else None
     return {NODE: source_name(folder, Path(os.devnull))} if folder else {}
+
+
+def _node_image(pieces: Sequence[FoundLayer]) -> str | None:
+    return node_image() if any(piece.needs_node for piece in pieces) else None
 
 
 def _require_free_names(root: Path) -> None:
@@ -296,6 +302,8 @@ def _sandbox(
         yield f"requirements: {flow(prefix + requirements)}"
     if lock := lock_file(tree):
         yield f"lock: {flow(prefix + lock)}"
+    if image := _node_image(pieces):
+        yield f"image: {flow(image)}"
     if mount := _node_mount(pieces):
         yield f"mounts: {flow(mount)}"
     elif "package.json" in tree:

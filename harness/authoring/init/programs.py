@@ -14,6 +14,8 @@ from pathlib import Path
 from harness.campaign.tree import Tree
 from harness.common.text import once, some
 from harness.common.value import parse_object
+from harness.grading.runners import RUNNERS
+from harness.grading.runners.host import can_lend
 from harness.sandbox.command import SYSTEM_PATH
 from harness.sandbox.packages import uv_environment
 from harness.workspace.layers import LayerContent
@@ -61,7 +63,7 @@ def provided(tree: Tree, layout: Layout, piece: FoundLayer, content: LayerConten
         *_npm_packages(tree, offline),
         *(_versioned(tree, _ON_NPM[name]) for name in absent if name in _ON_NPM),
     ]
-    has_node = _on_the_system("node") or bool(node_folder())
+    has_node = _on_the_system("node") or bool(node_folder() or node_image())
     installable = [package for package in once(npm) if has_node and not _why_not_on_npm(package)]
     there = {*_ON_PYPI, *((*_ON_NPM, *_NODE) if has_node else ()), *piece.packages}
     piece = replace(
@@ -87,16 +89,25 @@ def provided(tree: Tree, layout: Layout, piece: FoundLayer, content: LayerConten
 
 
 def _on_the_system(program: str) -> bool:
+    """Says whether a sandbox has the program. Away from Linux it is an image, with few tools."""
+    if not can_lend(program, None) and program in (*_NODE, *_ON_PYPI, *_ON_NPM, "jq"):
+        return False
     return shutil.which(program, path=SYSTEM_PATH) is not None
 
 
 def node_folder() -> Path | None:
     """Returns the user's own installation of Node, such as nvm's, if the system has none."""
-    if _on_the_system("node") or not (node := shutil.which("node")):
+    if not can_lend("node", None) or _on_the_system("node") or not (node := shutil.which("node")):
         return None
     folder = Path(node).resolve().parent.parent
     # A folder such as ~/.local holds much else, which no session may see.
     return folder if "node" in str(folder).lower() and (folder / "lib/node_modules/npm").is_dir() else None
+
+
+def node_image() -> str | None:
+    """Returns an image with the user's version of Node, if their own does not run on Linux."""
+    needed = shutil.which("node") and not can_lend("node", None)
+    return RUNNERS["node-test"].image(Path.cwd()) if needed else None
 
 
 def _npm_packages(tree: Tree, commands: Sequence[Command]) -> list[str]:

@@ -6,8 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.campaign.tree import Tree
+from harness.common.errors import Refused
 from harness.grading.runners.cargo import Cargo
 from harness.grading.runners.go import GoTest
+from harness.grading.runners.host import can_lend
 from harness.grading.runners.junit import JUnit, preparation
 from harness.grading.runners.node import NodeTest
 from harness.grading.runners.protocol import Execution, TestRunner
@@ -33,9 +35,18 @@ _STEADY = {
 
 async def with_runners(toolchain: Toolchain, names: Sequence[str], tree: Tree, folder: Path) -> Toolchain:
     """Returns the toolchain with all that these runners need, for the project in `folder`."""
-    provisions = [await RUNNERS[name].provision(tree, folder) for name in names]
+    runners = [RUNNERS[name] for name in names]
+    unlent = [each for each in runners if each.program and not can_lend(each.program, toolchain.image)]
+    images = [toolchain.image] if toolchain.image else [each.image(folder) for each in unlent]
+    if len(images) > 1:
+        needed = " and ".join(str(each.program) for each in unlent)
+        raise Refused(
+            f"This machine's programs do not run on Linux. Set sandbox.image to an image with {needed}."
+        )
+    provisions = [await each.provision(tree, folder, lend=each not in unlent) for each in runners]
     return replace(
         toolchain,
+        image=next(iter(images), None),
         mounts={inside: path for each in provisions for inside, path in each.mounts.items()}
         | dict(toolchain.mounts),
         setup="\n".join(filter(None, [*(each.setup for each in provisions), toolchain.setup])),

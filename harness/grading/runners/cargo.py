@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.campaign.records import Grade, graded
 from harness.campaign.tree import File, Tree
 from harness.grading.parsers import broken
-from harness.grading.runners.host import ask_host, wrapper
+from harness.grading.runners.host import ask_host, images_own, official_image, wrapper
 from harness.grading.runners.protocol import Execution, Provision, Report, Result, TestRunner, merged
 from harness.grading.syntax import inline_test_spans
 from harness.sandbox.protocol import PROJECT_FILES, TOOLCHAIN, Sandbox
@@ -25,6 +25,7 @@ _LINE = re.compile(
 _RESULTS: dict[str, Result] = {"ok": "passed", "ignored": "skipped", "FAILED": "failed"}
 _TARGET = re.compile(r"(.*/)?(src/(lib|main)|src/bin/.+|build)\.rs")
 _ROOT = "/opt/rust"
+_IMAGES_ROOT = f"{TOOLCHAIN}/rust"
 
 
 class Cargo(TestRunner):
@@ -95,7 +96,13 @@ class Cargo(TestRunner):
             )
         return graded(None, f"{passed.total()} passed")
 
-    async def provision(self, tree: Tree, folder: Path) -> Provision:
+    def image(self, folder: Path) -> str:
+        return official_image("rust", ask_host(self.name, ["rustc", "--version"], folder))
+
+    async def provision(self, tree: Tree, folder: Path, *, lend: bool) -> Provision:
+        if not lend:
+            linking = images_own(_IMAGES_ROOT, "rustc --print sysroot")
+            return Provision({}, linking + _set_up(_IMAGES_ROOT), _skeleton(tree))
         root = Path(ask_host(self.name, ["rustc", "--print", "sysroot"], folder))
         if root.is_relative_to("/usr"):
             return Provision({}, _set_up(str(root)), _skeleton(tree))

@@ -10,13 +10,14 @@ from harness.campaign.tree import Tree
 from harness.common.errors import Refused
 from harness.common.text import once
 from harness.common.value import parse_object
-from harness.grading.runners.host import ask_host, wrapper
+from harness.grading.runners.host import ask_host, images_own, official_image, wrapper
 from harness.grading.runners.protocol import Execution, Provision, Report, Result, TestRunner, merged
 from harness.sandbox.protocol import PROJECT_FILES, TOOLCHAIN, Sandbox
 
 _RESULTS: dict[str, Result] = {"pass": "passed", "skip": "skipped", "fail": "failed"}
 _MANIFESTS = re.compile(r"(?!(.*/)?(vendor|testdata)/)(.*/)?go\.(mod|sum|work|work\.sum)")
 _ROOT = "/opt/go"
+_IMAGES_ROOT = f"{TOOLCHAIN}/goroot"
 
 
 class GoTest(TestRunner):
@@ -74,16 +75,21 @@ class GoTest(TestRunner):
                 return "The tests need what Go cannot fetch. Make `go list -m all` work"
         return None
 
-    async def provision(self, tree: Tree, folder: Path) -> Provision:
-        root = Path(ask_host(self.name, ["go", "env", "GOROOT"], folder))
-        # A distribution's Go keeps its sources behind links, in a place that every sandbox sees anyway.
-        mounts = {} if root.is_relative_to("/usr") else {_ROOT: root}
+    def image(self, folder: Path) -> str:
+        return official_image("golang", ask_host(self.name, ["go", "version"], folder))
+
+    async def provision(self, tree: Tree, folder: Path, *, lend: bool) -> Provision:
         files = {path: file.data for path, file in tree.items() if _MANIFESTS.fullmatch(path)}
         sources = (file.text for path, file in tree.items() if path.endswith(".go"))
         imports = {
             name for text in sources for name in re.findall(r'(?m)^(?:import|\t)[ \w.]*"([\w./-]+)"$', text)
         }
         files["imports"] = "\n".join([*sorted(imports), ""]).encode()
+        if not lend:
+            return Provision({}, images_own(_IMAGES_ROOT, "go env GOROOT") + _set_up(_IMAGES_ROOT), files)
+        root = Path(ask_host(self.name, ["go", "env", "GOROOT"], folder))
+        # A distribution's Go keeps its sources behind links, in a place that every sandbox sees anyway.
+        mounts = {} if root.is_relative_to("/usr") else {_ROOT: root}
         return Provision(mounts, _set_up(_ROOT if mounts else str(root)), files)
 
 

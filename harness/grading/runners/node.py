@@ -4,6 +4,7 @@ import posixpath
 import re
 import shlex
 import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from harness.campaign.tree import Tree, tree_digest
 from harness.common.errors import Refused
 from harness.common.tasks import in_thread
 from harness.common.value import Json, digest, parse_object
-from harness.grading.runners.host import ask_host
+from harness.grading.runners.host import ask_host, official_image
 from harness.grading.runners.junit import JUnit, report_folder
 from harness.grading.runners.protocol import Provision
 from harness.sandbox.cache import cached
@@ -33,6 +34,7 @@ _NEEDED_OPTION = re.compile(
 _PACKAGE_NAME = re.compile(r"(@\w[\w.-]*/)?\w[\w.-]*")
 # Bundlers and test tools keep compiled copies of today's code there.
 _CACHES = shutil.ignore_patterns(".cache", ".vite*", ".tmp")
+_FOR_MACOS = ("*-darwin-*", "@*/*darwin-*", ".pnpm/*darwin-*")
 
 
 class NodeTest(JUnit):
@@ -78,9 +80,12 @@ class NodeTest(JUnit):
                 return "The tests need packages, and npm cannot reach its registry. Install them"
         return None
 
-    async def provision(self, tree: Tree, folder: Path) -> Provision:
+    def image(self, folder: Path) -> str:
+        return official_image("node", ask_host(self.name, ["node", "--version"], folder))
+
+    async def provision(self, tree: Tree, folder: Path, *, lend: bool) -> Provision:
         mounts, setup = {}, ['mkdir -p "$TOOLCHAIN/bin"']
-        if not shutil.which("node", path=SYSTEM_PATH):
+        if lend and not shutil.which("node", path=SYSTEM_PATH):
             if not (node := shutil.which("node")):
                 raise Refused("`sandbox.runners` has node-test, and Node is not on PATH. Install it.")
             home = Path(node).resolve().parent.parent
@@ -123,13 +128,15 @@ async def _packages(manifests: Tree, installed: Path) -> Path:
 
     async def build(folder: Path) -> None:
         modules = folder / "node_modules"
-        if installed.is_dir():
+        # A package with compiled code has a part for each system, and npm installs only this one's.
+        if installed.is_dir() and not any(any(installed.glob(part)) for part in _FOR_MACOS):
             await in_thread(shutil.copytree, installed, modules, symlinks=True, ignore=_CACHES)
         else:
             write_tree(manifests, folder)
             modules.mkdir()
             verb = "ci" if "package-lock.json" in manifests else "install"
             command = ["npm", verb, "--ignore-scripts", "--no-audit", "--no-fund"]
+            command += [] if sys.platform == "linux" else ["--os=linux", "--libc=glibc"]
             await in_thread(ask_host, NodeTest.name, command, folder)
         await in_thread(_link_own_packages, manifests, modules)
 

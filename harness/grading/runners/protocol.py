@@ -103,9 +103,13 @@ class TestRunner(ABC):
             return f"The tests need `{self.program}`, which is not on PATH. Install it"
         return None
 
-    async def provision(self, tree: Tree, folder: Path) -> Provision:
-        """Finds its toolchain on this machine, for the project in `folder`, or raises Refused."""
+    async def provision(self, tree: Tree, folder: Path, *, lend: bool) -> Provision:
+        """Takes its toolchain from this machine if it may `lend`, or else from the image. Raises Refused."""
         return Provision()
+
+    def image(self, folder: Path) -> str | None:
+        """Returns an image with the toolchain that this machine has for the project in `folder`."""
+        return None
 
     def split(self, path: str, file: File) -> tuple[File, File | None]:
         """Returns a source file's code and its inline tests. Joined in that order, they make a whole file."""
