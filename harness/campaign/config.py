@@ -87,7 +87,7 @@ def _inside(path: str) -> str:
 
 def _below_the_root(path: str) -> str:
     if path == ".":
-        raise ValueError("give it a folder of its own, because no session sees what is in it.")
+        raise ValueError("name a path below the root, not the root itself.")
     return path
 
 
@@ -125,7 +125,7 @@ def _listed(value: Any) -> Any:
 
 
 Inside = Annotated[str, AfterValidator(_inside)]
-Folder = Annotated[Inside, AfterValidator(_below_the_root)]
+Below = Annotated[Inside, AfterValidator(_below_the_root)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Paths = Annotated[tuple[Inside, ...], BeforeValidator(_listed)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -188,12 +188,24 @@ class HookEntry(Value):
     matcher: str | None = None
 
 
+class Build(Value):
+    """A command that makes files of a layer, once for each version of its sources."""
+
+    command: Annotated[str, AfterValidator(_words)]
+    sources: Paths = ()
+    """The paths of the tree that it reads besides the layer's own. They stay when the layer is off."""
+    outputs: Annotated[tuple[Below, ...], BeforeValidator(_listed)] = ()
+    """The files and folders that the layer gets from it. By default, the layer's `bin`."""
+    timeout_s: Positive = 3600
+
+
 class Layer(Value):
     paths: Paths = ()
     files: dict[Inside, str] = Field(default_factory=dict)
     hooks: tuple[HookEntry, ...] = ()
     servers: Names = ()
     bin: Inside | None = None
+    build: Annotated[Build | None, BeforeValidator(_as_command)] = None
     sample: Sample | None = None
     outside: bool = False
     variables: Names = ()
@@ -203,6 +215,20 @@ class Layer(Value):
     """The layers without which no arm has this one."""
     skip: str | None = Field(default=None, min_length=1)
     """Why no arm has this layer for now."""
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The paths that its build writes."""
+        return (self.build.outputs or (self.bin or "",)) if self.build else ()
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The paths of the tree that only its build reads."""
+        return self.build.sources if self.build else ()
+
+    def shows(self, path: str) -> bool:
+        """Says whether an edit there shows in a workspace. One to a mere source changes only the build."""
+        return not is_under(path, self.sources) or is_under(path, (*self.paths, *self.files))
 
     @property
     def picks_parts(self) -> bool:
@@ -217,8 +243,10 @@ class Layer(Value):
 
     @model_validator(mode="after")
     def _has_content(self) -> "Layer":
-        if not (self.paths or self.files or self.hooks or self.servers or self.plugin):
-            raise ValueError("a layer needs `paths`, `files`, `hooks`, `servers` or `plugin`.")
+        if not (self.paths or self.files or self.hooks or self.servers or self.plugin or self.build):
+            raise ValueError("a layer needs `paths`, `files`, `hooks`, `servers` or `plugin`, or a `build`.")
+        if self.build and not (self.build.outputs or self.bin not in (None, ".")):
+            raise ValueError("say what its `build` makes, with `build.outputs` or with the layer's `bin`.")
         if self.variables and not self.outside:
             raise ValueError("only a layer with `outside: true` can be given `variables`.")
         return self
@@ -255,6 +283,12 @@ class Convention(Value):
     timeout_s: Positive = 300
 
 
+class CaseScripts(Value):
+    folder: Below
+    """Holds NAME.sh for the oracle NAME, whose shell functions each make one case."""
+    env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], str] = Field(default_factory=dict)
+
+
 class Tier(Value):
     budget_usd: Dollars
     session_cost_usd: Positive | None = None
@@ -277,7 +311,7 @@ def reached(links: Mapping[str, Iterable[str]], start: Iterable[str]) -> set[str
 class Config(Value):
     version: Annotated[Literal["1"], BeforeValidator(str)]
     tree: Inside = "."
-    probes: Folder = PROBES
+    probes: Below = PROBES
     """The folder of the probes' documents and cases."""
     agent: AgentConfig
     sandbox: SandboxConfig = SandboxConfig()
@@ -290,6 +324,7 @@ class Config(Value):
     scenarios: dict[str, Scenario] = Field(default_factory=dict)
     oracles: dict[str, Oracle] = Field(default_factory=dict)
     conventions: dict[str, Annotated[Convention, BeforeValidator(_as_command)]] = Field(default_factory=dict)
+    case_scripts: CaseScripts | None = None
     sets: dict[Literal["tuning", "held-out"], Names]
     frozen: dict[Literal["held-out"], str] = Field(default_factory=dict)
     leaks: dict[str, Names] = Field(default_factory=dict)
@@ -311,6 +346,11 @@ class Config(Value):
         return reached(
             {name: [other for other, layer in layers if name in layer.needs] for name in self.layers}, names
         )
+
+    @property
+    def outputs(self) -> list[str]:
+        """The paths that builds write. Whatever the tree has there is in no workspace."""
+        return [path for layer in self.layers.values() for path in layer.outputs]
 
     @property
     def usable(self) -> tuple[str, ...]:

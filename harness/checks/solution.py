@@ -91,6 +91,7 @@ async def check_solution(
     roots = list(builder.layout.ROOTS)
     roots += [path for layer in builder.campaign.config.layers.values() for path in layer.paths]
     roots += [path for files in builder.pin.layers.values() for path in files]
+    roots += builder.campaign.config.outputs
     roots += [edit.path for arm in arms for edit in arm.edits]
     wanted = _reference_lines(checker, probe, cases, split(base, roots)[1])
     if not wanted:

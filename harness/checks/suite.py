@@ -30,9 +30,11 @@ from harness.common.errors import Refused
 from harness.common.runlog import log
 from harness.common.tasks import together
 from harness.common.text import nearest, plural, some
+from harness.runner.builds import BuildFailed
 from harness.runner.context import RunContext
 from harness.runner.executor import MissingCommand
 from harness.runner.identity import check_agent, is_impossible, prompt_of
+from harness.runner.prepare import make_cases
 from harness.sandbox.scratch import scratch_folder
 
 _MOST_SHOWN = 10
@@ -100,7 +102,9 @@ async def _check_in_every_arm(context: RunContext, ids: Sequence[str] | None) ->
     campaign, arms = context.campaign, campaign_arms(context.campaign)
     findings = check_documents(campaign, ids)
     chosen = tuple(campaign.probes if ids is None else ids)
-    probes, faults = _build(context, chosen, arms)
+    unmade = await make_cases(context, [campaign.probes[id] for id in chosen])
+    probes, faults = _build(context, (id for id in chosen if id not in unmade), arms)
+    faults += [Finding("cases", id, cause) for id, cause in unmade.items()]
     prompts = {probe.id: [probe.prompt(n + 1) for n in range(len(probe.phrasings))] for probe in probes}
     fixtures = fixture_names(campaign) if ids is None else _fixtures_of(campaign, probes)
     with scratch_folder() as scratch:
@@ -239,6 +243,8 @@ async def check(context: RunContext, ids: Sequence[str] | None) -> CheckReport:
             return await _check_in_every_arm(context, list(dict.fromkeys(ids)) if ids else None)
     except MissingCommand as error:
         faults = [Finding("requires", "sandbox", str(error))]
+    except BuildFailed as error:
+        faults = [Finding("shape", "layers", str(error))]
     except Refused:
         # A layer that cannot be read fails the check. A machine with no sandbox does not.
         if not (faults := check_layers(context.campaign)):

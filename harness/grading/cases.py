@@ -9,6 +9,7 @@ from harness.campaign.campaign import Campaign
 from harness.campaign.probe import Probe
 from harness.campaign.source import read_text
 from harness.campaign.tree import File, Tree
+from harness.grading.case_scripts import REFERENCE, case_script
 from harness.grading.keys import target_files
 from harness.grading.rubric import Submission
 from harness.sandbox.protocol import WORKSPACE
@@ -79,9 +80,10 @@ def read_cases(folder: Path, right: str = "reference", wrong: str = "wrong") -> 
 
 
 def cases_of(campaign: Campaign, probe: Probe, tree: Tree) -> list[Case]:
-    """Returns the cases in a probe's folder. A transcript key supplies a right or wrong one if it is
-    missing."""
+    """Returns the cases of a probe's folder and script. A key supplies a missing right or wrong one."""
     cases = read_cases(campaign.folder_of(probe))
+    if script := case_script(campaign, probe):
+        cases += [Case(name, name == REFERENCE, patch) for name, patch in script.patches(tree).items()]
     written = {case.passes for case in cases}
     return cases + [case for case in _from_key(probe, tree) if case.passes not in written]
 

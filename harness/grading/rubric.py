@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.config import Convention, Oracle
+from harness.campaign.config import Convention, Layer, Oracle
 from harness.campaign.probe import Probe
 from harness.campaign.records import Run
 from harness.campaign.source import read_text
@@ -139,8 +139,9 @@ class Rubrics:
         self._rubrics: dict[str, Rubric] = {}
 
     def of(self, probe: Probe) -> Rubric:
-        if probe.id not in self._rubrics:
-            tree = self._builder.grading_base(probe)
+        tree = self._builder.grading_base(probe)
+        # The tree is another one once its layers are built.
+        if probe.id not in self._rubrics or self._rubrics[probe.id].base.tree is not tree:
             if id(tree) not in self._bases:
                 self._bases[id(tree)] = StartTree(tree, tree_digest(tree))
             self._rubrics[probe.id] = rubric_on(self._builder.campaign, probe, self._bases[id(tree)])
@@ -150,17 +151,24 @@ class Rubrics:
 def rubric_on(campaign: Campaign, probe: Probe, base: StartTree) -> Rubric:
     """Returns a rubric with today's oracles and key, on any starting tree."""
     oracles = campaign.oracles_of(probe)
-    engines = [layer for layer in campaign.config.layers.values() if layer.bin]
+    engines = [layer for layer in campaign.config.layers.values() if layer.bin or layer.build]
     return Rubric(
         probe,
         oracles,
         {name: held_files(campaign, name) for name in oracles},
         base,
         # Oracles call the layers that bring commands, so no session's edit there counts.
-        engine_paths=tuple(path for layer in engines for path in (*layer.paths, *layer.files)),
+        engine_paths=tuple(path for layer in engines for path in _programs(layer)),
         bins=tuple(layer.bin for layer in engines if layer.bin),
         references=tuple(read_patches(campaign.folder_of(probe), "reference").values()) if oracles else (),
     )
+
+
+def _programs(layer: Layer) -> tuple[str, ...]:
+    """Returns the paths of a layer's commands. Where those are built, its `paths` are a session's to edit."""
+    if layer.build:
+        return (*layer.files, *layer.outputs, *filter(None, [layer.bin]))
+    return (*layer.paths, *layer.files)
 
 
 def outdated_runs(campaign: Campaign, runs: Iterable[Run]) -> list[str]:

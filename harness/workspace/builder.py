@@ -4,14 +4,13 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from harness.campaign.campaign import Campaign, require_known
+from harness.campaign.campaign import Campaign
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.campaign.records import Offer
 from harness.campaign.tree import (
     File,
     Tree,
-    expand,
     is_under,
     overlay,
     split,
@@ -26,8 +25,10 @@ from harness.workspace.layers import LayerReader, SetUp, owners_of, read_set_up
 from harness.workspace.layout import Hook, Layout, Part
 from harness.workspace.patches import read_start
 from harness.workspace.pin import Pin
+from harness.workspace.recipes import Recipes
 from harness.workspace.seal import Seal, Secrets
 from harness.workspace.secrets import SecretHider
+from harness.workspace.validation import check_builds, check_entries, check_sealing
 
 _SHORTEST_COPY = 40
 
@@ -41,41 +42,6 @@ def check_overlap(layout: Layout, layers: Mapping[str, Tree]) -> None:
                 raise Refused(
                     f"The layers {owners[path]} and {name} both bring {path}, so no arm can have both."
                 )
-
-
-def check_sealing(campaign: Campaign, tree: Tree) -> None:
-    """Refuses a misspelled path, which would leave in the workspace what it was meant to take out."""
-    config = campaign.config
-    required = [(["instrument"], path) for path in config.instrument if not (campaign.root / path).exists()]
-    for id, paths in config.answer_keys.items():
-        if id in campaign.probes and not campaign.probes[id].start:
-            required += [(["answer_keys", id], path) for path in paths]
-    for where, path in required:
-        if not split(tree, expand(tree, [path]))[0] and not (campaign.root / config.tree / path).exists():
-            raise campaign.source.error(where, f"`{path}` matches nothing in the tree.")
-    for path in config.tooling:
-        if near := [known for known in tree if known.lower() == path.lower() and path not in tree]:
-            raise campaign.source.error(["tooling"], f"`{path}` is spelled `{near[0]}` in the tree.")
-
-
-def check_entries(campaign: Campaign, pin: Pin) -> None:
-    """Refuses an entry that picks nothing, which would leave its hook or server on in both arms."""
-    layout = pin.layout
-    for name, layer in campaign.config.layers.items():
-        where, hooks, servers = layout.SETTINGS, layout.hooks_of(pin.tree), list(layout.servers_of(pin.tree))
-        if layer.plugin:
-            tree = {**pin.tree, **pin.layers[name]}
-            if not split(tree, [layer.plugin])[0]:
-                cause = f"`{layer.plugin}` is not in the tree. Bring a plugin from elsewhere under `files`."
-                raise campaign.source.error(["layers", name, "plugin"], cause)
-            plugin = layout.plugin_at(tree, layer.plugin)
-            where, hooks = f"the plugin {plugin.name}", list(plugin.hooks)
-            servers = [server.split(":", 2)[2] for server in plugin.servers]
-        for index, entry in enumerate(layer.hooks):
-            if not any(hook.is_picked_by(entry) for hook in hooks):
-                raise campaign.source.error(["layers", name, "hooks", index], f"{where} has no such hook.")
-        for server in layer.servers:
-            require_known(campaign.source, ["layers", name, "servers"], "MCP server", server, servers)
 
 
 @dataclass(frozen=True)
@@ -105,7 +71,12 @@ class Workspace:
     offer: Offer
     default_branch: str
     ignored: tuple[str, ...] = ()
-    """The hooks' files, in an arm that shares replies. Git ignores them, so that they part no pair."""
+    """The paths that git ignores: outputs, and the hooks' files where they could part a pair."""
+    builds: tuple[str, ...] = ()
+    """The keys of its layers' builds, which stand for `outputs` in its digest."""
+    outputs: tuple[str, ...] = ()
+    is_built: bool = True
+    """Whether `files` has the outputs. Until the builds have run, it is good for planning alone."""
 
     @property
     def hooks(self) -> tuple[Hook, ...]:
@@ -115,10 +86,10 @@ class Workspace:
     def digest(self) -> str:
         hooks = [(hook.moment, hook.action) for hook in self.hooks]
         outside = {name: (server.definition, server.variables) for name, server in self.outside.items()}
-        files = tree_digest(self.files)
+        files = tree_digest(split(self.files, self.outputs)[1] if self.outputs else self.files)
         committed = files if self.committed is self.files else tree_digest(self.committed)
         plugins = [plugin.folder for plugin in self.set_up.plugins]
-        return digest(files, committed, hooks, outside, self.bins, *plugins)
+        return digest(files, committed, hooks, outside, self.bins, *plugins, *self.builds)
 
 
 class WorkspaceBuilder:
@@ -136,38 +107,52 @@ class WorkspaceBuilder:
         self._workspaces: dict[object, Workspace] = {}
         self._bases: dict[object, Tree] = {}
         self._documents: dict[str, tuple[str, ...]] = {}
+        self._offers: dict[bool, dict[str, Offer]] = {}
+        self.recipes = Recipes(campaign, pin, self.seal, self.hider)
+        check_builds(campaign, pin)
         check_entries(campaign, pin)
         check_sealing(campaign, pin.tree)
 
-    @property
+    @cached_property
     def everything(self) -> Arm:
         return Arm(name="all", layers=tuple(self._layers))
 
     def workspace(self, arm: Arm, probe: Probe) -> Workspace:
-        key = (frozenset(arm.layers), arm.edits, arm.paired, *self._start_key(probe))
+        is_built = self.recipes.is_built(arm)
+        key = (frozenset(arm.layers), arm.edits, arm.paired, is_built, *self._start_key(probe))
         if key not in self._workspaces:
-            own = self.workspace(arm.replace(paired=False), probe) if arm.paired else self._build(arm, probe)
-            self._workspaces[key] = self._alike(own) if arm.paired else own
+            self._workspaces[key] = (
+                self._alike(self.workspace(arm.replace(paired=False), probe))
+                if arm.paired
+                else self._with_outputs(self._build(arm, probe), arm)
+            )
         return self._workspaces[key]
 
     def grading_base(self, probe: Probe) -> Tree:
         """Returns the sealed starting tree with every layer. Probes with the same start get the same
         object."""
-        key = self._start_key(probe)
+        key = (*self._start_key(probe), self.recipes.is_built(self.everything))
         if key not in self._bases:
             workspace = self.workspace(self.everything, probe)
             tree = self.hider.tree(self._compose(self._start(probe)[1], self.everything, probe))
-            self._bases[key] = overlay(tree, {self.layout.SERVERS: workspace.files.get(self.layout.SERVERS)})
+            servers = {self.layout.SERVERS: workspace.files.get(self.layout.SERVERS)}
+            self._bases[key] = overlay(tree, servers | self.recipes.outputs(self.everything))
         return self._bases[key]
 
     def layer_tree(self, name: str) -> dict[str, File]:
-        """Returns all the files of one layer, at their places in the workspace."""
-        return dict(self.pin.contents[name].files)
+        """Returns all the files of one layer and the sources of its build, by their paths in a workspace."""
+        others = (path for layer in self._layers.values() for path in (*layer.paths, *layer.outputs))
+        sources = self._layers[name].sources
+        inner = [path for path in others if is_under(path, sources)]
+        own = split(split(self.pin.tree, sources)[0], inner)[1] if sources else {}
+        return own | dict(self.pin.contents[name].files)
 
-    @cached_property
+    @property
     def offers(self) -> dict[str, Offer]:
-        """What each layer gives the agent."""
-        return {name: self._layer_offer(name) for name in self._layers}
+        """What each layer gives the agent. The commands of a build are known once it has run."""
+        if (is_built := self.recipes.is_built(self.everything)) not in self._offers:
+            self._offers[is_built] = {name: self._layer_offer(name) for name in self._layers}
+        return self._offers[is_built]
 
     @cached_property
     def engine_digest(self) -> str:
@@ -186,7 +171,7 @@ class WorkspaceBuilder:
 
     def why_inert(self, name: str, workspace: Workspace, prompts: Iterable[str]) -> str | None:
         """Says why a layer can have no effect in a workspace that has it, if it cannot."""
-        if self._layers[name].bin:
+        if self._layers[name].bin or self._layers[name].build:
             return None
         content, tools = self.pin.contents[name], self.campaign.config.agent.tools
         return why_inert(workspace.files, self.layout, content, workspace.set_up, tools, prompts)
@@ -194,9 +179,10 @@ class WorkspaceBuilder:
     def _layer_offer(self, name: str) -> Offer:
         layer, content = self._layers[name], self.pin.contents[name]
         # The targets of a layer's links may lie anywhere in the tree.
-        tree = {**self.pin.tree, **content.files} if layer.bin else content.files
+        outputs = self.recipes.outputs(self.everything, name)
+        tree = {**self.pin.tree, **content.files, **outputs} if layer.bin else content.files
         offer = content.set_up.offer(tree, [layer.bin] if layer.bin else [])
-        if layer.bin and not offer.commands:
+        if layer.bin and not offer.commands and (outputs or not layer.build):
             raise self.campaign.source.error(["layers", name, "bin"], f"`{layer.bin}` holds no command.")
         if cause := self.layout.why_unloadable(content.files, offer, self.campaign.config.agent.tools):
             raise self.campaign.source.error(["layers", name], f"layer {name}: {cause}")
@@ -253,6 +239,27 @@ class WorkspaceBuilder:
             self.pin.default_branch,
         )
 
+    def _with_outputs(self, bare: Workspace, arm: Arm) -> Workspace:
+        if not (builds := self.recipes.want(arm)):
+            return bare
+        outputs = tuple(path for name in builds for path in self._layers[name].outputs)
+        files = overlay(split(bare.files, outputs)[1], self.recipes.outputs(arm))
+        outside = dict(bare.outside)
+        for name in builds:
+            for server in outside.keys() & self.offers[name].servers:
+                own = overlay(outside[server].files, self.recipes.outputs(arm, name))
+                outside[server] = replace(outside[server], files=own)
+        return replace(
+            bare,
+            files=files,
+            outside=outside,
+            offer=bare.offer.replace(commands=bare.set_up.offer(files, bare.bins).commands),
+            ignored=outputs,
+            builds=tuple(builds.values()),
+            outputs=outputs,
+            is_built=self.recipes.is_built(arm),
+        )
+
     def _alike(self, workspace: Workspace) -> Workspace:
         """Returns the workspace with the same listing and commit, whichever hooks are on.
 
@@ -271,7 +278,7 @@ class WorkspaceBuilder:
             workspace,
             files=overlay(workspace.files, blank),
             committed=overlay(workspace.committed, dict.fromkeys(own)),
-            ignored=tuple(sorted(own)),
+            ignored=(*workspace.ignored, *sorted(own)),
         )
 
     @cached_property
@@ -280,7 +287,7 @@ class WorkspaceBuilder:
         found: dict[str, File] = {}
         for name in self.campaign.config.usable:
             content, set_up = self.pin.contents[name], self.pin.contents[name].set_up
-            if set_up.hooks and not (set_up.parts or set_up.servers or self.offers[name].commands):
+            if set_up.hooks and not (set_up.parts or set_up.servers or set_up.bins or self._layers[name].bin):
                 tree = {**self.pin.tree, **self.pin.layers[name]}
                 others = {
                     *documents_of(tree, self.layout, content),
@@ -302,7 +309,8 @@ class WorkspaceBuilder:
 
     def _held(self, name: str, arm: Arm) -> SetUp:
         """Returns what a layer holds in an arm, whose edits may have changed that."""
-        layer, edits = self._layers[name], [edit for edit in arm.edits if edit.layer == name]
+        layer = self._layers[name]
+        edits = [edit for edit in arm.edits if edit.layer == name and layer.shows(edit.path)]
         if not edits:
             return self.pin.contents[name].set_up
         own = [edit for edit in edits if is_under(edit.path, layer.paths)]
@@ -333,11 +341,10 @@ class WorkspaceBuilder:
         tree = self._without_copies(tree, on)
         layers: dict[str, Tree] = {}
         for name in on:
-            own = [edit for edit in arm.edits if is_under(edit.path, self._layers[name].paths)]
+            edits = [edit for edit in arm.edits if self._layers[name].shows(edit.path)]
+            own = [edit for edit in edits if is_under(edit.path, self._layers[name].paths)]
             tree = edited(tree, own, name)
-            layers[name] = edited(
-                self.pin.layers[name], [edit for edit in arm.edits if edit not in own], name
-            )
+            layers[name] = edited(self.pin.layers[name], [edit for edit in edits if edit not in own], name)
         added = [(path, file.data) for files in layers.values() for path, file in files.items()]
         for path, data in (*added, *((edit.path, edit.data or b"") for edit in arm.edits)):
             if named := self.seal.named_probe(data):

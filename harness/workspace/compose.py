@@ -27,7 +27,7 @@ def edited(tree: Tree, edits: Sequence[Edit], layer: str | None) -> dict[str, Fi
 
 
 def take_off(tree: Tree, layout: Layout, config: Config, on: Collection[str]) -> dict[str, File]:
-    """Removes tooling, and what the tree itself holds of the layers that are off."""
+    """Removes tooling, the outputs of builds, and what the tree itself holds of the layers that are off."""
     stays = dict.fromkeys(expand(tree, config.tooling), False)
     loaded = {config.layers[name].plugin for name in on}
     for layer in config.layers.values():
@@ -36,7 +36,7 @@ def take_off(tree: Tree, layout: Layout, config: Config, on: Collection[str]) ->
     for name in sorted(config.layers, key=lambda name: name in on):
         paths = owned_paths(tree, layout, config.layers[name])
         stays |= dict.fromkeys(layout.with_sources(tree, paths), name in on)
-    result = _keeping(tree, stays)
+    result = _keeping(tree, stays | dict.fromkeys(config.outputs, False))
     own = {name: layer for name, layer in config.layers.items() if not layer.plugin}
     hooks, servers = _left_on(layout.hooks_of(result), layout.servers_of(result), own, on)
     shared = {layout.SETTINGS: layout.with_hooks(result, hooks)}

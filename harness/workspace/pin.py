@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -11,10 +11,14 @@ from harness.campaign.campaign import CAMPAIGN_FILES, Campaign, store_path
 from harness.campaign.tree import File, Tree, follow, is_under, parents, split, tree_digest
 from harness.common.value import digest
 from harness.sandbox.names import as_spelled
+from harness.workspace.builds import Builds
 from harness.workspace.disk import placed, read_folder, read_source
 from harness.workspace.git import GitFailed, git, in_repository
 from harness.workspace.layers import LayerContent, LayerReader
 from harness.workspace.layout import Layout
+
+RECORDS = (".headwater/frozen.json", ".headwater/.gitignore")
+"""The files that the harness keeps beside a campaign file."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Pin:
     contents: Mapping[str, LayerContent]
     """All that each layer holds, of the tree and from elsewhere."""
     default_branch: str
+    builds: Builds = field(default_factory=Builds, compare=False)
+    """A pin that is made from this one with `replace` shares them."""
 
     @cached_property
     def digest(self) -> str:
@@ -42,8 +48,9 @@ def source_path(campaign: Campaign, source: str) -> Path:
 def material(campaign: Campaign) -> list[Path]:
     """Returns the grading material, and the sources of layers: all that is sealed out by its path."""
     config = campaign.config
-    own = [*CAMPAIGN_FILES, ".headwater/frozen.json", config.probes, "oracles", *config.instrument]
-    own += [".headwater/.gitignore", *([config.tune.folder] if config.tune else [])]
+    own = [*CAMPAIGN_FILES, *RECORDS, config.probes, "oracles", *config.instrument]
+    own += [config.tune.folder] if config.tune else []
+    own += [config.case_scripts.folder] if config.case_scripts else []
     held = [source for oracle in config.oracles.values() for source in oracle.holds.values()]
     held += [source for convention in config.conventions.values() for source in convention.holds.values()]
     held += [oracle.tests for oracle in config.oracles.values() if oracle.tests]
@@ -89,8 +96,9 @@ def take_pin(campaign: Campaign, layout: Layout) -> Pin:
             p for p in (*layer.paths, *filter(None, [layer.plugin])) if not (layer.plugin and layer.brings(p))
         ]
         for path in (*paths, *(path for path in shared if (folder / path).exists())):
-            tree |= _ignored_layer_files(campaign, name, path, tree)
-    layers = {name: _layer_files(campaign, name) for name in campaign.config.layers}
+            if not is_under(path, layer.outputs):
+                tree |= _ignored_layer_files(campaign, name, path, tree)
+    layers = {name: layer_files(campaign, name) for name in campaign.config.layers}
     reader = LayerReader(tree, layout)
     contents = {name: reader.read(layer, layers[name]) for name, layer in campaign.config.layers.items()}
     return Pin(tree, layers, head(campaign.root), layout, contents, _default_branch(folder))
@@ -136,7 +144,7 @@ def _ignored_layer_files(campaign: Campaign, name: str, path: str, tree: Tree) -
     return _without_env_files(placed(read_source(tree_folder(campaign) / path), path))
 
 
-def _layer_files(campaign: Campaign, name: str) -> dict[str, File]:
+def layer_files(campaign: Campaign, name: str) -> dict[str, File]:
     files: dict[str, File] = {}
     for destination, source in campaign.config.layers[name].files.items():
         path = source_path(campaign, source)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from harness.campaign.tree import Tree
+from harness.campaign.tree import Tree, split
 from harness.common.tasks import in_thread
 from harness.sandbox.scratch import remove
 from harness.workspace.builder import Workspace
@@ -24,6 +24,7 @@ class TreeCache:
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def repository(self, workspace: Workspace) -> Path:
+        assert workspace.is_built, "no session may start without its layers' builds"
         return await self._once(
             f"repository-{workspace.digest}",
             lambda folder: write_repository(
@@ -76,7 +77,7 @@ def write_repository(
         (folder / ".git/info/exclude").write_bytes(os.fsencode("".join(patterns)))
     run("read-tree", "HEAD")
     run("update-index", "-q", "--refresh")
-    added = [path for path in files if path not in committed and path not in ignored]
+    added = [path for path in split(files, ignored)[1] if path not in committed]
     from_input = ("--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul")
     if plain := [path for path in added if path not in aliased]:
         run("add", "--force", *from_input, input=os.fsencode("\0".join(plain)))

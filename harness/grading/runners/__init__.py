@@ -1,6 +1,8 @@
 """The test runners that the harness can read, and how a test command is run."""
 
 import secrets
+import shlex
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -52,6 +54,21 @@ async def with_runners(toolchain: Toolchain, names: Sequence[str], tree: Tree, f
         setup="\n".join(filter(None, [*(each.setup for each in provisions), toolchain.setup])),
         files={path: data for each in provisions for path, data in each.files.items()},
     )
+
+
+def with_compilers(toolchain: Toolchain, sources: Tree, folder: Path) -> Toolchain:
+    """Returns the toolchain with this machine's Rust, Go and Node, where a build's sources call for them."""
+    for runner in RUNNERS.values():
+        if (home := runner.home(sources)) is None or not (runner.program and shutil.which(runner.program)):
+            continue
+        place = folder / home if (folder / home).is_dir() else folder
+        if not can_lend(runner.program, toolchain.image):
+            toolchain = replace(toolchain, image=toolchain.image or runner.image(place))
+        elif (lent := runner.installation(place)).root != "/usr":
+            linking = f'mkdir -p "$TOOLCHAIN/bin" && ln -sf {shlex.quote(lent.root)}/bin/* "$TOOLCHAIN/bin"'
+            mounts = {**lent.mounts, **toolchain.mounts}
+            toolchain = replace(toolchain, mounts=mounts, setup=f"{linking}\n{toolchain.setup}")
+    return toolchain
 
 
 async def execute(

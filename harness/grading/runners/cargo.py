@@ -1,6 +1,7 @@
 """`cargo test`, with tests in a `tests` folder and in inline `#[cfg(test)]` modules."""
 
 import re
+import shlex
 import tomllib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,15 @@ from harness.campaign.records import Grade, graded
 from harness.campaign.tree import File, Tree
 from harness.grading.parsers import broken
 from harness.grading.runners.host import ask_host, images_own, official_image, wrapper
-from harness.grading.runners.protocol import Execution, Provision, Report, Result, TestRunner, merged
+from harness.grading.runners.protocol import (
+    Execution,
+    Installation,
+    Provision,
+    Report,
+    Result,
+    TestRunner,
+    merged,
+)
 from harness.grading.syntax import inline_test_spans
 from harness.sandbox.protocol import PROJECT_FILES, TOOLCHAIN, Sandbox
 
@@ -31,6 +40,7 @@ _IMAGES_ROOT = f"{TOOLCHAIN}/rust"
 class Cargo(TestRunner):
     name = "cargo-test"
     program = "cargo"
+    manifest = "Cargo.toml"
     lock_files = ("Cargo.lock",)
 
     def is_test(self, path: str) -> bool:
@@ -100,23 +110,27 @@ class Cargo(TestRunner):
         return official_image("rust", ask_host(self.name, ["rustc", "--version"], folder))
 
     async def provision(self, tree: Tree, folder: Path, *, lend: bool) -> Provision:
+        home = self.home(tree) or ""
         if not lend:
             linking = images_own(_IMAGES_ROOT, "rustc --print sysroot")
-            return Provision({}, linking + _set_up(_IMAGES_ROOT), _skeleton(tree))
+            return Provision({}, linking + _set_up(_IMAGES_ROOT, home), _skeleton(tree))
+        lent = self.installation(folder / home)
+        return Provision(lent.mounts, _set_up(lent.root, home), _skeleton(tree))
+
+    def installation(self, folder: Path) -> Installation:
         root = Path(ask_host(self.name, ["rustc", "--print", "sysroot"], folder))
         if root.is_relative_to("/usr"):
-            return Provision({}, _set_up(str(root)), _skeleton(tree))
-        mounts = {
-            f"{_ROOT}/{part}": root / part for part in ("bin", "lib", "libexec") if (root / part).is_dir()
-        }
-        return Provision(mounts, _set_up(_ROOT), _skeleton(tree))
+            return Installation(str(root))
+        parts = (part for part in ("bin", "lib", "libexec") if (root / part).is_dir())
+        return Installation(_ROOT, {f"{_ROOT}/{part}": root / part for part in parts})
 
 
-def _set_up(root: str) -> str:
+def _set_up(root: str, home: str) -> str:
     """Returns shell code that fetches and compiles the dependencies, which saves each sandbox minutes.
 
     The project's own crates are empty here, so what was built of them is thrown away.
     """
+    workspace = shlex.quote(f"/tmp/crates/{home}".rstrip("/"))
     cargo = f"""export CARGO_HOME=/tmp/cargo CARGO_TARGET_DIR=/tmp/cargo/target CARGO_NET_OFFLINE=true
 export CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=0 CARGO_PROFILE_TEST_DEBUG=0
 [ -d $CARGO_HOME ] || cp -pR {TOOLCHAIN}/cargo/home $CARGO_HOME
@@ -127,7 +141,7 @@ for program in {root}/bin/rust* {root}/bin/cargo-* {root}/bin/clippy-*; do
     [ ! -e "$program" ] || ln -sf "$program" "$TOOLCHAIN/bin"
 done
 {wrapper("cargo", cargo)}
-cp -R {PROJECT_FILES} /tmp/crates && chmod -R u+w /tmp/crates && cd /tmp/crates
+cp -R {PROJECT_FILES} /tmp/crates && chmod -R u+w /tmp/crates && cd {workspace}
 mkdir -p /tmp/cargo "$TOOLCHAIN/cargo"
 CARGO_HOME=/tmp/downloads {root}/bin/cargo vendor "$TOOLCHAIN/cargo/vendor" > /tmp/cargo/config.toml
 cargo build --quiet --workspace --tests --keep-going > /dev/null 2>&1 || true

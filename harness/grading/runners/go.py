@@ -11,7 +11,15 @@ from harness.common.errors import Refused
 from harness.common.text import once
 from harness.common.value import parse_object
 from harness.grading.runners.host import ask_host, images_own, official_image, wrapper
-from harness.grading.runners.protocol import Execution, Provision, Report, Result, TestRunner, merged
+from harness.grading.runners.protocol import (
+    Execution,
+    Installation,
+    Provision,
+    Report,
+    Result,
+    TestRunner,
+    merged,
+)
 from harness.sandbox.protocol import PROJECT_FILES, TOOLCHAIN, Sandbox
 
 _RESULTS: dict[str, Result] = {"pass": "passed", "skip": "skipped", "fail": "failed"}
@@ -23,6 +31,7 @@ _IMAGES_ROOT = f"{TOOLCHAIN}/goroot"
 class GoTest(TestRunner):
     name = "go-test"
     program = "go"
+    manifest = "go.mod"
 
     def is_test(self, path: str) -> bool:
         return path.endswith("_test.go")
@@ -68,10 +77,10 @@ class GoTest(TestRunner):
     def obstacle(self, tree: Tree, folder: Path) -> str | None:
         if lacking := super().obstacle(tree, folder):
             return lacking
-        try:
-            ask_host(self.name, ["go", "list", "-mod=readonly", "-m", "all"], folder)
-        except Refused:
-            if "go.mod" in tree and not (folder / "vendor").is_dir():
+        if "go.mod" in tree and not (folder / "vendor").is_dir():
+            try:
+                ask_host(self.name, ["go", "list", "-mod=readonly", "-m", "all"], folder)
+            except Refused:
                 return "The tests need what Go cannot fetch. Make `go list -m all` work"
         return None
 
@@ -87,10 +96,13 @@ class GoTest(TestRunner):
         files["imports"] = "\n".join([*sorted(imports), ""]).encode()
         if not lend:
             return Provision({}, images_own(_IMAGES_ROOT, "go env GOROOT") + _set_up(_IMAGES_ROOT), files)
+        lent = self.installation(folder)
+        return Provision(lent.mounts, _set_up(lent.root), files)
+
+    def installation(self, folder: Path) -> Installation:
         root = Path(ask_host(self.name, ["go", "env", "GOROOT"], folder))
         # A distribution's Go keeps its sources behind links, in a place that every sandbox sees anyway.
-        mounts = {} if root.is_relative_to("/usr") else {_ROOT: root}
-        return Provision(mounts, _set_up(_ROOT if mounts else str(root)), files)
+        return Installation(str(root)) if root.is_relative_to("/usr") else Installation(_ROOT, {_ROOT: root})
 
 
 def _set_up(root: str) -> str:

@@ -14,7 +14,7 @@ from harness.common.tasks import in_thread
 from harness.common.value import Json, digest, parse_object
 from harness.grading.runners.host import ask_host, official_image
 from harness.grading.runners.junit import JUnit, report_folder
-from harness.grading.runners.protocol import Provision
+from harness.grading.runners.protocol import Installation, Provision
 from harness.sandbox.cache import cached
 from harness.sandbox.command import SYSTEM_PATH
 from harness.sandbox.protocol import WORKSPACE
@@ -40,6 +40,7 @@ _FOR_MACOS = ("*-darwin-*", "@*/*darwin-*", ".pnpm/*darwin-*")
 class NodeTest(JUnit):
     name = "node-test"
     program = "node"
+    manifest = "package.json"
     searches_workspace = False
 
     def is_test(self, path: str) -> bool:
@@ -83,13 +84,19 @@ class NodeTest(JUnit):
     def image(self, folder: Path) -> str:
         return official_image("node", ask_host(self.name, ["node", "--version"], folder))
 
+    def installation(self, folder: Path) -> Installation:
+        if shutil.which("node", path=SYSTEM_PATH):
+            return super().installation(folder)
+        if not (node := shutil.which("node")):
+            raise Refused("`sandbox.runners` has node-test, and Node is not on PATH. Install it.")
+        home = Path(node).resolve().parent.parent
+        parts = (part for part in ("bin", "lib") if (home / part).is_dir())
+        return Installation("/opt/nodejs", {f"/opt/nodejs/{part}": home / part for part in parts})
+
     async def provision(self, tree: Tree, folder: Path, *, lend: bool) -> Provision:
-        mounts, setup = {}, ['mkdir -p "$TOOLCHAIN/bin"']
-        if lend and not shutil.which("node", path=SYSTEM_PATH):
-            if not (node := shutil.which("node")):
-                raise Refused("`sandbox.runners` has node-test, and Node is not on PATH. Install it.")
-            home = Path(node).resolve().parent.parent
-            mounts = {f"/opt/nodejs/{part}": home / part for part in ("bin", "lib") if (home / part).is_dir()}
+        mounts = dict(self.installation(folder).mounts) if lend else {}
+        setup = ['mkdir -p "$TOOLCHAIN/bin"']
+        if mounts:
             setup.append('ln -sf /opt/nodejs/bin/node /opt/nodejs/bin/np[mx] "$TOOLCHAIN/bin"')
         if (folder / "node_modules").is_dir() or _imports_a_dependency(tree):
             manifests = {path: tree[path] for path in tree if _MANIFESTS.fullmatch(path)}

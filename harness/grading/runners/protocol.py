@@ -1,5 +1,6 @@
 """What a test runner is: how to recognise it, provide it, run it, and learn what became of each test."""
 
+import posixpath
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -61,11 +62,20 @@ class Provision:
     """The project's files that the command reads. A change to one builds the toolchain again."""
 
 
+@dataclass(frozen=True)
+class Installation:
+    root: str
+    """The folder inside a sandbox whose `bin` has the toolchain's programs."""
+    mounts: Mapping[str, Path] = field(default_factory=dict)
+
+
 class TestRunner(ABC):
     name: str
     """Its name as an oracle's `parser`, and under `sandbox.runners`."""
     program: str | None = None
     """The command that this machine must have, for a sandbox to get it."""
+    manifest: str | None = None
+    """The name of the file that shows a build to need `program`."""
     lock_files: tuple[str, ...] = ()
     """The files that must be today's even in an old tree, because they name the installed versions."""
 
@@ -106,6 +116,15 @@ class TestRunner(ABC):
     async def provision(self, tree: Tree, folder: Path, *, lend: bool) -> Provision:
         """Takes its toolchain from this machine if it may `lend`, or else from the image. Raises Refused."""
         return Provision()
+
+    def home(self, tree: Tree) -> str | None:
+        """Returns the highest folder of the tree that has its manifest, or None if none has."""
+        found = (posixpath.dirname(path) for path in tree if posixpath.basename(path) == self.manifest)
+        return min(found, key=lambda folder: (len(Path(folder).parts), folder), default=None)
+
+    def installation(self, folder: Path) -> Installation:
+        """Returns this machine's toolchain for the project in `folder`, as a sandbox would see it."""
+        return Installation("/usr")
 
     def image(self, folder: Path) -> str | None:
         """Returns an image with the toolchain that this machine has for the project in `folder`."""

@@ -18,7 +18,7 @@ from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.disk import LITTER, placed, read_folder, read_source
 from harness.workspace.git import GitFailed, git
 from harness.workspace.patches import commit_tree
-from harness.workspace.pin import inside, material, tree_folder
+from harness.workspace.pin import RECORDS, inside, layer_sources, material, tree_folder
 
 
 class NoSuchVariant(Refused):
@@ -46,6 +46,11 @@ class Sources:
                 *((path, f"{campaign.config.tree}/{path}") for path in own.paths),
                 *own.files.items(),
             )
+        ]
+        # These come last, since a layer that holds one of a build's sources has the first claim to it.
+        sources = campaign.config.layers[layer].sources
+        self._roots += [
+            (layer, path, posixpath.normpath(f"{campaign.config.tree}/{path}")) for path in sources
         ]
 
     def read(self, text: str, *, whole: bool = False) -> Variant:
@@ -103,16 +108,26 @@ class Sources:
         root = self._campaign.root
         apart = [self._folder, store_path(root), root / ".headwater/runs"]
         apart += [root / path for path in self._campaign.config.instrument]
+        apart += [tree_folder(self._campaign) / path for path in self._campaign.config.outputs]
         files = split(tree, inside(root, [tree_folder(self._campaign), *material(self._campaign)]))[0]
         files = split(files, inside(root, apart))[1]
         return {path: file for path, file in files.items() if LITTER.isdisjoint(path.split("/"))}
+
+    @cached_property
+    def _grading_material(self) -> list[str]:
+        """It belongs to no layer, even one whose folder it lies in."""
+        paths = set(material(self._campaign)) - set(layer_sources(self._campaign))
+        return inside(self._campaign.root, list(paths))
 
     @cached_property
     def _ours(self) -> dict[str, File]:
         return self._measured(read_folder(self._campaign.root))
 
     def _from_copy(self, theirs: Tree) -> Change:
-        return difference(self._ours, self._measured(theirs))
+        change = difference(self._ours, self._measured(theirs))
+        # A branch may be older than the campaign's own files, or those may not be committed yet.
+        records = (self._campaign.source.name, *RECORDS)
+        return {path: file for path, file in change.items() if file or path not in records}
 
     def _from_folder(self, text: str, files: Tree, *, whole: bool) -> Change:
         layer, theirs = self._sources, self._placed(files)
@@ -150,6 +165,7 @@ class Sources:
     def _destination_of(self, path: str) -> str | None:
         """Returns a file's place in this layer. The longest source decides, since layers can be nested."""
         roots = [root for root in self._roots if is_under(path, [root[2]])]
+        roots = [] if is_under(path, self._grading_material) else roots
         layer, destination, source = max(roots, key=lambda root: len(root[2]), default=(None, "", ""))
         return _moved(path, source, destination) if layer == self._layer else None
 

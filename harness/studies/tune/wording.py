@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.campaign.config import Oracle, TunedLayer
+from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
-from harness.campaign.tree import File, tree_digest
+from harness.campaign.tree import File, Tree, overlay, split, tree_digest
 from harness.common.errors import Refused, Stopped
 from harness.common.tasks import for_each
 from harness.common.value import digest
 from harness.grading.cases import UNTOUCHED, Case
 from harness.grading.rubric import StartTree, Submission
+from harness.runner.builds import run_builds
 from harness.runner.context import RunContext
 from harness.studies.study import tuning_probes
 from harness.studies.tune.variant import Variant
@@ -50,6 +52,10 @@ async def require_same_but_for_wording(context: RunContext, variants: Sequence[V
         return
     context.say(f"Checking on {len(trials)} trees that only the wording differs.")
 
+    for variant in proofs.values():
+        context.builder.recipes.want(_alone(context, variant))
+    await run_builds(context.builder, context.options, context.say)
+
     async def attempt(trial: _WordingCheck) -> None:
         pinned = await _fingerprints(context, rules, trial, None)
         for variant in proofs.values():
@@ -79,11 +85,22 @@ def _trials(context: RunContext, rules: TunedLayer) -> Iterator[_WordingCheck]:
                 yield _WordingCheck(probe, case, submission, commands[at : at + _COMMANDS_AT_ONCE])
 
 
+def _alone(context: RunContext, variant: Variant) -> Arm:
+    return context.builder.everything.replace(name=variant.name, edits=variant.edits)
+
+
+def _with_variant(context: RunContext, base: Tree, variant: Variant) -> Tree:
+    config = context.campaign.config
+    edits = [edit for edit in variant.edits if config.layers[variant.layer].shows(edit.path)]
+    tree = edited(split(base, config.outputs)[1], edits, variant.layer)
+    return overlay(tree, context.builder.recipes.outputs(_alone(context, variant)))
+
+
 async def _fingerprints(
     context: RunContext, rules: TunedLayer, trial: _WordingCheck, variant: Variant | None
 ) -> list[str]:
     rubric = context.rubrics.of(trial.probe)
-    tree = edited(rubric.base.tree, variant.edits, variant.layer) if variant else rubric.base.tree
+    tree = _with_variant(context, rubric.base.tree, variant) if variant else rubric.base.tree
     order = {"commands": trial.commands, "text": rules.text, "task": trial.probe.phrasings[0]}
     held = {
         "oracles/fingerprint.py": File(Path(__file__).with_name("fingerprint.py").read_bytes()),
