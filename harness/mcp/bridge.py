@@ -1,89 +1,29 @@
 """Joins each outside server to the agent's sandbox, over the gateway's socket."""
 
-import asyncio
 import importlib
-import json
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from harness.campaign.records import Attempt, graded
 from harness.common.errors import Refused
-from harness.common.secrets import Redactor
-from harness.common.tasks import cancel_all, finish, in_thread
-from harness.common.value import Json, parse_object
-from harness.mcp.definition import HostFailed, ServerDown, named_values, read_definition, secrets_of
-from harness.mcp.local import Serve, open_local
+from harness.common.tasks import finish, in_thread
+from harness.common.value import Json
+from harness.mcp.definition import named_values, ordinary_words, read_definition, secrets_of
+from harness.mcp.link import Client, Serve, ServerLink, SessionControl
+from harness.mcp.local import open_local
+from harness.mcp.messages import CONNECTION_CLOSED
+from harness.mcp.redaction import MessageRedactor
 from harness.sandbox.command import VENV
-from harness.sandbox.protocol import CHANNEL, GIVEN, LINE_BYTES, Backend
+from harness.sandbox.protocol import CHANNEL, GIVEN, Backend, SandboxDied
 from harness.workspace.builder import OutsideServer
 from harness.workspace.layout import Layout
 
 _RELAY = "mcp_relay.py"
-# Time for a remote server to hear that the session is over.
-_PARTING_SECONDS = 2.0
-_CAUSE_CHARACTERS = 300
-
-
-class _ServerLink:
-    """One server's side of the bridge. Each connection is a client of its own, as when a client restarts."""
-
-    def __init__(self, name: str, serve: Serve, redactor: Redactor) -> None:
-        self.fault: str | None = None
-        self.lost = False
-        """Whether it had worked, and then went down."""
-        self.is_our_fault = False
-        self._name, self._serve, self._redactor = name, serve, redactor
-        self._tasks: set[asyncio.Task[None]] = set()
-
-    async def handle(self, request: web.Request) -> web.StreamResponse:
-        response = web.StreamResponse()
-        await response.prepare(request)
-        task = asyncio.create_task(self._carry(request, response))
-        self._tasks.add(task)
-        await asyncio.wait([task])
-        return response
-
-    async def _carry(self, request: web.Request, response: web.StreamResponse) -> None:
-        worked = False
-
-        async def reply(message: Json) -> None:
-            nonlocal worked
-            if "result" in message and not worked:
-                worked, self.fault = True, self.fault if self.lost else None
-            safe = {key: item if key == "id" else self._redactor.value(item) for key, item in message.items()}
-            with suppress(ConnectionError):
-                await response.write(f"{json.dumps(safe)}\n".encode())
-
-        try:
-            await self._serve(_messages(request), reply)
-        except ServerDown as down:
-            cause = " ".join(self._redactor.text(str(down)).split())
-            if len(cause) > _CAUSE_CHARACTERS:
-                cause = f"{cause[:20]} … {cause[20 - _CAUSE_CHARACTERS :]}"
-            self.fault = f"the MCP server {self._name} {'was lost' if worked else 'did not start'}: {cause}"
-            self.lost |= worked
-            self.is_our_fault |= isinstance(down, HostFailed)
-
-    async def close(self) -> None:
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=_PARTING_SECONDS)
-        await cancel_all(self._tasks)
-
-
-async def _messages(request: web.Request) -> AsyncIterator[Json]:
-    pending = b""
-    with suppress(ConnectionError, HttpProcessingError, web.RequestPayloadError):
-        while len(pending) <= LINE_BYTES and (chunk := await request.content.readany()):
-            *lines, pending = (pending + chunk).split(b"\n")
-            for message in filter(None, map(parse_object, lines)):
-                yield message
 
 
 @dataclass(frozen=True)
@@ -93,19 +33,30 @@ class Bridge:
     given: Mapping[str, bytes] = field(default_factory=dict)
     routes: Mapping[str, Handler] = field(default_factory=dict)
     """The handlers that are served on the gateway's socket."""
-    links: tuple[_ServerLink, ...] = ()
+    links: tuple[ServerLink, ...] = ()
+    control: SessionControl = field(default_factory=SessionControl)
 
-    def judged(self, attempt: Attempt) -> Attempt:
-        """Adds to an attempt what became of its servers.
+    @property
+    def unlisted(self) -> list[str]:
+        """The servers that were asked for their tools and have not said. Claude Code calls them connected."""
+        return [link.name for link in self.links if link.has_listed_tools is False]
+
+    def judged(self, attempt: Attempt, log: bytes = b"") -> Attempt:
+        """Adds to an attempt what became of its servers. A fault of ours makes it an error, to be run again.
 
         A server that goes down in a session is part of that arm's outcome. Running such a session again
         would favour the arm, because what crashes a server often fails the task too.
         """
-        undelivered = attempt.ending is not None and attempt.ending.reason == "not-delivered"
-        faults = {link.fault: link for link in self.links if link.fault}
-        for fault, link in faults.items():
-            if undelivered or link.is_our_fault:
-                return attempt.replace(ending=graded("not-delivered", fault), delivered=False)
+        errors = [link.our_fault for link in self.links if link.our_fault]
+        faults = [link.fault for link in self.links if link.fault]
+        # A call is also dropped when the session ends, but then the model is not told of it.
+        if CONNECTION_CLOSED.encode() in log and not faults:
+            dropped = (link.name for link in self.links if link.dropped_a_call)
+            errors += [f"the bridge to the MCP server {name} broke during a call" for name in dropped]
+        if attempt.ending and attempt.ending.reason == "not-delivered":
+            errors += faults
+        if errors:
+            return attempt.replace(ending=graded("not-delivered", errors[0]), delivered=False)
         return attempt.replace(layer_faults=(*attempt.layer_faults, *faults))
 
 
@@ -116,18 +67,28 @@ async def open_bridge(
     if not servers:
         yield Bridge()
         return
+    control = SessionControl()
     async with AsyncExitStack() as stack:
-        links = [await _open_link(stack, name, server, backend, layout) for name, server in servers.items()]
-        routes = {f"/mcp/{number}/": link.handle for number, link in enumerate(links)}
-        relay = ["-IS", f"{GIVEN}/{_RELAY}", CHANNEL]
-        ends = [{"command": f"{VENV}/bin/python", "args": [*relay, route]} for route in routes]
+        links, ends, routes = [], {}, {}
+        for number, (name, server) in enumerate(servers.items()):
+            link = ServerLink(name, *await _open_server(stack, name, server, backend, layout), control)
+            stack.push_async_callback(_close, link)
+            links.append(link)
+            routes[route := f"/mcp/{number}/"] = link.handle
+            ends[name] = _agents_end(server.definition, route)
         given = {_RELAY: Path(__file__).with_name("relay.py").read_bytes()}
-        yield Bridge(dict(zip(servers, ends, strict=True)), given, routes, tuple(links))
+        yield Bridge(ends, given, routes, tuple(links), control)
 
 
-async def _open_link(
+def _agents_end(entry: Json, route: str) -> Json:
+    """Returns the relay's entry. It keeps switches and numbers, such as `alwaysLoad` and `timeout`."""
+    options = {key: value for key, value in entry.items() if isinstance(value, bool | int | float)}
+    return options | {"command": f"{VENV}/bin/python", "args": ["-IS", f"{GIVEN}/{_RELAY}", CHANNEL, route]}
+
+
+async def _open_server(
     stack: AsyncExitStack, name: str, server: OutsideServer, backend: Backend, layout: Layout
-) -> _ServerLink:
+) -> tuple[Serve, MessageRedactor]:
     written = read_definition(name, server.definition, layout)
     if "headersHelper" in server.definition:
         raise Refused(
@@ -136,13 +97,22 @@ async def _open_link(
         )
     values = named_values(name, written, server.variables)
     definition = written.expanded(values)
-    serve: Serve
+    redactor = MessageRedactor(secrets_of(definition, values), ordinary_words(name, definition, values))
     if written.url:
         # The import takes a second, and other sessions are under way.
         remote = await in_thread(importlib.import_module, "harness.mcp.remote")
-        serve = partial(remote.serve_remote, definition)
-    else:
-        serve = await stack.enter_async_context(open_local(definition, values, server.files, backend))
-    link = _ServerLink(name, serve, Redactor(secrets_of(definition, values)))
-    stack.push_async_callback(lambda: finish(link.close()))
-    return link
+        return partial(remote.serve_remote, definition), redactor
+    try:
+        return await stack.enter_async_context(
+            open_local(definition, values, server.files, backend)
+        ), redactor
+    except SandboxDied as error:
+        return partial(_fail, error), redactor
+
+
+async def _fail(error: Exception, client: Client) -> None:
+    raise error
+
+
+async def _close(link: ServerLink) -> None:
+    await finish(link.close())

@@ -29,14 +29,17 @@ _RANDOM_WORD = re.compile(r"(?<![\w+-])(?=[\w+-]*\d)(?=[\w+-]*[A-Za-z])[\w+-]{20
 _SCHEME = re.compile(r"^(Bearer|Basic|token)\s+", re.IGNORECASE)
 # Shorter text turns up in ordinary answers, which hiding it would spoil.
 _SHORTEST_NAMED, _SHORTEST_UNNAMED = 4, 8
+_DEFAULT_PASSWORDS = """
+    admin changeme clickhouse default demo elastic example grafana guest local localhost mariadb minio
+    minioadmin mongo mongodb mysql neo4j oracle pass password postgres postgresql rabbitmq redis root secret
+    test testing user
+"""
+_LOGIN = re.compile(r"://([\w-]{,15}):\S+@[^/\s]*(?:/([\w-]{1,15})(?![\w-]))?")
+_NAMES_A_LOGIN = re.compile(r"(^|[_-]|pg)(user(name)?|db(_?name)?|database)$", re.IGNORECASE)
 
-
-class ServerDown(Exception):
-    """The server died, or is out of reach. The text may hold a token."""
-
-
-class HostFailed(ServerDown):
-    """The sandbox that we ran the server in died, which is no fault of the server."""
+LIST_RESOURCES, READ_RESOURCE = "ListMcpResourcesTool", "ReadMcpResourceTool"
+RESOURCE_TOOLS = (LIST_RESOURCES, READ_RESOURCE, "ReadMcpResourceDirTool")
+"""The agent's own tools that reach the resources of the server that their `server` argument names."""
 
 
 class ServerDefinition(Value):
@@ -116,9 +119,7 @@ def tool_name(server: str, tool: str = "") -> str:
 
 def secrets_of(definition: ServerDefinition, values: Mapping[str, str]) -> set[str]:
     """Returns the secrets of an expanded definition. Any value from the environment counts as one."""
-    flags = [(flag, value) for flag, value in pairwise(definition.args) if re.fullmatch(r"-[\w-]+", flag)]
-    inline = [pair for text in definition.texts for pair in _PAIR.findall(text)]
-    pairs = [*values.items(), *definition.env.items(), *definition.headers.items(), *flags, *inline]
+    pairs = [*values.items(), *_settings(definition)]
     named = [value for name, value in pairs if is_secret_name(name) and not value.startswith("--")]
     texts = " ".join([*definition.texts, *values.values()])
     named += [unquote(password or user) for password, user in _USER_INFO.findall(texts)]
@@ -128,6 +129,25 @@ def secrets_of(definition: ServerDefinition, values: Mapping[str, str]) -> set[s
         *(word for word in _RANDOM_WORD.findall(texts) if re.search(r"[^\W_]{12}", word)),
     ]
     return {*_bare(named, _SHORTEST_NAMED), *_bare(unnamed, _SHORTEST_UNNAMED)} - {"true", "false", "none"}
+
+
+def ordinary_words(name: str, definition: ServerDefinition, values: Mapping[str, str]) -> set[str]:
+    """Returns, in lower case, the words that a password may equal and that are no secret for all that.
+
+    They are the usual default passwords, and the names of the server, its user and its database.
+    """
+    texts = " ".join([*definition.texts, *values.values()])
+    logins = {word for found in _LOGIN.findall(texts) for word in found}
+    logins |= {value for key, value in _settings(definition) if _NAMES_A_LOGIN.search(key)}
+    written = {word for word in logins - set(values.values()) if len(word) < SHORTEST}
+    return {word.lower() for word in (name, *written, *_DEFAULT_PASSWORDS.split())}
+
+
+def _settings(definition: ServerDefinition) -> list[tuple[str, str]]:
+    """Returns each name with a value: in its variables, its headers, its flags, or within any text."""
+    flags = [(flag, value) for flag, value in pairwise(definition.args) if re.fullmatch(r"-[\w-]+", flag)]
+    inline = [pair for text in definition.texts for pair in _PAIR.findall(text)]
+    return [*definition.env.items(), *definition.headers.items(), *flags, *inline]
 
 
 def _bare(values: Iterable[str], shortest: int) -> Iterator[str]:

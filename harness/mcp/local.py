@@ -2,22 +2,20 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 
 from harness.campaign.tree import Tree
 from harness.common.tasks import finish, in_thread
-from harness.common.value import Json, parse_object
-from harness.mcp.definition import HostFailed, ServerDefinition, ServerDown
+from harness.common.value import parse_object
+from harness.mcp.definition import ServerDefinition
+from harness.mcp.link import Client, Serve, ServerDown
+from harness.mcp.messages import SIZE_LIMIT, as_valid_text
 from harness.sandbox.packages import certificates
-from harness.sandbox.protocol import GIVEN, LINE_BYTES, Backend, Contents, Process, Sandbox, SandboxDied
+from harness.sandbox.protocol import GIVEN, WORKSPACE, Backend, Contents, Process, Sandbox
 from harness.sandbox.scratch import scratch_folder
 from harness.workspace.disk import write_tree
-
-SendReply = Callable[[Json], Awaitable[None]]
-Serve = Callable[[AsyncIterator[Json], SendReply], Awaitable[None]]
-"""A function that carries one client's messages until they end. It raises ServerDown."""
 
 _KEPT_ERROR_BYTES = 1 << 16
 
@@ -28,48 +26,48 @@ async def open_local(
 ) -> AsyncIterator[Serve]:
     # A variable that names a file of certificates is no use without the file.
     given = {name: data for name, data in certificates().items() if name in values}
-    env = {**values, **definition.env, **{name: f"{GIVEN}/{name}" for name in given}}
+    env = {definition.project_variable: WORKSPACE, **values, **definition.env}
+    env |= {name: f"{GIVEN}/{name}" for name in given}
     with scratch_folder() as scratch:
         await in_thread(write_tree, files, scratch / "files")
         async with backend.open(Contents(workspace=scratch / "files", given=given, network=True)) as sandbox:
             yield partial(_serve, sandbox, [definition.command, *definition.args], env)
 
 
-async def _serve(
-    sandbox: Sandbox, argv: list[str], env: Mapping[str, str], messages: AsyncIterator[Json], reply: SendReply
-) -> None:
+async def _serve(sandbox: Sandbox, argv: list[str], env: Mapping[str, str], client: Client) -> None:
+    process = await sandbox.start(argv, env=env, stdin=True)
+    complaints = asyncio.create_task(_last_lines(process.stderr))
+    feeding = asyncio.create_task(_feed(process, client))
+    answering = asyncio.create_task(_answer(process, client))
     try:
-        process = await sandbox.start(argv, env=env, stdin=True)
-        complaints = asyncio.create_task(_last_lines(process.stderr))
-        feeding = asyncio.create_task(_feed(process, messages))
-        answering = asyncio.create_task(_answer(process, reply))
-        try:
-            await asyncio.wait([feeding, answering], return_when=asyncio.FIRST_COMPLETED)
-            if answering.done():
-                answering.result()
-                await process.kill()
-                raise ServerDown(f"it exited with {await process.wait()}: {await complaints}")
-        finally:
-            for task in (complaints, feeding, answering):
-                task.cancel()
-            await finish(process.kill())
-    except SandboxDied as error:
-        raise HostFailed(f"its sandbox failed: {error}") from None
+        for task in (await asyncio.wait([feeding, answering], return_when=asyncio.FIRST_COMPLETED))[0]:
+            task.result()
+        if answering.done():
+            await process.kill()
+            raise ServerDown(f"it exited with {await process.wait()}: {await complaints}")
+    finally:
+        for running in (complaints, feeding, answering):
+            running.cancel()
+        await finish(process.kill())
 
 
-async def _feed(process: Process, messages: AsyncIterator[Json]) -> None:
-    async for message in messages:
-        await process.send(f"{json.dumps(message)}\n".encode())
+async def _feed(process: Process, client: Client) -> None:
+    async for message in client.messages():
+        await process.send(f"{json.dumps(message, ensure_ascii=False)}\n".encode(errors="replace"))
 
 
-async def _answer(process: Process, reply: SendReply) -> None:
-    try:
-        while line := await process.stdout.readline():
-            if message := parse_object(line):
-                await reply(message)
-    except ValueError:
-        raise ServerDown(f"one of its messages passed the limit of {LINE_BYTES >> 20} MB") from None
+async def _answer(process: Process, client: Client) -> None:
+    while line := await _next_line(process):
+        if message := parse_object(as_valid_text(line)):
+            await client.reply(message)
     await process.wait()
+
+
+async def _next_line(process: Process) -> bytes:
+    try:
+        return await process.stdout.readline()
+    except ValueError:
+        raise ServerDown(f"one of its messages passed {SIZE_LIMIT}") from None
 
 
 async def _last_lines(stream: asyncio.StreamReader) -> str:
