@@ -2,10 +2,9 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
 
 from harness.agents.jobs import WAIT_FOR_ORPHANS, detaches
 from harness.agents.log import MOST_COMMAND_BYTES, TooMuchOutput
@@ -51,16 +50,6 @@ class Tool:
     @property
     def definition(self) -> Json:
         return {"name": self.name, "description": self.description, "input_schema": self.schema}
-
-
-@dataclass(frozen=True)
-class ToolServer:
-    """An MCP server as the loop sees it."""
-
-    name: str
-    status: Literal["connected", "failed"]
-    instructions: str = ""
-    tools: Sequence[Tool] = ()
 
 
 def schema(required: dict[str, str], optional: dict[str, str] | None = None) -> Json:
