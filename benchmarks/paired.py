@@ -220,9 +220,9 @@ def keeps(trials, random):
             yield kept <= 0.05, f"base {rate:.0%}, {parting:.0%} part: {kept:.1%}"
 
 
-def main():
-    parts = {part.__name__: part for part in (dollars, errors, keeps)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def run_parts(description, *functions):
+    parts = {part.__name__: part for part in functions}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--trials", type=int, default=4000)
     parser.add_argument("--seed", type=int, default=0)
@@ -236,4 +236,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_parts(__doc__, dollars, errors, keeps))

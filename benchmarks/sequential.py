@@ -15,7 +15,7 @@ from math import comb, sqrt
 import numpy as np
 
 from harness.stats.intervals import Count, newcombe, pooled, stratified
-from harness.stats.rules import holm, keep, verdict
+from harness.stats.rules import holm, keep, p_value, verdict
 from harness.stats.sequential import look, most_repetitions
 
 PROBES, FIXED = 22, 7
@@ -170,7 +170,7 @@ def rows(trials, random):
         passes = random.binomial(36, rates.reshape(trials, 11, 1, 2), (trials, 11, 2, 2)).sum(axis=3)
         tables = [[(count(t, 72), count(b, 72)) for t, b in table] for table in passes.tolist()]
         flagged = [t for t in tables if any(verdict(newcombe(*row)) != "no detectable effect" for row in t)]
-        survived = sum(any(holm(table)) for table in flagged)
+        survived = sum(any(holm([p_value(*pair) for pair in table])) for table in flagged)
         print(f"  {label}: {len(flagged) / trials:.1%}; after Holm's correction {survived / trials:.1%}")
 
 

@@ -19,7 +19,7 @@ from harness.results.measures import (
 )
 from harness.results.pairs import EITHER_WAY, pair_counts, pairs_of, reach
 from harness.stats.intervals import Count, Interval, newcombe, pooled, stratified
-from harness.stats.rules import MINIMUM_SESSIONS, Verdict, holm_on, p_value, verdict
+from harness.stats.rules import MINIMUM_SESSIONS, Verdict, holm, p_value, verdict
 from harness.stats.sequential import look
 from harness.store.store import Store
 
@@ -201,7 +201,7 @@ def _with_holm(
     judged = [index for index, result in enumerate(results) if result.verdict]
     if len(judged) > 1:
         levels = [_level(run, records, results[index]) for index in judged]
-        for index, survives in zip(judged, holm_on(levels), strict=True):
+        for index, survives in zip(judged, holm(levels), strict=True):
             if results[index].verdict != "no detectable effect":
                 results[index] = replace(results[index], survives_holm=survives)
     return results

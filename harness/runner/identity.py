@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from urllib.parse import urlsplit
 
-from pydantic.main import IncEx
-
 from harness.campaign.campaign import set_digest
 from harness.campaign.conditions import is_loopback
 from harness.campaign.config import DEFAULT_AGENT, HELD_OUT
@@ -14,7 +12,7 @@ from harness.campaign.plan import Arm, Plan, Session
 from harness.campaign.probe import Probe
 from harness.campaign.records import ProbeFacts, Run
 from harness.common.errors import Refused
-from harness.common.value import digest
+from harness.common.value import Json, digest
 from harness.grading.cases import read_cases
 from harness.grading.rubric import convention_digests
 from harness.runner.context import RunContext
@@ -78,7 +76,7 @@ def draft_run(context: RunContext, plan: Plan) -> Run:
 
 
 def _run_id(plan: Plan, sessions: Sequence[str]) -> str:
-    wording: IncEx = {"sessions": True, "title": True, "awaits": True, "arms": {"__all__": {"label"}}}
+    wording: Json = {"sessions": True, "title": True, "awaits": True, "arms": {"__all__": {"label"}}}
     return digest(plan.model_dump(mode="json", exclude=wording), sessions)[:10]
 
 

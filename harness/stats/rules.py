@@ -73,15 +73,15 @@ def p_value(treated: Count, base: Count) -> float:
     return erfc(excludes / sqrt(2))
 
 
-def holm(comparisons: Sequence[tuple[Count, Count]]) -> list[bool]:
-    """Says for each (treated, base) whether it is a gain or loss that survives Holm's correction."""
-    return holm_on([p_value(treated, base) for treated, base in comparisons])
+def holm_levels(p_values: Sequence[float], alpha: float = ALPHA) -> list[float]:
+    """Returns the level at which Holm's procedure judges each test. It rejects those that fall below it."""
+    levels, left = [alpha] * len(p_values), len(p_values)
+    for index in sorted(range(len(p_values)), key=p_values.__getitem__):
+        levels[index] = alpha / left
+        left -= p_values[index] < levels[index]
+    return levels
 
 
-def holm_on(levels: Sequence[float]) -> list[bool]:
-    survives = [False] * len(levels)
-    for rank, index in enumerate(sorted(range(len(levels)), key=levels.__getitem__)):
-        if levels[index] >= ALPHA / (len(levels) - rank):
-            break
-        survives[index] = True
-    return survives
+def holm(p_values: Sequence[float]) -> list[bool]:
+    """Says which tests survive Holm's correction."""
+    return [p < level for p, level in zip(p_values, holm_levels(p_values), strict=True)]

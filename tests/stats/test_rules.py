@@ -53,12 +53,13 @@ def test_the_p_value_agrees_with_the_interval_at_any_level(treated, base, alpha)
 @given(st.lists(st.tuples(counts, counts), min_size=1, max_size=11))
 def test_holm_agrees_with_statsmodels(comparisons):
     reference, *_ = multipletests([p_value(*pair) for pair in comparisons], method="holm")
-    assert holm(comparisons) == reference.tolist()
+    assert holm([p_value(*pair) for pair in comparisons]) == reference.tolist()
 
 
 def test_a_marginal_gain_survives_only_while_stronger_ones_make_room():
     marginal, strong = (Count(32, 48), Count(21, 48)), (Count(46, 48), Count(30, 48))
     null = (Count(20, 48), Count(20, 48))
+    marginal, strong, null = (p_value(*pair) for pair in (marginal, strong, null))
     assert holm([marginal, strong]) == [True, True]
     assert holm([marginal, strong, null, null]) == [False, True, False, False]
     assert holm([]) == []
