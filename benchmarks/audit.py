@@ -19,11 +19,10 @@ from harness.stats.advice import advise
 from harness.stats.design import PairChooser
 from harness.stats.effects import Sample, difference_interval, levels, ratio_interval
 from harness.stats.intervals import Count
-from harness.stats.rules import cost_verdict, holm, p_value, verdict
+from harness.stats.rules import FINDINGS, cost_verdict, holm, p_value, verdict
 
 LAYERS = 8
 _DESIGNS, _MOST_PAIRS = 10, 600
-_FINDINGS = {"gain", "loss", "cheaper", "costlier"}
 _level = cache(lambda treated, base, n: p_value(Count(treated, n), Count(base, n)))
 
 
@@ -53,7 +52,9 @@ class World:
     @property
     def needs(self):
         last = self.layers - 1
-        return tuple(tuple(j == last and i < self.dependants for j in range(self.layers)) for i in range(self.layers))
+        return tuple(
+            tuple(j == last and i < self.dependants for j in range(self.layers)) for i in range(self.layers)
+        )
 
     def pass_rates(self, random):
         base = PUBLISHED if self.rates == "published" else random.beta(0.35, 0.35, PROBES)
@@ -123,7 +124,7 @@ def errors(trials, random):
         for _ in range(trials):
             wrong += [
                 any(
-                    _FINDINGS.intersection(world.verdicts(own.first(pairs), looks[:number]))
+                    set(FINDINGS).intersection(world.verdicts(own.first(pairs), looks[:number]))
                     for number, pairs in enumerate(looks)
                 )
                 for own in world.draw(looks[-1], random)

@@ -14,15 +14,21 @@ if TYPE_CHECKING:
     from harness.runner.options import Message, Progress, StopSignal
     from harness.studies.ablate import Ablate
     from harness.studies.attribute import Attribute
-    from harness.studies.compare import CompareLayer, CompareScenario
+    from harness.studies.audit import Audit
+    from harness.studies.compare import CompareLayer, CompareModels, CompareScenario
+    from harness.studies.compare.against import CompareRef
     from harness.studies.final import Final
     from harness.studies.study import Study
+    from harness.studies.trigger import Trigger
     from harness.studies.tune import Confirm, Measure, MeasureRow, Screen
 
 __all__ = [
     "Ablate",
     "Attribute",
+    "Audit",
     "CompareLayer",
+    "CompareModels",
+    "CompareRef",
     "CompareScenario",
     "Confirm",
     "Final",
@@ -40,6 +46,7 @@ __all__ = [
     "StopSignal",
     "Stopped",
     "Study",
+    "Trigger",
 ]
 
 

@@ -2,35 +2,37 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, contextmanager
+from dataclasses import replace
 from typing import TypeVar
 
+from harness.agents.protocol import EVERY_KIND
+from harness.campaign.campaign import Campaign
 from harness.campaign.plan import Plan
 from harness.campaign.records import Run
 from harness.checks.control import require_effect
 from harness.checks.frozen import refuse_held_out
-from harness.checks.suite import preflight
 from harness.common.disk import stopping_on_full_disk
-from harness.common.errors import Refused, Stopped
+from harness.common.errors import OutOfMoney, Refused, Stopped
 from harness.common.runlog import RunLog, log, logging_to
-from harness.common.text import plural
+from harness.common.text import once, plural
 from harness.gateway.access import access_from
 from harness.report.estimate import RunEstimate
-from harness.report.run_report import RunReport, RunStopped, StudySection
-from harness.report.text import REHEARSAL, dollars
+from harness.report.run_report import RunReport, RunStopped
+from harness.report.text import dollars
 from harness.results.counts import all_graded, wanted
-from harness.results.estimate import noise_for, session_cost
+from harness.results.estimate import mean_cost, noise_for, session_cost
 from harness.results.result import is_complete, read_result
 from harness.results.unfinished import overtaken_by
-from harness.runner.budget import RunFunds, ceilings_for, enough_ceiling, require_room
+from harness.runner.budget import RunFunds, at_highest_prices, ceilings_for, enough_ceiling, require_room
 from harness.runner.context import EARLIER_TOOLS_NOTE, RunContext
-from harness.runner.identity import check_plan, draft_run, resolve
+from harness.runner.identity import check_agent, check_plan, draft_run, models_of, resolve
 from harness.runner.options import StopSignal
+from harness.runner.prepare import prepare_plan
 from harness.runner.recorder import grade_conventions, needs_attempt, retry_errors
 from harness.runner.schedule import Scheduler
 from harness.studies.registry import load_report, study_of
 from harness.studies.study import Study, command_line
-from harness.workspace.committed import require_committed
 
 F = TypeVar("F")
 
@@ -41,86 +43,135 @@ async def execute(context: RunContext, study: Study[F], stop: StopSignal) -> Run
     _require_ceiling(context)
     async with AsyncExitStack() as stack:
         stack.enter_context(logging_to(run_log))
-        context = stack.enter_context(_at_its_pin(context))
+        context = stack.enter_context(_setting(context, study))
         if options.live and options.cluster is not None:
             # The workers decide the upstream, and the upstream decides which variants are kept.
             await stack.enter_async_context(context.started())
         plan = _plan(context, study)
         # A run that no study can read must not be paid for.
         study_of(plan)
+        if not plan.sessions:
+            context.store.save_run(run := _asked(context, study, draft_run(context, plan)))
+            return load_report(context.store, run)
         refuse_held_out(context.campaign, plan)
         require_effect(context, plan)
-        if context.keeps_earlier_tools:
-            context.say(EARLIER_TOOLS_NOTE)
-        cost, noise = session_cost(context, plan.tier), noise_for(context, plan)
-        context.say(RunEstimate(context.campaign, plan, cost, StudySection(None), noise=noise).text())
-        if not options.live:
-            context.say(REHEARSAL)
+        for note in (*_notes(context, plan), _estimate(context, study, plan).text()):
+            context.say(note)
         await stack.enter_async_context(context.started())
+        await prepare_plan(context, plan)
         await study.prepare(context, plan)
-        run = resolve(context, study.reusing(context, plan))
-        run = run.replace(arguments=(*study.arguments(), *options.arguments()))
+        run = _asked(context, study, resolve(context, study.reusing(context, plan)))
         _refuse_rebuying(context, run)
         stack.enter_context(context.store.locks.hold(run.id))
         run_log.write_to(context.store.log_path(run.id))
         log(f"{run.mode} run {run.id} in {run.sandbox}, with {run.conditions.model_dump_json()}")
-        run = await _cleared(context, run)
-        try:
-            with stopping_on_full_disk():
-                await Scheduler(context, run, _funds(context, run), stop, run_log).run(wanted)
-        except Stopped as stopped:
-            raise RunStopped(str(stopped), load_report(context.store, run)) from None
-        await grade_conventions(context, run)
-        study.conclude(context, read_result(run, context.store.records(run)))
+        run = await _buy(context, study, await _cleared(context, study, run), stop, run_log)
         log("complete")
     return load_report(context.store, run)
 
 
+async def _buy(context: RunContext, study: Study[object], run: Run, stop: StopSignal, run_log: RunLog) -> Run:
+    """Runs the sessions, for as long as the study wants more, and returns the concluded run."""
+    store = context.store
+    try:
+        while True:
+            with stopping_on_full_disk():
+                await Scheduler(context, run, _funds(context, run), stop, run_log).run(wanted)
+            if not (larger := study.extended(context, run)):
+                break
+            await prepare_plan(context, larger)
+            run = _asked(context, study, resolve(context, larger))
+            store.save_run(run)
+    except Stopped as stopped:
+        part = study.affordable_part(context, run) if isinstance(stopped, OutOfMoney) else None
+        if part:
+            await _conclude(context, study, part)
+        if not part or run.plan.stopping != "ceiling":
+            raise RunStopped(str(stopped), load_report(store, run)) from None
+        store.save_run(part)
+        return part
+    await _conclude(context, study, run)
+    return run
+
+
+async def _conclude(context: RunContext, study: Study[object], run: Run) -> None:
+    await grade_conventions(context, run)
+    study.conclude(context, read_result(run, context.store.records(run)))
+
+
 def dry_run(context: RunContext, study: Study[object]) -> RunEstimate:
-    """Returns what a live `execute` would buy, and which guards would refuse it. This opens no sandbox."""
-    with _at_its_pin(context) as context:
+    """Returns what `execute` would buy, and which guards would refuse it live. This opens no sandbox."""
+    with _setting(context, study) as context:
+        if not context.options.live:
+            plan = study.plan(context)
+            # Finding out means reading the whole tree, so it is skipped for an agent that can use anything.
+            if context.agent.cannot_deliver(EVERY_KIND):
+                check_agent(context, plan.arms)
+            return _estimate(context, study, plan)
         plan = study.reusing(context, _plan(context, study))
         check_plan(context, plan)
-        run = draft_run(context, plan).replace(arguments=(*study.arguments(), *context.options.arguments()))
+        run = _asked(context, study, draft_run(context, plan))
         guards: list[Callable[[], object]] = [
             lambda: _require_ceiling(context),
             lambda: refuse_held_out(context.campaign, plan),
             lambda: require_effect(context, plan),
-            lambda: require_committed(context.campaign, context.builder.seal.named_probe),
+            context.require_committed,
             lambda: _require_access(context),
             lambda: _refuse_rebuying(context, run),
             lambda: _require_room(context, run),
         ]
         refusals = []
-        for guard in guards:
+        for guard in guards if plan.sessions else ():
             try:
                 guard()
             except Refused as refusal:
                 refusals.append(str(refusal))
-        cost, preview = session_cost(context, plan.tier), study.preview(plan)
-        return RunEstimate(
-            context.campaign,
-            plan,
-            cost,
-            preview,
-            _to_buy(context, run),
-            tuple(dict.fromkeys(refusals)),
-            noise_for(context, plan),
+        return replace(
+            _estimate(context, study, plan), to_buy=_to_buy(context, run), refusals=tuple(once(refusals))
         )
 
 
+def _estimate(context: RunContext, study: Study[object], plan: Plan) -> RunEstimate:
+    cost, noise = mean_cost(context, plan), noise_for(context, plan)
+    return RunEstimate(context.campaign, plan, cost, study.preview(plan), noise=noise)
+
+
+def _asked(context: RunContext, study: Study[object], run: Run) -> Run:
+    return run.replace(arguments=(*study.arguments(), *context.options.arguments()))
+
+
+def _notes(context: RunContext, plan: Plan) -> Iterator[str]:
+    if context.keeps_earlier_tools:
+        yield EARLIER_TOOLS_NOTE
+    arm, probe = plan.cells[0]
+    if what := context.agent.cannot_deliver(
+        context.builder.workspace(arm, context.campaign.probes[probe]).offer
+    ):
+        check_agent(context, plan.arms)
+        name = context.campaign.config.agent.name
+        yield f"The {name} agent cannot use the repository's own {what}, so no arm has them."
+
+
 @contextmanager
-def _at_its_pin(context: RunContext) -> Iterator[RunContext]:
-    """Yields the context of the commit at which the run to resume began, or else today's."""
-    if context.options.resume is None:
+def _setting(context: RunContext, study: Study[object]) -> Iterator[RunContext]:
+    """Yields the study's context, at the commit at which the run to resume began, or else today's."""
+    with ExitStack() as stack:
+        if context.options.resume is not None:
+            context = stack.enter_context(_at_its_pin(context, context.store.run(context.options.resume)))
+        context = study.setting(context)
+        context.must_commit = study.must_commit
         yield context
-        return
-    run = context.store.run(context.options.resume)
-    if run.mode != "live" or run.commit is None:
+
+
+def _at_its_pin(context: RunContext, run: Run) -> AbstractContextManager[RunContext]:
+    if run.mode != "live":
         raise Refused(f"Run {run.id} is a rehearsal, which is free to start again. Leave out --resume.")
+    if run.commit is None:
+        raise Refused(f"Run {run.id} began on uncommitted work. Put that back, and leave out --resume.")
     context.say(f"Run {run.id} continues at its own commit, {run.commit[:10]}. Your checkout is not changed.")
-    with context.at_commit(run.commit) as earlier:
-        yield earlier
+    return context.at_commit(
+        run.commit, context.store.content.change(run.uncommitted) if run.uncommitted else {}
+    )
 
 
 def _plan(context: RunContext, study: Study[object]) -> Plan:
@@ -201,23 +252,26 @@ def _to_buy(context: RunContext, run: Run) -> int:
 
 
 def _require_room(context: RunContext, run: Run) -> None:
-    if (ceiling_usd := context.options.ceiling_usd) is not None and (paid := _to_buy(context, run)):
+    ceiling_usd = context.options.ceiling_usd
+    if ceiling_usd is not None and run.plan.stopping != "ceiling" and (paid := _to_buy(context, run)):
         ceilings = ceilings_for(context.campaign, run, ceiling_usd)
-        estimate_usd = paid * session_cost(context, run.plan.tier).usd
-        require_room(context.campaign, context.store.ledger, ceilings, estimate_usd)
+        estimate_usd = paid * mean_cost(context, run.plan).usd
+        require_room(_priced(context, run), context.store.ledger, ceilings, estimate_usd)
+
+
+def _priced(context: RunContext, run: Run) -> Campaign:
+    return at_highest_prices(context.campaign, models_of(context.campaign, run.plan))
 
 
 def _funds(context: RunContext, run: Run) -> RunFunds | None:
     if run.mode != "live":
         return None
-    ceilings, cost = (
-        ceilings_for(context.campaign, run, context.options.ceiling_usd or 0),
-        session_cost(context, run.plan.tier),
-    )
-    return RunFunds(context.campaign, context.store.ledger, ceilings, cost.costs or [cost.usd])
+    ceilings = ceilings_for(context.campaign, run, context.options.ceiling_usd or 0)
+    cost = mean_cost(context, run.plan)
+    return RunFunds(_priced(context, run), context.store.ledger, ceilings, cost.costs or [cost.usd])
 
 
-async def _cleared(context: RunContext, run: Run) -> Run:
+async def _cleared(context: RunContext, study: Study[object], run: Run) -> Run:
     """Applies the guards on money and the free checks, and then stores the run."""
     store, ceiling_usd = context.store, context.options.ceiling_usd if context.options.live else None
     if context.options.retry_errors:
@@ -228,7 +282,7 @@ async def _cleared(context: RunContext, run: Run) -> Run:
     counting = wanted(run.plan, records)
     if ceiling_usd is not None and any(map(needs_attempt, counting)):
         _require_room(context, run)
-        await preflight(context, run.plan)
+        await study.preflight(context, run.plan)
     store.save_run(run, ceiling_usd)
     if not all_graded(counting):
         store.remember_command(run, command_line(run.arguments, ceiling_usd))

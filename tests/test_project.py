@@ -68,7 +68,7 @@ async def test_a_run_in_a_running_loop_gives_typed_results_and_progress_and_prin
     steps = [event for event in events if isinstance(event, Progress)]
     assert (steps[0].done, steps[-1]) == (0, Progress(result.run.id, 20, 20, 10, 0))
     assert [step.done for step in steps] == sorted(step.done for step in steps)
-    assert any("REHEARSAL" in event.text for event in events if isinstance(event, Message))
+    assert any("20 sessions" in event.text for event in events if isinstance(event, Message))
     assert capfd.readouterr() == ("", "")
     assert project.report().as_json() == result.as_json() == repository.json("report")
     assert repr(result).endswith("gain>") and "gain" in result.markdown()

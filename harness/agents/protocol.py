@@ -145,6 +145,10 @@ class Agent(ABC):
         """Returns harmless calls with which a rehearsal reaches the layers' skills and hooks."""
         return []
 
+    def skill_calls(self, name: str) -> list[ScriptedCall]:
+        """Returns the calls with which a rehearsal starts a skill."""
+        return []
+
     def reading_call(self, call: ToolCall) -> ScriptedCall:
         """Returns the call with which a rehearsal repeats a case's read of a file."""
         return ScriptedCall(self.shell, {"command": f"cat {shlex.quote(call.path)}"})

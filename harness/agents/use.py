@@ -3,12 +3,13 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from harness.agents.transcript import USES, HookFiring, ToolCall, fires_at
 from harness.campaign.records import Offer, Use
+from harness.campaign.tree import is_under
 from harness.gateway.request import Request, given_text
 from harness.mcp.definition import tool_name
 from harness.sandbox.protocol import WORKSPACE
@@ -95,8 +96,12 @@ def measure_use(
     read: set[str],
     layers: Mapping[str, Offer],
     documents: Mapping[str, Sequence[str]],
+    loaded: Collection[str],
 ) -> Use:
-    """Counts a session's use of its layers. `read` has the ids of the parts that the model was given."""
+    """Counts a session's use of its layers.
+
+    `read` has the ids of the parts that the model was given, and `loaded` the files that memory brought in.
+    """
     owners, whole = workspace.owners, workspace.offer
     own = [(firing, hooks) for firing, hooks in attributed(firings, workspace.set_up.every_hook) if hooks]
     effects: dict[str, Counter[str]] = defaultdict(Counter)
@@ -104,6 +109,8 @@ def measure_use(
         for layer in {layer for hook in hooks for layer in owners.get(hook.id, ())}:
             effects[layer][firing.effect] += 1
     uses = {name: _direct_uses(calls, offer, documents[name]) for name, offer in layers.items()}
+    for name in uses:
+        uses[name] += any(is_under(path, documents[name]) for path in loaded)
     for name in uses.keys() & effects.keys():
         uses[name] += sum(effects[name][effect] for effect in USES)
     skills: Counter[str] = Counter()
@@ -122,6 +129,12 @@ def measure_use(
         mcp=Counter(call.name for call in calls if call.kind == "mcp"),
         layers=uses,
     )
+
+
+def has_fired(workspace: Workspace, skill: str, calls: list[ToolCall], read: set[str]) -> bool:
+    """Says whether a session has called the skill, or has taken in its text in another way."""
+    parts = (part for part in workspace.set_up.parts if part.is_called and part.name == skill)
+    return any(part.id in read or _part_uses(part, calls) for part in parts)
 
 
 def _naming(paths: Iterable[str]) -> re.Pattern[str]:

@@ -46,6 +46,12 @@ class Arm(Value):
     # It is stored only when set, so that the runs of format 1 keep their ids.
     paired: bool = Field(default=False, exclude_if=lambda paired: not paired)
     """Whether its sessions share the model's replies with the others of their pairs."""
+    model: str | None = Field(default=None, exclude_if=lambda model: not model)
+    """The model to run in place of the campaign's."""
+    ref: str | None = Field(default=None, exclude_if=lambda ref: not ref)
+    """The commit whose set-up it has in place of today's."""
+    until: str | None = Field(default=None, exclude_if=lambda skill: not skill)
+    """A skill. Each session ends as soon as that has fired, and is judged by whether it did."""
     label: str = Field(default="", exclude_if=lambda label: not label)
     """Its name in text, if the one that `Plan.label` works out will not do."""
 
@@ -86,8 +92,8 @@ class Plan(Value):
     sessions: tuple[Session, ...]
     """The most that may run, in the order of launch."""
     comparisons: tuple[Comparison, ...] = ()
-    stopping: Literal["fixed", "sequential", "paired", "cell", "row"] = "fixed"
-    """The rule that says which sessions are still wanted."""
+    stopping: Literal["fixed", "sequential", "paired", "cell", "row", "ceiling"] = "fixed"
+    """The rule that says which sessions are still wanted. Under `ceiling`, the plan follows the money."""
     stop_at: int | None = None
     """The size at which a saturated cell stops, under the rules `cell` and `row`."""
     awaits: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
@@ -98,6 +104,10 @@ class Plan(Value):
     """Whether it compares whole layers over the whole tuning set, on sessions that selected nothing."""
     opens_held_out: bool = False
     """Whether it may run held-out probes. Their sessions can be read once it is complete."""
+    factors: dict[str, tuple[str, ...]] = Field(default_factory=dict, exclude_if=lambda factors: not factors)
+    """In an audit, the layers that are switched together, by the name of their row. Its arms are drawn."""
+    series: str = Field(default="", exclude_if=lambda series: not series)
+    """A digest of all that it asks. If it has one, its run keeps its id and its ceiling as it grows."""
     detail: dict[str, JsonValue] = Field(default_factory=dict)
     """What the study's own reader needs."""
 
@@ -109,6 +119,8 @@ class Plan(Value):
 
     def label(self, name: str) -> str:
         """Returns an arm's name in text, such as "with hooks". JSON and exports use its `name`."""
+        if name in self.factors:
+            return f"with {name}"
         arm = self.arm(name)
         if arm.label:
             return arm.label
@@ -124,6 +136,12 @@ class Plan(Value):
         label = self.label(name)
         return label if label.startswith(("with ", "without ")) else f"in {label}"
 
+    def sides_of(self, arm: Arm) -> list[str]:
+        """Returns the names under which an arm's sessions count: its own, or in an audit its layers'."""
+        if not self.factors:
+            return [arm.name]
+        return [name for name, layers in self.factors.items() if layers[0] in arm.layers]
+
     @property
     def is_paired(self) -> bool:
         """Whether its arms share replies, so that only an interval for pairs is valid."""
@@ -133,6 +151,12 @@ class Plan(Value):
         """Returns the plan with arms that share replies, if that is the design."""
         arms = tuple(arm.replace(paired=design == "paired") for arm in self.arms)
         return self.replace(arms=arms)
+
+    @property
+    def cells(self) -> list[tuple[Arm, str]]:
+        """Each arm with each probe that it runs."""
+        arms = {arm.name: arm for arm in self.arms}
+        return [(arms[arm], probe) for arm, probe in dict.fromkeys((s.arm, s.probe) for s in self.sessions)]
 
     @property
     def probes(self) -> list[str]:

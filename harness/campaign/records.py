@@ -116,6 +116,9 @@ class Attempt(Value):
     """What it metered for the replies that this session took from the other of its pair."""
     alone_usd: float | None = None
     """What it would have cost with no shared reply, no cut response and a prompt cache of its own."""
+    opening_tokens: int = 0
+    """The prompt of its first request, as the API counted it."""
+    opening_bytes: int = 0
     history: str = ""
     """If it shared replies, a short digest of its conversation after each turn, with spaces between."""
     commits: tuple[str, ...] | None = None
@@ -196,6 +199,8 @@ class Run(Value):
     """The digest of the toolchain as it was really built."""
     pin: str
     commit: str | None
+    uncommitted: str = ""
+    """The name of the stored change with the campaign's own files, where they differed from `commit`."""
     engine: str
     held_out: str
     """The digest of the held-out set."""
@@ -234,6 +239,9 @@ class Record:
     @property
     def counted(self) -> bool:
         return self.outcome in ("pass", "fail")
+
+    def followed(self, convention: str) -> Outcome | None:
+        return self.conventions[convention].outcome if convention in self.conventions else None
 
     @property
     def was_retried(self) -> bool:

@@ -10,8 +10,7 @@ from harness.cli import authoring, records, studies, tune
 from harness.common.errors import ProbeError
 
 probe = typer.Typer(
-    help="Does your repository's set-up make a coding agent better?\n\n"
-    "Example: headwater probe run --scenario 4",
+    help="Does your repository's set-up make a coding agent better?\n\nExample: headwater probe audit",
     no_args_is_help=True,
 )
 for module in (authoring, studies, tune, records):

@@ -12,9 +12,10 @@ from rich.console import Console
 from rich.progress import BarColumn, SpinnerColumn, TextColumn
 from rich.progress import Progress as Bar
 
+from harness.cli.flags import OutputForm
 from harness.common.errors import ProbeError, Stopped
 from harness.project import Project
-from harness.report.blocks import Printable, print_blocks
+from harness.report.blocks import Printable, markdown, print_blocks
 from harness.report.run_report import RunReport, RunStopped
 from harness.report.sections import undelivered_arm
 from harness.report.text import dollars, printable
@@ -45,9 +46,11 @@ def line(text: str) -> None:
     out.print(printable(text), soft_wrap=True)
 
 
-def show(result: Printable, *, as_json: bool) -> None:
-    if as_json:
+def show(result: Printable, form: OutputForm) -> None:
+    if form == "json":
         print(json.dumps(result.as_json(), allow_nan=False))
+    elif form == "markdown":
+        print(result.markdown() if isinstance(result, RunReport) else markdown(result.blocks()), end="")
     else:
         print_blocks(out, result.blocks())
 
@@ -74,11 +77,11 @@ def wait_for(work: Coroutine[Any, Any, T]) -> T:
         raise Interrupted("Interrupted. The same command continues from here.") from None
 
 
-def run_study(study: Study[object], options: RunKeywords, *, dry_run: bool, as_json: bool) -> None:
+def run_study(study: Study[object], options: RunKeywords, *, dry_run: bool, form: OutputForm) -> None:
     """Prints the study's estimate, or runs it and prints its report, even if it stops early."""
     project = Project.open()
     if dry_run:
-        show(project.estimate(study, **options | {"progress": say_messages}), as_json=as_json)
+        show(project.estimate(study, **options | {"progress": say_messages}), form)
         return
     display = _RunDisplay()
 
@@ -87,13 +90,13 @@ def run_study(study: Study[object], options: RunKeywords, *, dry_run: bool, as_j
             with closing(display):
                 return await project.execute(study, **options | {"progress": display, "stop": display.stop})
         except RunStopped as stopped:
-            show(stopped.report, as_json=as_json)
+            show(stopped.report, form)
             if display.interrupted:
                 raise asyncio.CancelledError from None
             raise
 
     report = wait_for(execute())
-    show(report, as_json=as_json)
+    show(report, form)
     if cause := undelivered_arm(report):
         raise NotDelivered(cause)
 

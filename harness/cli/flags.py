@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from harness.report.blocks import Printable
     from harness.runner.options import RunKeywords
 
+OutputForm = Literal["text", "json", "markdown"]
 JsonFlag = Annotated[bool, Option("--json", help="Print one JSON object.")]
+MarkdownFlag = Annotated[bool, Option("--markdown", help="Print a comment for a pull request.")]
 DryRunFlag = Annotated[bool, Option("--dry-run", help="Say what this command would buy, and run nothing.")]
 LiveFlag = Annotated[
     bool, Option("--live", help="Call the real model. Without it, a free script plays the model.")
@@ -50,7 +52,8 @@ def _run_options(
     sandbox: SandboxFlag = "auto",
     agent: AgentFlag = None,
     plant: Annotated[
-        list[str] | None, Option(metavar="ARM=+0.2", help="Shift an arm's pass rate in a rehearsal.")
+        list[str] | None,
+        Option(metavar="ARM=+0.2", help="In a rehearsal, shift the pass rate of an arm or an audited layer."),
     ] = None,
     wait: Annotated[bool, Option("--wait", help="Wait when a subscription's window is used up.")] = False,
     retry_errors: Annotated[
@@ -85,11 +88,19 @@ def running(command: Callable[..., "Study[object]"]) -> Callable[..., None]:
     """Makes a command out of a function that returns a study, with the flags of all that run sessions."""
     shared = inspect.signature(_run_options).parameters
 
-    def with_flags(*, dry_run: DryRunFlag = False, as_json: JsonFlag = False, **flags: Any) -> None:
+    def with_flags(
+        *,
+        dry_run: DryRunFlag = False,
+        as_json: JsonFlag = False,
+        markdown: MarkdownFlag = False,
+        **flags: Any,
+    ) -> None:
         from harness.cli.console import run_study
 
         options = _run_options(**{name: flags.pop(name) for name in shared})
-        run_study(command(**flags), options, dry_run=dry_run, as_json=as_json)
+        run_study(
+            command(**flags), options, dry_run=dry_run, form=output_form(as_json=as_json, markdown=markdown)
+        )
 
     every = (
         *inspect.signature(command).parameters.values(),
@@ -103,6 +114,12 @@ def running(command: Callable[..., "Study[object]"]) -> Callable[..., None]:
     return with_flags
 
 
+def output_form(*, as_json: bool, markdown: bool) -> OutputForm:
+    if markdown and as_json:
+        raise Refused("Give --markdown or --json, not both.")
+    return "json" if as_json else "markdown" if markdown else "text"
+
+
 def listed(values: list[str] | None) -> tuple[str, ...]:
     return tuple(name.strip() for value in values or () for name in value.split(","))
 
@@ -114,4 +131,4 @@ def project() -> "Project":
 def show(result: "Printable", *, as_json: bool) -> None:
     from harness.cli import console
 
-    console.show(result, as_json=as_json)
+    console.show(result, "json" if as_json else "text")

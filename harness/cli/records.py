@@ -17,7 +17,6 @@ commands = typer.Typer()
 HtmlFlag = Annotated[
     Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write one self-contained page.")
 ]
-MarkdownFlag = Annotated[bool, typer.Option("--markdown", help="Print a comment for a pull request.")]
 FailOnFlag = Annotated[
     list[str] | None,
     typer.Option(
@@ -49,7 +48,7 @@ def status(
 def report(
     name: flags.RunArgument = None,
     html: HtmlFlag = None,
-    markdown: MarkdownFlag = False,
+    markdown: flags.MarkdownFlag = False,
     fail_on: FailOnFlag = None,
     as_json: flags.JsonFlag = False,
 ) -> None:
@@ -57,18 +56,15 @@ def report(
 
     Example: headwater probe report --html report.html
     """
+    from harness.cli import console
     from harness.cli.console import say
     from harness.report.overview import comparison_text
 
-    if markdown and as_json:
-        raise Refused("Give --markdown or --json, not both.")
+    form = flags.output_form(as_json=as_json, markdown=markdown)
     if html and not html.parent.is_dir():
         raise Refused(f"There is no folder {html.parent} to write {html.name} in.")
     result = project().report(name)
-    if markdown:
-        sys.stdout.write(result.markdown())
-    else:
-        show(result, as_json=as_json)
+    console.show(result, form)
     if html:
         size = html.write_bytes(project().page(result.run.id).encode())
         say(f"Wrote {html} ({size:,} bytes).")

@@ -14,10 +14,69 @@ from harness.common.errors import Refused
 
 commands = typer.Typer()
 
-ScenarioFlag = Annotated[str | None, typer.Option(metavar="N", help="This scenario against its base.")]
-LayerFlag = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Every layer against every layer but this one.")
+# These are lists, so that a second value is refused and not dropped.
+ScenarioFlag = Annotated[list[str] | None, Option(metavar="N", help="This scenario against its base.")]
+AgainstFlag = Annotated[
+    list[str] | None, Option(metavar="REF", help="Today's set-up against the one at this git ref.")
 ]
+LayerFlag = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="With and without this layer. Repeat it for several at once."),
+]
+
+
+def _one(flag: str, values: list[str] | None) -> str | None:
+    if values and len(set(values)) > 1:
+        raise Refused(f"Give {flag} once. To compare {' and '.join(values)}, make a run of each.")
+    return values[0] if values else None
+
+
+@commands.command()
+@flags.running
+def audit(
+    sessions: Annotated[
+        int | None, Option(min=2, help="Sessions in all. Without it, a live audit spends up to its ceiling.")
+    ] = None,
+    layer: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Audit only these, and leave the rest on.")
+    ] = None,
+    group: Annotated[
+        list[str] | None, Option(metavar="NAME=LAYER,...", help="Switch these layers together, as one row.")
+    ] = None,
+    margin: Annotated[float, Option(help="The difference in passes that matters. 0.1 is 10 points.")] = 0.1,
+    tier: flags.TierFlag = None,
+    seed: flags.SeedFlag = 0,
+) -> "harness.Study[object]":
+    """Measure every layer in one run, and learn which to keep.
+
+    The same command resumes an audit. A higher ceiling, or more sessions, adds to those already bought.
+
+    Example: headwater probe audit --live --ceiling-usd 100
+    """
+    groups: dict[str, tuple[str, ...]] = {}
+    for name, _, layers in (text.partition("=") for text in group or ()):
+        groups[name] = (*groups.get(name, ()), *filter(None, flags.listed([layers])))
+    return harness.Audit(
+        sessions=sessions, layer=flags.listed(layer), group=groups, margin=margin, tier=tier, seed=seed
+    )
+
+
+@commands.command()
+@flags.running
+def trigger(
+    skill: Annotated[str, Argument(help="The skill's name.")],
+    prompts: Annotated[
+        Path, Argument(help='A JSON list of {"query": TEXT, "should_trigger": true or false}.')
+    ],
+    repetitions: Annotated[int, Option(min=1, help="Sessions for each prompt.")] = 3,
+    tier: flags.TierFlag = None,
+    seed: flags.SeedFlag = 0,
+) -> "harness.Study[object]":
+    """Find out whether a skill fires when it should, and only then.
+
+    Example: headwater probe trigger my-skill prompts.json
+    """
+    return harness.Trigger(skill=skill, prompts=prompts, repetitions=repetitions, tier=tier, seed=seed)
 
 
 @commands.command()
@@ -44,7 +103,8 @@ def plan(
 
     Example: headwater probe plan --tier additive --budget-usd 100
     """
-    is_one_run, is_sized = (scenario, layer) != (None, None), (budget_usd, detect_saving) != (None, None)
+    name, layers = _one("--scenario", scenario), flags.listed(layer) or None
+    is_one_run, is_sized = (name, layers) != (None, None), (budget_usd, detect_saving) != (None, None)
     if set_name is not None and (is_one_run or is_sized):
         raise Refused("--set goes without --scenario and --layer, and without a budget or a saving.")
     if is_sized and repetitions is not None:
@@ -54,8 +114,8 @@ def plan(
             budget_usd=budget_usd,
             detect=detect,
             detect_saving=detect_saving,
-            scenario=scenario,
-            layer=layer,
+            scenario=name,
+            layer=layers,
             tier=tier,
             design=design,
             agent=agent,
@@ -63,7 +123,7 @@ def plan(
         show(sized, as_json=as_json)
     elif is_one_run:
         study = project().comparison(
-            scenario, layer, tier=tier, repetitions=repetitions, detect=detect, design=design
+            name, layers, tier=tier, repetitions=repetitions, detect=detect, design=design
         )
         show(project().estimate(study, agent=agent), as_json=as_json)
     elif set_name is not None and not as_json:
@@ -83,20 +143,35 @@ def plan(
 def run(
     scenario: ScenarioFlag = None,
     layer: LayerFlag = None,
+    against: AgainstFlag = None,
+    model: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="The first model against the second, or against probe.yml's."),
+    ] = None,
+    probe: Annotated[list[str] | None, Option(metavar="ID", help="Default: the whole tuning set.")] = None,
     tier: flags.TierFlag = None,
     repetitions: flags.RepetitionsFlag = None,
     detect: flags.DetectFlag = None,
     design: flags.DesignFlag = None,
     seed: flags.SeedFlag = 0,
 ) -> "harness.Study[object]":
-    """Compare a scenario or a layer with its base, on the tuning set.
+    """Compare two arms: with and without a layer, a change to your set-up, or two models.
 
     The same command resumes an unfinished run, and reprints a finished one for free.
 
-    Example: headwater probe run --scenario 4 --plant 4=+0.3
+    Example: headwater probe run --layer my-skill
     """
     return project().comparison(
-        scenario, layer, tier=tier, repetitions=repetitions, detect=detect, design=design, seed=seed
+        _one("--scenario", scenario),
+        flags.listed(layer),
+        against=_one("--against", against),
+        model=flags.listed(model),
+        probe=flags.listed(probe),
+        tier=tier,
+        repetitions=repetitions,
+        detect=detect,
+        design=design,
+        seed=seed,
     )
 
 
@@ -131,7 +206,9 @@ def final(
 @commands.command()
 @flags.running
 def ablate(
-    scenario: Annotated[str | None, Option(metavar="N", help="The baseline. Default: every layer.")] = None,
+    scenario: Annotated[
+        list[str] | None, Option(metavar="N", help="The baseline. Default: every layer.")
+    ] = None,
     without: Annotated[list[str] | None, Option(metavar="LAYER", help="A target without this layer.")] = None,
     freeze: Annotated[
         list[str] | None, Option(metavar="hooks|mcp|all", help="A target that switches this off part way.")
@@ -148,7 +225,7 @@ def ablate(
     Example: headwater probe ablate --scenario 4 --without hooks --freeze hooks --at-turn 2 --null
     """
     return harness.Ablate(
-        scenario=scenario,
+        scenario=_one("--scenario", scenario),
         without=flags.listed(without),
         freeze=flags.listed(freeze),
         at_turn=at_turn,

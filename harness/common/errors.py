@@ -15,3 +15,7 @@ class Stopped(ProbeError):
     """The work stopped early, and the same command resumes it."""
 
     exit_code = 3
+
+
+class OutOfMoney(Stopped):
+    """A run has reached its ceiling, or its tier's budget."""

@@ -217,7 +217,7 @@ class Exchange:
 
     async def _deliver(self, meter: Meter, rest: bytes) -> web.StreamResponse:
         if not self.client.gone:
-            self.recorder.answered(self.role, meter.stop_reason)
+            self.recorder.answered(self.role, meter.stop_reason, meter.tokens)
         if not self.request.body.get("stream"):
             return _as_json(200, rest)
         await self.client.write(rest)

@@ -22,7 +22,7 @@ Aside = Literal["subagent", "summary", "hook"]
 
 
 class Traffic(Value):
-    """`tools` and `given` come from the request of the first turn, as the agent sent it.
+    """`tools`, `given` and the `opening` sizes come from the request of the first turn, as the agent sent it.
 
     `requests` counts attempts that reached for the model, retries included. `turns` and `stop_reason`
     speak of the main conversation only. `cost_usd` is what was metered, and `needed_usd` what had to be free
@@ -40,6 +40,8 @@ class Traffic(Value):
     requests: int = 0
     tools: tuple[str, ...] = ()
     given: str = ""
+    opening_tokens: int = 0
+    opening_bytes: int = 0
     other_models: tuple[str, ...] = ()
     stop_reason: str | None = None
     problem: ApiProblem | None = None
@@ -111,7 +113,7 @@ class TrafficRecorder:
         from_agent = bool(tools) or self._main_model is None
         role = RequestRole(from_agent and main_model and aside is None, from_agent, main_model)
         if tools and aside is None and (not self.traffic.tools or (role.main and not self.traffic.turns)):
-            self._set(tools=tools, given=given_text(request.body))
+            self._set(tools=tools, given=given_text(request.body), opening_bytes=len(request.data))
         return role
 
     def _refuse_fallback(self, model: str) -> None:
@@ -164,7 +166,9 @@ class TrafficRecorder:
         if is_swapped and role.from_agent:
             raise Halt("other-model", f"the API had {model} answer in place of {expected}")
 
-    def answered(self, role: RequestRole, stop_reason: str | None) -> None:
+    def answered(self, role: RequestRole, stop_reason: str | None, tokens: Tokens) -> None:
+        if role.main and not self.traffic.turns:
+            self._set(opening_tokens=tokens.total - tokens.output)
         if role.main:
             self._set(turns=self.traffic.turns + 1, stop_reason=stop_reason)
         if not self.ended.is_set() and (role.main or not self._main_has_problem):

@@ -16,6 +16,7 @@ from rich.text import Text
 
 from harness.common.value import Json
 from harness.report.text import printable
+from harness.stats.intervals import Interval
 
 MOST_CHARACTERS = 60_000
 """The limit on Markdown. GitHub refuses a comment of more than 65,536 characters."""
@@ -69,6 +70,35 @@ class Verbatim:
     """Keeps its lines and spaces: a command, a diff, a message."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class Mark:
+    """An estimate in a chart, with its interval."""
+
+    interval: Interval
+    text: str
+    tone: Tone
+
+
+@dataclass(frozen=True)
+class ChartRow:
+    name: str
+    word: str
+    tone: Tone
+    note: str
+    passes: Mark | None
+    """A difference in the pass rate."""
+    cost: Mark | None
+    """A ratio of costs."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Several layers' effects in one picture. Only the page draws it, so a table must say the same."""
+
+    rows: Sequence[ChartRow]
+    caption: str
 
 
 Block = Heading | Paragraph | Table | Bullets | Verbatim

@@ -48,8 +48,11 @@ class RunEstimate:
 
     def text(self) -> str:
         plan = self.plan
-        bound = "" if plan.stopping == "fixed" else "at most "
-        shape = f"{plural(len(plan.arms), 'arm')} on {plural(len(plan.probes), 'probe')}"
+        bound = {"fixed": "", "ceiling": "about "}.get(plan.stopping, "at most ")
+        if not plan.sessions:
+            return f"{plan.title}\n  no session, because the arms are the same"
+        what = plural(len(plan.factors), "row") if plan.factors else plural(len(plan.arms), "arm")
+        shape = f"{what} on {plural(len(plan.probes), 'probe')}"
         lines = [
             plan.title,
             f"  {bound}{plural(self.sessions, 'session')}: {shape}",
@@ -69,6 +72,7 @@ class RunEstimate:
         lines += dict.fromkeys(f"  {each}{text}" for own in powers for text in own)
         if any(len(own) > 1 for own in powers):
             lines.append(f"  {self.noise.basis}")
+        lines += [f"  {line}" for line in self.section.power]
         lines += [f"To run it: {self.command}"] if self.command else []
         return "\n".join([*lines, *(f"It would be refused. {refusal}" for refusal in self.refusals)])
 
@@ -135,7 +139,7 @@ def detectable_json(campaign: Campaign, plan: Plan, comparison: Comparison, nois
 
 
 def price_text(sessions: int, cost: SessionCost) -> str:
-    return f"{dollars(sessions * cost.usd)} live, at {dollars(cost.usd)} a session ({cost.basis})"
+    return f"{dollars(sessions * cost.usd)} if run live, at {dollars(cost.usd)} a session ({cost.basis})"
 
 
 def power_text(gain: float | None, *, paired: bool) -> str:

@@ -1,11 +1,12 @@
 """`report --fail-on`: whether a run shows harm on the measures that CI is to guard."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Literal, get_args
 
 from harness.common.errors import Refused, Stopped
 from harness.common.text import nearest
-from harness.report.measures import cost_sentence
+from harness.report.headline import cost_sentence
 from harness.report.overview import comparison_text
 from harness.report.text import span
 from harness.results.result import ComparisonResult, RunResult
@@ -14,7 +15,16 @@ Harm = Literal["loss", "cost", "convention"]
 HARMS: tuple[Harm, ...] = get_args(Harm)
 
 
-def harms(run_result: RunResult, kinds: Collection[str]) -> list[str]:
+@dataclass(frozen=True)
+class Concern:
+    """A harm that a study has found, or one that it cannot rule out."""
+
+    kind: Harm
+    text: str
+    is_found: bool = True
+
+
+def harms(run_result: RunResult, kinds: Collection[str], concerns: Sequence[Concern] = ()) -> list[str]:
     """Returns a sentence on each harm of these kinds. It raises Stopped if the run cannot rule one out."""
     for kind in kinds:
         if kind not in HARMS:
@@ -25,6 +35,8 @@ def harms(run_result: RunResult, kinds: Collection[str]) -> list[str]:
         raise Stopped("The run is not finished, so it cannot rule out a loss. Resume it first.")
     found = [text for result in run_result.comparisons for text in _harms(run_result, result, kinds)]
     doubts = [text for result in run_result.comparisons for text in _doubts(result, kinds)]
+    for concern in (each for each in concerns if each.kind in kinds):
+        (found if concern.is_found else doubts).append(concern.text)
     if doubts and not found:
         raise Stopped(doubts[0])
     return found

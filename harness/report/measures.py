@@ -4,93 +4,44 @@ from collections import Counter
 from collections.abc import Iterator
 from statistics import median_low
 
-from harness.campaign.records import Record, Run
+from harness.campaign.records import Record
 from harness.common.text import plural
 from harness.common.value import Json
-from harness.report.blocks import Block, Paragraph, Table, Tone
-from harness.report.text import arm_title, dollars, points, span
+from harness.report.blocks import Block, Paragraph, Table
+from harness.report.text import dollars, points, ratio_span, span
 from harness.results.measures import ConventionResult, CostResult, SharingResult
 from harness.results.result import ComparisonResult, RunResult
 from harness.stats.intervals import Interval
 from harness.stats.rules import is_clear
 
-_TONES: dict[str | None, Tone] = {"cheaper": "good", "costlier": "bad", None: "warning"}
-_IN_TOKENS = "These sessions cost nothing, so their tokens are compared."
-
 
 def measure_blocks(run_result: RunResult) -> list[Block]:
-    run, results = run_result.run, run_result.comparisons
+    """Returns what the lead of a single comparison leaves out, or else the table of the other measures."""
+    results = run_result.comparisons
     if len(results) != 1:
         return [*_table(run_result), *_convention_faults(run_result)] if results else []
     (result,) = results
-    blocks: list[Block] = list(_cost(run, result))
-    if result.conventions:
-        titles = (arm_title(run, side.arm) for side in (result.treated, result.base))
-        rows = [[name, *_convention_cells(own)] for name, own in result.conventions.items()]
-        blocks.append(Table(["Convention", *titles, "Points", "95% interval", "Verdict"], rows, (1, 2, 3, 4)))
     notes = [*_stop_note(run_result), *([_sharing_note(result.sharing)] if result.sharing else [])]
-    return [
-        *blocks,
-        *_convention_faults(run_result),
-        *([Paragraph(" ".join(notes), "quiet")] if notes else []),
-    ]
-
-
-def _cost(run: Run, result: ComparisonResult) -> Iterator[Block]:
-    cost = result.cost
-    if cost.interval is None:
-        return
-    yield Paragraph(f"Cost: {cost.interval.estimate:.2f} times the base's, 95%: {_ratio_span(cost.interval)}")
-    yield Paragraph(f"Cost verdict: {cost.verdict or 'none'}", _TONES.get(cost.verdict, "strong"))
-    forms = {
-        "turns": ("{:.1f}", " turns"),
-        "tool_calls": ("{:.1f}", " tool calls"),
-        "seconds": ("{:.1f}", " s"),
-    }
-    forms = {cost.unit: ("${:,.3f}", "") if cost.unit == "dollars" else ("{:,.0f}", " tokens")} | forms
-    means = ", ".join(
-        f"{forms[name][0].format(treated)}{forms[name][1]} against {forms[name][0].format(base)}"
-        for name, (treated, base) in cost.means.items()
-        if name in forms
-    )
-    sentences = [cost_sentence(run, result), f"A session takes {means}."]
-    yield Paragraph(" ".join([*sentences, *[_IN_TOKENS] * (cost.unit == "tokens")]))
-
-
-def cost_sentence(run: Run, result: ComparisonResult) -> str:
-    cost, treated = result.cost, arm_title(run, result.treated.arm)
-    if cost.verdict is None or cost.interval is None:
-        return f"The verdict on cost is withheld: {cost.withheld}."
-    low, high = (f"{abs(end - 1):.0%}" for end in (cost.interval.low, cost.interval.high))
-    if cost.verdict == "cheaper":
-        return f"A session costs less in {treated}, probably by {high} to {low}."
-    if cost.verdict == "costlier":
-        return f"A session costs more in {treated}, probably by {low} to {high}."
-    return f"This run rules out a saving of more than {low}, and a rise of more than {high}."
-
-
-def _ratio_span(interval: Interval) -> str:
-    return f"{interval.low:.2f} to {interval.high:.2f}"
+    return [*_convention_faults(run_result), *([Paragraph(" ".join(notes), "quiet")] if notes else [])]
 
 
 def _convention_cells(own: ConventionResult) -> list[str]:
-    counts = [f"{count.passes}/{count.n}" for count in (own.treated, own.base)]
     figures = [points(own.interval.estimate), span(own.interval)] if own.interval else ["-", "-"]
-    return [*counts, *figures, own.verdict or "none"]
+    return [*figures, own.verdict or "none"]
 
 
 def _table(run_result: RunResult) -> Iterator[Block]:
     run, rows = run_result.run, []
     for result in run_result.comparisons:
-        title = result.comparison.label or arm_title(run, result.treated.arm)
+        title = result.comparison.label or run.plan.label(result.treated.arm)
         if ratio := (cost := result.cost).interval:
             beside = ", ".join(
                 f"{cost.means[name][0] - cost.means[name][1]:+.1f}"
                 for name in ("turns", "tool_calls", "seconds")
             )
-            figures = [f"{ratio.estimate:.2f} times", _ratio_span(ratio), cost.verdict or "none", beside]
+            figures = [f"{ratio.estimate:.2f} times", ratio_span(ratio), cost.verdict or "none", beside]
             rows.append([title, f"cost in {cost.unit}", *figures])
-        rows += [[title, name, *_convention_cells(own)[2:], ""] for name, own in result.conventions.items()]
+        rows += [[title, name, *_convention_cells(own), ""] for name, own in result.conventions.items()]
     if rows:
         header = ["Comparison", "Measure", "Estimate", "95% interval", "Verdict", "Turns, calls, seconds"]
         yield Table(header, rows, (2, 3, 5))

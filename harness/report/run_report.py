@@ -7,12 +7,11 @@ from typing import Any, Generic, TypeVar
 from harness.campaign.records import Record
 from harness.common.errors import Stopped
 from harness.common.value import Json
-from harness.report import overview
-from harness.report.blocks import Block, Heading, Paragraph, markdown
-from harness.report.gate import harms
+from harness.report import breakdowns, overview
+from harness.report.blocks import Block, Chart, Heading, Paragraph, markdown
+from harness.report.gate import Concern, harms
 from harness.report.measures import followed, interval_json, measure_blocks, measures_json
-from harness.report.sections import cost_blocks
-from harness.results.breakdowns import ArmUse, reused, use_by_arm
+from harness.results.breakdowns import ArmUse, in_few_arms, reused, use_by_arm
 from harness.results.result import ArmResult, ComparisonResult, RunResult
 
 F = TypeVar("F", covariant=True)
@@ -28,6 +27,15 @@ class StudySection(Generic[F]):
     pass_rates_mislead: bool = False
     has_own_table: bool = False
     """Whether `blocks` give each row's counts and verdict already."""
+    is_brief: bool = False
+    """Whether its Markdown leaves out the breakdowns, to make a short comment."""
+    closing: Sequence[Block] = ()
+    """What comes last of all, such as what to do next."""
+    power: Sequence[str] = ()
+    """For an estimate, what a run with no registered comparison can detect."""
+    chart: Chart | None = None
+    concerns: Sequence[Concern] = ()
+    """What it adds to `--fail-on`."""
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -45,16 +53,13 @@ class RunReport(RunResult, Generic[F]):
         return f"<RunReport {self.run.id}, {self.run.mode}: {self.run.plan.title}: {verdicts}>"
 
     def blocks(self) -> list[Block]:
-        """Returns the report for a terminal. The verdict comes near the end, where the reader is looking."""
-        return [*self._head(), *self._rows(), *self.arm_blocks(), *self._verdicts()]
+        """Returns the report, with the answer first."""
+        return [*self._head(), *self._verdicts(), *self.arm_blocks(), *self._rows(), *self._closing()]
 
     def markdown(self) -> str:
-        """Returns the report as a comment for a pull request, with the verdict first."""
-        blocks, costs = (
-            [*self._head(), *self._verdicts(), *self.arm_blocks(), *self._rows()],
-            cost_blocks(self),
-        )
-        return markdown([*blocks, Heading("What it costs"), *costs] if costs else blocks)
+        """Returns the report as a comment for a pull request."""
+        is_brief = self.section.is_brief
+        return markdown([*self._head(), *self._verdicts(), *self._closing()] if is_brief else self.blocks())
 
     _repr_markdown_ = markdown
 
@@ -66,35 +71,37 @@ class RunReport(RunResult, Generic[F]):
 
         This raises Stopped if there is none and the run cannot rule one out.
         """
-        return harms(self, kinds)
+        return harms(self, kinds, self.section.concerns)
 
     def has_loss(self) -> bool:
         return bool(self.harms("loss"))
 
     def arm_blocks(self) -> list[Block]:
-        return [] if self.section.pass_rates_mislead else [overview.arm_table(self)]
+        is_useful = self.run.plan.arms and not (self.section.pass_rates_mislead or self.run.plan.factors)
+        return [breakdowns.arm_table(self)] if is_useful else []
 
     def _head(self) -> list[Block]:
         title = Heading(f"{self.run.plan.title} (run {self.run.id})")
         return [title, *(Paragraph(warning, "warning") for warning in overview.warnings_for(self))]
 
     def _rows(self) -> list[Block]:
-        return (
-            []
-            if self.section.pass_rates_mislead or self.section.has_own_table
-            else overview.action_blocks(self)
-        )
+        if self.section.pass_rates_mislead or self.section.has_own_table:
+            return []
+        whole = in_few_arms(self)
+        return [*breakdowns.action_blocks(whole), *breakdowns.probe_blocks(whole)]
 
     def _verdicts(self) -> list[Block]:
-        verdicts = [] if self.section.has_own_table else overview.verdict_blocks(self)
-        return [
-            *(verdicts if verdicts or self.section.blocks else [Paragraph(overview.NO_COMPARISON, "quiet")]),
-            *measure_blocks(self),
-            *overview.use_blocks(self),
-            *overview.caveat_blocks(self),
-            *self.section.blocks,
-            Paragraph(overview.spending(self)),
-        ]
+        notes = self.note_blocks()
+        if self.section.has_own_table or not self.comparisons:
+            return [*(self.section.blocks or [Paragraph(overview.NO_COMPARISON, "quiet")]), *notes]
+        return [*overview.verdict_blocks(self), *notes, *self.section.blocks]
+
+    def note_blocks(self) -> list[Block]:
+        use = overview.use_blocks(self) if not self.run.plan.factors else []
+        return [*measure_blocks(self), *use, *overview.caveat_blocks(in_few_arms(self))]
+
+    def _closing(self) -> list[Block]:
+        return [Paragraph(overview.spending(self)), *self.section.closing]
 
 
 class RunStopped(Stopped):
@@ -120,7 +127,7 @@ def summary(run_result: RunResult) -> dict[str, Any]:
         "pending": sum(record.grade is None for record in run_result.records),
         "comparisons": [comparison_json(result) for result in run_result.comparisons],
         "use": [_use(arm) for arm in use_by_arm(run_result)],
-        "reused": {arm: asdict(old) for arm, old in reused(run_result).items()},
+        "reused": {arm: asdict(old) for arm, old in reused(in_few_arms(run_result)).items()},
     }
 
 

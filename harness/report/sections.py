@@ -1,21 +1,20 @@
 """What a layer costs, whether it was used, and how far to trust the run, as blocks."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import get_args
 
 from harness.agents.transcript import HookEffect
-from harness.campaign.records import Record, Run
+from harness.campaign.records import Grade, Record, Run
 from harness.common.text import plural
 from harness.report.blocks import Block, Heading, Paragraph, Table
-from harness.report.text import arm_title, day, rate, share
+from harness.report.text import day, rate, share
 from harness.results.breakdowns import (
-    SATURATED_FROM,
     Cell,
     by_arm,
     paired_costs,
     reasons,
-    saturated,
     tally,
     use_by_arm,
 )
@@ -48,7 +47,7 @@ def cost_blocks(run_result: RunResult) -> list[Block]:
             rows.append([f"{title} a session", *means, f"{cost.treated - cost.base:+{form}}", ends])
         for_a_pass = ("no pass" if usd is None else f"{usd:,.3f}" for usd in costs.usd_for_a_pass)
         rows.append(["Dollars for each pass", *for_a_pass, "", ""])
-        titles = (arm_title(run, arm) for arm in arms)
+        titles = (run.plan.label(arm) for arm in arms)
         header = [f"Mean of {plural(costs.pairs, 'pair')}", *titles, "Difference", "95% interval"]
         blocks.append(Table(header, rows, (1, 2, 3, 4)))
     return blocks
@@ -56,12 +55,15 @@ def cost_blocks(run_result: RunResult) -> list[Block]:
 
 def undelivered_arm(run_result: RunResult) -> str | None:
     """Says which arm had no session delivered, and why, if one had none. Such a run has measured nothing."""
-    for arm, records in by_arm(run_result).items():
-        grades = [record.grade for record in records if record.grade]
+    plan, sides = run_result.run.plan, defaultdict[str, list[Grade]](list)
+    arms = by_arm(run_result)
+    for arm in plan.arms:
+        for side in plan.sides_of(arm):
+            sides[side] += [record.grade for record in arms[arm.name] if record.grade]
+    for side, grades in sides.items():
         if grades and all(grade.reason == "not-delivered" for grade in grades):
-            cause = grades[0].evidence.rstrip(".")
             return (
-                f"No session was delivered in {arm_title(run_result.run, arm)}: {cause}. "
+                f"No session was delivered {plan.place(side)}: {grades[0].evidence.rstrip('.')}. "
                 "`headwater probe check` tries the set-up for free."
             )
     return None
@@ -82,7 +84,7 @@ def hook_sentence(effects: Mapping[str, int]) -> str:
 def uptake_blocks(run_result: RunResult) -> list[Block]:
     layers, moments, silent, effects = [], [], [], []
     for arm in use_by_arm(run_result):
-        title, delivered = arm_title(run_result.run, arm.arm.name), share(arm.delivered, arm.attempted)
+        title, delivered = run_result.run.plan.label(arm.arm.name), share(arm.delivered, arm.attempted)
         layers += [
             [title, layer, delivered, share(arm.used[layer], arm.counted), f"{arm.uses[layer]:,}"]
             for layer in arm.arm.layers
@@ -117,14 +119,8 @@ def trust_blocks(run_result: RunResult) -> list[Block]:
     if axes := sorted({axis for facts in run.probes.values() for axis in facts.axes}):
         blocks += [Heading("Axes"), Paragraph("Shown, never judged: none was registered.", "quiet")]
         blocks += [_spread(run_result, axis, partial(_axis, run, axis)) for axis in axes]
-    stuck = [[probe, run.probes[probe].action, rate(count)] for probe, count in saturated(run_result).items()]
     return [
         *blocks,
-        Heading("Saturated probes"),
-        Paragraph("These passed always or never, in every arm, so they show no difference.", "quiet")
-        if stuck
-        else Paragraph(f"No probe with {SATURATED_FROM} sessions or more passed always or never.", "quiet"),
-        *([Table(["Probe", "Action", "Passed"], stuck, (2,))] if stuck else []),
         Heading("What ran"),
         Table(["Part", "Version or digest"], _provenance(run_result)),
     ]
@@ -144,7 +140,7 @@ def _spread(run_result: RunResult, title: str, key: Callable[[Record], str]) -> 
 
 
 def _by_arms(run: Run, title: str, rows: list[list[str]]) -> Table:
-    header = [title, *(arm_title(run, arm.name) for arm in run.plan.arms)]
+    header = [title, *(run.plan.label(arm.name) for arm in run.plan.arms)]
     return Table(header, rows, range(1, len(header)))
 
 

@@ -18,7 +18,7 @@ from harness.report.sessions import (
     outcome_text,
     shown_steps,
 )
-from harness.report.text import REHEARSAL, arm_title
+from harness.report.text import REHEARSAL
 from harness.results.result import RunResult, load_result
 from harness.store.store import Store
 
@@ -54,7 +54,7 @@ class SessionPair:
         for lead, session in zip(("Session", "Its pair,"), self.sessions, strict=False):
             record, detail = session.record, session.detail
             blocks += [
-                Heading(f"{lead} {record.id} in {arm_title(run, record.session.arm)} (run {run.id})"),
+                Heading(f"{lead} {record.id} {run.plan.place(record.session.arm)} (run {run.id})"),
                 Paragraph(f"{record.session.probe}. {facts_line(record)}", "quiet"),
                 *_outcome(record),
             ]

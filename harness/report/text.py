@@ -3,7 +3,6 @@
 import re
 from datetime import datetime
 
-from harness.campaign.records import Run
 from harness.stats.intervals import Count, Interval
 
 REHEARSAL = (
@@ -32,6 +31,10 @@ def span(interval: Interval) -> str:
     return f"{points(interval.low)} to {points(interval.high)}"
 
 
+def ratio_span(interval: Interval) -> str:
+    return f"{interval.low:.2f} to {interval.high:.2f}"
+
+
 def holm(survives: bool | None) -> str:
     return {None: "", True: "survives Holm", False: "not after Holm"}[survives]
 
@@ -48,10 +51,6 @@ def dollars(usd: float) -> str:
 
 def day(moment: float) -> str:
     return datetime.fromtimestamp(moment).strftime("%Y-%m-%d")
-
-
-def arm_title(run: Run, name: str) -> str:
-    return f"scenario {name}" if run.plan.arm(name).scenario == name else name
 
 
 def share(part: int, whole: int) -> str:

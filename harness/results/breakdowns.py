@@ -42,6 +42,16 @@ def cell_of(run: Run, arm: str, own: Sequence[Record], counted: Count | None = N
     return Cell(counted or count(own), len({r.session.probe for r in own}), impossible(run, arm, own))
 
 
+def in_few_arms(run_result: RunResult) -> RunResult:
+    """Returns an audit as if it had one arm, since its drawn ones are too many to list. Other runs stay."""
+    run = run_result.run
+    if not run.plan.factors:
+        return run_result
+    arm = Arm(name="all", layers=(), label="the audit")
+    records = [replace(r, session=r.session.replace(arm=arm.name)) for r in run_result.records]
+    return replace(run_result, run=run.replace(plan=run.plan.replace(arms=(arm,))), records=records)
+
+
 def by_arm(run_result: RunResult) -> dict[str, list[Record]]:
     return grouped(run_result.records, lambda record: record.session.arm)
 

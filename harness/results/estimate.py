@@ -14,7 +14,8 @@ from harness.common.errors import Refused
 from harness.common.text import plural
 from harness.gateway.prices import Prices, Unpriced
 from harness.results.noise import ASSUMED, Noise, recorded_noise
-from harness.runner.context import RunContext
+from harness.runner.context import RunContext, should_fire
+from harness.runner.identity import models_of
 from harness.stats.power import detectable, sessions_for
 from harness.stats.rules import MINIMUM_SESSIONS
 from harness.stats.sizes import detectable_difference, pairs_for
@@ -24,6 +25,8 @@ _SETS_THE_PRICE = {"agent", "model", "upstream"}
 _detectable = cache(detectable)
 _USUAL_SESSION = Tokens(cache_read=1_500_000, cache_write_5m=80_000, output=20_000)
 _USUAL_TURNS = 30
+_UNTIL_A_SKILL_FIRES = 0.2
+"""The share of a session's cost that its first few turns take."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +42,29 @@ class SessionCost:
         return len(self.costs)
 
 
-def session_cost(context: RunContext, tier: str) -> SessionCost:
-    """Returns what a live session in this tier would cost today."""
-    conditions = context.conditions(tier).replace(upstream=context.live_upstream)
+def session_cost(context: RunContext, tier: str, model: str | None = None) -> SessionCost:
+    """Returns what a live session in this tier would cost today, by default with the campaign's model."""
+    model = model or context.campaign.config.agent.model
+    conditions = context.conditions(tier).replace(upstream=context.live_upstream, model=model)
     if costs := recorded_costs(context.store, tier, conditions):
         return SessionCost(fmean(costs), f"the mean of {plural(len(costs), 'live session')}", costs)
-    return first_estimate(context.campaign.config, tier)
+    return first_estimate(context.campaign.config, tier, model)
+
+
+def mean_cost(context: RunContext, plan: Plan) -> SessionCost:
+    """Returns what a session of this plan would cost on average."""
+    models = models_of(context.campaign, plan)
+    each = [session_cost(context, plan.tier, model) for model in models]
+    if any(arm.until for arm in plan.arms):
+        early = fmean(should_fire(context.campaign.probes[session.probe]) for session in plan.sessions)
+        basis = f"{each[0].basis}, and less where the skill should end it early"
+        return SessionCost(each[0].usd * (1 - early * (1 - _UNTIL_A_SKILL_FIRES)), basis)
+    if len(each) == 1:
+        return each[0]
+    basis = "; ".join(
+        f"${own.usd:,.2f} for {model}, {own.basis}" for model, own in zip(models, each, strict=True)
+    )
+    return SessionCost(fmean(own.usd for own in each), basis)
 
 
 def noise_for(context: RunContext, plan: Plan) -> Noise:
@@ -52,18 +72,26 @@ def noise_for(context: RunContext, plan: Plan) -> Noise:
     return recorded_noise(context.store, conditions, plan)
 
 
-def first_estimate(config: Config, tier: str) -> SessionCost:
+def first_estimate(config: Config, tier: str, model: str | None = None) -> SessionCost:
     """Returns the tier's own figure, or else the price of a usual session, up to the tier's cap."""
-    limits, prices, model = config.tiers[tier], Prices(config.prices), config.agent.model
-    if limits.session_cost_usd is not None:
+    limits, model = config.tiers[tier], model or config.agent.model
+    usual = _usual_cost(config, model)
+    if limits.session_cost_usd is None:
+        return SessionCost(min(usual.usd, limits.session_cap_usd), usual.basis)
+    if model == config.agent.model or not (own_usd := _usual_cost(config, config.agent.model).usd):
         return SessionCost(limits.session_cost_usd, "the tier's estimate")
+    return SessionCost(limits.session_cost_usd * usual.usd / own_usd, "the tier's estimate at its prices")
+
+
+def _usual_cost(config: Config, model: str) -> SessionCost:
     # A price may rise with the length of one prompt, so the session is priced turn by turn.
     turn = Tokens(**{name: round(count / _USUAL_TURNS) for name, count in _USUAL_SESSION})
+    prices = Prices(config.prices)
     try:
         usd, basis = prices.cost(model, turn), f"a usual session at the prices of {model}"
     except Unpriced:
         usd, basis = prices.cost(DEFAULT_MODEL, turn), f"a guess, since {model} has no known price"
-    return SessionCost(min(round(usd * _USUAL_TURNS, 3), limits.session_cap_usd), basis)
+    return SessionCost(round(usd * _USUAL_TURNS, 3), basis)
 
 
 def recorded_costs(store: Store, tier: str, conditions: Conditions) -> list[float]:

@@ -25,8 +25,9 @@ from harness.stats.rules import MINIMUM_SESSIONS, CostVerdict, Verdict, cost_ver
 UNFINISHED = "the run is not finished"
 _TOO_FEW = f"it takes {MINIMUM_SESSIONS} counted pairs"
 # An error strikes a long session more often than a short one, so leaving many out would lower an arm's cost.
-_MOST_LOST = 0.1
+MOST_LOST = 0.1
 
+CostUnit = Literal["dollars", "tokens"]
 CostMeasure = Literal["dollars", "tokens", "turns", "tool_calls", "seconds"]
 MEASURES: dict[CostMeasure, Callable[[Attempt], float]] = {
     "dollars": lambda attempt: attempt.price_usd,
@@ -43,7 +44,7 @@ class CostResult:
     """The ratio of the treated arm's mean cost to the base's."""
     verdict: CostVerdict | None = None
     withheld: str | None = None
-    unit: Literal["dollars", "tokens"] = "dollars"
+    unit: CostUnit = "dollars"
     """Sessions that cost nothing are compared by their tokens."""
     means: Mapping[CostMeasure, tuple[float, float]] = field(default_factory=dict)
     """For a treated session and for one of the base."""
@@ -62,7 +63,7 @@ def cost_result(pairs: Sequence[Pair], z: float, *, complete: bool) -> CostResul
     result = CostResult(interval, unit="tokens" if is_free(attempts) else "dollars", means=means)
     if not complete:
         return replace(result, withheld=UNFINISHED)
-    if lost > _MOST_LOST * len(pairs) or len(attempts) < MINIMUM_SESSIONS <= len(pairs):
+    if lost > MOST_LOST * len(pairs) or len(attempts) < MINIMUM_SESSIONS <= len(pairs):
         return replace(result, withheld=f"errors cost it {plural(lost, 'pair')}", lost_to_errors=True)
     if len(attempts) < MINIMUM_SESSIONS or interval is None:
         return replace(result, withheld=_TOO_FEW if interval else "an arm cost nothing")

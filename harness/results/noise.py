@@ -8,7 +8,7 @@ from harness.campaign.conditions import Conditions, Scope
 from harness.campaign.plan import Comparison, Plan
 from harness.common.text import plural
 from harness.results.counts import compared
-from harness.results.measures import parting_turn
+from harness.results.measures import parting_turn, sharing_result
 from harness.results.pairs import Pair, attempts_of, followed_outcome, pair_costs, pair_counts, pairs_of
 from harness.stats.pairs import PairCounts
 from harness.stats.rules import MINIMUM_SESSIONS
@@ -72,20 +72,20 @@ def recorded_noise(store: Store, conditions: Conditions, plan: Plan) -> Noise:
 
 def _layers(plan: Plan, comparison: Comparison) -> object:
     arms = map(plan.arm, (comparison.treated, comparison.base))
-    return tuple((frozenset(arm.layers), arm.edits) for arm in arms)
+    return tuple((frozenset(arm.layers), arm.edits, arm.model, arm.ref) for arm in arms)
 
 
 def _noise(pairs: Sequence[Pair], *, shares: bool) -> Noise:
     attempts = attempts_of(pairs)
     costs, weight = pair_costs(attempts), _ASSUMED_PAIRS / (len(pairs) + _ASSUMED_PAIRS)
-    billed = sum(own.cost_usd for pair in attempts for own in pair)
-    saved = sum(own.shared_usd for pair in attempts for own in pair)
+    sharing = sharing_result(pairs)
+    billed = sharing.unshared_usd - sharing.saved_usd
     names = {name for treated, _ in pairs for name in treated.conventions}
     return Noise(
         _differing(pair_counts(pairs)),
         (weight * _SPREAD**2 + (1 - weight) * costs.spread**2) ** 0.5 if costs else _SPREAD,
         {name: _differing(pair_counts(pairs, None, partial(followed_outcome, name))) for name in names},
-        billed / (billed + saved) if shares and billed else 1.0,
+        billed / sharing.unshared_usd if shares and billed else 1.0,
         len(pairs),
     )
 

@@ -41,7 +41,7 @@ def pair_counts(
 
 
 def followed_outcome(name: str, record: Record) -> Outcome | None:
-    return record.conventions[name].outcome if name in record.conventions else None
+    return record.followed(name)
 
 
 def attempts_of(pairs: Sequence[Pair]) -> list[tuple[Attempt, Attempt]]:

@@ -104,8 +104,8 @@ def _questions(run: Run) -> set[str]:
         arms = [run.plan.arm(name) for name in (comparison.treated, comparison.base)]
         layers = [sorted(arm.layers) for arm in arms]
         # Between arms with the same layers, such as a variant and the best so far, the edit is the question.
-        changes = [(arm.edits, arm.freeze, arm.null) for arm in arms] if layers[0] == layers[1] else None
-        questions.add(digest(layers, changes))
+        changes = [(arm.edits, arm.freeze, arm.null, arm.model, arm.ref) for arm in arms]
+        questions.add(digest(layers, changes if layers[0] == layers[1] else None))
     return questions
 
 

@@ -28,8 +28,14 @@ def overtaken_by(store: Store, run: Run) -> OvertakenRun | None:
     if any(other.id == run.id for other in runs):
         return None
     alike = sorted((other for other in runs if _is_alike(other, run)), key=lambda other: -other.created)
-    last = takewhile(lambda other: other.commit == alike[0].commit != run.commit, alike)
+    last = takewhile(
+        lambda other: other.commit and _origin(other) == _origin(alike[0]) != _origin(run), alike
+    )
     return next(filter(None, (_overtaken(store, other, run) for other in last)), None)
+
+
+def _origin(run: Run) -> object:
+    return run.commit, run.uncommitted
 
 
 def _overtaken(store: Store, earlier: Run, run: Run) -> OvertakenRun | None:
@@ -50,7 +56,8 @@ def _overtaken(store: Store, earlier: Run, run: Run) -> OvertakenRun | None:
 
 def _is_alike(first: Run, second: Run) -> bool:
     def question(run: Run) -> object:
-        return run.plan.study, run.plan.tier, run.plan.seed, [arm.name for arm in run.plan.arms]
+        plan = run.plan
+        return plan.study, plan.tier, plan.seed, plan.factors or [arm.name for arm in plan.arms]
 
     # With another model the sessions are other ones, and are not bought again.
     return question(first) == question(second) and not {"agent", "model"} & set(

@@ -6,8 +6,8 @@ running out of money half way, while letting nearly all of a small ceiling be sp
 
 import asyncio
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
@@ -47,6 +47,13 @@ def headroom_usd(campaign: Campaign) -> float:
     return _request_usd(campaign, *_USUAL_REQUEST)
 
 
+def at_highest_prices(campaign: Campaign, models: Iterable[str]) -> Campaign:
+    """Returns the campaign with the most expensive of these models, which decides a run's headroom."""
+    config = campaign.config
+    agents = (config.agent.replace(model=model) for model in models)
+    return max((replace(campaign, config=config.replace(agent=agent)) for agent in agents), key=headroom_usd)
+
+
 def ceilings_for(campaign: Campaign, run: Run, ceiling_usd: float) -> Ceilings:
     """Returns the run's two limits. A run against a declared mock has only its own ceiling."""
     is_mock = run.conditions.upstream in campaign.config.mocks
@@ -77,6 +84,10 @@ def _limits(ledger: Ledger, ceilings: Ceilings) -> tuple[_Limit, _Limit]:
         _Limit(tier, ceilings.tier_usd, ledger.spending(tier=ceilings.tier), "budget_usd:"),
         _Limit("its ceiling", ceilings.run_usd, ledger.spending(run=ceilings.run), "--ceiling-usd"),
     )
+
+
+def left_usd(ledger: Ledger, ceilings: Ceilings) -> float:
+    return min(limit.left_usd for limit in _limits(ledger, ceilings))
 
 
 def enough_ceiling(campaign: Campaign, spending: Spending, estimate_usd: float) -> int:

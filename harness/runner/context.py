@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +15,7 @@ from harness.campaign.conditions import SCRIPT, Caps, Conditions, Scope
 from harness.campaign.config import Tier
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
-from harness.campaign.tree import File
+from harness.campaign.tree import Change, File
 from harness.common.runlog import log
 from harness.common.value import digest
 from harness.gateway.scripted import Script
@@ -23,14 +23,24 @@ from harness.gateway.view import NUMBER, volatile
 from harness.grading.cases import Case, cases_of
 from harness.grading.rubric import Rubrics
 from harness.mcp.definition import secrets_to_seal
-from harness.runner.executor import Executor, ExecutorSpec, Job, executor_spec, paths_to_hide, setup_of
+from harness.runner.builds import run_builds
+from harness.runner.executor import (
+    Executor,
+    ExecutorSpec,
+    Job,
+    SkillWatch,
+    executor_spec,
+    paths_to_hide,
+    setup_of,
+)
 from harness.runner.options import Message, Options, ProgressCallback
-from harness.runner.rehearsal import script_for, touches
+from harness.runner.rehearsal import script_for, touches, watched_script
 from harness.runner.replies import ReplyDesk
 from harness.store.store import Store
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.checkout import campaign_at
-from harness.workspace.committed import require_committed
+from harness.workspace.committed import MustCommit, require_committed
+from harness.workspace.earlier import EarlierBuilder
 from harness.workspace.pin import take_pin
 from harness.workspace.secrets import own_credentials
 
@@ -71,6 +81,7 @@ class RunContext:
         self._cases: dict[str, list[Case]] = {}
         self._steady: dict[Arm, frozenset[str]] = {}
         self.replies = ReplyDesk(store)
+        self.must_commit: MustCommit = "everything"
 
     def say(self, text: str) -> None:
         self.notify(Message(text))
@@ -92,10 +103,19 @@ class RunContext:
         other.builder, other.rubrics = builder, Rubrics(builder)
         return other
 
+    def with_probes(self, probes: Iterable[Probe]) -> "RunContext":
+        """Returns a context whose campaign has these probes too."""
+        other = copy.copy(self)
+        other.campaign = replace(self.campaign, probes={**self.campaign.probes, **{p.id: p for p in probes}})
+        return other
+
+    def require_committed(self) -> None:
+        require_committed(self.campaign, self.builder.seal.named_probe, self.must_commit)
+
     @contextmanager
-    def at_commit(self, commit: str) -> Iterator["RunContext"]:
+    def at_commit(self, commit: str, uncommitted: Change) -> Iterator["RunContext"]:
         """Yields a context with the same store, for the campaign as it stood at an earlier commit."""
-        with campaign_at(self.campaign, self.agent.layout, commit) as campaign:
+        with campaign_at(self.campaign, self.agent.layout, commit, uncommitted) as campaign:
             earlier = RunContext(campaign, self.store, self.options, self.notify, self.folder)
             earlier._also_hidden = paths_to_hide(self.campaign)
             yield earlier
@@ -128,7 +148,10 @@ class RunContext:
             yield
             return
         if self.options.live:
-            require_committed(self.campaign, self.builder.seal.named_probe)
+            self.require_committed()
+        await run_builds(self.builder, self.options, self.say)
+        # Planning may have read the cases before their scripts could run.
+        self._cases.clear()
         log("getting the sandboxes ready")
         try:
             spec = await executor_spec(self.builder, self.options)
@@ -179,6 +202,8 @@ class RunContext:
         return self._cases[probe.id]
 
     def script(self, arm: Arm, probe: Probe, tier: Tier, case: Case) -> Script:
+        if arm.until:
+            return watched_script(self.agent, arm.until, fires=case.passes == should_fire(probe))
         layers = {name: self.campaign.config.layers[name] for name in arm.layers}
         touching = touches(self.agent, self.builder.workspace(arm, probe), layers, self.builder.offers)
         return script_for(self.agent, case, touching, tier.max_turns)
@@ -188,6 +213,8 @@ class RunContext:
         if arm not in self._steady:
             files = [file for name in arm.layers for file in self.builder.layer_tree(name).values()]
             edited = [File(edit.data or b"").text for edit in arm.edits]
+            if isinstance(self.builder, EarlierBuilder):
+                edited += [file.text for file in self.builder.changed_files]
             texts = [*(file.text for file in files), *edited]
             texts += [
                 hook.text for name in arm.layers for hook in self.builder.pin.contents[name].set_up.hooks
@@ -200,10 +227,11 @@ class RunContext:
         return self._steady[arm]
 
     def job(self, arm: Arm, probe: Probe, prompt: str, tier: Tier, script: Script | None) -> Job:
+        agent = self.campaign.config.agent
         return Job(
             prompt=prompt,
             workspace=self.builder.workspace(arm, probe),
-            agent=self.campaign.config.agent,
+            agent=agent.replace(model=arm.model) if arm.model else agent,
             tier=tier,
             offers={name: self.builder.offers[name] for name in arm.layers},
             paths={name: self.builder.documents(name) for name in arm.layers},
@@ -212,7 +240,13 @@ class RunContext:
             outputs=tuple(path for case in self.cases(probe) if case.passes for path in case.written),
             # The machine that runs the session adds its own key, so ours is never sent to a cluster.
             secrets=self.builder.secrets.hidden - own_credentials(),
+            watch=SkillWatch(arm.until, should_fire(probe)) if arm.until else None,
         )
+
+
+def should_fire(probe: Probe) -> bool:
+    """Says whether a prompt of `trigger` should make the agent take in the skill."""
+    return probe.expectation == "opened"
 
 
 def builder_for(campaign: Campaign) -> WorkspaceBuilder:

@@ -29,6 +29,14 @@ from harness.workspace.python_project import locked_versions, own_names
 
 
 @dataclass(frozen=True)
+class SkillWatch:
+    """A skill whose firing ends a session, and decides its grade."""
+
+    name: str
+    should_fire: bool
+
+
+@dataclass(frozen=True)
 class Job:
     prompt: str
     workspace: Workspace
@@ -49,6 +57,9 @@ class Job:
     """If it shares replies, the digest of its pair and of all that the pair runs under."""
     steady: frozenset[str] = frozenset()
     """The times and durations that its layers' files hold, which are content and no accident."""
+    watch: SkillWatch | None = None
+    is_one_off: bool = False
+    """Whether hardly another session has its workspace, which is then not kept on disk."""
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from harness.grading.rubric import (
 from harness.runner.context import RunContext
 from harness.runner.executor import SessionOutput
 from harness.runner.identity import pair_of, prompt_of
-from harness.runner.rehearsal import drawn_case
+from harness.runner.rehearsal import drawn_case, plant_in
 from harness.workspace.secrets import PLACEHOLDER
 
 ATTEMPTS = 3
@@ -44,9 +44,10 @@ async def record_attempt(
     tier = context.campaign.config.tiers[run.plan.tier]
     script = None
     if run.mode == "rehearsal":
-        case = drawn_case(context.cases(probe), session, run.plan.seed, run.plants.get(arm.name, 0.0))
+        case = drawn_case(context.cases(probe), session, run.plan.seed, plant_in(run.plants, run.plan, arm))
         script = context.script(arm, probe, tier, case)
     job = context.job(arm, probe, prompt_of(session, probe), tier, script)
+    job = replace(job, is_one_off=bool(run.plan.factors))
     if arm.paired:
         job = replace(job, pair=pair_of(run, session, job.prompt), steady=context.steady_values(arm))
     with context.replies.serving(record.id) as replies:
@@ -87,6 +88,8 @@ async def record_grade(context: RunContext, record: Record, rubric: Rubric) -> N
 
 async def regrade(context: RunContext, run: Run) -> Run:
     """Grades a run again with today's oracles and keys, on the trees that it began with."""
+    if any(arm.until for arm in run.plan.arms):
+        raise Refused(f"Run {run.id} only watched whether a skill fired, so it has nothing to grade again.")
     if gone := sorted(run.probes.keys() - context.campaign.probes.keys()):
         raise Refused(f"Run {run.id} holds {', '.join(gone)}, which the campaign no longer has.")
     bases = {
@@ -122,7 +125,7 @@ async def grade_conventions(context: RunContext, run: Run, *, at_a_look: bool = 
         (record, name)
         for record in records
         for name in run.conventions
-        if record.counted and (own.outcome if (own := record.conventions.get(name)) else None) in again
+        if record.counted and record.followed(name) in again
     ]
     if not due:
         return

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from harness.agents.log import parse_log
 from harness.agents.protocol import SCRATCH_FILE, Agent
 from harness.campaign.config import Layer
-from harness.campaign.plan import Plan, Session, draw
+from harness.campaign.plan import Arm, Plan, Session, draw
 from harness.campaign.records import Offer
 from harness.common.errors import Refused
 from harness.common.text import nearest
@@ -24,10 +24,14 @@ _COMMAND_BYTES = 60_000
 
 
 def check_plants(plants: Mapping[str, float], plan: Plan) -> None:
-    arms = [arm.name for arm in plan.arms]
+    kind, known = ("layer", list(plan.factors)) if plan.factors else ("arm", [arm.name for arm in plan.arms])
     for name in plants:
-        if name not in arms:
-            raise Refused(f"--plant names the arm `{name}`, which this run lacks. {nearest(name, arms)}")
+        if name not in known:
+            raise Refused(f"--plant names the {kind} `{name}`, which this run lacks. {nearest(name, known)}")
+
+
+def plant_in(plants: Mapping[str, float], plan: Plan, arm: Arm) -> float:
+    return sum((plants.get(side, 0.0) for side in plan.sides_of(arm)), 0.0)
 
 
 def drawn_case(cases: Sequence[Case], session: Session, seed: int, plant: float) -> Case:
@@ -77,6 +81,11 @@ def script_for(agent: Agent, case: Case, touching: Sequence[ScriptedCall], max_t
     # One turn for the final message, and one in case a Stop hook asks for it again.
     room = max(0, max_turns - len(calls) - 2)
     return Script((*touching[:room], *calls), case.final_message or "I changed nothing.")
+
+
+def watched_script(agent: Agent, skill: str, *, fires: bool) -> Script:
+    look = ScriptedCall(agent.shell, {"command": "true"})
+    return Script((look, *(agent.skill_calls(skill) if fires else ())), "I changed nothing.")
 
 
 def applying(patch: bytes) -> list[str]:

@@ -6,10 +6,10 @@ from collections import Counter, deque
 
 from harness.campaign.records import Outcome, Record, Rule, Run, fault_subject
 from harness.common.disk import require_space
-from harness.common.errors import Stopped
+from harness.common.errors import OutOfMoney, Stopped
 from harness.common.runlog import RunLog, log, log_as
 from harness.common.tasks import cancel_all
-from harness.common.text import plural
+from harness.common.text import capitalized, plural
 from harness.gateway.problems import ApiProblem
 from harness.runner import recorder
 from harness.runner.budget import RunFunds, ceilings_for
@@ -21,6 +21,7 @@ from harness.runner.pace import Pace
 ERRORS_IN_A_ROW = 12
 HEARTBEAT_SECONDS = 30.0
 _POLL_SECONDS = 0.25
+_RETRY_AFTER = 16
 
 
 class Scheduler:
@@ -46,6 +47,7 @@ class Scheduler:
         self._errors: Counter[str] = Counter()
         self._said: set[str] = set()
         self._failure: BaseException | None = None
+        self._is_out_of_money = False
 
     async def run(self, rule: Rule) -> None:
         """Raises Stopped if it ends before the run is complete."""
@@ -62,7 +64,7 @@ class Scheduler:
                 if not self._queue:
                     return
                 if self._stop.reason:
-                    raise Stopped(self._stop.reason)
+                    raise (OutOfMoney if self._is_out_of_money else Stopped)(self._stop.reason)
                 await self._drain()
                 if self._failure:
                     raise self._failure
@@ -114,6 +116,10 @@ class Scheduler:
         self._failure = self._failure or error
         self._stop.set(str(error) or repr(error))
 
+    def _stop_for_money(self, reason: str) -> None:
+        self._is_out_of_money |= not self._stop.reason
+        self._stop.set(reason)
+
     def _launch(self) -> None:
         for _ in range(len(self._queue)):
             if self._stop.reason:
@@ -138,7 +144,7 @@ class Scheduler:
             )
             if funds and claim == "no-room":
                 if not self._flight and not funds.others_may_free_some():
-                    self._stop.set(funds.why_stopped())
+                    self._stop_for_money(funds.why_stopped())
                 self._hold_back("too little money is free under the ceiling or the tier's budget")
                 return
             if claim == "taken":
@@ -192,36 +198,38 @@ class Scheduler:
         log(f"not recorded, because of a problem of the kind `{problem.kind}`")
         if problem.kind == "ceiling" and self._funds:
             cause = f"One session could not finish. It has no grade, and will be run again. {problem.detail}"
-            self._stop.set(self._funds.why_stopped(cause))
+            self._stop_for_money(self._funds.why_stopped(cause))
         elif problem.kind == "window":
             self._pace.allows_launch()
         else:
             self._stop.set(problem.detail)
 
     def _count(self, record: Record) -> None:
+        plan, arm = self._run.plan, record.session.arm
         last = record.grade or (record.attempt.ending if record.attempt else None)
         log(f"recorded: {last.reason or 'pass' if last else 'no outcome'}")
         if last and last.outcome == "error":
             then = "" if record.grade else " It will be tried again."
-            self._context.say(
-                f"Arm {record.session.arm}, {record.session.probe}: {last.reason}: "
-                f"{last.evidence.rstrip('.')}.{then}"
-            )
+            cause = f"{last.reason}: {last.evidence.rstrip('.')}"
+            self._context.say(f"{record.session.probe}, {plan.place(arm)}: {cause}.{then}")
         for fault in record.attempt.layer_faults if record.attempt and record.counted else ():
             # The details could quote a held-out session, and are in its log.
-            text = f"Arm {record.session.arm}: {fault_subject(fault)}. Such a session counts."
+            where = "In the audit" if plan.factors else capitalized(plan.place(arm))
+            text = f"{where}: {fault_subject(fault)}. Such a session counts."
             if text not in self._said:
                 self._said.add(text)
                 self._context.say(f"{text} For the details: headwater probe show {record.id}")
         self._outcomes[record.id] = record.outcome
         self._notify()
         if record.grade is None:
-            self._queue.append(record)
-        arm = record.session.arm
+            # An audit may run out of money before the end of its queue, and this one's pair is paid for.
+            self._queue.insert(_RETRY_AFTER if plan.factors else len(self._queue), record)
         error = record.attempt.ending if record.attempt else None
-        self._errors[arm] = self._errors[arm] + 1 if error and error.outcome == "error" else 0
-        if error and self._errors[arm] >= ERRORS_IN_A_ROW:
-            self._stop.set(
-                f"{ERRORS_IN_A_ROW} sessions in a row had an error in arm {arm}. The last: {error.reason}: "
-                f"{error.evidence.rstrip('.')}. Fix that, and the same command continues the run."
-            )
+        for side in dict.fromkeys([*plan.sides_of(plan.arm(arm)), arm]):
+            self._errors[side] = self._errors[side] + 1 if error and error.outcome == "error" else 0
+            if error and self._errors[side] >= ERRORS_IN_A_ROW:
+                self._stop.set(
+                    f"{ERRORS_IN_A_ROW} sessions in a row had an error {plan.place(side)}. The last: "
+                    f"{error.reason}: {error.evidence.rstrip('.')}. "
+                    "Fix that, and the same command continues the run."
+                )

@@ -11,13 +11,14 @@ from harness.agents.log import Log, TooMuchOutput, parse_log
 from harness.agents.protocol import CUTOFF_MARK, Agent, Task
 from harness.agents.registry import agent_named
 from harness.agents.transcript import MCP_PREFIX, End, Fault, Transcript
-from harness.agents.use import Witness, measure_use
+from harness.agents.use import Witness, has_fired, measure_use
 from harness.campaign.records import Attempt, Grade, Reason, graded
 from harness.campaign.tree import Change, File, Tree, overlay
 from harness.common.disk import LEAST_FREE_BYTES, free_bytes, require_space, says_full
 from harness.common.runlog import log
 from harness.common.secrets import Redactor
 from harness.common.tasks import TICK_SECONDS, AwakeClock, cancel_all, in_thread
+from harness.common.text import plural
 from harness.common.value import Json
 from harness.gateway.account import Budget
 from harness.gateway.freeze import ToolWithdrawal
@@ -29,7 +30,7 @@ from harness.gateway.sharing import Replies, Sharing
 from harness.gateway.traffic import Aside, Traffic
 from harness.gateway.view import ModelView
 from harness.mcp.bridge import open_bridge
-from harness.runner.executor import Job, SessionOutput
+from harness.runner.executor import Job, SessionOutput, SkillWatch
 from harness.sandbox.command import run
 from harness.sandbox.protocol import WORKSPACE, Backend, Contents, Limits, Sandbox, SandboxDied
 from harness.workspace.capture import ChangeTooLarge, capture
@@ -128,6 +129,7 @@ class _RunningSession:
         self._task = task
         self._timeout = job.tier.timeout_s
         self._outputs = job.outputs
+        self._watch = job.watch
         self._socket = socket
         self._log = Log()
         self._witness = Witness(task.workspace, keeps_text=task.thorough)
@@ -200,6 +202,9 @@ class _RunningSession:
                 self._end(graded("not-delivered", str(fatal)))
                 await asyncio.Future()
             self._delivered = True
+        if self._delivered and self._watch and self._has_fired(self._watch):
+            self._end(graded(None, ""))
+            await asyncio.Future()
         freeze = self._task.freeze
         if not freeze or turn < freeze.at_turn:
             return body
@@ -208,6 +213,10 @@ class _RunningSession:
             await run(self._sandbox, ["touch", CUTOFF_MARK], timeout=60)
             self._log.cutoff(freeze.what, turn)
         return body if freeze.what == "hooks" else self._withdrawal.apply(body)
+
+    def _has_fired(self, watch: SkillWatch) -> bool:
+        calls = parse_log(bytes(self._log.data)).calls
+        return has_fired(self._task.workspace, watch.name, calls, self._witness.read)
 
     def _end(self, cut: Grade) -> None:
         self._cut = self._cut or cut
@@ -268,6 +277,9 @@ class _RunningSession:
         firings = hooks.users_firings(transcript) if hooks else []
         if _met_full_disk(transcript, job.workspace.files, self._change, self._least_free):
             end = _FULL_DISK
+        if job.watch and self._delivered:
+            end = _judged(job.watch, end, fired=self._has_fired(job.watch), turns=traffic.turns)
+        loaded = self._agent.layout.memory_texts(job.workspace.files) if any(job.paths.values()) else {}
         record = Attempt(
             ending=end and end.replace(evidence=redactor.text(end.evidence)),
             seconds=round(self._seconds + traffic.replayed_seconds, 3),
@@ -276,10 +288,12 @@ class _RunningSession:
             cost_usd=traffic.cost_usd,
             shared_usd=traffic.shared_usd,
             alone_usd=traffic.alone_usd,
+            opening_tokens=traffic.opening_tokens,
+            opening_bytes=traffic.opening_bytes,
             commits=tuple(map(redactor.text, self._commits)),
             delivered=self._delivered and not (end and end.reason == "not-delivered"),
             use=measure_use(
-                job.workspace, transcript.calls, firings, self._witness.read, job.offers, job.paths
+                job.workspace, transcript.calls, firings, self._witness.read, job.offers, job.paths, loaded
             ),
             layer_faults=tuple(
                 str(fault) for fault in transcript.faults if self._delivered and fault.level != "note"
@@ -295,6 +309,14 @@ class _RunningSession:
         }
         given = "\n".join((traffic.given, *self._witness.tools))
         return SessionOutput(record, log, change, given, halt, traffic.needed_usd)
+
+
+def _judged(watch: SkillWatch, end: Grade | None, *, fired: bool, turns: int) -> Grade:
+    """Grades a session by whether the skill fired. After an error, it still might have."""
+    if end and end.outcome == "error" and not fired:
+        return end
+    how = f"fired at turn {turns}" if fired else f"did not fire in {plural(turns, 'turn')}"
+    return graded(None if fired == watch.should_fire else "wrong", f"the skill {watch.name} {how}")
 
 
 def _met_full_disk(transcript: Transcript, start: Tree, change: Change, least_free: int) -> bool:

@@ -13,20 +13,14 @@ from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
 
 from harness.stats.intervals import Interval
-from harness.stats.rules import ALPHA, holm_levels
+from harness.stats.rules import holm_levels, look_level
 
 Numbers = NDArray[np.float64]
 
-_FIRST_SHARE = 0.8
 # The noise counts one more pair than was seen, which differs by this much. Pairs that all agree by chance
 # then give no verdict, and neither does a run that has not yet met a rare, expensive session.
 _UNSEEN_PASSES, _UNSEEN_SESSIONS = sqrt(0.5), 1.0
 _MOST_CHANGE = 1.96
-
-
-def look_level(number: int) -> float:
-    """Returns the error rate that the nth analysis of a growing audit may use. They add up to 5%."""
-    return ALPHA * (_FIRST_SHARE if number == 1 else (1 - _FIRST_SHARE) / (number * (number - 1)))
 
 
 @dataclass(frozen=True)
@@ -136,5 +130,7 @@ def difference_interval(fitted: Fit, layer: int, level: float) -> Interval:
 def ratio_interval(fitted: Fit, layer: int, level: float, middle: float) -> Interval:
     """Returns the interval of the ratio of two mean costs, whose own mean is `middle`."""
     reach = fitted.reach(level) * fitted.errors[layer]
-    changes = np.clip((fitted.estimates[layer] + np.array([0, -reach, reach])) / middle, -_MOST_CHANGE, _MOST_CHANGE)
+    changes = np.clip(
+        (fitted.estimates[layer] + np.array([0, -reach, reach])) / middle, -_MOST_CHANGE, _MOST_CHANGE
+    )
     return Interval(*((2 + changes) / (2 - changes)).tolist())

@@ -10,11 +10,14 @@ from harness.stats.intervals import Count, Interval, difference, newcombe, wilso
 Verdict = Literal["gain", "loss", "no detectable effect"]
 CostVerdict = Literal["cheaper", "costlier", "no detectable effect"]
 
+FINDINGS = ("gain", "loss", "cheaper", "costlier")
+
 MINIMUM_SESSIONS = 10
 """An arm with fewer counted sessions earns no verdict."""
 
 ALPHA = 0.05
 HIGH_BEST_PERCENT = 85
+_FIRST_LOOK = 0.8
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,11 @@ def p_value(treated: Count, base: Count) -> float:
         else:
             excludes = z
     return erfc(excludes / sqrt(2))
+
+
+def look_level(number: int) -> float:
+    """Returns the error rate that the nth analysis of a growing audit may use. They add up to 5%."""
+    return ALPHA * (_FIRST_LOOK if number == 1 else (1 - _FIRST_LOOK) / (number * (number - 1)))
 
 
 def holm_levels(p_values: Sequence[float], alpha: float = ALPHA) -> list[float]:

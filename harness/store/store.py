@@ -164,19 +164,24 @@ class Store:
 
     @decoding()
     def live_costs(self, tier: str) -> list[tuple[Conditions, list[float]]]:
-        """Returns the conditions of each run in the tier, with its sessions' unshared costs, errors aside."""
+        """Returns the conditions of the tier's sessions, by run and model, with their unshared costs.
+
+        It leaves out errors, and the sessions that a skill's firing may have cut short.
+        """
         rows = self._db.execute(
-            """SELECT (SELECT json_extract(run, '$.conditions') FROM runs WHERE id = buyer), costs FROM (
-                 SELECT json_extract(conduct, '$.run') AS buyer,
+            """SELECT json_extract(run, '$.conditions'), model, costs FROM runs JOIN (
+                 SELECT json_extract(conduct, '$.run') AS buyer, json_extract(conduct, '$.model') AS model,
                         json_group_array(json_extract(conduct, '$.cost_usd')
                                          + coalesce(json_extract(conduct, '$.shared_usd'), 0)) AS costs
                  FROM attempts WHERE final AND json_extract(conduct, '$.delivered')
                  AND coalesce(json_extract(conduct, '$.ending.reason'), '')
                      NOT IN ('api-outage', 'sandbox-death')
-                 AND session IN (SELECT session FROM ledger WHERE tier = ?) GROUP BY buyer)""",
+                 AND session IN (SELECT session FROM ledger WHERE tier = ?) GROUP BY buyer, model)
+               ON id = buyer WHERE json_extract(run, '$.plan.arms[0].until') IS NULL""",
             (tier,),
         )
-        return [(Conditions.model_validate_json(text), json.loads(costs)) for text, costs in rows]
+        found = [(Conditions.model_validate_json(text), model, costs) for text, model, costs in rows]
+        return [(own.replace(model=model or own.model), json.loads(costs)) for own, model, costs in found]
 
     def add_note(self, scope: Scope, kind: str, body: Mapping[str, Any]) -> None:
         self._db.execute(

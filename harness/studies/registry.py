@@ -12,15 +12,20 @@ from harness.results.result import load_result
 from harness.store.store import Store
 from harness.studies.ablate import Ablate
 from harness.studies.attribute import Attribute
-from harness.studies.compare import CompareLayer, CompareScenario
+from harness.studies.audit import Audit
+from harness.studies.compare import CompareLayer, CompareModels, CompareScenario
+from harness.studies.compare.against import CompareRef
 from harness.studies.final import Final
 from harness.studies.study import Study
+from harness.studies.trigger import Trigger
 from harness.studies.tune import Confirm, Measure, MeasureRow, Screen
 
 STUDIES: dict[str, type[Study[object]]] = {
     study.name: study
     for study in (
-        *(CompareScenario, CompareLayer),
+        Audit,
+        Trigger,
+        *(CompareScenario, CompareLayer, CompareRef, CompareModels),
         *(Screen, Confirm, Measure, MeasureRow),
         Final,
         Ablate,

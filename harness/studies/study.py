@@ -20,6 +20,7 @@ from harness.report.run_report import StudySection
 from harness.results.result import ComparisonResult, RunResult
 from harness.runner.context import RunContext
 from harness.store.store import Store
+from harness.workspace.committed import MustCommit
 
 F = TypeVar("F", covariant=True)
 Repetitions = Annotated[int, Field(ge=1)]
@@ -52,8 +53,13 @@ class Study(Arguments, Generic[F]):
     """The words after `headwater probe` that start it."""
     positional: ClassVar[tuple[str, ...]] = ()
     """The fields that its command takes without a flag."""
+    must_commit: ClassVar[MustCommit] = "everything"
 
     tier: str | None = None
+
+    def setting(self, context: RunContext) -> RunContext:
+        """Returns the context to plan and run in, with whatever the study adds to the campaign."""
+        return context
 
     @abstractmethod
     def plan(self, context: RunContext) -> Plan:
@@ -69,6 +75,20 @@ class Study(Arguments, Generic[F]):
     def reusing(self, context: RunContext, plan: Plan) -> Plan:
         """Returns the plan with the recorded sessions that stand in for its own. A dry run calls it too."""
         return plan
+
+    async def preflight(self, context: RunContext, plan: Plan) -> None:
+        """Runs the free checks that come before any paid session, and raises Refused if one fails."""
+        from harness.checks.suite import preflight
+
+        await preflight(context, plan)
+
+    def extended(self, context: RunContext, run: Run) -> Plan | None:
+        """Returns a larger plan for a complete run, if it is to go on."""
+        return None
+
+    def affordable_part(self, context: RunContext, run: Run) -> Run | None:
+        """Returns the part that gives an answer, of a run whose money has run out."""
+        return None
 
     def conclude(self, context: RunContext, result: RunResult) -> None:
         """Records what a complete run has decided."""
@@ -120,10 +140,13 @@ def scenario_arm(campaign: Campaign, name: str) -> Arm:
     return Arm(name=name, layers=campaign.scenario(name).layers, scenario=name)
 
 
-def tuning_probes(campaign: Campaign) -> tuple[Probe, ...]:
+def tuning_probes(campaign: Campaign, only: Sequence[str] = ()) -> tuple[Probe, ...]:
+    """Returns the probes with these ids, or else the whole tuning set."""
+    if only:
+        return tuple(tuning_probe(campaign, id) for id in sorted(set(only)))
     probes = tuple(probe for probe in campaign.in_set(TUNING) if campaign.set_of(probe.id) == TUNING)
     if not probes:
-        raise Refused("The tuning set is empty. Add a probe with `headwater probe new`.")
+        raise Refused("The tuning set is empty. Add probes with `headwater probe mine` or `new`.")
     return probes
 
 
@@ -141,20 +164,25 @@ def require_within_limit(sessions: int) -> None:
         raise Refused(f"That is {sessions:,} sessions, and the limit for one run is {MOST_SESSIONS:,}.")
 
 
-def layer_arms(campaign: Campaign, name: str) -> tuple[Arm, Arm]:
-    """Returns every layer and every layer but this one.
+def layer_arms(campaign: Campaign, *names: str) -> tuple[Arm, Arm]:
+    """Returns every layer and every layer but these.
 
-    A layer that needs this one is in neither, or its own effect would pass for this one's. Layers that need
-    each other go together.
+    A layer that needs one of them is in neither, or its own effect would pass for theirs. Layers that need
+    each other go together, and so does one that lies between two of them.
     """
     config = campaign.config
-    if name not in config.layers:
-        raise Refused(f"There is no layer `{name}`. {nearest(name, config.layers)}")
-    require_usable(campaign, name)
-    off = config.needing([name])
-    layers = tuple(layer for layer in config.usable if layer not in off or name in config.needing([layer]))
+    require_layers(campaign, *names)
+    off = config.needing(names)
+    layers = tuple(each for each in config.usable if each not in off or config.needing([each]) & set(names))
     others = tuple(layer for layer in layers if layer not in off)
-    return Arm(name="all", layers=layers), Arm(name=f"without-{name}", layers=others)
+    return Arm(name="all", layers=layers), Arm(name=f"without-{'+'.join(names)}", layers=others)
+
+
+def require_layers(campaign: Campaign, *names: str) -> None:
+    for name in names:
+        if name not in campaign.config.layers:
+            raise Refused(f"There is no layer `{name}`. {nearest(name, campaign.config.layers)}")
+    require_usable(campaign, *names)
 
 
 def require_usable(campaign: Campaign, *names: str) -> None:

@@ -204,7 +204,7 @@ def test_the_report_says_that_a_hook_was_silent_and_what_it_lacked(tmp_path):
     project = with_hooks(tmp_path, "UserPromptSubmit", tip="command -v tip-of-the-day > /dev/null || exit 0")
     done = project.run("run", "--layer", "tip", "--repetitions", 1)
     report = " ".join(done.stdout.split())
-    assert "0/1 (0%) sessions used the added layer, tip. Its hooks fired 1 time, said nothing" in report
+    assert "0/1 (0%) sessions used tip. Its hooks fired 1 time, said nothing" in report
     assert "lacks tip-of-the-day" in report and "lacks tip-of-the-day" in done.stderr
 
 

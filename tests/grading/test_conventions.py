@@ -110,11 +110,11 @@ def test_conventions_added_after_a_run_are_graded_for_free_and_gate_ci(tmp_path)
     assert (worded["verdict"], worded["difference"]) == ("loss", -1)
     assert (broken["verdict"], broken["difference"], broken["errors"]) == (None, None, 24)
     project.run("report", "--fail-on", "loss")
-    assert "costs more in scenario 1" in project.run("report", "--fail-on", "loss,cost", code=1).stderr
+    assert "more than without" in project.run("report", "--fail-on", "loss,cost", code=1).stderr
     assert "worded" in project.run("report", "--fail-on", "convention", code=1).stderr
     markdown = project.run("report", "--markdown", "--html", tmp_path / "page.html").stdout
     for text in (markdown, (tmp_path / "page.html").read_text()):
-        assert "Cost verdict: costlier" in text and "worded" in text and "broken is an error on 24" in text
+        assert "Cost: costlier" in text and "worded" in text and "broken is an error on 24" in text
     assert '"convention_worded"' in project.run("export").stdout
     assert "FAIL convention: broken" in project.run("check", code=1).stdout
     project.configure(conventions={"worded": None}).run("regrade")

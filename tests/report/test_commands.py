@@ -45,7 +45,7 @@ def test_a_real_session_is_shown_with_its_task_hook_diff_and_pair(tmp_path):
     sessions = project.json("run", "--scenario", "3")["sessions"]
     treated, base = sorted(sessions, key=lambda session: session["arm"], reverse=True)
     text = project.run("show", treated["id"][:8]).stdout
-    own, pair = text.split(f"Its pair, {base['id']} in scenario 1")
+    own, pair = text.split(f"Its pair, {base['id']} without hook")
     for expected in ("Write done in out/1.txt.", "Look in the docs first.", "Bash", treated["evidence"]):
         assert expected in own
     assert ("+++ b/out/1.txt\n@@ -0,0 +1 @@\n+done" in own) == (treated["outcome"] == "pass")

@@ -149,6 +149,9 @@ class ClaudeCode(Agent):
     def proving_calls(self, workspace: Workspace) -> list[ScriptedCall]:
         return touching.proving_calls(workspace)
 
+    def skill_calls(self, name: str) -> list[ScriptedCall]:
+        return [ScriptedCall("Skill", {"skill": name})]
+
     def loading_calls(self, tool: str) -> list[ScriptedCall]:
         return [ScriptedCall("ToolSearch", {"query": f"select:{tool}"})]
 

@@ -4,7 +4,7 @@ import base64
 import gzip
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -13,10 +13,11 @@ from markupsafe import Markup
 
 from harness.campaign.records import Record
 from harness.common.text import plural
-from harness.report import overview, sections
+from harness.report import breakdowns, overview, sections
 from harness.report.blocks import Block
-from harness.report.measures import measure_blocks
-from harness.report.overview import comparison_text, stratified_beside, warnings_for
+from harness.report.headline import figures_table, lead_lines, stratified_beside
+from harness.report.overview import comparison_text, warnings_for
+from harness.report.page.scales import ratio_scale_for, scale_for
 from harness.report.run_report import RunReport
 from harness.report.sessions import (
     SessionDetail,
@@ -27,10 +28,9 @@ from harness.report.sessions import (
     partners,
     shown_steps,
 )
-from harness.report.text import arm_title, at_most, day, dollars, points, printable, span
-from harness.results.breakdowns import by_action
+from harness.report.text import at_most, day, dollars, points, printable, span
+from harness.results.breakdowns import by_action, in_few_arms
 from harness.results.held_out import WITHHELD
-from harness.stats.intervals import Interval
 from harness.store.store import Store
 
 ROOM = 22_000_000
@@ -40,9 +40,6 @@ LEAST_ROOM = 8_000
 _LONGEST, _SHORTEST = 8_000, 60
 _USUAL_RATIO = 2.4
 """The characters of code and prose in each packed byte. This only sets the first guess."""
-
-_REACHES = (10, 20, 30, 40, 50, 60, 80, 100)
-_MARGIN = 5
 
 
 @dataclass(frozen=True)
@@ -142,6 +139,9 @@ def page(store: Store, run_result: RunReport[object], diagnosis: Sequence[Block]
     rows = [
         (comparison_text(run, result), stratified_beside(run, result)) for result in run_result.comparisons
     ]
+    intervals = [i for one, beside in rows for i in (one.result.interval, beside)]
+    whole, chart = in_few_arms(run_result), run_result.section.chart
+    charted = chart.rows if chart else ()
     script, style = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.js", "page.css"))
     return (
         _environment()
@@ -154,20 +154,22 @@ def page(store: Store, run_result: RunReport[object], diagnosis: Sequence[Block]
             compact=len(rows) > overview.MOST_SENTENCES,
             no_comparison=overview.NO_COMPARISON,
             legend=overview.LEGEND,
-            scale=scale_for(i for one, beside in rows for i in (one.result.interval, beside)),
-            arms={arm.name: arm_title(run, arm.name) for arm in run.plan.arms},
+            scale=scale_for([*intervals, *(row.passes.interval for row in charted if row.passes)]),
+            arms={arm.name: run.plan.label(arm.name) for arm in run.plan.arms},
             arm_blocks=run_result.arm_blocks(),
-            notices=[
-                *measure_blocks(run_result),
-                *overview.use_blocks(run_result),
-                *overview.caveat_blocks(run_result),
-            ],
+            notices=run_result.note_blocks(),
+            other_leads=lead_lines(run, rows[0][0].result)[1:] if len(rows) == 1 else [],
+            figures=[figures_table(run, rows[0][0].result)] if len(rows) == 1 else [],
+            chart=chart,
+            ratio_scale=ratio_scale_for(row.cost.interval for row in charted if row.cost),
+            by_probe=breakdowns.probe_blocks(whole, None),
             grids=by_action(run_result),
             has_rates=not run_result.section.pass_rates_mislead,
-            study=run_result.section.blocks,
+            study=[*run_result.section.blocks, *run_result.section.closing],
+            study_leads=run_result.section.has_own_table or not rows,
             costs=sections.cost_blocks(run_result),
-            uptake=sections.uptake_blocks(run_result),
-            trust=sections.trust_blocks(run_result),
+            uptake=sections.uptake_blocks(whole),
+            trust=sections.trust_blocks(whole),
             diagnosis=[] if closed else diagnosis,
             packed=pack(sessions, run_result.records),
             withheld=WITHHELD,
@@ -198,24 +200,3 @@ def _environment() -> Environment:
     }
     environment.filters["kind"] = lambda block: type(block).__name__
     return environment
-
-
-@dataclass(frozen=True)
-class Scale:
-    """An axis that is even about zero, so that a loss looks as large as a gain of the same size."""
-
-    reach: int
-    """The distance from zero to either end, in points."""
-
-    def x(self, fraction: float) -> str:
-        return f"{50 + (50 - _MARGIN) * fraction * 100 / self.reach:.2f}%"
-
-    @property
-    def ticks(self) -> list[tuple[str, str]]:
-        marks = (self.reach * half // 2 for half in range(-2, 3))
-        return [(self.x(mark / 100), f"{mark:+}" if mark else "0") for mark in marks]
-
-
-def scale_for(intervals: Iterable[Interval | None]) -> Scale:
-    widest = max((100 * abs(end) for i in intervals if i for end in (i.low, i.high)), default=0)
-    return Scale(next((reach for reach in _REACHES if reach >= widest), 100))

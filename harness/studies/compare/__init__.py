@@ -1,41 +1,23 @@
 """`run`: compares one arm with its base on the tuning set."""
 
-import math
 from collections.abc import Sequence
+from typing import Any
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.config import Design, Tier
-from harness.campaign.plan import Arm, Comparison, Plan, paired
+from harness.campaign.config import Design, Names
+from harness.campaign.plan import Arm, Plan
 from harness.campaign.records import Run
 from harness.common.errors import Refused
-from harness.common.text import some
-from harness.report.run_report import StudySection
-from harness.results.estimate import pairs_to_detect
-from harness.results.noise import ASSUMED
-from harness.results.result import ComparisonResult, RunResult
+from harness.common.text import joined, once, some
+from harness.gateway.prices import Prices
+from harness.results.result import ComparisonResult
 from harness.runner.context import RunContext
-from harness.stats.sequential import most_repetitions
-from harness.store.store import Store
-from harness.studies.study import (
-    Repetitions,
-    Size,
-    Study,
-    layer_arms,
-    require_within_limit,
-    scenario_arm,
-    tuning_probes,
-)
+from harness.studies.compare.against import CompareRef
+from harness.studies.compare.plans import Compare, comparison_plan
+from harness.studies.study import Repetitions, Size, Study, layer_arms, scenario_arm
 
 
-class _Compare(Study[None]):
-    command = ("run",)
-
-    @classmethod
-    def read(cls, store: Store, result: RunResult) -> StudySection[None]:
-        return StudySection(None)
-
-
-class CompareScenario(_Compare):
+class CompareScenario(Compare):
     """Compares a scenario with its base."""
 
     name = "scenario"
@@ -45,70 +27,108 @@ class CompareScenario(_Compare):
     detect: float | None = None
     seed: int = 0
     design: Design | None = None
+    probe: Names = ()
 
     def plan(self, context: RunContext) -> Plan:
-        return scenario_plan(context.campaign, self.scenario, self.size)
+        return scenario_plan(context.campaign, self.scenario, self.size, self.probe)
 
     @classmethod
     def ask_again(cls, run: Run, result: ComparisonResult, layer: str) -> Study[object]:
         return cls(scenario=result.treated.arm)
 
 
-class CompareLayer(_Compare):
-    """Compares every layer with every layer but this one."""
+class CompareLayer(Compare):
+    """Compares every layer with every layer but this one, or but these."""
 
     name = "layer"
 
-    layer: str
+    layer: str | tuple[str, ...]
     repetitions: Repetitions | None = None
     detect: float | None = None
     seed: int = 0
     design: Design | None = None
+    probe: Names = ()
 
     def plan(self, context: RunContext) -> Plan:
-        return layer_plan(context.campaign, self.layer, self.size)
+        return layer_plan(context.campaign, self.layer, self.size, self.probe)
+
+    @classmethod
+    def ask_again(cls, run: Run, result: ComparisonResult, layer: str) -> Study[object] | None:
+        every, others = (run.plan.arm(side.arm).layers for side in (result.treated, result.base))
+        off = tuple(name for name in every if name not in others)
+        return cls(layer=off) if len(off) > 1 else None
 
 
-def scenario_plan(campaign: Campaign, name: str, size: Size) -> Plan:
+class CompareModels(Compare):
+    """Compares the first model with the second, or one model with the campaign's, on every layer."""
+
+    name = "models"
+
+    model: Names
+    repetitions: Repetitions | None = None
+    detect: float | None = None
+    seed: int = 0
+    design: Design | None = None
+    probe: Names = ()
+
+    def plan(self, context: RunContext) -> Plan:
+        config = context.campaign.config
+        models = [*self.model, *[config.agent.model] * (len(self.model) == 1)]
+        if len(models) != 2 or len(set(models)) != 2 or not all(map(str.strip, models)):
+            raise Refused(
+                f"Give --model for two different models, or for one to compare with {config.agent.model}."
+            )
+        for model in models:
+            # A misspelled name has no price, and a rehearsal should say so too.
+            Prices(config.prices).window(model)
+        arms = [Arm(name=model, layers=config.usable, model=model, label=f"with {model}") for model in models]
+        title = f"{models[0]} against {models[1]}, on the same set-up"
+        plan = comparison_plan(context.campaign, self.name, title, arms, self.size, self.probe)
+        return plan.replace(registered=False)
+
+    @classmethod
+    def ask_again(cls, run: Run, result: ComparisonResult, layer: str) -> Study[object]:
+        return cls(model=(result.treated.arm, result.base.arm))
+
+
+def comparison(
+    campaign: Campaign,
+    *,
+    scenario: str | int | None = None,
+    layer: str | Sequence[str] | None = None,
+    against: str | None = None,
+    model: str | Sequence[str] | None = None,
+    **arguments: Any,
+) -> Study[None]:
+    """Returns the study that answers the one question that is asked."""
+    asked = [(CompareScenario, "scenario", scenario), (CompareLayer, "layer", layer)]
+    asked += [(CompareRef, "against", against), (CompareModels, "model", model)]
+    given = [(study, name, value) for study, name, value in asked if value not in (None, [], ())]
+    if len(given) != 1:
+        raise Refused(
+            "Give one of --layer NAME, --scenario N, --against REF and --model NAME. "
+            f"The layers: {some(campaign.config.layers, 50)}."
+        )
+    ((study, name, value),) = given
+    chosen: Study[None] = study(**{name: value}, **arguments)
+    return chosen
+
+
+def scenario_plan(campaign: Campaign, name: str, size: Size, probes: Sequence[str] = ()) -> Plan:
     base = campaign.scenario(name).base
     arms = [scenario_arm(campaign, scenario) for scenario in (name, base) if scenario is not None]
     title = f"Scenario {name}" + (f" against scenario {base}" if base is not None else ", which has no base")
-    return _plan(campaign, CompareScenario.name, title, arms, size)
+    return comparison_plan(campaign, CompareScenario.name, title, arms, size, probes)
 
 
-def layer_plan(campaign: Campaign, name: str, size: Size) -> Plan:
-    arms = layer_arms(campaign, name)
-    off = some((layer for layer in arms[0].layers if layer not in arms[1].layers), 20)
-    title = f"Every layer against every layer but {off}"
-    if aside := [layer for layer in campaign.config.usable if layer not in arms[0].layers]:
+def layer_plan(
+    campaign: Campaign, layer: str | Sequence[str], size: Size, probes: Sequence[str] = ()
+) -> Plan:
+    names = [layer] if isinstance(layer, str) else sorted(once(layer))
+    if not names:
+        raise Refused("Give at least one layer.")
+    arms = layer_arms(campaign, *names)
+    title = f"With and without {joined((each for each in arms[0].layers if each not in arms[1].layers), 20)}"
+    if aside := [each for each in campaign.config.usable if each not in arms[0].layers]:
         title += f" (what needs it is in neither arm: {some(aside)})"
-    return _plan(campaign, CompareLayer.name, title, arms, size)
-
-
-def _plan(campaign: Campaign, study: str, title: str, arms: Sequence[Arm], size: Size) -> Plan:
-    tier_name, tier = campaign.tier(size.tier)
-    probes = tuning_probes(campaign)
-    design = (size.design or tier.design) if len(arms) == 2 else "fixed"
-    count = _repetitions(size, tier, design, len(probes)) * len(probes)
-    require_within_limit(count * len(arms))
-    return Plan(
-        study=study,
-        title=title,
-        tier=tier_name,
-        seed=size.seed,
-        arms=tuple(arms),
-        sessions=paired([arm.name for arm in arms], probes, count, size.seed),
-        comparisons=tuple(Comparison(treated=arms[0].name, base=base.name) for base in arms[1:]),
-        stopping=design,
-        awaits=tuple(campaign.config.conventions) if design == "paired" else (),
-        registered=True,
-    ).under(size.design or tier.design)
-
-
-def _repetitions(size: Size, tier: Tier, design: Design, probes: int) -> int:
-    if size.repetitions is not None and size.detect is not None:
-        raise Refused("Give --repetitions or --detect, not both.")
-    fixed = size.repetitions or tier.repetitions
-    if size.detect is not None:
-        fixed = math.ceil(pairs_to_detect(size.detect, design, ASSUMED) / probes)
-    return most_repetitions(fixed) if design == "sequential" else fixed
+    return comparison_plan(campaign, CompareLayer.name, title, arms, size, probes)
