@@ -17,7 +17,7 @@ from benchmarks.paired import POWER, at_power, run_parts
 from benchmarks.sequential import PROBES, PUBLISHED, moved
 from harness.stats.advice import advise
 from harness.stats.design import PairChooser
-from harness.stats.effects import Sample, difference_interval, levels, ratio_interval
+from harness.stats.effects import PairSample, difference_interval, levels, ratio_interval
 from harness.stats.intervals import Count
 from harness.stats.rules import FINDINGS, cost_verdict, holm, p_value, verdict
 
@@ -70,9 +70,9 @@ class World:
         change = np.where(random.random(on.shape) < 0.05, 4, 16 / 19) if self.runaway else self.ratio
         followed = passes | (random.random(on.shape) < 0.3)
         return (
-            Sample(states, passes * 1.0),
-            Sample(states, costs * np.where(on, change, 1), is_cost=True),
-            Sample(states, followed * 1.0),
+            PairSample(states, passes * 1.0),
+            PairSample(states, costs * np.where(on, change, 1), is_cost=True),
+            PairSample(states, followed * 1.0),
         )
 
     def intervals(self, sample, earlier=()):

@@ -113,7 +113,7 @@ async def test_a_live_run_makes_the_free_checks_first(project, repository, api):
         ({"ceiling": 5}, "Did you mean `ceiling_usd`"),
         ({"live": True, "ceiling_usd": float("inf")}, "an amount of dollars"),
         ({"plant": {"1": 3}}, "`plant.1` must be"),
-        ({"layer": "docs"}, "one of them"),
+        ({"layer": "docs"}, "one of --layer"),
     ],
 )
 async def test_a_bad_argument_is_refused_by_name(project, keywords, message):

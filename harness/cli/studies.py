@@ -155,7 +155,7 @@ def run(
     design: flags.DesignFlag = None,
     seed: flags.SeedFlag = 0,
 ) -> "harness.Study[object]":
-    """Compare two arms: with and without a layer, a change to your set-up, or two models.
+    """Test one layer, one change to your set-up, or two models.
 
     The same command resumes an unfinished run, and reprints a finished one for free.
 

@@ -59,7 +59,7 @@ def fit(columns: Numbers, differences: Numbers, unseen: float) -> Fit | None:
 
 
 @dataclass(frozen=True)
-class Sample:
+class PairSample:
     """One measure of an audit's pairs, in the order in which they were drawn."""
 
     states: NDArray[np.bool_]
@@ -72,8 +72,8 @@ class Sample:
     def whole(self) -> NDArray[np.bool_]:
         return np.asarray(~np.isnan(self.values).any(1))
 
-    def first(self, pairs: int) -> "Sample":
-        return Sample(self.states[:pairs], self.values[:pairs], self.is_cost)
+    def first(self, pairs: int) -> "PairSample":
+        return PairSample(self.states[:pairs], self.values[:pairs], self.is_cost)
 
     def fit(self) -> Fit | None:
         states, values = self.states[self.whole], self.values[self.whole]
@@ -83,10 +83,10 @@ class Sample:
         unseen = _UNSEEN_SESSIONS * values.mean() if self.is_cost else _UNSEEN_PASSES
         return fit(columns, values[:, 0] - values[:, 1], unseen)
 
-    def against(self, layer: int, sign: float) -> "Sample":
+    def against(self, layer: int, sign: float) -> "PairSample":
         """Returns a sample of passes in which each missing one speaks against an effect of this sign."""
         worst = self.states[:, :, layer] != (sign > 0)
-        return Sample(self.states, np.where(np.isnan(self.values), worst, self.values))
+        return PairSample(self.states, np.where(np.isnan(self.values), worst, self.values))
 
     def middle(self, layer: int, needs: Sequence[Sequence[bool]]) -> float:
         """Returns the mean of the layer's on and off values, where it is free to be switched."""
@@ -97,7 +97,7 @@ class Sample:
         return float(np.mean([side.mean() for side in sides]) if all(map(np.any, sides)) else values.mean())
 
 
-def levels(sample: Sample, now: Fit, earlier: Sequence[int]) -> list[float]:
+def levels(sample: PairSample, now: Fit, earlier: Sequence[int]) -> list[float]:
     """Returns the level of each layer's interval. `earlier` has the number of pairs at each earlier look.
 
     An earlier finding has been paid for out of the error rate, so it keeps its level.

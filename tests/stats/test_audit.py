@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from harness.stats.advice import advise
 from harness.stats.design import PairChooser
-from harness.stats.effects import Sample, difference_interval, fit, levels, ratio_interval
+from harness.stats.effects import PairSample, difference_interval, fit, levels, ratio_interval
 from harness.stats.rules import cost_verdict, holm_levels, look_level, verdict
 
 NONE = "no detectable effect"
@@ -34,7 +34,7 @@ def intervals(sample, earlier=()):
 def test_each_pair_is_a_set_and_its_complement_and_every_layer_gets_most_of_every_pair(layers, pairs):
     states = design(free(layers), pairs)
     assert (states[:, 0] != states[:, 1]).all()
-    assert Sample(states, np.zeros((pairs, 2))).fit().sizes.min() >= 0.75 * pairs
+    assert PairSample(states, np.zeros((pairs, 2))).fit().sizes.min() >= 0.75 * pairs
 
 
 @given(st.lists(st.integers(0, 7), min_size=1, max_size=7), st.integers(0, 99))
@@ -47,7 +47,7 @@ def test_with_any_needs_each_state_is_legal_and_each_layer_can_be_told_apart(par
             needs[layer, parent] = True
     states = design(needs, 3 * len(parents) + 1, seed)
     assert all(state[needs[state].any(0)].all() for state in states.reshape(-1, len(parents)))
-    assert Sample(states, np.zeros((len(states), 2))).fit() is not None
+    assert PairSample(states, np.zeros((len(states), 2))).fit() is not None
 
 
 def test_estimates_and_errors_are_those_of_least_squares():
@@ -63,18 +63,18 @@ def test_an_interaction_of_two_layers_and_a_probes_difficulty_cancel():
     states = design(free(4), 40)
     signs = states * 2.0 - 1
     values = 0.1 * signs[..., 0] + 0.2 * signs[..., 1] * signs[..., 2] + np.arange(40)[:, None] % 3 / 10
-    assert Sample(states, values).fit().estimates == pytest.approx([0.2, 0, 0, 0])
+    assert PairSample(states, values).fit().estimates == pytest.approx([0.2, 0, 0, 0])
 
 
 def test_pairs_that_all_tie_leave_room_for_an_effect():
-    (first, *_) = intervals(Sample(design(free(8), 70), np.ones((70, 2))))
+    (first, *_) = intervals(PairSample(design(free(8), 70), np.ones((70, 2))))
     assert first.estimate == 0 and first.low == -first.high and 0.09 < first.high < 0.13
 
 
 def test_cost_is_a_ratio_of_means_so_rare_runaways_count():
     states = design(free(2), 200)
     costs = np.where(states[..., 0], np.where(np.arange(200)[:, None] % 5, 0.5, 8), 1)
-    sample = Sample(states, costs, is_cost=True)
+    sample = PairSample(states, costs, is_cost=True)
     ratio = ratio_interval(sample.fit(), 0, 0.02, sample.middle(0, free(2)))
     assert ratio.estimate == pytest.approx(2, abs=0.05) and cost_verdict(ratio) == "costlier"
 
@@ -91,13 +91,13 @@ def test_audits_with_no_effect_seldom_find_one_even_with_top_ups():
         found = (intervals(sample.first(pairs), looks[:number]) for number, pairs in enumerate(looks))
         return any(verdict(each) != NONE for own in found for each in own)
 
-    assert sum(finds(Sample(states, random.random((140, 2)).round())) for _ in range(400)) <= 28
+    assert sum(finds(PairSample(states, random.random((140, 2)).round())) for _ in range(400)) <= 28
 
 
 def test_a_small_top_up_does_not_take_back_a_finding():
     states = design(free(1), 62)
     leads = np.array([1] * 14 + [-1] * 4 + [0] * 44)[:, None]
-    sample = Sample(states, np.where(states[..., 0], leads > 0, leads < 0) * 1.0)
+    sample = PairSample(states, np.where(states[..., 0], leads > 0, leads < 0) * 1.0)
     assert verdict(intervals(sample.first(60))[0]) == verdict(intervals(sample, [60])[0]) == "gain"
     assert verdict(intervals(sample, [62])[0]) == NONE
 

@@ -10,7 +10,7 @@ from harness.campaign.records import Attempt, Outcome, Record, Run
 from harness.common.text import plural
 from harness.results.measures import MOST_LOST, UNFINISHED
 from harness.stats.advice import advise
-from harness.stats.effects import Fit, Sample, difference_interval, levels, ratio_interval
+from harness.stats.effects import Fit, PairSample, difference_interval, levels, ratio_interval
 from harness.stats.intervals import critical
 from harness.stats.rules import MINIMUM_SESSIONS, cost_verdict, look_level, verdict
 from harness.stats.sizes import POWER_ERRORS
@@ -62,15 +62,15 @@ class Analysis:
             found.append(LayerFinding(name, members, advice, used, len(uses), tokens, own, cost, named, more))
         return found
 
-    def _sample(self, value: Callable[[Record], float]) -> Sample:
-        return Sample(self._states, np.array(list(map(value, self._records)), float).reshape(-1, 2))
+    def _sample(self, value: Callable[[Record], float]) -> PairSample:
+        return PairSample(self._states, np.array(list(map(value, self._records)), float).reshape(-1, 2))
 
-    def _of_attempts(self, value: Callable[[Attempt], float]) -> Sample:
+    def _of_attempts(self, value: Callable[[Attempt], float]) -> PairSample:
         return self._sample(
             lambda record: value(record.attempt) if record.counted and record.attempt else nan
         )
 
-    def _effects(self, sample: Sample, fit: Fit | None) -> list[Effect]:
+    def _effects(self, sample: PairSample, fit: Fit | None) -> list[Effect]:
         rows, pairs = self._states.shape[2], len(sample.values)
         lost = pairs - int(sample.whole.sum())
         why = f"errors cost it {plural(lost, 'pair')}" if lost else "there are too few sessions"
@@ -102,7 +102,7 @@ class Analysis:
         return [max(0, round(each)) for each in fit.estimates] if fit else [None] * self._states.shape[2]
 
     def _to_settle(
-        self, row: int, fits: Sequence[Fit | None], costs: Sample, passes: Effect, cost: Effect
+        self, row: int, fits: Sequence[Fit | None], costs: PairSample, passes: Effect, cost: Effect
     ) -> int | None:
         """Returns the sessions to add for a verdict four times in five, or 0 if none is worth having."""
         margin, pairs = self._detail.margin, len(self._states)
@@ -125,7 +125,7 @@ class Analysis:
         return 2 * ceil(pairs * (max(_LEAST_GROWTH, min(ways)) - 1))
 
 
-def _turns_on_errors(sample: Sample, effect: Effect, row: int, level: float) -> bool:
+def _turns_on_errors(sample: PairSample, effect: Effect, row: int, level: float) -> bool:
     """Says whether a gain or a loss would go if every session with an error had spoken against it."""
     if sample.is_cost or not effect.is_finding or effect.interval is None:
         return False
