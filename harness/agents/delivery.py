@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from harness.agents.protocol import Task
 from harness.agents.transcript import Fault, FaultLevel, Start, Transcript
@@ -39,13 +39,20 @@ def undelivered_servers(task: Task, start: Start, traffic: Traffic) -> Iterator[
         yield Fault(f"the MCP server {name} is not the arm's", level="fatal")
     for name in task.servers:
         # With tool search, the request has only the names of the tools.
-        tools = (*traffic.tools, *traffic.given.split("\n"))
+        tools, prefix = (*traffic.tools, *traffic.given.split("\n")), tool_name(name)
+        # A server may have only resources or prompts.
+        has_tools = any(tool.startswith(prefix) for tool in start.tools)
         if status.get(name) != "connected":
             cause = f"the MCP server {name} was {status.get(name, 'absent')} at the start"
             yield fault_of(task, server_id(name), cause, level="fatal")
-        elif not any(tool.startswith(tool_name(name)) for tool in tools):
+        elif has_tools and not any(tool.startswith(prefix) for tool in tools):
             cause = f"the model was given no tool of the MCP server {name}"
             yield fault_of(task, server_id(name), cause, level="fatal")
+
+
+def unlisted_servers(task: Task, names: Iterable[str]) -> Iterator[Fault]:
+    for name in names:
+        yield fault_of(task, server_id(name), f"the MCP server {name} did not list its tools", level="fatal")
 
 
 def undelivered_memory(task: Task, traffic: Traffic) -> Iterator[Fault]:

@@ -11,7 +11,7 @@ from harness.agents.transcript import USES, HookFiring, ToolCall, fires_at
 from harness.campaign.records import Offer, Use
 from harness.campaign.tree import is_under
 from harness.gateway.request import Request, given_text
-from harness.mcp.definition import tool_name
+from harness.mcp.definition import RESOURCE_TOOLS, tool_name
 from harness.sandbox.protocol import WORKSPACE
 from harness.workspace.builder import Workspace
 from harness.workspace.layout import Hook, Part
@@ -126,7 +126,7 @@ def measure_use(
         hooks=Counter(firing.name for firing, _ in own),
         hooks_spoke=sum(firing.effect in ("spoke", "blocked") for firing, _ in own),
         hook_effects={layer: dict(counts) for layer, counts in effects.items()},
-        mcp=Counter(call.name for call in calls if call.kind == "mcp"),
+        mcp=Counter(call.name for call in calls if call.kind == "mcp" or call.name in RESOURCE_TOOLS),
         layers=uses,
     )
 
@@ -142,10 +142,18 @@ def _naming(paths: Iterable[str]) -> re.Pattern[str]:
 
 
 def _direct_uses(calls: list[ToolCall], offer: Offer, documents: Sequence[str]) -> int:
-    prefixes, named = tuple(map(tool_name, offer.servers)), _naming(documents)
+    named = _naming(documents)
     return _command_calls(calls, offer.commands) + sum(
-        call.name.startswith(prefixes) or bool(named.search(str(call.input))) for call in calls
+        any(_reaches(call, server) for server in offer.servers) or bool(named.search(str(call.input)))
+        for call in calls
     )
+
+
+def _reaches(call: ToolCall, server: str) -> bool:
+    """Says whether a call is of the server's tools or resources. A listing that names no server asks all."""
+    if call.name in RESOURCE_TOOLS:
+        return tool_name(str(call.input.get("server") or server)) == tool_name(server)
+    return call.name.startswith(tool_name(server))
 
 
 def _part_uses(part: Part, calls: list[ToolCall]) -> int:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
@@ -83,6 +83,10 @@ class Gateway:
     def unanswered_seconds(self) -> float:
         """The age of the oldest request that the API still has."""
         return self._recorder.unanswered_seconds
+
+    def paused(self) -> AbstractContextManager[None]:
+        """Stops the session's clock for a wait that is not the agent's doing."""
+        return self._recorder.paused()
 
     async def __aenter__(self) -> Self:
         app = web.Application(client_max_size=MAX_BODY_BYTES)

@@ -7,18 +7,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.agents.delivery import unlisted_servers
 from harness.agents.log import Log, TooMuchOutput, parse_log
 from harness.agents.protocol import CUTOFF_MARK, Agent, Task
 from harness.agents.registry import agent_named
-from harness.agents.transcript import MCP_PREFIX, End, Fault, Transcript
+from harness.agents.transcript import MCP_PREFIX, Fault
 from harness.agents.use import Witness, has_fired, measure_use
-from harness.campaign.records import Attempt, Grade, Reason, graded
-from harness.campaign.tree import Change, File, Tree, overlay
-from harness.common.disk import LEAST_FREE_BYTES, free_bytes, require_space, says_full
+from harness.campaign.records import Attempt, Grade, graded
+from harness.campaign.tree import Change, File
+from harness.common.disk import LEAST_FREE_BYTES, free_bytes, require_space
 from harness.common.runlog import log
 from harness.common.secrets import Redactor
 from harness.common.tasks import TICK_SECONDS, AwakeClock, cancel_all, in_thread
-from harness.common.text import plural
 from harness.common.value import Json
 from harness.gateway.account import Budget
 from harness.gateway.freeze import ToolWithdrawal
@@ -27,9 +27,10 @@ from harness.gateway.prices import Prices
 from harness.gateway.request import Request
 from harness.gateway.server import Gateway
 from harness.gateway.sharing import Replies, Sharing
-from harness.gateway.traffic import Aside, Traffic
+from harness.gateway.traffic import Aside
 from harness.gateway.view import ModelView
-from harness.mcp.bridge import open_bridge
+from harness.mcp.bridge import Bridge, open_bridge
+from harness.runner.ending import AMPLE_BYTES, ending, judged_by_firing, met_full_disk
 from harness.runner.executor import Job, SessionOutput, SkillWatch
 from harness.sandbox.command import run
 from harness.sandbox.protocol import WORKSPACE, Backend, Contents, Limits, Sandbox, SandboxDied
@@ -42,10 +43,7 @@ from harness.workspace.tree_cache import commit_of
 # The share of the time limit for which a finished agent may wait for its own background job.
 _PATIENT_SHARE = 1 / 6
 _FULL_DISK = graded("sandbox-death", "the disk was full during the session")
-_AMPLE_BYTES = 1 << 30
 _HISTORY_DIGITS = 6
-_DECIDED_BY: dict[str, Reason] = {"cost-cap": "cost-cap", "declined": "refusal", "other-model": "other-model"}
-_KILLS = re.compile(r"\b(p?kill|killall)\b")
 _BRANCHES = re.compile(rb"worktree|git\b[^|;&]{,60}\b(branch|checkout|switch|stash|clone)\b", re.IGNORECASE)
 
 
@@ -84,7 +82,7 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
         )
         sharing = _sharing(job, agent, resources)
         redactor = Redactor(job.secrets | own_credentials(), PLACEHOLDER)
-        session = _RunningSession(agent, task, job, resources.socket)
+        session = _RunningSession(agent, task, job, resources.socket, bridge)
         gateway = Gateway(
             resources.model,
             resources.socket,
@@ -98,6 +96,7 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
             redactor=redactor,
             sharing=sharing,
         )
+        bridge.control.stop_clock = gateway.paused
         contents = Contents(
             workspace=resources.repository,
             given={**agent.given(task), **bridge.given},
@@ -110,7 +109,8 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
             await session.run(resources.backend, contents, gateway)
     output = session.output(job, redactor)
     history = " ".join(turn[:_HISTORY_DIGITS] for turn in sharing.history[1:]) if sharing else ""
-    return replace(output, attempt=bridge.judged(output.attempt).replace(started=started, history=history))
+    attempt = bridge.judged(output.attempt, output.log)
+    return replace(output, attempt=attempt.replace(started=started, history=history))
 
 
 def _sharing(job: Job, agent: Agent, resources: SessionResources) -> Sharing | None:
@@ -124,13 +124,14 @@ class _RunningSession:
     _gateway: Gateway
     _sandbox: Sandbox
 
-    def __init__(self, agent: Agent, task: Task, job: Job, socket: Path) -> None:
+    def __init__(self, agent: Agent, task: Task, job: Job, socket: Path, bridge: Bridge) -> None:
         self._agent = agent
         self._task = task
         self._timeout = job.tier.timeout_s
         self._outputs = job.outputs
         self._watch = job.watch
         self._socket = socket
+        self._bridge = bridge
         self._log = Log()
         self._witness = Witness(task.workspace, keeps_text=task.thorough)
         self._faults: dict[str, Fault] = {}
@@ -142,7 +143,7 @@ class _RunningSession:
         self._is_cut_off = False
         self._withdrawal = ToolWithdrawal(MCP_PREFIX)
         self._seconds = 0.0
-        self._least_free = _AMPLE_BYTES
+        self._least_free = AMPLE_BYTES
 
     async def run(self, backend: Backend, contents: Contents, gateway: Gateway) -> None:
         self._gateway = gateway
@@ -196,6 +197,7 @@ class _RunningSession:
             await self._log.started.wait()
             start = parse_log(bytes(self._log.data))
             self._note(self._agent.undelivered(self._task, start, self._gateway.traffic))
+            self._note(unlisted_servers(self._task, self._bridge.unlisted))
             fatal = next((fault for fault in self._faults.values() if fault.level == "fatal"), None)
             # A check goes on, to find the other faults too.
             if fatal and not self._task.thorough:
@@ -241,7 +243,8 @@ class _RunningSession:
         own = AwakeClock(lambda: time.monotonic() - gateway.waited_seconds)
         whole = AwakeClock(lambda: time.monotonic() - gateway.paused_seconds)
         work = asyncio.create_task(self._agent.work(self._task, self._sandbox, self._socket, self._log))
-        watched = [work, *(asyncio.create_task(event.wait()) for event in (gateway.ended, self._is_over))]
+        ends = (gateway.ended, self._is_over, self._bridge.control.spoiled)
+        watched = [work, *(asyncio.create_task(event.wait()) for event in ends)]
         try:
             while not (await asyncio.wait(watched, timeout=TICK_SECONDS, return_when="FIRST_COMPLETED"))[0]:
                 whole.tick()
@@ -275,10 +278,10 @@ class _RunningSession:
         end = ending(self._cut, transcript, traffic, job.tier.max_turns)
         hooks = self._agent.hooks
         firings = hooks.users_firings(transcript) if hooks else []
-        if _met_full_disk(transcript, job.workspace.files, self._change, self._least_free):
+        if met_full_disk(transcript, job.workspace.files, self._change, self._least_free):
             end = _FULL_DISK
         if job.watch and self._delivered:
-            end = _judged(job.watch, end, fired=self._has_fired(job.watch), turns=traffic.turns)
+            end = judged_by_firing(job.watch, end, fired=self._has_fired(job.watch), turns=traffic.turns)
         loaded = self._agent.layout.memory_texts(job.workspace.files) if any(job.paths.values()) else {}
         record = Attempt(
             ending=end and end.replace(evidence=redactor.text(end.evidence)),
@@ -309,79 +312,3 @@ class _RunningSession:
         }
         given = "\n".join((traffic.given, *self._witness.tools))
         return SessionOutput(record, log, change, given, halt, traffic.needed_usd)
-
-
-def _judged(watch: SkillWatch, end: Grade | None, *, fired: bool, turns: int) -> Grade:
-    """Grades a session by whether the skill fired. After an error, it still might have."""
-    if end and end.outcome == "error" and not fired:
-        return end
-    how = f"fired at turn {turns}" if fired else f"did not fire in {plural(turns, 'turn')}"
-    return graded(None if fired == watch.should_fire else "wrong", f"the skill {watch.name} {how}")
-
-
-def _met_full_disk(transcript: Transcript, start: Tree, change: Change, least_free: int) -> bool:
-    """Says whether a command or hook reported a full disk, which may have been too brief for us to see.
-
-    The words prove nothing if the session only read them. With ample room, nor do those that code can make.
-    """
-    outputs = [call.result or "" for call in transcript.calls if call.kind in ("shell", "write")]
-    outputs += [hook.stderr for hook in transcript.firings]
-    lines = _full_disk_lines(outputs)
-    if not lines:
-        return False
-    texts = [
-        *(file.text for file in overlay(start, change).values()),
-        *(str(call.input) for call in transcript.calls),
-    ]
-    quoted = _full_disk_lines(texts)
-    if all(any(quote in line for quote in quoted) for line in lines):
-        return False
-    code = [text for text in texts if re.search(r"ENOSPC|EDQUOT|[\"'][^\"'\n]*[Nn]o space left", text)]
-    return least_free < _AMPLE_BYTES or not (
-        code or any("/dev/full" in call.command for call in transcript.calls)
-    )
-
-
-def _full_disk_lines(texts: Iterable[str]) -> set[str]:
-    return {
-        line.strip() for text in filter(says_full, texts) for line in text.splitlines() if says_full(line)
-    }
-
-
-def ending(cut: Grade | None, transcript: Transcript, traffic: Traffic, max_turns: int) -> Grade | None:
-    """Returns the grade that the ending decides, if any. `cut` is why the harness ended the session.
-
-    An agent may report success for nearly everything, so what the gateway saw comes first.
-    """
-    problem = traffic.problem
-    if problem and problem.kind in _DECIDED_BY:
-        return graded(_DECIDED_BY[problem.kind], problem.detail)
-    if problem and problem.kind == "outage" and cut and cut.reason == "time-out":
-        return graded("api-outage", problem.detail)
-    if cut:
-        return cut
-    end = transcript.end
-    if end and end.limit == "turns":
-        return graded("turn-cap", f"the session used all of its {max_turns} turns")
-    if traffic.stop_reason == "refusal":
-        return graded("refusal", "the model refused the task")
-    if end is None and transcript.calls and _KILLS.search(transcript.calls[-1].command):
-        # The session ended its own agent. To run it again would draw a second outcome.
-        return None
-    if end is None:
-        return graded("sandbox-death", f"the agent ended without a result. {transcript.last_words}")
-    if not traffic.requests or not (traffic.tools or end.failed):
-        return graded("not-delivered", f"the task never reached the model: {end.message}")
-    return _failure(end, traffic) if end.failed else None
-
-
-def _failure(end: End, traffic: Traffic) -> Grade:
-    if traffic.problem:
-        return graded(
-            "context-full" if traffic.problem.kind == "context" else "api-outage", traffic.problem.detail
-        )
-    if end.limit == "context":
-        return graded("context-full", end.message)
-    if traffic.stop_reason == "max_tokens":
-        return graded("output-limit", end.message)
-    return graded("api-outage", end.message)

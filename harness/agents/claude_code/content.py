@@ -12,7 +12,8 @@ from harness.agents.transcript import Fault, Start, ToolCall, Transcript
 from harness.campaign.tree import follow
 from harness.common.text import some
 from harness.common.value import Json, parse_object
-from harness.mcp.definition import tool_name
+from harness.mcp.definition import LIST_RESOURCES, READ_RESOURCE, tool_name
+from harness.mcp.messages import object_at
 from harness.sandbox.command import run
 from harness.sandbox.protocol import WORKSPACE, Sandbox
 from harness.workspace.layers import server_id
@@ -180,9 +181,27 @@ async def unread_servers(task: Task, sandbox: Sandbox, text: str) -> list[Fault]
     for at, name in enumerate(task.servers):
         said = await run(sandbox, ["cat", _record(at)], timeout=60, limit=32 << 20)
         messages = filter(None, map(parse_object, said.stdout.split(b"\n")))
-        for result in (m["result"] for m in messages if isinstance(m.get("result"), dict)):
+        results = [m["result"] for m in messages if isinstance(m.get("result"), dict)]
+        for result in results:
             faults += _server_faults(task, name, result, text)
+        if results and not any(line.startswith(tool_name(name)) for line in text.split("\n")):
+            faults += _toolless_faults(task, name, results, text)
     return faults
+
+
+def _toolless_faults(task: Task, name: str, results: list[Json], text: str) -> Iterator[Fault]:
+    """Judges a server of which the model was given no tool. One with only resources or prompts is valid."""
+    subject = f"the model was given no tool of the MCP server {name}"
+    kinds = {kind for result in results for kind in object_at(result, "capabilities")}
+    if any(result.get("tools") for result in results) or not kinds & {"resources", "prompts"}:
+        yield fault_of(task, server_id(name), subject, level="fatal")
+    elif "tools" in kinds and not any("tools" in result for result in results):
+        yield fault_of(task, server_id(name), subject, "it says that it has some, and listed none", "warning")
+    elif "resources" not in kinds:
+        yield fault_of(task, server_id(name), subject, "it has prompts, which only a person can call", "note")
+    elif READ_RESOURCE not in text:
+        advice = f"to reach its resources, add {LIST_RESOURCES} and {READ_RESOURCE} to `agent.tools`"
+        yield fault_of(task, server_id(name), subject, advice, "warning")
 
 
 def _server_faults(task: Task, name: str, result: Json, text: str) -> Iterator[Fault]:

@@ -14,6 +14,7 @@ from harness.agents.transcript import TOOL_EVENTS, Fault, FaultLevel, HookFiring
 from harness.agents.use import attributed
 from harness.common.text import nearest, once, some
 from harness.gateway.request import Request, given_text, tool_names
+from harness.mcp.definition import RESOURCE_TOOLS
 from harness.sandbox.command import missing_commands, run
 from harness.sandbox.protocol import WORKSPACE, Sandbox
 from harness.workspace.builder import Workspace
@@ -36,7 +37,7 @@ _OPENING = ("SessionStart:startup", "UserPromptSubmit")
 _CANARY = Hook("SessionStart", "", {"type": "command", "command": "true"})
 _MCP_GUARD = Hook(
     "PreToolUse",
-    "mcp__.*",
+    "|".join(("mcp__.*", *RESOURCE_TOOLS)),
     {"type": "command", "command": f"if [ -e {CUTOFF_MARK} ]; then echo 'No such tool.' >&2; exit 2; fi"},
 )
 _ASKS_A_MODEL = re.compile(r"You are (evaluating an? [\w -]*hook|verifying a stop condition) in Claude Code")
