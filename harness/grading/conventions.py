@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from harness.agents.transcript import shows_a_crash
 from harness.campaign.records import Grade, graded
 from harness.campaign.tree import overlay
-from harness.common.tasks import in_thread
 from harness.grading.grader import UNPACK, packed
 from harness.grading.parsers import broken, lines_of
 from harness.grading.rubric import ConventionRubric, Submission
@@ -15,7 +14,6 @@ from harness.grading.runners import execute
 from harness.sandbox.command import Finished
 from harness.sandbox.protocol import GIVEN, Backend, Contents, Limits, SandboxDied
 from harness.workspace.desk import desk_environment
-from harness.workspace.patches import make_patch
 from harness.workspace.tree_cache import TreeCache
 
 _FOUND_BY_XARGS = 123
@@ -46,7 +44,7 @@ async def grade_convention(
     lists = {
         "CHANGED_FILES": _lines(sorted(change)),
         "WRITTEN_FILES": _lines(sorted(path for path, file in change.items() if file)),
-        "DIFF": await in_thread(make_patch, base.tree, change) if change else b"",
+        "DIFF": await trees.patch(base.digest, base.tree, change) if change else b"",
         "COMMITS": _lines(submission.commits or ()),
         "SUBJECTS": _lines(message.partition("\n")[0] for message in submission.commits or ()),
     }

@@ -7,12 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from harness.campaign.tree import Tree, split
+from harness.campaign.tree import Change, Tree, split, tree_digest
 from harness.common.tasks import in_thread
 from harness.sandbox.scratch import remove
 from harness.workspace.builder import Workspace
 from harness.workspace.disk import EPOCH, write_tree
 from harness.workspace.git import git, import_commands, new_repository
+from harness.workspace.patches import make_patch
 
 WORK_BRANCH = "task"
 _AUTHOR = ("Maintainer", "maintainer@example.invalid")
@@ -36,10 +37,18 @@ class TreeCache:
         """Returns a folder that holds the tree's files. `name` is the tree's digest."""
         return await self._once(f"plain-{name}", lambda folder: write_tree(tree, folder))
 
+    async def patch(self, name: str, tree: Tree, change: Change) -> bytes:
+        """Returns a change to a tree as a patch. `name` is the tree's digest."""
+        path = await self._once(
+            f"patch-{name}-{tree_digest(change)}", lambda path: path.write_bytes(make_patch(tree, change))
+        )
+        return path.read_bytes()
+
     async def _once(self, name: str, write: Callable[[Path], object]) -> Path:
         folder, partial = self._folder / name, self._folder / f"{name}.partial"
         async with self._locks[name]:
             if not folder.exists():
+                self._folder.mkdir(parents=True, exist_ok=True)
                 if partial.exists():
                     await in_thread(remove, partial)
                 await in_thread(write, partial)
