@@ -193,7 +193,7 @@ class Build(Value):
 
     command: Annotated[str, AfterValidator(_words)]
     sources: Paths = ()
-    """The paths of the tree that it reads besides the layer's own. They stay when the layer is off."""
+    """The paths of the tree that it reads. By default, the layer's `paths`."""
     outputs: Annotated[tuple[Below, ...], BeforeValidator(_listed)] = ()
     """The files and folders that the layer gets from it. By default, the layer's `bin`."""
     timeout_s: Positive = 3600
@@ -223,7 +223,7 @@ class Layer(Value):
 
     @property
     def sources(self) -> tuple[str, ...]:
-        """The paths of the tree that only its build reads."""
+        """The paths of the tree that its build names. They stay when the layer is off, unless it has them."""
         return self.build.sources if self.build else ()
 
     def shows(self, path: str) -> bool:

@@ -84,7 +84,7 @@ async def _build(
                 raise BuildFailed(recipe, f"took more than its `timeout_s`, {build.timeout_s:g}.\n{said}")
             if done.code:
                 raise_if_full(said)
-                sees = "It sees the layer's own files and its `sources`, without what the seal removes."
+                sees = "It sees only its `sources` and the layer's `files`, without what the seal removes."
                 raise BuildFailed(recipe, f"failed with exit code {done.code}:\n{said}\n{sees}")
             await sandbox.stop()
             outputs = await in_thread(_outputs, sandbox, recipe)

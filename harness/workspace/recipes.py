@@ -3,7 +3,7 @@
 from harness.campaign.campaign import Campaign
 from harness.campaign.config import Build
 from harness.campaign.plan import Arm
-from harness.campaign.tree import File, overlay, split
+from harness.campaign.tree import File, is_under, overlay, split
 from harness.workspace.builds import Recipe
 from harness.workspace.compose import edited
 from harness.workspace.pin import Pin
@@ -38,9 +38,11 @@ class Recipes:
         layer = self._config.layers[name]
         # One output serves every probe, so it is made without the answer keys of any.
         keys = [path for paths in self._config.answer_keys.values() for path in paths]
-        tree = self._seal.apply(split(self._pin.tree, (*layer.paths, *layer.sources))[0], keys)[0]
-        tree = edited(overlay(tree, self._pin.layers[name]), arm.edits, name)
+        tree = self._seal.apply(split(self._pin.tree, layer.sources or layer.paths)[0], keys)[0]
+        roots = (*(layer.sources or layer.paths), *layer.files)
+        edits = [edit for edit in arm.edits if edit.layer == name and is_under(edit.path, roots)]
+        tree = edited(overlay(tree, self._pin.layers[name]), edits, name)
         # An output that is lying around would look up to date to `make`.
         sources = self._hider.tree(split(tree, self._config.outputs)[1])
-        variant = arm.name if any(edit.layer == name for edit in arm.edits) else None
+        variant = arm.name if edits else None
         return Recipe(name, build.replace(outputs=layer.outputs), sources, layer.bin, variant)

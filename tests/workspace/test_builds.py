@@ -53,14 +53,14 @@ async def test_a_layer_is_built_once_for_each_version_of_its_sealed_sources(proj
     builder, count = await built(project)
     own = workspace(builder)
     assert count == 1 and own.files["out/tool"].kind == "executable" and "out/tool" not in own.committed
-    assert own.files["out/tool"].text.split()[-2:] == ["./src/main.sh", "./tool.conf"]
+    assert own.files["out/tool"].text.split(" ./")[1:] == ["out/tool", "src/main.sh\n"]
     assert own.offer.commands == builder.offers["tool"].commands == ("tool",)
     assert not planned.is_built and own.is_built and planned.digest == own.digest
     assert "src/main.sh" in workspace(builder, OFF).files and "out/tool" not in workspace(builder, OFF).files
     rubric = Rubrics(builder).of(project.campaign.probes["PROBE-p1"])
     assert "out/tool" in rubric.base.tree and set(rubric.engine_paths) == {"out"}
 
-    again, count = await built(project.write({"README.md": "Changed.\n"}))
+    again, count = await built(project.write({"README.md": "Changed.\n", "tool.conf": "b\n"}))
     assert count == 0 and workspace(again).files["out/tool"] == own.files["out/tool"]
     changed, count = await built(project.write({"src/main.sh": "#!/bin/sh\necho two\n"}))
     assert count == 1 and "echo two" in workspace(changed).files["out/tool"].text
