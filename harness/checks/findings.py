@@ -1,7 +1,8 @@
 """What the checks found."""
 
+import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -23,6 +24,7 @@ Check = Literal[
 ]
 Severity = Literal["failure", "treatment", "note"]
 
+_OWN = ("probes", "oracles")
 _MOST_LISTED = 8
 
 
@@ -95,13 +97,21 @@ def failures_in(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(finding for finding in findings if finding.level == "failure")
 
 
+def _home(paths: Sequence[str]) -> str:
+    """Returns the folder that holds these files, or else those of its own that do."""
+    common = posixpath.commonpath([posixpath.dirname(path) for path in paths])
+    inner = sorted({path.removeprefix(f"{common}/").partition("/")[0] for path in paths})
+    is_few = len(inner) <= 3 and not any(f"{common}/{name}" in paths for name in inner)
+    return "/, ".join(f"{common}/{name}" for name in inner) if is_few and common not in _OWN else common
+
+
 def _sealed_lines(sealed: Mapping[str, str]) -> Iterator[str]:
     """Lists what the seal removed. Many files that left one folder for one reason take one line."""
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     for path, why in sealed.items():
         groups[path.partition("/")[0], why].append(path)
     for (folder, why), paths in groups.items():
-        if len(paths) > _MOST_LISTED or folder in ("probes", "oracles"):
-            yield f"{folder}/ ({plural(len(paths), 'file')}): {why}"
+        if len(paths) > _MOST_LISTED or folder in _OWN:
+            yield f"{_home(paths)}/ ({plural(len(paths), 'file')}): {why}"
         else:
             yield from (f"{path}: {why}" for path in paths)

@@ -53,7 +53,8 @@ def init(
 ) -> None:
     """Start a campaign. Each plugin, skill, subagent, hook, MCP server and memory file becomes a layer.
 
-    Run it again to add what is new. It overwrites nothing.
+    Run it again to add what is new. It overwrites nothing. If Headwater's own probe.yml is there, it brings
+    that campaign over to .headwater/campaign.yml.
 
     Example: headwater probe init
     """

@@ -222,8 +222,18 @@ def test_with_no_set_up_it_says_so_ignores_the_store_and_never_overwrites(tmp_pa
     assert (tmp_path / ".headwater/probe.yml").read_text() == "mine"
 
 
-@pytest.mark.parametrize("name", ["probes", "oracles"])
-def test_a_project_with_such_a_folder_of_its_own_is_refused_and_can_be_tested_from_above(tmp_path, name):
+def test_a_project_with_probes_of_its_own_keeps_them_and_the_campaign_gets_another_folder(tmp_path):
+    project = Repository(tmp_path).write({"probes/code.py": "", ".headwater/taxonomy.yml": ""}).commit()
+    assert ".headwater/campaign.yml" in project.run("init").stdout
+    assert "Write the task, twice, in .headwater/probes/a.md" in project.run("new", "a").stdout
+    assert (
+        project.campaign.config.oracles["a"].holds["tests/test_a_held.py"].startswith(".headwater/probes/a/")
+    )
+    assert set(workspace(project.campaign).files) == {"probes/code.py", ".headwater/taxonomy.yml"}
+
+
+def test_a_project_with_oracles_of_its_own_is_refused_and_can_be_tested_from_above(tmp_path):
+    name = "oracles"
     with pytest.raises(Refused, match=f"{name} is your project's own.*--tree project"):
         started(tmp_path / "project", {f"{name}/code.py": "", "CLAUDE.md": "Hello.\n"})
     assert not (tmp_path / "project/.headwater").exists()

@@ -1,75 +1,61 @@
 """`init`: starts a campaign from the agent set-up that a repository has."""
 
 import os
-import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from harness.agents.protocol import Discovery
 from harness.agents.registry import agent_named
+from harness.authoring.adopt import Adoption, adopt
 from harness.authoring.advice import AUDIT, MINE, next_steps
-from harness.authoring.init.conventions import Proposal, proposed_conventions
+from harness.authoring.init.conventions import proposed_conventions
 from harness.authoring.init.dependencies import (
-    lock_file,
-    metadata_setup,
     package_name,
     python_needs,
     runners_of,
     unreachable,
     version_files,
 )
-from harness.authoring.init.programs import node_folder, node_image, provided
+from harness.authoring.init.programs import provided
+from harness.authoring.init.template import (
+    campaign_text,
+    needed_image,
+    needed_mount,
+    sandbox_lines,
+    sandbox_lists,
+)
 from harness.authoring.init.ties import contents_of, tied
 from harness.authoring.writing import flow, with_additions, writing
-from harness.campaign.campaign import CAMPAIGN_FILE, Campaign, load_campaign
-from harness.campaign.config import DEFAULT_AGENT, DEFAULT_MODEL, Config
+from harness.campaign.campaign import (
+    CAMPAIGN_FILE,
+    CAMPAIGN_FILES,
+    OTHER_CAMPAIGN_FILE,
+    Campaign,
+    campaign_file,
+    is_headwaters,
+    load_campaign,
+    read_yaml,
+)
+from harness.campaign.config import DEFAULT_AGENT, PROBES, Config
+from harness.campaign.source import Source
 from harness.campaign.tree import File, Tree, is_under
 from harness.common.errors import Refused
 from harness.common.text import once, plural, some
 from harness.grading.rubric import example_root
 from harness.grading.runners import RUNNERS
 from harness.sandbox.extras import NODE
-from harness.workspace.disk import read_file, source_name
+from harness.workspace.disk import read_file
 from harness.workspace.layers import LayerContent
 from harness.workspace.layout import FoundLayer, Wanted
 from harness.workspace.pin import inside, material, take_pin, tree_folder
 
 _IGNORE = ".headwater/.gitignore"
+_TAXONOMY = ".headwater/taxonomy.yml"
 _EXAMPLE = (CAMPAIGN_FILE, ".headwater/frozen.json", "oracles", "probes", "scenarios")
-_LISTS = ("packages", "npm", "wheels", "requires")
 _CACHE = re.compile(r"/(__pycache__|\.\w+_cache)/")
-
-_TEMPLATE = """\
-# `headwater probe audit` measures every layer in one run. `run --layer NAME` measures one.
-version: 1
-{tree}agent: {{name: {agent}, model: {model}}}
-
-# Installed once, for the agent and the tests. Sessions have no network, and import your code from
-# their own copy of it.
-sandbox:
-{sandbox}
-
-# A layer that is off loses its `paths`, and its entries in {layout.SETTINGS} and {layout.SERVERS}.
-layers:{layers}
-  # A folder from elsewhere, such as a personal skill:
-  # mine: {{files: {{{skill}: ~/{skill}}}}}
-{extras}
-# Each command exits 0 if a session followed the rule, and gets a verdict. `regrade` adds one for free.
-conventions:{conventions}
-
-# `headwater probe mine` and `new` fill these two.
-oracles:
-sets:
-  tuning: []
-
-# A verdict takes at least 10 sessions an arm: probes times repetitions. The budget bounds live runs.
-# In the paired design the two arms share the model's replies until they differ, and a run may stop early.
-tiers:
-  default: {{budget_usd: 300, session_cap_usd: 3, max_turns: 80, repetitions: 10, design: paired}}
-"""
 
 
 @dataclass(frozen=True)
@@ -80,9 +66,18 @@ class InitResult:
     notes: Sequence[str]
     is_new: bool = True
     """Whether it started the campaign. If not, `layers` has only those that it added."""
+    adoption: Adoption | None = None
+    """What became of the campaign in Headwater's own probe.yml, if there was one."""
+
+    @property
+    def file(self) -> Path:
+        return self.root / (campaign_file(self.root) or CAMPAIGN_FILE)
 
     def text(self) -> str:
-        file, count = os.path.relpath(self.root / CAMPAIGN_FILE), plural(len(self.layers), "layer")
+        file, count = os.path.relpath(self.file), plural(len(self.layers), "layer")
+        if self.adoption:
+            wrote = f"Wrote {file} from Headwater's own {CAMPAIGN_FILE}, which stays as it is."
+            return "\n".join([wrote, *self.notes, *self.adoption.lines(load_campaign(self.root))])
         if not self.is_new and not self.layers:
             return "\n".join([f"{file} exists already, and there is nothing new to add.", *self.notes])
         lines = [f"Wrote {file}, with {count}." if self.is_new else f"Added {count} to {file}."]
@@ -107,9 +102,7 @@ def root_for(start: Path) -> Path:
     if top is None:
         raise Refused(f"{start} is not in a git repository. Run `git init`, or try `init --example demo`.")
     within = (folder for folder in (start, *start.parents) if folder.is_relative_to(top))
-    return next(
-        (at for at in within if (at / CAMPAIGN_FILE).exists() or _discovery().is_project_root(at)), top
-    )
+    return next((at for at in within if campaign_file(at) or _discovery().is_project_root(at)), top)
 
 
 def _discovery() -> Discovery:
@@ -120,11 +113,13 @@ def _discovery() -> Discovery:
 
 def start_campaign(root: Path, folder: Path, wanted: Wanted) -> InitResult:
     """Writes a campaign in `root`, or adds to the one there. `folder` is the tree under test."""
-    if os.path.lexists(root / CAMPAIGN_FILE):
+    if campaign_file(root) == CAMPAIGN_FILE and is_headwaters(source := read_yaml(root, CAMPAIGN_FILE)):
+        return _adopt_campaign(root, folder, wanted, source)
+    if any(os.path.lexists(root / name) for name in CAMPAIGN_FILES):
         return _add_to_campaign(load_campaign(root), folder, wanted)
     if not (folder.is_dir() and folder.is_relative_to(root)):
         raise Refused(f"--tree must name a folder inside {root}.")
-    _require_free_names(root)
+    probes = _free_folder(root)
     prefix = "" if folder == root else f"{folder.relative_to(root)}/"
     tree = _discovery().read_tree(folder)
     found, notes = _discovery().find_layers(tree, root, folder, wanted)
@@ -139,7 +134,7 @@ def start_campaign(root: Path, folder: Path, wanted: Wanted) -> InitResult:
     tools = once(each.package for each in conventions if each.package)
     packages = [text for text in packages if text not in absent]
     packages += [name for name in tools if name not in map(package_name, packages)]
-    sandbox = _sandbox(tree, pieces, prefix, packages, requirements)
+    sandbox = sandbox_lines(tree, pieces, prefix, packages, requirements)
     if conventions:
         notes.append(
             f"These conventions will get verdicts too: {', '.join(each.name for each in conventions)}."
@@ -148,11 +143,25 @@ def start_campaign(root: Path, folder: Path, wanted: Wanted) -> InitResult:
     locks = [path for name in runners for path in RUNNERS[name].lock_files if path in tree]
     listed = [f"runners: {flow(runners)}"] if runners else []
     text = campaign_text(
-        [*listed, *sandbox], pieces, prefix, [*version_files(tree, folder), *locks], conventions
+        [*listed, *sandbox], pieces, prefix, [*version_files(tree, folder), *locks], conventions, probes
     )
-    with writing(root, files | {CAMPAIGN_FILE: File(text.encode())}):
+    # Headwater's own engine would read a probe.yml, and refuse ours.
+    name = OTHER_CAMPAIGN_FILE if (root / _TAXONOMY).exists() else CAMPAIGN_FILE
+    with writing(root, files | {name: File(text.encode())}):
         load_campaign(root)
     return InitResult(root, pieces, notes)
+
+
+def _adopt_campaign(root: Path, folder: Path, wanted: Wanted, source: Source) -> InitResult:
+    if folder != root:
+        raise Refused(f"{root / CAMPAIGN_FILE} is Headwater's own, and tests this folder. Leave out --tree.")
+    _require_no_oracles(root)
+    adoption = adopt(root, source, _ignoring(root))
+    campaign = load_campaign(root)
+    if campaign.config.layers and not (wanted.skills or wanted.plugins):
+        return InitResult(root, (), (), adoption=adoption)
+    # Their older files declare no layers, so these are found as in any repository.
+    return replace(_add_to_campaign(campaign, folder, wanted), is_new=True, adoption=adoption)
 
 
 def _completed(
@@ -169,8 +178,9 @@ def _completed(
 def _add_to_campaign(campaign: Campaign, folder: Path, wanted: Wanted) -> InitResult:
     """Adds a layer for each piece of set-up that the campaign does not cover, and changes no line of it."""
     root, config, layout = campaign.root, campaign.config, agent_named(DEFAULT_AGENT).layout
+    name = campaign.source.name
     if folder not in (root, own := tree_folder(campaign)):
-        raise Refused(f"{root / CAMPAIGN_FILE} exists already, and tests `{config.tree}`. Leave out --tree.")
+        raise Refused(f"{root / name} exists already, and tests `{config.tree}`. Leave out --tree.")
     tree, known = _discovery().read_tree(own), take_pin(campaign, layout).contents
     found, notes = _discovery().find_layers(tree, root, own, wanted)
     found = named_apart(found)
@@ -179,19 +189,24 @@ def _add_to_campaign(campaign: Campaign, folder: Path, wanted: Wanted) -> InitRe
     claimed += [path for layer in config.layers.values() for path in layer.paths]
 
     def is_new(content: LayerContent) -> bool:
+        shared = {layout.SETTINGS: content.set_up.hooks, layout.SERVERS: content.set_up.servers}
+        if not content.set_up.plugins and any(
+            shared[path] for path in shared if is_under(path, config.tooling)
+        ):
+            return False
         # Two hooks may share a script, so a hook goes by its entry alone.
         is_claimed = content.files and all(is_under(path, claimed) for path in content.files)
         return covered.isdisjoint(content.set_up.ids) and bool(content.set_up.hooks or not is_claimed)
 
     contents = contents_of(tree, layout, found)
     new = [piece for piece in found if is_new(contents[piece.name])]
-    pieces = _completed(tree, named_apart(new, config.layers), {name: known[name] for name in config.usable})
+    pieces = _completed(tree, named_apart(new, config.layers), {each: known[each] for each in config.usable})
     if pieces:
         files = {
             at: file for piece in pieces for at, file in piece.written.items() if not (root / at).exists()
         }
-        text = with_additions(root / CAMPAIGN_FILE, _additions(config, pieces))
-        with writing(root, files, {CAMPAIGN_FILE: text}):
+        text = with_additions(root / name, _additions(config, pieces))
+        with writing(root, files, {name: text}):
             load_campaign(root)
     if pieces and config.scenarios:
         notes.append("No scenario has them yet, so the scenarios' arms now lack them.")
@@ -200,45 +215,36 @@ def _add_to_campaign(campaign: Campaign, folder: Path, wanted: Wanted) -> InitRe
 
 def _additions(config: Config, pieces: Sequence[FoundLayer]) -> Iterator[tuple[list[str], Any]]:
     yield ["layers"], {piece.name: piece.layer for piece in pieces}
-    for key, items in _sandbox_lists(pieces, config.sandbox.packages).items():
+    for key, items in sandbox_lists(pieces, config.sandbox.packages).items():
         if added := [item for item in items if item not in getattr(config.sandbox, key)]:
             yield ["sandbox", key], added
-    if (mount := _node_mount(pieces)) and NODE not in config.sandbox.mounts:
+    if (mount := needed_mount(pieces)) and NODE not in config.sandbox.mounts:
         yield ["sandbox", "mounts"], mount
-    if (image := _node_image(pieces)) and not config.sandbox.image:
+    if (image := needed_image(pieces)) and not config.sandbox.image:
         yield ["sandbox"], {"image": image}
     if sealed := once(path for piece in pieces for path in piece.sealed if path not in config.instrument):
         yield ["instrument"], sealed
 
 
-def _sandbox_lists(pieces: Sequence[FoundLayer], packages: Sequence[str]) -> dict[str, list[str]]:
-    """Returns what the layers need under `sandbox`. A package that is listed already keeps its version."""
-    lists = {key: once(item for piece in pieces for item in getattr(piece, key)) for key in _LISTS}
-    listed = set(map(package_name, packages))
-    return lists | {
-        "packages": [*packages, *(name for name in lists["packages"] if package_name(name) not in listed)]
-    }
+def _free_folder(root: Path) -> str:
+    """Returns the folder for the probes, which is hidden from the agent and so cannot be the project's."""
+    if any(b"PROBE-" in path.read_bytes() for path in root.glob(f"{PROBES}/*.md")):
+        return PROBES
+    _require_no_oracles(root)
+    return f".headwater/{PROBES}" if _is_taken(root / PROBES) else PROBES
 
 
-def _node_mount(pieces: Sequence[FoundLayer]) -> dict[str, str]:
-    folder = node_folder() if any(piece.needs_node for piece in pieces) else None
-    return {NODE: source_name(folder, Path(os.devnull))} if folder else {}
+def _require_no_oracles(root: Path) -> None:
+    if _is_taken(path := root / "oracles"):
+        raise Refused(
+            f"{path} is your project's own, but a campaign keeps its grading material under that name "
+            "and hides it from the agent. Keep the campaign one level up: in a new repository, run "
+            "`git submodule add URL project`, then `headwater probe init --tree project`."
+        )
 
 
-def _node_image(pieces: Sequence[FoundLayer]) -> str | None:
-    return node_image() if any(piece.needs_node for piece in pieces) else None
-
-
-def _require_free_names(root: Path) -> None:
-    is_ours = any(b"PROBE-" in path.read_bytes() for path in root.glob("probes/*.md"))
-    for name in ("probes", "oracles"):
-        path = root / name
-        if not is_ours and (path.is_file() or any(path.glob("*"))):
-            raise Refused(
-                f"{path} is your project's own, but a campaign keeps its grading material under that name "
-                "and hides it from the agent. Keep the campaign one level up: in a new repository, run "
-                "`git submodule add URL project`, then `headwater probe init --tree project`."
-            )
+def _is_taken(path: Path) -> bool:
+    return path.is_file() or any(path.glob("*"))
 
 
 def _ignoring(root: Path) -> dict[str, File]:
@@ -262,63 +268,6 @@ def write_example(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with writing(folder, files):
         load_campaign(folder)
-
-
-def campaign_text(
-    sandbox: Iterable[str],
-    pieces: Sequence[FoundLayer],
-    prefix: str,
-    generated: list[str],
-    conventions: Sequence[Proposal] = (),
-) -> str:
-    sealed = once(path for piece in pieces for path in piece.sealed)
-    extras = (
-        ("Every session gets today's copy of these, even where git ignores them.", "generated", generated),
-        ("These hold a server's token, so no session sees them.", "instrument", sealed),
-    )
-    layout = agent_named(DEFAULT_AGENT).layout
-    return _TEMPLATE.format(
-        agent=DEFAULT_AGENT,
-        model=DEFAULT_MODEL,
-        layout=layout,
-        skill=posixpath.dirname(layout.skill_path("mine")),
-        tree=f"tree: {flow(prefix.rstrip('/'))}\n" if prefix else "",
-        sandbox="\n".join(f"  {line}" for line in sandbox),
-        layers="".join(f"\n  {line}" for piece in pieces for line in _layer(piece)) or " {}",
-        conventions="".join(
-            f"\n  {each.name}:\n    command: |-\n      {each.command}" for each in conventions
-        )
-        or " {}",
-        extras="".join(f"\n# {why}\n{key}: {flow(paths)}\n" for why, key, paths in extras if paths),
-    )
-
-
-def _sandbox(
-    tree: Tree, pieces: Sequence[FoundLayer], prefix: str, packages: Sequence[str], requirements: str | None
-) -> Iterator[str]:
-    lists = _sandbox_lists(pieces, packages)
-    yield from (f"{key}: {flow(items)}" for key, items in lists.items() if items or key == "packages")
-    if requirements:
-        yield f"requirements: {flow(prefix + requirements)}"
-    if lock := lock_file(tree):
-        yield f"lock: {flow(prefix + lock)}"
-    if image := _node_image(pieces):
-        yield f"image: {flow(image)}"
-    if mount := _node_mount(pieces):
-        yield f"mounts: {flow(mount)}"
-    elif "package.json" in tree:
-        yield f"# mounts: {{/node_modules: {flow(prefix + 'node_modules')}}}"
-    if setup := metadata_setup(tree):
-        yield "# Your project is not installed, so this lets importlib.metadata find its version."
-        yield from ("setup: |", *(f"  {line}" for line in setup.splitlines()))
-    else:
-        yield '# setup: a shell command that runs once, with the network, and installs under "$TOOLCHAIN"'
-
-
-def _layer(piece: FoundLayer) -> Iterator[str]:
-    yield f"{flow(piece.name)}:  # {piece.kind}"
-    yield from (f"  # {' '.join(note.split())}" for note in piece.notes if "skip" not in piece.layer)
-    yield from (f"  {key}: {flow(value)}" for key, value in piece.layer.items())
 
 
 def named_apart(pieces: Sequence[FoundLayer], taken: Collection[str] = ()) -> list[FoundLayer]:
