@@ -20,6 +20,8 @@ from harness.sandbox.scratch import temporary_root
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 OWN = (WORKSPACE, HOME, "/tmp", "/etc", "/proc", "/dev", "/sys", "/opt/probe", "/run/probe")
+_MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+_ELF_MACHINES = {b"\x3e\0": "x86_64", b"\xb7\0": "aarch64"}
 
 
 def everything_hidden(asked: Iterable[Path], commands: Iterable[str]) -> tuple[Path, ...]:
@@ -64,6 +66,29 @@ def checked_mounts(mounts: Mapping[str, Path], hidden: Sequence[Path]) -> dict[s
             raise Refused(f"{where}: no session may see {source}. Mount only the folder in it that you need.")
         checked[str(inside)] = source
     return checked
+
+
+def require_runnable(mounts: Mapping[str, Path], machine: str) -> None:
+    """Refuses a mount whose programs are for another system. Every arm would fail to run them, unseen."""
+    for inside, source in mounts.items():
+        programs = sorted(source.glob("*" if source.name == "bin" else "bin/*"))
+        built = {path: system for path in programs if (system := _built_for(path))}
+        if built and f"Linux on {machine}" not in built.values():
+            path, system = next(iter(built.items()))
+            raise Refused(
+                f"sandbox.mounts: {inside}: {path} is built for {system}, and the sandbox is Linux on "
+                f"{machine}. Mount a build for that, or get the program from sandbox.image or sandbox.setup."
+            )
+
+
+def _built_for(path: Path) -> str | None:
+    if not (path.is_file() and os.access(path, os.R_OK | os.X_OK)):
+        return None
+    with path.open("rb") as file:
+        head = file.read(20)
+    if head.startswith(b"\x7fELF") and head[18:] in _ELF_MACHINES:
+        return f"Linux on {_ELF_MACHINES[head[18:]]}"
+    return "macOS" if head.startswith(_MACH_O) else None
 
 
 def walk(source: Path, hidden: Sequence[Path] = ()) -> Iterator[tuple[str, os.stat_result]]:

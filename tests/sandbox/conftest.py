@@ -1,5 +1,6 @@
 import contextlib
 import dataclasses
+import os
 
 import pytest
 
@@ -8,6 +9,7 @@ from harness.sandbox.choose import open_backend
 from harness.sandbox.command import run
 from harness.sandbox.protocol import Contents, Toolchain
 from harness.sandbox.scratch import scratch_folder
+from tests.support.docker_front import tls_front
 from tests.support.docker_image import base_image, needs_docker
 
 
@@ -37,8 +39,20 @@ def said():
     return []
 
 
+@pytest.fixture(scope="session")
+def front(tmp_path_factory):
+    base_image()
+    with tls_front(tmp_path_factory.mktemp("certificates")) as opened:
+        yield opened
+
+
 @pytest.fixture
-def backend_for(kind, scratch, said):
+def backend_for(kind, scratch, said, request, monkeypatch):
+    """Docker is reached over TLS, the harder way, unless the variables name an engine to try the suite on."""
+    if kind == "docker" and not (os.environ.get("DOCKER_HOST") or os.environ.get("DOCKER_CONTEXT")):
+        for name, value in request.getfixturevalue("front").env.items():
+            monkeypatch.setenv(name, value)
+
     def opener(toolchain=None, hidden=()):
         toolchain = dataclasses.replace(
             toolchain or Toolchain(), programs=(BINARY,), image=base_image() if kind == "docker" else None

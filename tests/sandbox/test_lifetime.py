@@ -10,14 +10,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import docker
 import pytest
 
 from harness.sandbox.command import run
 from harness.sandbox.container.engine import OWNER, PLACE
 from harness.sandbox.protocol import Contents, SandboxDied
 from harness.sandbox.scratch import scratch_folder
-from tests.support.docker_image import base_image, needs_docker
+from tests.support.docker_image import base_image, engine_client, needs_docker
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
@@ -59,8 +58,8 @@ def marked(mark):
 
 
 def containers(owner):
-    with contextlib.closing(docker.from_env()) as client:
-        return client.api.containers(all=True, filters={"label": f"{OWNER}={owner}"})
+    with engine_client() as client:
+        return client.containers(all=True, filters={"label": f"{OWNER}={owner}"})
 
 
 async def until(condition):
@@ -120,8 +119,8 @@ async def test_ctrl_c_spares_commands_and_kill_9_does_not(kind, backend_for):
 async def test_a_dead_runs_unstarted_container_is_swept_and_a_live_ones_is_not(backend_for):
     async with backend_for() as backend, backend.open(Contents()):
         place = containers(backend.engine.owner)[0]["Labels"][PLACE]
-    with scratch_folder() as owner, contextlib.closing(docker.from_env()) as client:
-        client.api.create_container(base_image(), "true", labels={OWNER: str(owner), PLACE: place})
+    with scratch_folder() as owner, engine_client() as client:
+        client.create_container(base_image(), "true", labels={OWNER: str(owner), PLACE: place})
         async with backend_for():
             assert len(containers(owner)) == 1
     async with backend_for():

@@ -113,7 +113,8 @@ async def test_a_toolchain_is_built_once_with_packages_setup_and_mounts(
                 assert (await run(sandbox, ["touch", "/opt/tools/x"], timeout=60)).code == 1
         finally:
             if kind == "docker":
-                backend.engine.api.remove_image(backend.image.id)
+                # Podman may still be clearing the container's storage away.
+                backend.engine.api.remove_image(backend.image.id, force=True)
     assert digests == [backend.digest] * 2
     assert sum("Building the sandbox's toolchain" in line for line in said) == 1
     assert any("Not installing `-e .`" in line for line in said)

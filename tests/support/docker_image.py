@@ -6,20 +6,33 @@ import os
 import platform
 import subprocess
 import tempfile
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import docker
 import pytest
 
+from harness.common.errors import Refused
+from harness.sandbox.container.endpoint import find_endpoint
+from harness.sandbox.container.transport import Client, Dialer
+
 REPOSITORY, TAG = "headwater-probe-test-base", "1"
+
+
+@contextmanager
+def engine_client(seconds=60):
+    """The SDK's client, on the engine that the harness would use."""
+    with closing(Dialer(find_endpoint())) as dialer, Client(dialer, seconds, "1.44") as first:
+        version = first.version(api_version=False)["ApiVersion"]
+        with Client(dialer, seconds, version) as client:
+            yield client
 
 
 def _engine_answers():
     try:
-        with closing(docker.from_env(timeout=10)) as client:
+        with engine_client(10) as client:
             return client.ping()
-    except (docker.errors.DockerException, OSError):
+    except (docker.errors.DockerException, OSError, Refused):
         return False
 
 
@@ -46,7 +59,7 @@ def _bootstrap(client, folder):
     unwanted = ["var/cache/apt", "var/lib/apt/lists/*", "usr/share/doc", "usr/share/locale", "usr/share/man"]
     excluded = [f"--exclude=./{path}" for path in unwanted]
     subprocess.run(["tar", "-C", root, "--one-file-system", *excluded, "-cf", archive, "."], check=True)
-    client.api.import_image_from_file(str(archive), repository=REPOSITORY, tag=TAG)
+    client.import_image_from_file(str(archive), repository=REPOSITORY, tag=TAG)
 
 
 @functools.cache
@@ -54,9 +67,9 @@ def base_image() -> str:
     """The name of an image with python3 and git. The first call on a machine builds it."""
     name = f"{REPOSITORY}:{TAG}"
     lock = Path(tempfile.gettempdir(), f"{REPOSITORY}.lock")
-    with lock.open("w") as held, closing(docker.from_env(timeout=600)) as client:
+    with lock.open("w") as held, engine_client(600) as client:
         fcntl.flock(held, fcntl.LOCK_EX)
-        if not client.images.list(name):
+        if not client.images(name):
             with tempfile.TemporaryDirectory() as folder:
                 _bootstrap(client, Path(folder))
     return name

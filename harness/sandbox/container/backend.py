@@ -2,28 +2,28 @@
 
 import ssl
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from harness.common.errors import Refused
-from harness.common.tasks import finish, in_thread
+from harness.common.tasks import finish
 from harness.common.value import digest
 from harness.sandbox.command import THREADS_PER_PROCESS, UID
 from harness.sandbox.container.archive import sending
-from harness.sandbox.container.engine import Engine, connect
+from harness.sandbox.container.engine import Engine, inside_program, open_engine
 from harness.sandbox.container.images import (
     DEFAULT_IMAGE,
-    SUPERVISOR,
     Image,
     agent_image,
     base_image,
     python_of,
     toolchain_image,
 )
+from harness.sandbox.container.network import Network
 from harness.sandbox.container.sandbox import ContainerSandbox
-from harness.sandbox.mounts import mounts_digest
+from harness.sandbox.mounts import mounts_digest, require_runnable
 from harness.sandbox.process_group import ProcessGroup
 from harness.sandbox.protocol import (
     CHANNEL,
@@ -45,6 +45,7 @@ _AUTHORITIES = ".certificates.pem"
 @dataclass(frozen=True)
 class Docker:
     engine: Engine
+    network: Network
     image: Image
     python: str
     digest: str
@@ -60,24 +61,26 @@ class Docker:
             )
             env["SSL_CERT_FILE"] = f"{GIVEN}/{_AUTHORITIES}"
         orders = [str(limits.memory_bytes), str(limits.processes), CHANNEL if contents.channel else ""]
-        async with self.engine.container(
+        route = await self.network.route() if contents.network else None
+        container = self.engine.running(
             self.image.id,
-            _confinement(contents),
-            entrypoint=[self.python, "-I", "-S", "-X", "utf8", "-c", SUPERVISOR, *orders],
+            {**_confinement(contents), **(route.settings if route else {"network_mode": "none"})},
+            entrypoint=inside_program(self.python, "supervisor", *orders),
             user=f"{UID}:{UID}",
             hostname=None if contents.network else "sandbox",
             working_dir=WORKSPACE,
             # Anonymous volumes go with the container, and unlike its root they take archives.
             volumes=[WORKSPACE, HOME, "/tmp", GIVEN],
-        ) as name:
-            sandbox = ContainerSandbox(self.engine, name, contents, env)
-            async with sandbox.link.attached(self.engine, name, sandbox.receive):
-                try:
-                    await self.engine.call(self._fill, name, contents)
-                    await sandbox.ready()
+        )
+        async with container as (name, link):
+            sandbox = ContainerSandbox(self.engine, name, link, contents, env)
+            try:
+                await self.engine.call(self._fill, name, contents)
+                await sandbox.ready()
+                async with route.opened(self.engine, name, self.python) if route else nullcontext():
                     yield sandbox
-                finally:
-                    await finish(sandbox.discard())
+            finally:
+                await finish(sandbox.discard())
 
     def _fill(self, name: str, contents: Contents) -> None:
         if contents.workspace:
@@ -91,10 +94,9 @@ class Docker:
 def _confinement(contents: Contents) -> dict[str, Any]:
     memory = contents.limits.memory_bytes + _SUPERVISOR_BYTES
     return {
-        # A helper with the network has the host's, as it does in bubblewrap.
-        "network_mode": "host" if contents.network else "none",
         "read_only": True,
-        "tmpfs": {"/run/probe": f"uid={UID},gid={UID},mode=0700"},
+        # Podman takes no owner for it, and a container has only the one user.
+        "tmpfs": {"/run/probe": "mode=1777"},
         "cap_drop": ["ALL"],
         "security_opt": ["no-new-privileges"],
         "mem_limit": memory,
@@ -108,15 +110,30 @@ def _confinement(contents: Contents) -> dict[str, Any]:
 async def open_docker(
     toolchain: Toolchain, group: ProcessGroup, hidden: Sequence[Path], say: Callable[[str], None]
 ) -> AsyncIterator[Backend]:
-    api = await in_thread(connect)
-    with scratch_folder() as owner, closing(Engine(api, owner)) as engine:
-        try:
-            await engine.call(engine.sweep)
-            mounts = await mounts_digest(toolchain.mounts, hidden)
-            base = await base_image(engine, toolchain.image or DEFAULT_IMAGE, say)
-            agent = await agent_image(engine, group, base, toolchain.programs, say)
-            image = await toolchain_image(engine, group, agent, toolchain, mounts, hidden, say)
-        except SandboxDied as error:
-            raise Refused(f"Could not build the sandbox's image. {error}\nCheck `docker info`.") from error
-        built = digest(Docker.name, base.id, image.facts, toolchain.setup, mounts)
-        yield Docker(engine, image, python_of(agent).executable, f"sha256:{built}")
+    with scratch_folder() as owner:
+        async with open_engine(owner) as engine:
+            try:
+                backend = await _prepare(engine, toolchain, group, hidden, say)
+            except SandboxDied as error:
+                raise Refused(
+                    f"Could not build the sandbox's image. {error}\nCheck `docker info`."
+                ) from error
+            yield backend
+
+
+async def _prepare(
+    engine: Engine,
+    toolchain: Toolchain,
+    group: ProcessGroup,
+    hidden: Sequence[Path],
+    say: Callable[[str], None],
+) -> Docker:
+    await engine.call(engine.sweep)
+    mounts = await mounts_digest(toolchain.mounts, hidden)
+    base = await base_image(engine, toolchain.image or DEFAULT_IMAGE, say)
+    require_runnable(toolchain.mounts, base.machine)
+    network = Network(engine, base.id)
+    agent = await agent_image(engine, network, group, base, toolchain.programs, say)
+    image = await toolchain_image(engine, network, group, agent, toolchain, mounts, hidden, say)
+    built = digest(Docker.name, base.id, image.facts, toolchain.setup, mounts)
+    return Docker(engine, network, image, python_of(agent).executable, f"sha256:{built}")

@@ -3,29 +3,27 @@
 import asyncio
 import functools
 import os
-import queue
 import socket
-import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-import docker
-from docker.context import ContextAPI
+from docker.constants import DEFAULT_DOCKER_API_VERSION
 from docker.errors import APIError, DockerException, NotFound
 from docker.types import LogConfig
-from docker.utils import kwargs_from_env
-from docker.utils.socket import STDOUT, SocketError, frames_iter
 from urllib3.exceptions import HTTPError
 
 from harness.common.disk import raise_if_full
 from harness.common.errors import Refused
+from harness.common.runlog import log
 from harness.common.tasks import finish, in_thread
+from harness.sandbox.container.endpoint import find_endpoint
+from harness.sandbox.container.link import Link, open_link
+from harness.sandbox.container.transport import CONNECT_SECONDS, Client, Dialer
 from harness.sandbox.protocol import SandboxDied
-from harness.sandbox.provision import BUILD_SECONDS
 from harness.sandbox.scratch import in_use
 
 P = ParamSpec("P")
@@ -36,25 +34,18 @@ OWNER = "headwater-probe.owner"
 PLACE = "headwater-probe.place"
 """Where that path means something."""
 
+CALL_SECONDS = 120
+"""How long the engine, or a container, may be silent."""
+
 _CALLS_AT_ONCE = 16
 _ABANDONED_SECONDS = 86400
-_REMOVAL_SECONDS = 120
+_FAILURES = (DockerException, HTTPError, OSError)
 
 
-def connect() -> docker.APIClient:
-    """Connects to the engine that the `docker` command would use."""
-    try:
-        settings: dict[str, Any] = dict(kwargs_from_env())
-        if not settings and (context := ContextAPI.get_current_context()):
-            settings = {"base_url": context.Host, "tls": context.TLSConfig}
-        api = docker.APIClient(**settings, timeout=10, max_pool_size=_CALLS_AT_ONCE)
-    except (DockerException, OSError) as error:
-        raise Refused(
-            f"No Docker engine answers: {error}\n"
-            "Install and start Docker, or point DOCKER_HOST at an engine that you may use."
-        ) from error
-    api.timeout = BUILD_SECONDS
-    return api
+def inside_program(python: str, module: str, *arguments: str) -> list[str]:
+    """Returns the command that runs a module of `inside` in a container."""
+    code = f"import sys; sys.path.append('/opt/probe'); from inside.{module} import main; main()"
+    return [python, "-I", "-S", "-X", "utf8", "-c", code, *arguments]
 
 
 @contextmanager
@@ -62,14 +53,56 @@ def engine_errors() -> Iterator[None]:
     """Raises the SDK's failures as the protocol's. Those of `requests` are OSErrors with no number."""
     try:
         yield
-    except (DockerException, HTTPError, OSError) as error:
+    except _FAILURES as error:
         raise_if_full(str(error))
-        raise SandboxDied(f"Docker failed: {error}") from error
+        raise SandboxDied(f"Docker failed: {_reason(error)}") from error
+
+
+def _reason(error: BaseException) -> str:
+    """Returns what first went wrong, without the SDK's wrappers."""
+    if isinstance(error, TimeoutError):
+        return "it did not answer in time"
+    if isinstance(error, APIError):
+        return str(error.explanation or error)
+    cause = error.__cause__ or error.__context__
+    return _reason(cause) if isinstance(cause, _FAILURES) else str(error)
+
+
+@asynccontextmanager
+async def open_engine(owner: Path) -> AsyncIterator["Engine"]:
+    """Connects to the engine that the `docker` command would use."""
+    dialer = Dialer(find_endpoint())
+    with closing(dialer):
+        try:
+            facts = await in_thread(_greet, dialer)
+        except _FAILURES as error:
+            raise Refused(
+                f"No Docker engine answers at {dialer.endpoint}: {_reason(error)}\n"
+                "Install and start Docker, or point DOCKER_HOST at an engine that you may use, such as "
+                "Podman's socket."
+            ) from error
+        if facts["Os"] != "linux":
+            raise Refused(
+                f"The engine at {dialer.endpoint} runs {facts['Os']} containers. Switch it to Linux."
+            )
+        with closing(Engine(dialer, facts, owner)) as engine:
+            yield engine
+
+
+def _greet(dialer: Dialer) -> dict[str, Any]:
+    with Client(dialer, CONNECT_SECONDS, DEFAULT_DOCKER_API_VERSION) as client:
+        match facts := client.version(api_version=False):
+            case {"ApiVersion": str(), "Os": str(), "Arch": str()}:
+                return facts
+    raise DockerException("what answers there is not an engine")
 
 
 class Engine:
-    def __init__(self, api: docker.APIClient, owner: Path) -> None:
-        self.api, self.owner = api, owner
+    def __init__(self, dialer: Dialer, facts: Mapping[str, Any], owner: Path) -> None:
+        self.dialer, self.owner = dialer, owner
+        self.architecture: str = facts["Arch"]
+        version = os.environ.get("DOCKER_API_VERSION") or facts["ApiVersion"]
+        self.api = Client(dialer, CALL_SECONDS, version, _CALLS_AT_ONCE)
         # Its own threads, so that slow calls do not hold up the rest of the harness.
         self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE, "docker")
         self._place = f"{socket.gethostname()} {os.getuid()} {owner.parent} {owner.parent.stat().st_dev}"
@@ -85,8 +118,10 @@ class Engine:
             return await finish(asyncio.get_running_loop().run_in_executor(self._threads, work))
 
     @asynccontextmanager
-    async def container(self, image: str, host: dict[str, Any], **config: Any) -> AsyncIterator[str]:
-        """Creates a container. Its input ends with its first client, and it is removed when it exits."""
+    async def running(
+        self, image: str, host: Mapping[str, Any], **config: Any
+    ) -> AsyncIterator[tuple[str, Link]]:
+        """Starts a container, and yields its name and streams. It is removed on leaving, or when it exits."""
         name = f"headwater-probe-{os.urandom(8).hex()}"
         try:
             await self.call(
@@ -102,12 +137,45 @@ class Engine:
                 ),
                 **config,
             )
-            yield name
+            async with self._link(f"/containers/{name}/attach?stream=1&stdin=1&stdout=1&stderr=1") as link:
+                await self.call(self.api.start, name)
+                yield name, link
         finally:
-            await self.call(self._remove, name)
+            try:
+                await self.call(self._remove, name)
+            except SandboxDied as error:
+                # The work that it did stands, and the next run sweeps it away.
+                log(f"could not remove the container {name}: {error}")
+
+    @asynccontextmanager
+    async def executing(
+        self, container: str, argv: Sequence[str], *, stdin: bool = True, **options: Any
+    ) -> AsyncIterator[tuple[str, Link]]:
+        """Starts one more process in a container, and yields its id and streams."""
+        id = (await self.call(self.api.exec_create, container, list(argv), stdin=stdin, **options))["Id"]
+        async with self._link(f"/exec/{id}/start", {"Detach": False, "Tty": False}) as link:
+            yield id, link
+
+    async def exit_code(self, id: str) -> int:
+        """Returns the code of a process from `executing`. Its streams may end before the engine has that."""
+        deadline = time.monotonic() + CALL_SECONDS
+        while (state := await self.call(self.api.exec_inspect, id))["Running"] or state["ExitCode"] is None:
+            if time.monotonic() > deadline:
+                raise SandboxDied("Docker failed: the connection to a command broke while it ran")
+            await asyncio.sleep(0.05)
+        return int(state["ExitCode"])
+
+    @asynccontextmanager
+    async def _link(self, path: str, body: object = None) -> AsyncIterator[Link]:
+        with ExitStack() as stack:
+            with engine_errors():
+                link = await open_link(
+                    stack, self.dialer, f"/v{self.api.api_version}{path}", body, CALL_SECONDS
+                )
+            yield link
 
     def _remove(self, name: str) -> None:
-        deadline = time.monotonic() + _REMOVAL_SECONDS
+        deadline = time.monotonic() + CALL_SECONDS
         with suppress(NotFound):
             while True:
                 try:
@@ -129,71 +197,3 @@ class Engine:
                 dead = found["State"] != "running" and time.time() - found["Created"] > _ABANDONED_SECONDS
             if owner and dead:
                 self._remove(found["Id"])
-
-
-class Link:
-    """Uses two threads, because the SDK's socket may be TLS or SSH, which the loop cannot take over."""
-
-    def __init__(self) -> None:
-        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._threads: list[threading.Thread] = []
-        self._attached: Any = None
-        self.stderr = b""
-
-    def write(self, data: bytes) -> None:
-        self._outbox.put(data)
-
-    @asynccontextmanager
-    async def attached(
-        self, engine: Engine, container: str, on_output: Callable[[bytes], None]
-    ) -> AsyncIterator[None]:
-        """Attaches to the container and starts it. `on_output` gets empty bytes when it has ended."""
-        loop = asyncio.get_running_loop()
-
-        def attach() -> None:
-            streams = dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1)
-            self._attached = engine.api.attach_socket(container, streams)
-            self._socket.settimeout(None)
-            self._threads = [
-                threading.Thread(target=self._read, args=(loop, on_output), daemon=True),
-                threading.Thread(target=self._send, daemon=True),
-            ]
-            for thread in self._threads:
-                thread.start()
-            engine.api.start(container)
-
-        try:
-            await engine.call(attach)
-            yield
-        finally:
-            await in_thread(self._close)
-
-    @property
-    def _socket(self) -> Any:
-        return getattr(self._attached, "_sock", self._attached)
-
-    def _read(self, loop: asyncio.AbstractEventLoop, on_output: Callable[[bytes], None]) -> None:
-        with suppress(OSError, SocketError):
-            for stream, data in frames_iter(self._attached, tty=False):  # type: ignore[no-untyped-call]
-                if stream == STDOUT:
-                    loop.call_soon_threadsafe(on_output, data)
-                else:
-                    self.stderr = (self.stderr + data)[-2000:]
-        loop.call_soon_threadsafe(on_output, b"")
-
-    def _send(self) -> None:
-        with suppress(OSError):
-            while (data := self._outbox.get()) is not None:
-                self._socket.sendall(data)
-
-    def _close(self) -> None:
-        if self._attached is None:
-            return
-        self._outbox.put(None)
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        for thread in self._threads:
-            thread.join()
-        connection = self._socket
-        self._attached._response.close()
-        connection.close()

@@ -1,11 +1,11 @@
 """Builds two images on the user's: one adds the agents and the supervisor, and the next the toolchain."""
 
-import asyncio
 import json
 import tempfile
+import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,9 @@ from harness.sandbox import inside
 from harness.sandbox.cache import sole_builder
 from harness.sandbox.command import SYSTEM_PATH, UID, VENV, environment
 from harness.sandbox.container.archive import Archive, sending
-from harness.sandbox.container.engine import OWNER, PLACE, Engine, Link
+from harness.sandbox.container.engine import OWNER, PLACE, Engine
+from harness.sandbox.container.network import Network
+from harness.sandbox.container.transport import Client
 from harness.sandbox.packages import build_environment, certificates, packages_to_install, redact
 from harness.sandbox.process_group import ProcessGroup
 from harness.sandbox.protocol import (
@@ -42,12 +44,13 @@ from harness.sandbox.provision import (
 )
 
 _REPOSITORY = "headwater-probe"
-_FACTS = "headwater-probe.facts"
+_FACTS = "headwater-probe.found"
 
 DEFAULT_IMAGE = "python:3.12-slim-bookworm"
-SUPERVISOR = "import sys; sys.path.append('/opt/probe'); from inside.supervisor import main; main()"
 
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
+_KEPT_BYTES = 1 << 20
+_HAS_PYTHON = "python3 -I -c 'import asyncio, sys; sys.exit(sys.version_info < (3, 9))'"
 _PREPARE = f"""set -e
 missing=$(for program in git python3; do command -v $program >/dev/null || echo $program; done)
 if [ -n "$missing" ]; then
@@ -82,6 +85,11 @@ class Image:
     facts: Any
     """What its build found out."""
 
+    @property
+    def machine(self) -> str:
+        """Its processor, as Python's wheels name it."""
+        return _MACHINES[self.architecture]
+
 
 @dataclass(frozen=True)
 class ImageBuilder:
@@ -90,24 +98,18 @@ class ImageBuilder:
 
     async def shell(self, text: str, env: Mapping[str, str], user: str = "0") -> tuple[int, str]:
         """Runs one step of the build. The image does not keep the variables."""
-        api = self.engine.api
+        said = bytearray()
 
-        def execute() -> tuple[int, str]:
-            step = api.exec_create(self.name, ["/bin/sh", "-c", text], environment=dict(env), user=user)["Id"]
-            said = b""
-            for chunk in api.exec_start(step, stream=True):
-                said = (said + chunk)[-(1 << 20) :]
-            return api.exec_inspect(step)["ExitCode"], said.decode(errors="replace")
+        def keep(data: bytes) -> None:
+            said.extend(data)
+            del said[:-_KEPT_BYTES]
 
-        step = asyncio.ensure_future(self.engine.call(execute))
-        try:
-            await asyncio.wait([step], timeout=BUILD_SECONDS)
-            return step.result() if step.done() else (1, f"It took more than {BUILD_SECONDS} seconds.")
-        finally:
-            if not step.done():
-                # Only the container's end frees the thread that waits for the step.
-                await self.engine.call(api.kill, self.name)
-                await asyncio.gather(step, return_exceptions=True)
+        argv = ["/bin/sh", "-c", f"exec 2>&1; mkdir -p {WORKSPACE} && cd {WORKSPACE} || exit; {text}"]
+        step = self.engine.executing(self.name, argv, stdin=False, environment=dict(env), user=user)
+        async with step as (id, link):
+            if not await link.read_within(keep, BUILD_SECONDS):
+                return 1, f"It took more than {BUILD_SECONDS} seconds."
+        return await self.engine.exit_code(id), said.decode(errors="replace") + link.complaint
 
     async def must(self, text: str, env: Mapping[str, str] | None = None) -> str:
         code, said = await self.shell(text, env or {})
@@ -133,12 +135,14 @@ def find_image(engine: Engine, name: str) -> Image | None:
         return None
     config = found.get("Config") or {}
     env = dict(line.partition("=")[::2] for line in config.get("Env") or [])
-    facts = json.loads((config.get("Labels") or {}).get(_FACTS, "null"))
+    packed = (config.get("Labels") or {}).get(_FACTS)
+    facts = json.loads(zlib.decompress(bytes.fromhex(packed))) if packed else None
     return Image(found["Id"], found["Architecture"], env, facts)
 
 
 async def cached_image(
     engine: Engine,
+    network: Network,
     base: Image,
     key: str,
     announce: Callable[[], None],
@@ -146,61 +150,91 @@ async def cached_image(
 ) -> Image:
     """Returns the image that `build` made of the base. What `build` returns becomes its facts."""
     tag = key[:32]
-    if image := await engine.call(find_image, engine, f"{_REPOSITORY}:{tag}"):
-        return image
-    async with sole_builder(f"image-{tag}"):
-        while not (image := await engine.call(find_image, engine, f"{_REPOSITORY}:{tag}")):
-            announce()
-            async with _building(engine, base) as builder:
-                labels = {_FACTS: json.dumps(await build(builder)), OWNER: "", PLACE: ""}
-                await builder.must(f"find {GIVEN} {HOME} {WORKSPACE} /tmp /var/tmp -mindepth 1 -delete")
-                await engine.call(engine.api.commit, builder.name, _REPOSITORY, tag, conf={"Labels": labels})
-    return image
+    if not (image := await engine.call(find_image, engine, f"{_REPOSITORY}:{tag}")):
+        async with sole_builder(f"image-{tag}"):
+            while not (image := await engine.call(find_image, engine, f"{_REPOSITORY}:{tag}")):
+                announce()
+                async with _building(engine, network, base) as builder:
+                    facts = await build(builder)
+                    await builder.must(f"find {GIVEN} {HOME} {WORKSPACE} /tmp /var/tmp -mindepth 1 -delete")
+                    await engine.call(_commit, engine, builder.name, tag, facts)
+    # Podman adds variables to a container, its proxy's password among them, and a commit keeps them.
+    return replace(image, env=base.env)
+
+
+def _commit(engine: Engine, container: str, tag: str, facts: object) -> None:
+    # Podman takes labels only as instructions, and reads quotes in them otherwise than Docker does.
+    labels = {_FACTS: zlib.compress(json.dumps(facts).encode()).hex(), OWNER: "", PLACE: ""}
+    changes = "\n".join(f"LABEL {name}={value}" for name, value in labels.items())
+    # The engine says nothing until it has copied everything. A rootless one may be unable to pause.
+    with Client(engine.dialer, BUILD_SECONDS, engine.api.api_version) as patient:
+        patient.commit(container, _REPOSITORY, tag, changes=changes, pause=False)
 
 
 @asynccontextmanager
-async def _building(engine: Engine, base: Image) -> AsyncIterator[ImageBuilder]:
-    # The host's network, so that a proxy or an index on it answers as it does for the user.
-    host = {"network_mode": "host"}
-    idle = ["/bin/sh", "-c", "read _"]
-    async with (
-        engine.container(base.id, host, entrypoint=idle, user="0", working_dir=WORKSPACE) as name,
-        Link().attached(engine, name, lambda _: None),
-    ):
+async def _building(engine: Engine, network: Network, base: Image) -> AsyncIterator[ImageBuilder]:
+    # With this machine's network, a proxy or an index on it answers as it does for the user.
+    route, idle = await network.route(), ["/bin/sh", "-c", "read _"]
+    # Podman starts nothing in a folder that the image lacks.
+    container = engine.running(base.id, route.settings, entrypoint=idle, user="0", working_dir="/")
+    async with container as (name, _), AsyncExitStack() as stack:
         builder = ImageBuilder(engine, name)
         await builder.must(f"mkdir -p {GIVEN} {HOME} /var/tmp")
         await builder.put(lambda archive: archive.add_given(certificates(), GIVEN))
+        await builder.put(lambda archive: archive.add_given(_inside_code(), "/opt/probe/inside"))
+        # An image that lacks Python has only the engine's network until apt-get has installed it.
+        if (await builder.shell(_HAS_PYTHON, {}))[0] == 0:
+            await stack.enter_async_context(route.opened(engine, name, "python3"))
         yield builder
+
+
+def _inside_code() -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in Path(inside.__file__).parent.glob("*.py")}
 
 
 async def base_image(engine: Engine, name: str, say: Callable[[str], None]) -> Image:
     if not (image := await engine.call(find_image, engine, name)):
         say(f"Pulling {name}.")
-        reason = "the engine did not deliver it"
-        try:
-            await engine.call(engine.api.pull, name)
-        except SandboxDied as error:
-            reason = str(error)
+        reason = await _pull(engine, name)
         if not (image := await engine.call(find_image, engine, name)):
             raise Refused(
                 f"Could not get the image {name}: {reason}\nPull it, or set sandbox.image to another."
             )
     if image.architecture not in _MACHINES:
         raise Refused(f"The image {name} is for {image.architecture}. Use one for amd64 or arm64.")
+    if image.architecture != engine.architecture:
+        say(
+            f"The image {name} is for {image.architecture}, so the engine must emulate it, which is slow and "
+            f"may fail. To get its own kind: docker pull --platform linux/{engine.architecture} {name}"
+        )
     return image
 
 
+async def _pull(engine: Engine, name: str) -> str:
+    """Returns why it failed, if it did. It waits for one report at a time, so that it can be cancelled."""
+    try:
+        reports = await engine.call(lambda: engine.api.pull(name, stream=True, decode=True))
+        while (report := await engine.call(lambda: next(reports, None))) is not None:
+            if "error" in report:
+                return str(report["error"])
+    except SandboxDied as error:
+        return str(error)
+    return "the engine did not deliver it"
+
+
 async def agent_image(
-    engine: Engine, group: ProcessGroup, base: Image, programs: Sequence[Program], say: Callable[[str], None]
+    engine: Engine,
+    network: Network,
+    group: ProcessGroup,
+    base: Image,
+    programs: Sequence[Program],
+    say: Callable[[str], None],
 ) -> Image:
-    sources = {path.name: path.read_text("utf-8") for path in Path(inside.__file__).parent.glob("*.py")}
+    sources = {name: code.decode() for name, code in _inside_code().items()}
 
     async def build(builder: ImageBuilder) -> object:
-        machine = _MACHINES[base.architecture]
-        files = {program.path: await linux_program(group, program, machine) for program in programs}
-        code = {name: text.encode() for name, text in sources.items()}
+        files = {program.path: await linux_program(group, program, base.machine) for program in programs}
         await builder.must(_PREPARE, build_environment())
-        await builder.put(lambda archive: archive.add_given(code, "/opt/probe/inside"))
         said = await builder.must('python3 -I -W ignore -c "$CODE"', {"CODE": _INSPECT})
         for path, file in files.items():
             await builder.put(partial(Archive.add, source=file, inside=path))
@@ -208,17 +242,18 @@ async def agent_image(
 
     key = digest(RECIPE, base.id, *(program.version for program in programs), sources)
     notice = "Adding the agent to the sandbox's image. Later runs reuse it."
-    return await cached_image(engine, base, key, lambda: say(notice), build)
+    return await cached_image(engine, network, base, key, lambda: say(notice), build)
 
 
 def python_of(image: Image) -> Python:
     executable, version, glibc, site = image.facts
     minor = max(known for known in _GLIBC if known <= int(glibc.split(".")[1]))
-    return Python(executable, version, f"{_MACHINES[image.architecture]}-manylinux_2_{minor}", site)
+    return Python(executable, version, f"{image.machine}-manylinux_2_{minor}", site)
 
 
 async def toolchain_image(
     engine: Engine,
+    network: Network,
     group: ProcessGroup,
     base: Image,
     toolchain: Toolchain,
@@ -252,4 +287,4 @@ async def toolchain_image(
 
     key = digest(RECIPE, base.id, requirements, toolchain.setup, mounts, toolchain.inputs)
     notice = "Building the sandbox's toolchain. Later runs reuse it."
-    return await cached_image(engine, base, key, lambda: say(notice), build)
+    return await cached_image(engine, network, base, key, lambda: say(notice), build)

@@ -6,11 +6,12 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from harness.common.disk import no_space
-from harness.common.tasks import cancel_all
+from harness.common.tasks import cancel_all, ends_within
 from harness.sandbox.command import SYSTEM_PATH, environment, script
 from harness.sandbox.container.archive import files_of
-from harness.sandbox.container.engine import Engine, Link
-from harness.sandbox.inside.wire import Stream, Wire, carry
+from harness.sandbox.container.engine import CALL_SECONDS, Engine
+from harness.sandbox.container.link import Link
+from harness.sandbox.inside.wire import Stream, Wire
 from harness.sandbox.protocol import LINE_BYTES, Contents, FileOut, Process, SandboxDied
 
 _DISK = "the Docker engine's disk"
@@ -76,11 +77,13 @@ class ContainerProcess:
 
 
 class ContainerSandbox:
-    def __init__(self, engine: Engine, name: str, contents: Contents, image_env: Mapping[str, str]) -> None:
+    def __init__(
+        self, engine: Engine, name: str, link: Link, contents: Contents, image_env: Mapping[str, str]
+    ) -> None:
         self.exhausted: Literal["memory", "processes"] | None = None
-        self.link = Link()
+        self._link = link
         self._engine, self._name, self._contents, self._image_env = engine, name, contents, image_env
-        self._wire = Wire(self.link.write, self._hear)
+        self._wire = Wire(link.write, self._hear)
         self._numbers = itertools.count(1, 3)
         self._running: dict[int, ContainerProcess] = {}
         self._tasks: set[asyncio.Future[None]] = set()
@@ -88,14 +91,28 @@ class ContainerSandbox:
         self._ready, self._stopped = asyncio.Event(), asyncio.Event()
         self._stopping = self._full = False
         self._death: str | None = None
+        self._keep(asyncio.ensure_future(self._listen()))
 
-    def receive(self, data: bytes) -> None:
-        """Takes the container's output, which is empty at its end."""
-        if data:
+    async def _listen(self) -> None:
+        """Reads the container's output until it ends or falls silent."""
+        silent_seconds = 0
+
+        def take(data: bytes) -> None:
+            nonlocal silent_seconds
+            silent_seconds = 0
             self._wire.feed(data)
-            return
-        said = self.link.stderr.decode(errors="replace").strip()
-        self._death = f"The container ended: {said or 'it was stopped from outside'}"
+
+        self._keep(reading := asyncio.ensure_future(self._link.read(take)))
+        while not await ends_within(reading, 1):
+            silent_seconds += 1
+            if silent_seconds > CALL_SECONDS:
+                reading.cancel()
+                return self._die(f"The container has not answered for {CALL_SECONDS} seconds")
+        return self._die(f"The container ended: {self._link.complaint or 'it was stopped from outside'}")
+
+    def _die(self, reason: str) -> None:
+        """Ends every wait on the container."""
+        self._death = self._death or reason
         self._wire.close()
         while self._running:
             self._running.popitem()[1].ended(SandboxDied(self._death))
@@ -107,8 +124,7 @@ class ContainerSandbox:
             case {"exit": number, "code": code, "full": full} if number in self._running:
                 self._running.pop(number).ended(no_space(_DISK) if full else code)
             case {"connect": number}:
-                streams = self._wire.stream(number + 1), self._wire.stream(number)
-                self._keep(asyncio.ensure_future(self._connect(*streams)))
+                self._wire.accept(number, lambda: asyncio.open_unix_connection(self._contents.channel))
             case {"exhausted": limit}:
                 self.exhausted = self.exhausted or limit
             case {"ready": _}:
@@ -120,15 +136,6 @@ class ContainerSandbox:
     def _keep(self, task: asyncio.Future[None]) -> None:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-
-    async def _connect(self, outgoing: Stream, incoming: Stream) -> None:
-        try:
-            reader, writer = await asyncio.open_unix_connection(self._contents.channel)
-        except OSError:
-            incoming.refuse()
-            outgoing.end()
-        else:
-            await carry(reader, writer, outgoing, incoming)
 
     async def ready(self) -> None:
         await self._ready.wait()
@@ -164,6 +171,8 @@ class ContainerSandbox:
     def files(self, skip: Callable[[str], bool]) -> Iterator[FileOut]:
         if not self._stopped.is_set():
             raise RuntimeError("Stop the sandbox before reading its files")
+        if self._death:
+            raise SandboxDied(self._death)
         if self._full:
             raise no_space(_DISK)
         self._readings.append(files_of(self._engine.api, self._name, skip))
@@ -174,4 +183,5 @@ class ContainerSandbox:
         for reading in self._readings:
             if not reading.gi_running:  # type: ignore[attr-defined]
                 reading.close()
-        await cancel_all(self._tasks)
+        self._die("The sandbox has been closed")
+        await cancel_all([*self._tasks, *self._wire.connections])

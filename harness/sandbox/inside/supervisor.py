@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import asyncio
 import ctypes
-import itertools
 import os
 import re
 import signal
@@ -20,10 +19,10 @@ from typing import Any, BinaryIO
 
 from .streams import end_pair, reader_of, writer_of
 from .usage import INTERVAL, disk_is_full, exceeded, processes
-from .wire import CHUNK, Stream, Wire, carry
+from .wire import CHUNK, Stream, Wire
 
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
-_FIRST_CONNECTION = 1 << 31  # The harness numbers its commands' streams from 1.
+_BEAT_SECONDS = 1
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -32,7 +31,6 @@ class Supervisor:
         self.wire = Wire(output.write, self._obey)
         self._limits = memory_bytes, most_processes
         self._commands: dict[int, tuple[int, subprocess.Popen[bytes]]] = {}
-        self._connections = itertools.count(_FIRST_CONNECTION, 2)
         self._tasks: set[asyncio.Future[object]] = set()
         self._kernel_kills = 0
 
@@ -101,6 +99,12 @@ class Supervisor:
             await asyncio.sleep(INTERVAL)
             self._enforce()
 
+    async def beat(self) -> None:
+        """Shows the harness that the container still answers, however quiet its commands are."""
+        while True:
+            await asyncio.sleep(_BEAT_SECONDS)
+            self.wire.tell(alive=True)
+
     def _enforce(self) -> None:
         limit = exceeded([folder for folder in processes("/proc") if folder != "/proc/1"], *self._limits)
         if (kills := _kernel_kills()) > self._kernel_kills:
@@ -108,12 +112,6 @@ class Supervisor:
         if limit:
             self.wire.tell(exhausted=limit)
             _kill_all(wait=False)
-
-    async def connected(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        number = next(self._connections)
-        outgoing, incoming = self.wire.stream(number), self.wire.stream(number + 1)
-        self.wire.tell(connect=number)
-        await carry(reader, writer, outgoing, incoming)
 
 
 async def _to_child(stream: Stream, end: BinaryIO) -> None:
@@ -160,8 +158,8 @@ async def _serve(memory_bytes: int, most_processes: int, channel: str) -> None:
     supervisor = Supervisor(await writer_of(sys.stdout.buffer), memory_bytes, most_processes)
     asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, supervisor.reap)
     if channel:
-        await asyncio.start_unix_server(supervisor.connected, channel, backlog=1024)
-    watching = asyncio.ensure_future(supervisor.watch())
+        await asyncio.start_unix_server(supervisor.wire.offer, channel, backlog=1024)
+    watching = asyncio.gather(supervisor.watch(), supervisor.beat())
     supervisor.wire.tell(ready=True)
     while data := await orders.read(CHUNK):
         supervisor.wire.feed(data)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import json
 import struct
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 CHUNK = 1 << 18
 _HEADER = struct.Struct("!cII")
 _MESSAGE, _DATA, _TAKEN, _UNWANTED = b"M", b"D", b"T", b"U"
+_FIRST_CONNECTION = 1 << 31  # The harness numbers its commands' streams from 1.
 
 
 class Stream:
@@ -81,7 +83,10 @@ class Wire:
     def __init__(self, write: Callable[[bytes], None], on_message: Callable[[dict[str, Any]], None]) -> None:
         self._write, self._on_message = write, on_message
         self._buffer = bytearray()
+        self._numbers = itertools.count(_FIRST_CONNECTION, 2)
         self.streams: dict[int, Stream] = {}
+        self.connections: set[asyncio.Future[None]] = set()
+        """The tasks that carry what `accept` took."""
 
     def stream(self, number: int) -> Stream:
         """Both sides make a stream before they use it: what comes for an unknown one is dropped."""
@@ -90,6 +95,34 @@ class Wire:
 
     def tell(self, **message: object) -> None:
         self.frame(_MESSAGE, 0, json.dumps(message).encode())
+
+    async def offer(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, **details: object
+    ) -> None:
+        """Carries a client's connection to the other side, which hears `connect` and calls `accept`."""
+        number = next(self._numbers)
+        outgoing, incoming = self.stream(number), self.stream(number + 1)
+        self.tell(connect=number, **details)
+        await _carry(reader, writer, outgoing, incoming)
+
+    def accept(
+        self, number: int, connect: Callable[[], Awaitable[tuple[asyncio.StreamReader, asyncio.StreamWriter]]]
+    ) -> None:
+        """Joins an offered connection to the one that `connect` opens."""
+        outgoing, incoming = self.stream(number + 1), self.stream(number)
+
+        async def join() -> None:
+            try:
+                reader, writer = await connect()
+            except OSError:
+                incoming.refuse()
+                outgoing.end()
+            else:
+                await _carry(reader, writer, outgoing, incoming)
+
+        task = asyncio.ensure_future(join())
+        self.connections.add(task)
+        task.add_done_callback(self.connections.discard)
 
     def frame(self, kind: bytes, number: int, payload: bytes = b"") -> None:
         self._write(_HEADER.pack(kind, number, len(payload)) + payload)
@@ -120,7 +153,7 @@ class Wire:
             stream.forget()
 
 
-async def carry(
+async def _carry(
     reader: asyncio.StreamReader, writer: asyncio.StreamWriter, outgoing: Stream, incoming: Stream
 ) -> None:
     """Join a socket to a pair of streams, with half-closes, until both directions have ended."""
