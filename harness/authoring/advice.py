@@ -1,16 +1,16 @@
 """The commands that `init` and `mine` suggest when they end."""
 
-NextStep = tuple[str, str]
+SuggestedCommand = tuple[str, str]
 """A command's words after `headwater probe`, and what it does."""
 
-MINE: NextStep = ("mine", "makes probes from the fixes in your history")
-AUDIT: tuple[NextStep, ...] = (
+MINE: SuggestedCommand = ("mine", "makes probes from the fixes in your history")
+AUDIT: tuple[SuggestedCommand, ...] = (
     ("audit", "rehearses for free, with a scripted model"),
     ("audit --live --ceiling-usd 100", "says which layers are worth keeping"),
 )
 
 
-def next_steps(*steps: NextStep) -> list[str]:
+def next_steps(*steps: SuggestedCommand) -> list[str]:
     """Returns lines that can be pasted into a shell."""
     width = max(len(command) for command, _ in steps)
     return ["Next:", *(f"  headwater probe {command:{width}}  # {purpose}" for command, purpose in steps)]

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from harness.authoring.adopt.convert import Conversion
-from harness.authoring.advice import NextStep, next_steps
+from harness.authoring.advice import SuggestedCommand, next_steps
 from harness.authoring.freeze import freeze
 from harness.authoring.writing import writing
 from harness.campaign.campaign import CAMPAIGN_FILE, OTHER_CAMPAIGN_FILE, Campaign, load_campaign
@@ -78,7 +78,7 @@ def _text(conversion: Conversion) -> str:
     return "\n".join([head, *sections])
 
 
-def _steps(campaign: Campaign) -> list[NextStep]:
+def _steps(campaign: Campaign) -> list[SuggestedCommand]:
     config = campaign.config
     tier = f" --tier {next(iter(config.tiers))}" if len(config.tiers) > 1 and not config.default_tier else ""
     compared = [name for name, scenario in config.scenarios.items() if scenario.base]

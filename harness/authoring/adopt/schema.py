@@ -11,50 +11,50 @@ from harness.common.value import Value
 Cents = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class Section(Value):
+class TheirSection(Value):
     """Keeps the keys that it does not know, so that they can be listed."""
 
     model_config = ConfigDict(extra="allow")
 
 
-class TheirTier(Section):
+class TheirTier(TheirSection):
     budget_cents: Cents
     session_cost_cents: Cents | None = None
     repetitions: int | None = Field(default=None, ge=1)
     max_turns: int | None = Field(default=None, ge=1)
 
 
-class TheirLayer(Section):
+class TheirLayer(TheirSection):
     paths: Paths = ()
     arms: Paths = ()
     """The files that are written into a workspace from the layer's own folder of arms."""
 
 
-class TheirScenario(Section):
+class TheirScenario(TheirSection):
     layers: Names = ()
     base: str | None = None
     exception: str | None = None
 
 
-class TheirOracle(Section):
+class TheirOracle(TheirSection):
     command: str
     parser: str = "exit"
     paths: Names = ()
     holds: Paths = ()
 
 
-class TuningRound(Section):
+class TuningRound(TheirSection):
     order: Names = ()
     variants: int | None = None
     screen: int | None = None
     confirm: int | None = None
 
 
-class Rounds(Section):
+class Rounds(TheirSection):
     tuning: TuningRound | None = None
 
 
-class TheirFile(Section):
+class TheirFile(TheirSection):
     tiers: dict[str, TheirTier]
     layers: dict[str, Annotated[TheirLayer, BeforeValidator(lambda layer: layer or {})]] = Field(
         default_factory=dict
@@ -74,7 +74,7 @@ class TheirFile(Section):
 
 def unknown_keys(value: Any, where: str = "") -> Iterator[str]:
     """Yields each key that no section knows. A `*` stands for the name of an entry."""
-    if isinstance(value, Section):
+    if isinstance(value, TheirSection):
         for name in type(value).model_fields:
             yield from unknown_keys(getattr(value, name), f"{where}{name}.")
         yield from (f"{where}{key}" for key in value.model_extra or ())
