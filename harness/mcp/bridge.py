@@ -41,7 +41,7 @@ class Bridge:
         """The servers that were asked for their tools and have not said. Claude Code calls them connected."""
         return [link.name for link in self.links if link.has_listed_tools is False]
 
-    def judged(self, attempt: Attempt, log: bytes = b"") -> Attempt:
+    def judged(self, attempt: Attempt, log: bytes) -> Attempt:
         """Adds to an attempt what became of its servers. A fault of ours makes it an error, to be run again.
 
         A server that goes down in a session is part of that arm's outcome. Running such a session again
