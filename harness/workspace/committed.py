@@ -9,7 +9,7 @@ from harness.campaign.campaign import Campaign
 from harness.campaign.tree import File, is_under
 from harness.common.errors import Refused
 from harness.common.text import some
-from harness.workspace.disk import read_file
+from harness.workspace.disk import committed_twins, read_file
 from harness.workspace.git import git, names
 from harness.workspace.pin import head, inside, layer_sources, material, tree_folder
 
@@ -34,7 +34,10 @@ def uncommitted(campaign: Campaign, named_probe: Callable[[bytes], str | None]) 
         new = line.startswith("??") and path.is_file() and not is_under(line[3:], own)
         return new and bool(named_probe(path.read_bytes()))
 
-    return [line[3:] for line in names(status) if not is_output(line)]
+    changed = [line[3:] for line in names(status) if not is_output(line)]
+    # On a disk that folds case, git shows one of `README` and `readme` as changed for ever.
+    twins = committed_twins(top, names(git(top, "ls-files", "-z"))) if changed else {}
+    return [path for path in changed if path not in twins]
 
 
 def own_files(campaign: Campaign, paths: Iterable[str]) -> dict[str, File | None]:

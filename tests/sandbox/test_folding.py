@@ -15,6 +15,7 @@ from harness.sandbox.choose import open_backend
 from harness.sandbox.names import alias, folded, without_aliases
 from harness.sandbox.protocol import Toolchain
 from harness.workspace.capture import capture
+from harness.workspace.committed import require_committed
 from harness.workspace.disk import read_folder
 from harness.workspace.patches import make_patch, patch_change
 from harness.workspace.pin import inside
@@ -93,10 +94,13 @@ def test_a_clone_is_read_as_it_was_committed_with_its_edits(tmp_path, folder):
     clone = Repository(folder)
     assert clone.git("status", "--short")
     assert builder_for(clone.campaign).pin.digest == builder_for(origin.campaign).pin.digest
+    require_committed(clone.campaign, lambda _: None)
 
     (shown,) = {"README", "readme"} & set(os.listdir(folder))
     (folder / "README").write_text("edited")
     assert read_folder(folder) == read_folder(tmp_path) | {shown: File(b"edited")}
+    with pytest.raises(Refused, match=f"remove: {shown}\\."):
+        require_committed(clone.campaign, lambda _: None)
 
 
 def test_grading_material_is_sealed_however_the_campaign_spells_it(folder):

@@ -3,6 +3,7 @@
 from harness.campaign.config import Design, Names
 from harness.campaign.plan import Arm, Plan
 from harness.campaign.probe import Probe
+from harness.campaign.records import Run
 from harness.campaign.tree import difference
 from harness.common.errors import Refused
 from harness.common.text import some
@@ -10,11 +11,11 @@ from harness.common.value import Value
 from harness.mcp.definition import secrets_to_seal
 from harness.report.blocks import Paragraph
 from harness.report.run_report import StudySection
-from harness.results.result import RunResult
+from harness.results.result import ComparisonResult, RunResult
 from harness.runner.context import RunContext
 from harness.store.store import Store
 from harness.studies.compare.plans import Compare, comparison_plan
-from harness.studies.study import Repetitions
+from harness.studies.study import Repetitions, Study
 from harness.workspace.builder import Workspace, WorkspaceBuilder
 from harness.workspace.earlier import EarlierBuilder, History, earlier_pin
 
@@ -66,6 +67,10 @@ class CompareRef(Compare):
     @classmethod
     def read(cls, store: Store, result: RunResult) -> StudySection[None]:
         return _section(result.run.plan)
+
+    @classmethod
+    def ask_again(cls, run: Run, result: ComparisonResult, layer: str) -> Study[object]:
+        return cls(against=run.plan.detail_as(SetUpChange).ref)
 
 
 def _section(plan: Plan) -> StudySection[None]:
