@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from harness.campaign.conditions import HOSTED, Scope
 from harness.common.errors import Refused
+from harness.report.blocks import Table
 from harness.report.sessions import SessionReader
 from harness.results.counts import wanted
 from harness.results.held_out import held_out_is_open, looks
@@ -105,8 +106,26 @@ def test_the_table_takes_phase_a_from_the_kept_pin_alone(example, empty_store):
     assert sum(cell.count.passes for cell in table.from_tuning["2"].values()) == 11
     assert table.rows[0].no_mcp == Count(6, 12)
     text = str(load_report(empty_store, run_result.run).section.blocks)
-    assert all(words in text for words in ("by row, unconfirmed", "Scenario 2 (tuning set)", "not measured"))
+    assert all(
+        words in text for words in ("unconfirmed indication", "Scenario 2 (tuning set)", "not measured")
+    )
     assert "not the first" not in text
+
+
+def test_the_first_table_has_each_held_out_row_beside_every_layer(example, empty_store):
+    measured = measure_plan(example, ["hooks", "mcp"], [], Size(sessions=44))
+    recorded(empty_store, run_of(example, measured), {"4": 1, "5": 0, "2": 0})
+    final = run_of(example, final_plan(example, [], SMALL))
+    recorded(empty_store, final, {"6": 1, "1": 0, "0": 0})
+    blocks = load_report(empty_store, final).section.blocks
+    assert "shows a gain in 11 rows" in blocks[1].text
+    table = next(block for block in blocks if isinstance(block, Table))
+    assert table.header[3:] == ["docs", "engine", "skills", "hooks", "mcp"]
+    assert [row[0] for row in table.rows[:-1]] == [f"{name}\ngain, survives Holm" for name in example.actions]
+    first, *_, pooled = table.rows
+    assert first[1] == "10/10*\n0/10*" and first[2].startswith("+100.0")
+    assert first[3:] == ["+0\n○", "-", "-", "+100\n●", "+0\n●"]
+    assert pooled[3:] == ["-", "-", "-", "+100.0\ngain", "+0.0"]
 
 
 def test_an_unfinished_final_is_a_look_and_leaves_the_set_closed(example, empty_store):
@@ -184,4 +203,6 @@ def test_the_table_marks_what_is_zero_by_construction_and_what_was_tuned(example
     roles = [cells[action]["role"] for action in ("add_document", "move_document", "ungoverned_control")]
     assert roles == ["tuned", "measured only", "harm only"]
     text = str(load_report(empty_store, run_result.run).section.blocks)
-    assert all(words in text for words in ("0/10*†", "0/2†", "0/22† in 2", "† ○", "† Zero by construction"))
+    assert all(
+        words in text for words in ("0/10*†", "0/2†", "0/22† without", "†\\n○", "† Zero by construction")
+    )

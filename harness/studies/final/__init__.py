@@ -17,7 +17,13 @@ from harness.results.result import ComparisonResult, RunResult
 from harness.runner.context import RunContext
 from harness.store.store import Store
 from harness.studies.final.show import table_blocks, table_json
-from harness.studies.final.table import Measurements, PublishedTable, TableLayout, published_table
+from harness.studies.final.table import (
+    Measurements,
+    PublishedTable,
+    TableLayout,
+    cells_by_action,
+    published_table,
+)
 from harness.studies.study import (
     Repetitions,
     Size,
@@ -80,24 +86,42 @@ class Final(Study[PublishedTable]):
     def promised_gain(
         cls, run: Run, result: ComparisonResult, layers: Sequence[str], others: Sequence[RunResult]
     ) -> tuple[RunResult, ComparisonResult] | None:
-        """Returns the latest gain in the table's layers, or else in the confirmation of a kept variant."""
-        layout = run.plan.detail_as(TableLayout)
-        if result.comparison.label in layout.harm_only:
+        """Returns the gain that promised the most for this row, of those that the row fell short of.
+
+        A layer's gain is its result in the table, or else that of a kept variant's confirmation.
+        """
+        layout, action = run.plan.detail_as(TableLayout), result.comparison.label
+        if action in layout.harm_only:
             return None
-        measurements = Measurements.among(others, run.conditions, run.pin)
-        measured = [measurements.comparison(arms) for name, arms in layout.layers.items() if name in layers]
-        confirmed = [_confirmation(run, digest, others) for digest in layout.kept]
-        for found in (
-            [each for each in measured if each and each[0].run.pin == run.pin],
-            [
-                (each, each.comparisons[0])
-                for each in confirmed
-                if each and variants_of(each.run.plan)[0].layer in layers
-            ],
-        ):
-            if gains := [gain for gain in found if gain[1].verdict == "gain"]:
-                return max(gains, key=lambda gain: gain[0].run.created)
-        return None
+        measurements, gains = Measurements.among(others, run.conditions, run.pin), list[_Gain]()
+        confirmations = [each for digest in layout.kept if (each := _confirmation(run, digest, others))]
+        for layer in layers:
+            own = measurements.comparison(layout.layers[layer]) if layer in layout.layers else None
+            measured = [own] if own and own[0].run.pin == run.pin else []
+            confirmed = [
+                (c, c.comparisons[0]) for c in confirmations if variants_of(c.run.plan)[0].layer == layer
+            ]
+            gains += _gains(measured) or _gains(confirmed)
+        missed = [gain for gain in gains if result.interval is None or _size(gain[1]) > _size(result)]
+        return max(missed, key=lambda gain: _promise(gain, action), default=None)
+
+
+_Gain = tuple[RunResult, ComparisonResult]
+
+
+def _gains(results: Sequence[_Gain]) -> list[_Gain]:
+    return [each for each in results if each[1].verdict == "gain"]
+
+
+def _size(result: ComparisonResult) -> float:
+    return result.treated.count.rate - result.base.count.rate
+
+
+def _promise(gain: _Gain, action: str) -> tuple[bool, float]:
+    """Ranks a gain for one row. Its few sessions there are noisy, so its pooled size counts as much."""
+    cells = cells_by_action(*gain).get(action)
+    in_row = cells[0].count.rate - cells[1].count.rate if cells else 0.0
+    return in_row > 0, in_row + _size(gain[1])
 
 
 def final_plan(campaign: Campaign, kept: Sequence[Variant], counts: Size) -> Plan:

@@ -176,10 +176,16 @@ def _layer_result(store: Store, measured: Measurements, arms: tuple[Arm, Arm]) -
         return None
     run_result, result = found
     run, records = run_result.run, balanced(compared(run_result.records, result.comparison))
-    treated, base = (_by_action(run, records, side.arm) for side in (result.treated, result.base))
-    cells = {action: (treated[action], base[action]) for action in treated}
+    cells = cells_by_action(run_result, result)
     no_mcp = no_mcp_call(run, records, result.treated.arm)
     return LayerResult(load_result(store, run), result, cells, no_mcp, run.pin == measured.pin)
+
+
+def cells_by_action(run_result: RunResult, result: ComparisonResult) -> dict[str, tuple[Cell, Cell]]:
+    """Returns a comparison's treated and base cells in each action."""
+    records = balanced(compared(run_result.records, result.comparison))
+    treated, base = (_by_action(run_result.run, records, side.arm) for side in (result.treated, result.base))
+    return {action: (treated[action], base[action]) for action in treated if action in base}
 
 
 def _rates(measured: Measurements, wanted: Arm) -> dict[str, Cell]:

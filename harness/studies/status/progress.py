@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.conditions import Scope
 from harness.campaign.config import HELD_OUT
 from harness.campaign.records import Run
+from harness.campaign.tree import Tree, is_under
 from harness.results.held_out import looks
 from harness.results.result import read_result
 from harness.runner.context import RunContext
@@ -27,6 +29,7 @@ from harness.studies.tune.decision_log import (
 from harness.studies.tune.sources import Sources
 from harness.studies.tune.stale import invalidators, staleness
 from harness.studies.tune.variant import of_layer, with_variants
+from harness.workspace.pin import inside, layer_sources, tree_folder
 
 
 @dataclass(frozen=True)
@@ -107,11 +110,38 @@ def _layers(context: RunContext, tuning: TuningState, measured: Measurements) ->
     for layer in campaign.tuned_layers:
         treated, base = (with_variants(arm, tuning.kept) for arm in registered_arms(campaign, layer))
         keeps = [keep for keep in tuning.keeps if keep.variant.layer == layer]
-        stale = staleness(context, confirmations, layer, today).causes
-        layers.append(
-            LayerState(layer, tuning.state(layer), keeps, stale, measured.run_on_this_pin((treated, base)))
-        )
+        run = measured.run_on_this_pin((treated, base))
+        stale = _still_stale(context, of_layer(confirmations, layer), layer, today, run)
+        layers.append(LayerState(layer, tuning.state(layer), keeps, stale, run))
     return layers
+
+
+def _still_stale(
+    context: RunContext, confirmations: Sequence[Run], layer: str, today: Tree, measured: str | None
+) -> list[str]:
+    """Returns what has changed since the layer's last confirmation, and has not been measured since.
+
+    `measured` is its registered comparison on today's pin and conditions.
+    """
+    each = [staleness(context, [run], layer, today) for run in confirmations]
+    # A change that is undone leads back to an earlier confirmation.
+    if not each or not all(found.causes for found in each):
+        return []
+    if measured is None:
+        return each[-1].causes
+    campaign, began = context.campaign, context.store.run(measured).created
+    pinned = inside(campaign.root, [tree_folder(campaign), *layer_sources(campaign)])
+    unseen = {
+        path: digest
+        for path, digest in (each[-1].changed or {}).items()
+        if not is_under(path, pinned) and _changed_at(campaign.root / path) > began
+    }
+    return replace(each[-1], changed=unseen, instrument=()).causes
+
+
+def _changed_at(path: Path) -> float:
+    """Returns when a file was last written, or at the latest deleted. A run has no digest of it."""
+    return next(each for each in (path, *path.parents) if each.exists()).stat().st_ctime
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,21 @@ def test_only_the_table_s_own_gain_or_a_kept_variant_s_is_the_tuned_one(tuned, e
     assert confirmed(campaign, empty_store, good, 1, seed=1).run == tuned_gain()
 
 
+@pytest.mark.parametrize("order", [("hooks", "mcp"), ("mcp", "hooks")])
+@pytest.mark.parametrize(("held_out", "missed"), [(0.5, "4"), (0, "4"), (1, None)])
+def test_the_tuned_gain_is_the_one_that_was_not_repeated_whichever_came_last(
+    example, empty_store, order, held_out, missed
+):
+    for layer in order:
+        measure = measure_plan(example, [layer], [], Size(sessions=44))
+        recorded(empty_store, run_of(example, measure), {"4": 1, "5": 0.25, "2": 0})
+    final = run_of(example, final_plan(example, [], Size(sessions=12, anchor_sessions=0)))
+    tuned = diagnose(empty_store, recorded(empty_store, final, {"6": held_out, "1": 0}), example)[
+        0
+    ].case.tuned
+    assert (tuned and tuned.result.treated.arm) == missed
+
+
 def test_a_row_of_final_is_followed_up_by_its_own_comparison_on_the_kept_pin(tuned, empty_store):
     campaign, kept = tuned.campaign, [variant("good")]
     final = recorded(empty_store, run_of(campaign, final_plan(campaign, kept, Size())))
