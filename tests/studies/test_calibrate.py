@@ -73,6 +73,13 @@ def test_it_calls_the_live_keep_rule_says_that_trials_share_draws_and_records_no
     assert (drawn[0].root / ".headwater/runs/store.sqlite").read_bytes() == before
 
 
+def test_the_text_leads_with_the_errors_and_traces_them_to_the_lucky_draw(calibrate, drawn):
+    text = " ".join(calibrate("--degraded", f"bad={drawn[1][0]}:1").stdout.split())
+    assert "wrongly kept 5 of 30 trials, and called 5 a loss" in text
+    assert "It called bad, which passes 57 points less often, a loss in 6 of 6 trials" in text
+    assert f"The errors come from the first draw, {drawn[1][0]}:3." in text
+
+
 def test_the_repetitions_of_one_run_can_be_the_draws(calibrate, drawn):
     found = json.loads(calibrate(*(f"{drawn[1][0]}:3@{n}" for n in range(1, 6)), "--json").stdout)
     assert (found["classes"][0]["read"], counts(found["classes"][0]["tallies"][0])) == (2, (0, 20, 0))
@@ -97,7 +104,7 @@ def test_the_simulation_uses_recorded_rates_and_says_when_it_has_none(calibrate)
     (found,) = json.loads(calibrate("--simulate", "--sessions", "145", "--json").stdout)["simulated"]
     assert (found["subject"], found["recorded"], found["rate"]) == ("hook", 40, pytest.approx(0.5))
     assert 0.01 < found["false_keep"] < 0.035 and found["power"]["0.2"] > 0.9
-    assert "rates are assumed" in calibrate("--simulate", "--live").stdout
+    assert "assumed pass rates" in " ".join(calibrate("--simulate", "--live").stdout.split())
 
 
 def test_the_simulation_takes_the_largest_comparison_and_no_other_study(tuned, empty_store):

@@ -18,10 +18,10 @@ from harness.studies.ablate.contrasts import (
     BASELINE,
     NULL,
     Ablation,
-    ablation_blocks,
     ablation_json,
     read_ablation,
 )
+from harness.studies.ablate.show import ablation_blocks, labelled, next_blocks
 from harness.studies.study import Repetitions, Study, require_within_limit, tuning_probe, tuning_probes
 from harness.workspace.builder import Workspace, WorkspaceBuilder
 
@@ -47,12 +47,13 @@ class Ablate(Study[Ablation]):
         return ablation_plan(context.builder, self)
 
     def preview(self, plan: Plan) -> StudySection[None]:
-        return StudySection(None, [Verbatim(f"  targets: {', '.join(arm.name for arm in plan.arms)}")])
+        return StudySection(None, [Verbatim(f"  sessions run {'; '.join(arm.label for arm in plan.arms)}")])
 
     @classmethod
     def read(cls, store: Store, result: RunResult) -> StudySection[Ablation]:
         ablation = read_ablation(result.run, result.records)
-        return StudySection(ablation, ablation_blocks(ablation), ablation_json(ablation))
+        blocks, closing = ablation_blocks(ablation), next_blocks(result, ablation)
+        return StudySection(ablation, blocks, ablation_json(ablation), has_own_table=True, closing=closing)
 
 
 def ablation_plan(builder: WorkspaceBuilder, targets: Ablate) -> Plan:
@@ -74,7 +75,7 @@ def ablation_plan(builder: WorkspaceBuilder, targets: Ablate) -> Plan:
         title=f"Ablation of {_title(baseline)}",
         tier=tier_name,
         seed=targets.seed,
-        arms=tuple(arms),
+        arms=tuple(map(labelled, arms)),
         sessions=paired([arm.name for arm in arms], probes, count, targets.seed),
     )
 

@@ -8,24 +8,14 @@ from typing import Any
 
 from harness.campaign.plan import Arm
 from harness.campaign.records import Record, Run
-from harness.common.text import plural
-from harness.report.blocks import Block, Heading, Paragraph, Table
-from harness.report.text import ZERO, rate
 from harness.results.counts import count, impossible
 from harness.results.measures import MEASURES, CostMeasure
 from harness.stats.intervals import Count, Interval, mean_interval
 
 BASELINE = "baseline"
 NULL = "null"
-_COSTS: tuple[CostMeasure, ...] = ("dollars", "turns", "tokens")
-UNITS = ("passes", *_COSTS)
-
-_FORMS = {"passes": ".3f", "dollars": ",.3f", "turns": ",.2f", "tokens": ",.0f"}
-_METHOD = (
-    "Each figure is for one session: the difference within a pair, averaged within a probe, with a 95% "
-    "interval over probes. A contrast is not a verdict. It shows a difference here, and not its mechanism."
-)
-
+COSTS: tuple[CostMeasure, ...] = ("dollars", "turns", "tokens")
+UNITS = ("passes", *COSTS)
 
 _Measured = Mapping[tuple[str, int, int], Mapping[str, float]]
 """Measurements by pairing key, and then by unit."""
@@ -50,6 +40,15 @@ class Difference:
     interval: Interval | None
     """The interval, or None with a single block."""
     blocks: Mapping[str, float]
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether several probes all give this difference. Student's interval then has no width."""
+        return len(self.blocks) > 1 and len(set(self.blocks.values())) == 1
+
+    @property
+    def is_clear(self) -> bool:
+        return self.interval is not None and (self.interval.low > 0 or self.interval.high < 0)
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def _measure(records: Sequence[Record]) -> _Measured:
     return {
         record.session.pair: {
             "passes": float(record.outcome == "pass"),
-            **{unit: MEASURES[unit](record.attempt) for unit in _COSTS},
+            **{unit: MEASURES[unit](record.attempt) for unit in COSTS},
         }
         for record in records
         if record.counted and record.attempt
@@ -124,68 +123,6 @@ def _contrast(target: str, against: str, measured: Mapping[str, _Measured]) -> C
 
     units = {unit: difference(unit) for unit in UNITS if blocks}
     return Contrast(target, against, sum(map(len, blocks.values())), len(blocks), units)
-
-
-def ablation_blocks(ablation: Ablation) -> list[Block]:
-    rows = [
-        [
-            target.arm.name,
-            rate(target.count) + ZERO * bool(target.impossible),
-            *(_mean(target, unit) for unit in UNITS[1:]),
-        ]
-        for target in ablation.targets
-    ]
-    blocks: list[Block] = [
-        Heading("Targets"),
-        Table(["Target", "Passed", "Mean dollars", "Mean turns", "Mean tokens"], rows, range(1, 5)),
-    ]
-    blocks += [
-        Paragraph(
-            f"{ZERO} Zero by construction in {t.arm.name}, which lacks a file that the task needs: "
-            f"{plural(t.impossible, 'probe')}. Its contrasts include them.",
-            "warning",
-        )
-        for t in ablation.targets
-        if t.impossible
-    ]
-    blocks += [
-        Paragraph(
-            f"In {t.arm.name}, {t.frozen} of {t.count.n} sessions lasted until the freeze. "
-            "The rest ended before it, as in the baseline.",
-            "warning",
-        )
-        for t in ablation.targets
-        if t.frozen is not None and t.frozen < t.count.n
-    ]
-    blocks += _contrast_blocks("Raw contrasts: intervention minus baseline", ablation.raw)
-    blocks += _contrast_blocks("Null-adjusted contrasts: target minus the null agent", ablation.null_adjusted)
-    return [*blocks, Paragraph(_METHOD, "quiet")]
-
-
-def _mean(target: Target, unit: str) -> str:
-    return format(target.means[unit], _FORMS[unit]) if target.means else "-"
-
-
-def _contrast_blocks(title: str, contrasts: Sequence[Contrast]) -> list[Block]:
-    rows = []
-    for contrast in contrasts:
-        about = [contrast.target, f"{plural(contrast.pairs, 'pair')}, {plural(contrast.blocks, 'probe')}"]
-        rows += [] if contrast.units else [[contrast.target, "-", "-", "no pair is counted"]]
-        rows += [
-            ["".join(about[index : index + 1]), unit, f"{found.mean:+{_FORMS[unit]}}", _ends(unit, found)]
-            for index, (unit, found) in enumerate(contrast.units.items())
-        ]
-    table = Table(["Target", "Unit", "Difference", "95% interval"], rows, (2, 3))
-    return [Heading(title), table] if rows else []
-
-
-def _ends(unit: str, found: Difference) -> str:
-    if found.interval is None:
-        return "none from one probe"
-    # Student's interval has no width then, which would read as certainty.
-    if len(set(found.blocks.values())) == 1:
-        return "alike on every probe"
-    return f"{found.interval.low:+{_FORMS[unit]}} to {found.interval.high:+{_FORMS[unit]}}"
 
 
 def ablation_json(ablation: Ablation) -> dict[str, Any]:

@@ -17,15 +17,15 @@ from harness.results.result import RunResult
 from harness.runner.context import RunContext
 from harness.store.store import Store
 from harness.studies.attribute.design import TrialDesign
-from harness.studies.attribute.finding import (
-    Attribution,
+from harness.studies.attribute.finding import Attribution, load_finding
+from harness.studies.attribute.frame import Frame, read_frame
+from harness.studies.attribute.show import (
     design_blocks,
     design_json,
     finding_blocks,
     finding_json,
-    load_finding,
+    next_blocks,
 )
-from harness.studies.attribute.frame import Frame, read_frame
 from harness.studies.attribute.trials import Planned, Trials, input_of
 from harness.studies.study import Study, require_within_limit, tuning_probe
 from harness.workspace.builder import WorkspaceBuilder
@@ -55,9 +55,13 @@ class Attribute(Study[Attribution]):
     def read(cls, store: Store, result: RunResult) -> StudySection[Attribution]:
         run = result.run
         finding = load_finding(store, run, result.records, cls.runs(store, Scope(run.mode)))
-        blocks = finding_blocks(finding, rehearsal=run.mode == "rehearsal")
+        rehearsal = run.mode == "rehearsal"
+        blocks, closing = (
+            finding_blocks(finding, rehearsal=rehearsal),
+            next_blocks(finding, rehearsal=rehearsal),
+        )
         # A trial that rightly inverts its answer fails the probe's key.
-        return StudySection(finding, blocks, finding_json(finding), pass_rates_mislead=True)
+        return StudySection(finding, blocks, finding_json(finding), pass_rates_mislead=True, closing=closing)
 
 
 def attribution_plan(
@@ -86,10 +90,13 @@ def attribution_plan(
     )
     return Plan(
         study=Attribute.name,
-        title=f"Attribution by the frame {path.name}",
+        title=f"Which passage decides the answer: {path.name}",
         tier=campaign.tier(tier)[0],
         seed=frame.seed,
-        arms=tuple(Arm(name=each.trial.id, layers=baseline.layers, edits=each.edits) for each in chosen),
+        arms=tuple(
+            Arm(name=each.trial.id, label=design.label(each.trial), layers=baseline.layers, edits=each.edits)
+            for each in chosen
+        ),
         sessions=_sessions(frame, chosen),
         detail=design.model_dump(mode="json"),
     )

@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from harness.campaign.records import Record
+from harness.common.text import joined
 from harness.common.value import Value
 from harness.grading.answers import read_answer, read_citations
 from harness.stats.intervals import Count, Interval, newcombe
@@ -67,6 +68,23 @@ class TrialDesign(Value):
     def of_kind(self, *kinds: TrialKind) -> list[Trial]:
         return [trial for trial in self.trials if trial.kind in kinds]
 
+    def label(self, trial: Trial) -> str:
+        """Returns a trial's name in text, such as "without schedule"."""
+        cut = joined(trial.removed)
+        labels: dict[TrialKind, str] = {
+            "baseline": "with nothing changed",
+            "repeat": "with nothing changed, a second time",
+            "cumulative": f"without the text and its fallbacks ({cut})",
+            "sham": f"without unrelated text ({cut})",
+            "presentation": "with words renamed",
+            "placement": "with a passage moved",
+            "inversion": f"with the meaning of {joined(self.anchors) or 'the text'} changed",
+            "input-inversion": "with the task reversed",
+            "bypass": f"without the route to the text ({cut})",
+            "control": f"without what any reader needs ({cut})",
+        }
+        return labels.get(trial.kind, f"without {cut}")
+
     @property
     def limits(self) -> list[str]:
         """What is known before any session about what the frame cannot show."""
@@ -74,8 +92,8 @@ class TrialDesign(Value):
         notes = []
         if not shams:
             notes.append(
-                "No sham could be drawn, so the finding is never `carried`: each anchor needs another "
-                "span of its kind, of similar length, that the frame does not say may matter."
+                "No sham (a cut of unrelated text) could be drawn, so the finding is never `carried`. Give "
+                "each anchor another span of its kind and length, which the frame does not say may matter."
             )
         elif len(shams) < self.shams_wanted:
             left_out = self.shams_wanted - len(shams)
@@ -113,6 +131,11 @@ class TrialCell:
     missing: bool
     errors: int
     sessions: tuple[str, ...]
+    """Those that gave the level come first."""
+
+    @property
+    def example(self) -> str:
+        return self.sessions[0]
 
 
 class Levels:
@@ -151,21 +174,28 @@ class Levels:
         )
 
     @property
+    def usual(self) -> tuple[Count, Count]:
+        """The sessions at the baseline's level, with the anchors and without them."""
+        unchanged, cut = self.design.of_kind("baseline", "repeat"), self.design.of_kind("ablation")
+        return self.at_start(unchanged), self.at_start(cut)
+
+    @property
     def move(self) -> Interval | None:
         """The share of sessions at the baseline's level: with the anchors, less without them."""
-        kept = self.at_start(self.design.of_kind("baseline", "repeat"))
-        cut = self.at_start(self.design.of_kind("ablation"))
+        kept, cut = self.usual
         return newcombe(kept, cut) if kept.n and cut.n else None
 
 
 def _cell(
     design: TrialDesign, trial: Trial, input: Input, records: Sequence[Record], message: FinalMessage
 ) -> TrialCell:
-    labels = Counter(_label(trial, input, record, message) for record in records if record.counted)
+    given = {record.id: _label(trial, input, record, message) for record in records if record.counted}
+    labels = Counter(given.values())
     missing = len(records) < design.quorum
     level = next((label for label, count in labels.items() if count >= design.agree and not missing), None)
     by_count = dict(sorted(labels.items(), key=lambda item: (-item[1], item[0])))
-    return TrialCell(by_count, level, missing, len(records) - labels.total(), tuple(r.id for r in records))
+    sessions = sorted((record.id for record in records), key=lambda id: given.get(id) != level)
+    return TrialCell(by_count, level, missing, len(records) - labels.total(), tuple(sessions))
 
 
 def _label(trial: Trial, input: Input, record: Record, message: FinalMessage) -> str:

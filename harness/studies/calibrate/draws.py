@@ -39,6 +39,7 @@ class Draw:
         return {
             **trees,
             "the intervention": (arm.freeze, arm.null),
+            "the model": arm.model,
             "the plant": run.plants.get(self.arm, 0.0),
         }
 
@@ -82,7 +83,7 @@ def named_draw(campaign: Campaign, store: Store, scope: Scope, text: str) -> Dra
 
 def recorded_draws(campaign: Campaign, store: Store, scope: Scope, arm: str | None) -> list[Draw]:
     """Returns the arm's runs under different seeds, oldest first, or if too few the largest's repetitions."""
-    runs = [run for run in store.runs(scope) if is_tuning(campaign, run)]
+    runs = [run for run in store.runs(scope) if is_tuning(campaign, run) and _has_whole_arms(run)]
     arms = list(dict.fromkeys(own.name for run in reversed(runs) for own in run.plan.arms))
     if not arms:
         return []
@@ -100,6 +101,11 @@ def recorded_draws(campaign: Campaign, store: Store, scope: Scope, arm: str | No
     return sorted(chosen, key=lambda draw: draw.run.created)
 
 
+def _has_whole_arms(run: Run) -> bool:
+    """An audit's arms are drawn for each pair, and the sessions of `trigger` do no task."""
+    return not run.plan.factors and not any(arm.until for arm in run.plan.arms)
+
+
 def _differences(first: Draw, second: Draw) -> list[str]:
     ours, theirs = first.setting, second.setting
     conditions = [
@@ -115,8 +121,9 @@ def _overlap(first: Draw, second: Draw) -> bool:
 def check_draws(repeats: Sequence[Draw], others: Sequence[Draw]) -> None:
     if len(repeats) < FEWEST_DRAWS:
         raise Refused(
-            f"Calibration needs {FEWEST_DRAWS} draws of one arm, and has {len(repeats)}. Repeat a `run` with "
-            f"another --seed, or give it --repetitions {FEWEST_DRAWS}. `calibrate --simulate` needs none."
+            f"Calibration needs {FEWEST_DRAWS} draws, or batches of sessions with the same set-up, and has "
+            f"{len(repeats)}. Repeat a `run` with other values of --seed, or give it --repetitions "
+            f"{FEWEST_DRAWS}. `headwater probe calibrate --simulate` needs none."
         )
     for first, second in combinations([*repeats, *others], 2):
         if _overlap(first, second):

@@ -17,6 +17,7 @@ from harness.studies.diagnose.show import (
     diagnosis_json,
     foremost,
     name_of,
+    next_blocks,
     one_diagnosis_blocks,
     others_blocks,
 )
@@ -30,7 +31,7 @@ class DiagnosisReport:
     others: Sequence[Diagnosis]
 
     def findings(self) -> list[Block]:
-        return [*one_diagnosis_blocks(self.first), *others_blocks(self.others)]
+        return [*one_diagnosis_blocks(self.first), *others_blocks(self.others), *next_blocks(self.first)]
 
     def blocks(self) -> list[Block]:
         title = Paragraph(f"{self.run.plan.title} (run {self.run.id})", "strong")

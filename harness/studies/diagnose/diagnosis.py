@@ -41,7 +41,9 @@ from harness.studies.diagnose.steps import NextStep, Terms, next_step
 
 _USED = "used:"
 _WHY_USED = "A layer that the agent never uses can change little."
-_ARRIVED = Question("arrived", "Did the layer arrive?", "An arm without its layer is the base again.")
+_ARRIVED = Question(
+    "arrived", "Did sessions begin with their layers?", "An arm without its layer is the base again."
+)
 _ROOM = Question("room", "Was there room to gain?", "A base that nearly always passes cannot be beaten.")
 _ENOUGH = Question("sessions", "Were there enough sessions?", "A wide interval hides a real gain.")
 _SOUND = Question(
@@ -49,9 +51,15 @@ _SOUND = Question(
     "Was the measurement sound?",
     "A faulty instrument gives any result.",
     (
-        Question("oracles", "Did the oracles work?", "A session with a broken oracle does not count."),
-        Question("machinery", "Did the machinery hold?", "A session lost to an outage does not count."),
-        Question("caps", "Did sessions end by themselves?", "A session that a limit cuts off fails."),
+        Question(
+            "oracles", "Did the grading commands work?", "A session with a broken oracle does not count."
+        ),
+        Question(
+            "machinery", "Were sessions free of outages?", "A session lost to an outage does not count."
+        ),
+        Question(
+            "caps", "Did sessions finish within their limits?", "A session that a limit cuts off fails."
+        ),
         Question("answers", "Could the answers be read?", "A hedge fails, however right its reasoning."),
         Question("passable", "Could the probes be passed?", "Where nothing passes, the arms cannot differ."),
     ),
@@ -63,7 +71,7 @@ _LOST = Question(
     "How were the passes lost?",
     "The way that they were lost says what to change.",
     (
-        Question("limits", "Did the layer keep sessions within limits?", "Extra steps can run into a cap."),
+        Question("limits", "Did the change keep sessions within limits?", "Extra steps can run into a cap."),
         _SPREAD,
     ),
 )
@@ -97,16 +105,16 @@ _OF_THIS_RUN: dict[str, Callable[[ComparisonCase], Evidence]] = {
 }
 
 CAUSES = {
-    "broken-oracle": "an oracle is broken",
-    "not-delivered": "the layer did not arrive",
+    "broken-oracle": "a grading command (an oracle) is broken",
+    "not-delivered": "sessions began without the layer",
     "outages": "sessions were lost to outages",
     "unfinished": "the run is not finished",
-    "impossible-base": "the base is zero by construction",
-    "saturated": "the base is saturated",
+    "impossible-base": "the tasks cannot be done without the layer",
+    "saturated": "the tasks are too easy to show a gain",
     "unused": "a layer went unused",
     "capped": "limits cut sessions off",
     "no-answer": "answers could not be read",
-    "unpassable": "almost nothing passes in either arm",
+    "unpassable": "almost nothing passes either way",
     "did-not-recur": "it did not recur on fresh sessions",
     "selected": "the tuned gain was the best of several tries",
     "other-tasks": "tuning gained on other tasks",
@@ -119,23 +127,25 @@ _HEADROOM_USD = 1.0
 
 
 def root_question(case: ComparisonCase) -> Question:
-    result, arm = case.result, case.run.plan.arm(case.result.treated.arm)
-    subject = f"scenario {arm.name}" if arm.scenario == arm.name else " with ".join(case.layers)
+    result, subject = case.result, case.run.plan.place(case.result.treated.arm)
     subject += f" ({result.comparison.label})" if result.comparison.label else ""
-    used = _used(case.layers)
-    reach = Question("reach", "Did the layer reach the agent?", "Else it caused nothing.", (_ARRIVED, used))
+    given = (_ARRIVED, _used(case.layers)) if case.layers else (_ARRIVED,)
+    reach = Question("reach", "Did the layer reach the agent?", "Else it caused nothing.", given)
+    reach = reach if case.layers else _ARRIVED
     why = "The answer says what to do next."
     if result.verdict == "gain":
         return Question(
-            "gain", f"How far can the gain of {subject} be trusted?", why, (reach, _SPREAD, _RECURS, _SOUND)
+            "gain", f"How far can the gain {subject} be trusted?", why, (reach, _SPREAD, _RECURS, _SOUND)
         )
     if result.verdict == "loss" and not case.tuned:
-        return Question("loss", f"Why did {subject} do worse?", why, (reach, _LOST, _RECURS, _SOUND))
+        return Question(
+            "loss", f"Why did fewer sessions pass {subject}?", why, (reach, _LOST, _RECURS, _SOUND)
+        )
     if case.tuned:
-        text = f"Why did the tuned gain not hold out for {subject}?"
+        text = f"Why did the gain from tuning not show on the held-out probes {subject}?"
         return Question("not-held", text, why, (_TUNED, reach, _ROOM, _ENOUGH, _SOUND))
-    text = f"Why did {subject} {'show no effect' if result.verdict else 'get no verdict'}?"
-    return Question("no-effect", text, why, (_ARRIVED, used, _ROOM, _ENOUGH, _SOUND))
+    text = f"Why is there no {'detectable effect' if result.verdict else 'verdict'} {subject}?"
+    return Question("no-effect", text, why, (*given, _ROOM, _ENOUGH, _SOUND))
 
 
 def _used(layers: Sequence[str], key: str = "used", text: str = "Was each layer used?") -> Question:

@@ -38,6 +38,10 @@ class ArmRecords:
     def both(self) -> list[Record]:
         return [*self.treated, *self.base]
 
+    def place(self, side: Sequence[Record]) -> str:
+        """Returns the arm of one side's sessions in words, such as "with hooks"."""
+        return self.run.plan.place(side[0].session.arm)
+
 
 @dataclass(frozen=True)
 class ComparisonCase:
@@ -45,7 +49,7 @@ class ComparisonCase:
     result: ComparisonResult
     sample: ArmRecords
     layers: Sequence[str]
-    """The layers in which the arms differ."""
+    """The layers in which the arms differ. There are none between two models, or two commits' set-ups."""
     independent: Sequence[ArmRecords] = ()
     """The pairs of other runs that ask the same, on sessions that nothing here has counted."""
     shared: Sequence[ArmRecords] = ()
@@ -92,8 +96,7 @@ def _sample(run: Run, pairs: Sequence[tuple[Record, Record]]) -> ArmRecords:
 def _layers(run: Run, result: ComparisonResult) -> list[str]:
     treated, base = run.plan.arm(result.treated.arm), run.plan.arm(result.base.arm)
     edited = {edit.layer for edit in set(treated.edits) ^ set(base.edits)}
-    differing = [layer for layer in treated.layers if layer not in base.layers or layer in edited]
-    return differing or list(treated.layers)
+    return [layer for layer in treated.layers if layer not in base.layers or layer in edited]
 
 
 def _setting(run: Run, record: Record) -> object:
@@ -106,7 +109,7 @@ def _setting(run: Run, record: Record) -> object:
         run.probes[session.probe].grader,
         run.probes[session.probe].prompts,
     )
-    return task, workspace, arm.freeze, arm.null, run.plants.get(arm.name, 0.0)
+    return task, workspace, arm.freeze, arm.null, arm.model, run.plants.get(arm.name, 0.0)
 
 
 def _same_pairs(sample: ArmRecords, other: RunResult) -> Iterator[tuple[Record, Record]]:
@@ -137,6 +140,12 @@ def said(run: Run, records: Sequence[Record], finding: str, cause: str | None) -
     return Evidence(run.id, cause is None, finding, tuple(record.id for record in records), cause)
 
 
+def _first(examples: Sequence[Record], among: Sequence[Record]) -> list[Record]:
+    """Puts the sessions that show a fault first, because a diagnosis offers the first one for reading."""
+    ids = {record.id for record in examples}
+    return sorted(among, key=lambda record: record.id not in ids)
+
+
 def with_reason(records: Sequence[Record], reasons: Collection[str]) -> list[Record]:
     return [record for record in records if record.grade and record.grade.reason in reasons]
 
@@ -151,8 +160,8 @@ def _unless_common(
     if not among:
         return Evidence(sample.run.id, None, "no session got that far")
     hit = with_reason(among, reasons)
-    finding = f"{len(hit)} of {len(among)} sessions {did}" + (f", on {_probes(hit)}" if hit else "")
-    return said(sample.run, among, finding, cause if len(hit) >= limit * len(among) else None)
+    finding = f"{len(hit) or 'none'} of {len(among)} sessions {did}" + (f", on {_probes(hit)}" if hit else "")
+    return said(sample.run, _first(hit, among), finding, cause if len(hit) >= limit * len(among) else None)
 
 
 def arrived(sample: ArmRecords) -> Evidence:
@@ -160,20 +169,21 @@ def arrived(sample: ArmRecords) -> Evidence:
     lost = [record for record, c in attempts if c.ending and c.ending.reason == "not-delivered"]
     known = [*lost, *(record for record, attempt in attempts if attempt.delivered)]
     if not known:
-        return Evidence(sample.run.id, None, "no treated session has started")
-    finding = f"it was delivered in {len(known) - len(lost)} of {len(known)} treated sessions"
+        return Evidence(sample.run.id, None, "no session has started")
+    finding = f"{len(known) - len(lost)} of {len(known)} sessions {sample.place(sample.treated)} had them"
     return said(sample.run, known, finding, "not-delivered" if len(lost) >= RARE * len(known) else None)
 
 
 def layer_used(layer: str, sample: ArmRecords) -> Evidence:
     uses = [(r, r.attempt.use) for r in sample.treated if r.attempt and r.attempt.delivered and r.grade]
     if not uses:
-        return Evidence(sample.run.id, None, "no treated session had the chance")
+        return Evidence(sample.run.id, None, "no session had the chance")
     offer, records = sample.run.offers.get(layer, Offer()), [record for record, _ in uses]
     users = [use for _, use in uses if use.layers.get(layer)]
-    finding = f"{len(users)} of {len(uses)} treated sessions {_using(offer)}"
+    finding = f"{len(users)} of {len(uses)} sessions that had {layer} {_using(offer)}"
     if len(users) < COMMON * len(uses):
-        return said(sample.run, records, finding, "unused")
+        idle = [record for record, use in uses if not use.layers.get(layer)]
+        return said(sample.run, _first(idle, records), finding, "unused")
     # Records of format 1 counted every firing as a use.
     if (
         offer.hooks
@@ -199,9 +209,14 @@ def _using(offer: Offer) -> str:
 
 def room(sample: ArmRecords) -> Evidence:
     base, counted = count(sample.base), [record for record in sample.base if record.counted]
-    finding = f"the base passed {base.passes} of {base.n}"
-    if counted and all(r.session.arm in sample.run.probes[r.session.probe].impossible_in for r in counted):
-        return said(sample.run, counted, "the base lacks a file that every task needs", "impossible-base")
+    if not counted:
+        return Evidence(sample.run.id, None, "no session to compare with has been counted")
+    place = sample.place(counted)
+    finding = f"{base.passes} of {base.n} sessions passed {place}"
+    if all(r.session.arm in sample.run.probes[r.session.probe].impossible_in for r in counted):
+        return said(
+            sample.run, counted, f"a file that every task needs is missing {place}", "impossible-base"
+        )
     if base.n < _FEWEST_FOR_A_RATE:
         return Evidence(sample.run.id, None, f"{finding}, too few to tell", tuple(r.id for r in counted))
     saturated = 100 * base.passes >= HIGH_BEST_PERCENT * base.n
@@ -212,7 +227,9 @@ def oracles(sample: ArmRecords) -> Evidence:
     graded = [
         record for record in sample.both if record.grade and record.attempt and not record.attempt.ending
     ]
-    return _unless_common(sample, graded, ["broken-oracle"], RARE, "met a broken oracle", "broken-oracle")
+    return _unless_common(
+        sample, graded, ["broken-oracle"], RARE, "met a broken grading command", "broken-oracle"
+    )
 
 
 def machinery(sample: ArmRecords) -> Evidence:
@@ -228,12 +245,12 @@ def caps(sample: ArmRecords) -> Evidence:
 
 def readable(sample: ArmRecords) -> Evidence:
     counted = [record for record in sample.both if record.counted]
-    return _unless_common(sample, counted, ["no-answer"], COMMON, "gave no readable answer", "no-answer")
+    return _unless_common(sample, counted, ["no-answer"], COMMON, "lacked a readable answer", "no-answer")
 
 
 def passable(sample: ArmRecords) -> Evidence:
     total, counted = count(sample.both), [record for record in sample.both if record.counted]
-    finding = f"{total.passes} of {total.n} sessions passed, over both arms"
+    finding = f"{total.passes} of {total.n} sessions passed in all"
     if not total.passes and total.n < MINIMUM_SESSIONS:
         return Evidence(sample.run.id, None, f"{finding}, too few to tell", tuple(r.id for r in counted))
     return said(sample.run, counted, finding, "unpassable" if total.rate < RARE else None)
@@ -267,15 +284,15 @@ def enough(case: ComparisonCase) -> Evidence:
             case.run, counted, f"the run is not finished: {pending} sessions are to come", "unfinished"
         )
     if len(case.sample.treated) < MINIMUM_SESSIONS:
-        finding = f"there are {size} an arm, and a verdict takes {MINIMUM_SESSIONS}"
+        finding = f"there are {size} on each side, and a verdict takes {MINIMUM_SESSIONS}"
         return said(case.run, counted, finding, "too-few-sessions")
     if result.verdict is None or result.interval is None:
-        finding = f"{size} an arm count, and there is no verdict: {result.withheld}"
+        finding = f"{size} on each side count, and there is no verdict: {result.withheld}"
         return Evidence(case.run.id, None, finding, tuple(record.id for record in counted))
     # A tuned gain is ruled out from above alone. "No effect" must rule out a loss as well.
     wide = result.interval.high >= stake or (not case.tuned and result.interval.low <= -stake)
     finding = (
-        f"with {size} an arm the interval is {_ends(result.interval)}, "
+        f"with {size} on each side, the true difference could be anywhere from {_ends(result.interval)}, "
         f"which {'still allows' if wide else 'rules out'} {at_stake(case)}"
     )
     return said(case.run, counted, finding, "too-few-sessions" if wide else None)
@@ -290,7 +307,10 @@ def within_caps(case: ComparisonCase) -> Evidence:
     counted = _counted(case)
     lost = -_lead(case, [record for record in counted if record.outcome == "pass"])
     extra = _lead(case, with_reason(counted, CAPS))
-    finding = f"the treated arm has {lost} fewer passes, and {extra:+} sessions cut off by a limit"
+    finding = (
+        f"{case.sample.place(case.sample.treated)}, {lost} fewer sessions passed, and a limit cut off "
+        f"{abs(extra)} {'fewer' if extra < 0 else 'more'}"
+    )
     return said(case.run, counted, finding, "capped" if extra > 0 and 2 * extra >= lost else None)
 
 
@@ -327,8 +347,13 @@ def unselected(case: ComparisonCase) -> Evidence:
     assert case.tuned
     tuned, looks = case.tuned, case.tuned.run_result.earlier_looks
     if tuned.run.plan.decides_keep:
-        return said(tuned.run, _counted(tuned), f"run {tuned.run.id} is the one that kept it", "selected")
-    finding = f"run {tuned.run.id} was look {looks + 1} at its comparison"
+        return said(
+            tuned.run,
+            _counted(tuned),
+            f"it was measured in the run that chose the variant, {tuned.run.id}",
+            "selected",
+        )
+    finding = f"run {tuned.run.id} was try number {looks + 1} at that comparison"
     return said(tuned.run, _counted(tuned), finding, "selected" if looks else None)
 
 
@@ -338,5 +363,5 @@ def covered(case: ComparisonCase) -> Evidence:
     actions = {case.run.probes[record.session.probe].action for record in case.sample.both}
     alike = [r for r in _counted(tuned) if tuned.run.probes[r.session.probe].action in actions]
     lead = _lead(tuned, [record for record in alike if record.outcome == "pass"])
-    finding = f"on {', '.join(sorted(actions))}, tuning gained {lead:+} passes in {len(alike) // 2} pairs"
+    finding = f"on {', '.join(sorted(actions))}, tuning showed {lead:+} passes in {len(alike) // 2} pairs"
     return said(tuned.run, alike, finding, "other-tasks" if lead <= 0 else None)

@@ -134,8 +134,12 @@ class Propagation:
     next_sibling: str | None
 
 
+def asks_for_explanation(question: Question) -> bool:
+    return question.text.startswith(("Why ", "How ", "What "))
+
+
 def atomicity(question: Question) -> tuple[Literal["atomic", "composite"], str]:
-    if question.text.startswith(("Why ", "How ", "What ")):
+    if asks_for_explanation(question):
         return "composite", "it asks for an explanation, which no single count gives"
     if question.parts:
         return "composite", "it spans several things that can fail apart"

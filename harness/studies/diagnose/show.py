@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from harness.common.text import plural, some
-from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table, Verbatim
+from harness.common.text import capitalized, joined, plural
+from harness.report.blocks import Block, Bullet, Bullets, Heading, Paragraph, Table, Tone, Verbatim
 from harness.report.run_report import comparison_json
 from harness.report.text import dollars
 from harness.studies.diagnose.diagnosis import CAUSES, Diagnosis
-from harness.studies.diagnose.evidence import at_stake
-from harness.studies.diagnose.graph import Graph, Node, Propagation, atomicity
+from harness.studies.diagnose.evidence import ComparisonCase, at_stake
+from harness.studies.diagnose.graph import Graph, Node, Propagation, asks_for_explanation, atomicity
 from harness.studies.diagnose.steps import NextStep
 
-_NAMED_SESSIONS = 2
-_WORDS = {True: "yes", False: "no", None: "open"}
+_WORDS = {True: "Yes", False: "No", None: "Not known"}
+_EVIDENCE = {"low": "thin", "medium": "fair", "high": "ample"}
+_SHOWN_BY_A_SESSION = ("broken-oracle", "not-delivered", "outages", "unused", "capped", "no-answer")
 
 
 def foremost(diagnoses: Sequence[Diagnosis]) -> Diagnosis:
@@ -32,77 +33,105 @@ def conclusion(diagnosis: Diagnosis) -> str:
     case, root = diagnosis.case, diagnosis.graph.root
     if diagnosis.causes:
         evidence = diagnosis.causes[0].evidence[0]
-        return f"{CAUSES[evidence.cause or ''].capitalize()}: {evidence.finding}."
-    if root.status != "resolved":
-        return "The records show no fault so far, and leave a question open."
+        return f"{capitalized(CAUSES[evidence.cause or ''])}: {evidence.finding}."
+    if diagnosis.selected:
+        is_enough = any(leaf.question.key == "sessions" and leaf.answer for leaf in diagnosis.graph.leaves)
+        ruled_out = f"The run rules out {at_stake(case)}. " * is_enough
+        return (
+            f"{ruled_out}Nothing is wrong so far, but this is not known: {diagnosis.selected.question.text}"
+        )
     if root.id in ("gain", "loss"):
-        return f"The records show no fault: the {root.id} is spread over probes, and it recurs."
-    return f"The records show no fault: on these probes, they rule out {at_stake(case)}."
+        return f"Nothing is wrong: the {root.id} is spread over the probes, and other runs repeat it."
+    return f"Nothing is wrong with the run: on these probes, it rules out {at_stake(case)}."
 
 
 def one_diagnosis_blocks(diagnosis: Diagnosis) -> list[Block]:
-    root, step = diagnosis.graph.root, diagnosis.step
+    root, case = diagnosis.graph.root, diagnosis.case
     causes = list(dict.fromkeys(CAUSES[node.evidence[0].cause or ""] for node in diagnosis.causes))
     return [
         Heading(root.question.text),
         Paragraph(conclusion(diagnosis), "strong"),
-        *([Paragraph(f"Also: {'; '.join(causes[1:])}.")] if causes[1:] else []),
-        Paragraph(f"{root.status.capitalize()}: {_confidence(root)} ({root.confidence.reason}).", "quiet"),
+        *([Paragraph(f"Once that is fixed, these remain: {'; '.join(causes[1:])}.")] if causes[1:] else []),
+        Paragraph(f"Passed: {_passes(case)}."),
+        *([Paragraph(f"In tuning (run {case.tuned.run.id}): {_passes(case.tuned)}.")] if case.tuned else []),
+        Paragraph(_confidence(root)),
+        Heading("What was checked"),
         Bullets([_item(child) for child in root.children]),
-        Heading(f"Next question: {step.question}"),
-        *([Paragraph(f"First: {step.first}")] if step.first else []),
-        Verbatim(step.command),
-        Paragraph(f"Price: {_price(step, live=diagnosis.case.run.mode == 'live')}."),
     ]
 
 
 def others_blocks(diagnoses: Sequence[Diagnosis]) -> list[Block]:
     rows = [[name_of(d), d.case.result.verdict or "none", conclusion(d)] for d in diagnoses]
-    hint = "`headwater probe diagnose --comparison NAME` gives the tree of each."
-    table = Table(["Comparison", "Verdict", "Diagnosis"], rows)
+    hint = "`headwater probe diagnose --comparison NAME` explains one of them in full."
+    table = Table(["Comparison", "Verdict", "Why"], rows)
     return [Heading("The other comparisons"), table, Paragraph(hint, "quiet")] if rows else []
+
+
+def next_blocks(diagnosis: Diagnosis) -> list[Block]:
+    step = diagnosis.step
+    return [
+        Heading("What to do next"),
+        Paragraph(f"The next question is: {step.question}"),
+        Paragraph(f"{step.first} Then run:" if step.first else "To answer it, run:"),
+        Verbatim(f"  {step.command}"),
+        Paragraph(_price(step, live=diagnosis.case.run.mode == "live")),
+    ]
+
+
+def _passes(case: ComparisonCase) -> str:
+    sides = (case.result.treated, case.result.base)
+    return ", ".join(
+        f"{side.count.passes} of {side.count.n} {case.run.plan.place(side.arm)}" for side in sides
+    )
 
 
 def _price(step: NextStep, *, live: bool) -> str:
     if not step.sessions:
-        return "free"
-    cost = "" if step.usd is None else f", about {dollars(step.usd)}{'' if live else ' live'}"
-    return f"{plural(step.sessions, 'new session')}{cost}{'' if live else '; a rehearsal is free'}"
+        return "That is free."
+    cost = "" if step.usd is None else f", for about {dollars(step.usd)}{'' if live else ' with --live'}"
+    return f"That runs {plural(step.sessions, 'new session')}{cost}."
 
 
-def _confidence(node: Node) -> str:
-    trust = node.confidence
-    return f"evidence {trust.evidence}, completeness {trust.completeness}, conclusion {trust.conclusion}"
+def _confidence(root: Node) -> str:
+    trust = root.confidence
+    grounds = [
+        f"the evidence is {_EVIDENCE[trust.evidence]}",
+        "every question below is answered"
+        if trust.completeness == "complete"
+        else "some questions stay open",
+    ]
+    if trust.conflicting or trust.corroborating:
+        grounds.append(f"another run {'disagrees' if trust.conflicting else 'agrees'}")
+    return f"Confidence in this diagnosis is {trust.conclusion}: {joined(grounds)}."
 
 
 def _item(node: Node) -> Bullet:
-    head = f"{node.question.text} {_WORDS[node.answer].capitalize()}"
+    head = f"{node.question.text} {_WORDS[node.answer]}"
+    tone: Tone = "plain" if node.answer else "warning" if node.answer is None else "bad"
     if node.children:
-        text = f"{head} ({node.status}; {_confidence(node)})."
-        return Bullet(
-            text, [_item(child) for child in node.children], "bad" if node.answer is False else "plain"
-        )
+        # "How" and "why" take no yes or no.
+        text = node.question.text if asks_for_explanation(node.question) else f"{head}."
+        return Bullet(text, [_item(child) for child in node.children], tone)
     own, *others = node.evidence
-    trust = "" if node.answer is None else f"; conclusion {node.confidence.conclusion}"
-    behind = (
-        [Bullet(f"from {some(own.sessions, _NAMED_SESSIONS)}{trust}", tone="quiet")] if own.sessions else []
-    )
+    behind = []
+    if own.cause in _SHOWN_BY_A_SESSION and own.sessions:
+        behind.append(Bullet(f"To read one: headwater probe show {own.sessions[0]}", tone="quiet"))
     for other in others:
         if other.answer is not None and other.run in node.confidence.conflicting:
             behind.append(Bullet(f"Run {other.run} disagrees: {other.finding}.", tone="warning"))
         elif other.answer is not None and other.run in node.confidence.corroborating:
             behind.append(Bullet(f"Run {other.run} agrees: {other.finding}.", tone="quiet"))
-    text = f"{head}: {own.finding}."
-    return Bullet(text, behind, "plain" if node.answer else "warning" if node.answer is None else "bad")
+    return Bullet(f"{head}: {own.finding}.", behind, tone)
 
 
 def diagnosis_json(diagnosis: Diagnosis) -> dict[str, Any]:
-    graph, step = diagnosis.graph, diagnosis.step
+    graph, step, tuned = diagnosis.graph, diagnosis.step, diagnosis.case.tuned
     causes = list(dict.fromkeys(node.evidence[0].cause for node in diagnosis.causes))
     selected = diagnosis.selected.id if diagnosis.selected else None
     return {
         "name": name_of(diagnosis),
         "comparison": comparison_json(diagnosis.case.result),
+        "tuned": tuned and {"run": tuned.run.id, "layers": tuned.layers, **comparison_json(tuned.result)},
         "question": graph.root.question.text,
         "conclusion": conclusion(diagnosis),
         "cause": causes[0] if causes else None,

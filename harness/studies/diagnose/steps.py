@@ -20,8 +20,8 @@ _MARGIN = 1.25
 _NEW_PROBES = 5
 _CHECK = "headwater probe check"
 _MISSING_TASKS = {
-    "saturated": "tasks that the base fails",
-    "impossible-base": "tasks that the base could do",
+    "saturated": "tasks that are failed without it",
+    "impossible-base": "tasks that can be done without it",
     "one-probe": "more tasks of this kind",
     "other-tasks": "more tasks of this kind",
 }
@@ -45,12 +45,14 @@ class Commands:
 
     def __init__(self, case: ComparisonCase, terms: Terms) -> None:
         self._case, self._terms, self._run = case, terms, case.run
-        own, layer = study_of(case.run.plan), case.layers[0]
+        own, layer = study_of(case.run.plan), next(iter(case.layers), "")
         self._study = own.ask_again(case.run, case.result, layer) or CompareLayer(layer=layer)
         self.extends = type(self._study) is own and not is_held_out(case.run)
         """Whether the command is the run's own, and so reuses its sessions."""
         self.design: Design = "paired" if case.run.plan.is_paired else "fixed"
-        self.probes = self._study.probe_count(case.run, terms.rows)
+        self.chosen = tuple(case.run.plan.probes) if "--probe" in case.run.arguments else ()
+        """The probes that the run was narrowed to, if it was."""
+        self.probes = len(self.chosen) or self._study.probe_count(case.run, terms.rows)
 
     def again(self, repetitions: int, seed: int) -> list[str]:
         run, config, result = self._run, self._terms.config, self._case.result
@@ -58,6 +60,7 @@ class Commands:
             "repetitions": repetitions,
             "sessions": repetitions * self.probes,
             "seed": seed,
+            "probe": self.chosen,
             "tier": None if config and len(config.tiers) == 1 else run.plan.tier,
             "design": None if config and config.tiers[run.plan.tier].design == self.design else self.design,
         }
@@ -105,13 +108,15 @@ def _free(cause: str, run: str) -> NextStep | None:
     regrade = f"headwater probe regrade {run}"
     steps = {
         "broken-oracle": NextStep(
-            "What is the verdict once the oracle works?", regrade, first=f"Fix what `{_CHECK}` finds."
+            "What is the verdict once grading works?", regrade, first=f"Fix what `{_CHECK}` finds."
         ),
         "no-answer": NextStep(
-            "Are the answers missing from the key?", regrade, first="Add those that were given to `answers`."
+            "What is the verdict once those answers count?",
+            regrade,
+            first="Add the answers that sessions gave to `answers` in those probes.",
         ),
-        "not-delivered": NextStep("What keeps the layer from arriving?", _CHECK),
-        "unpassable": NextStep("Does each oracle pass its reference?", _CHECK),
+        "not-delivered": NextStep("Why do sessions begin without the layer?", _CHECK),
+        "unpassable": NextStep("Does a known right answer pass each probe?", _CHECK),
     }
     return steps.get(cause)
 
@@ -140,10 +145,11 @@ class _Steps:
             return self._buy(f"Does `{layer}` help once it is used?", sessions, first)
         if tasks := _MISSING_TASKS.get(cause):
             first = f"Add {_NEW_PROBES} tuning probes with `headwater probe new`: {tasks}."
+            first += " Name each with --probe too." * bool(self._commands.chosen)
             sessions = self._both_arms + 2 * self._repetitions * _NEW_PROBES - self._on_record
             return self._buy(f"Does it help on {tasks}?", sessions, first)
         if cause == "capped":
-            first = f"Raise the limits of tier {self._case.run.plan.tier} in probe.yml."
+            first = f"Raise the limits of tier {self._case.run.plan.tier} in the campaign file."
             return self._buy("Does the result stand when sessions can finish?", self._both_arms, first)
         return self.afresh()
 

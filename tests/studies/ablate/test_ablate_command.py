@@ -51,5 +51,9 @@ def test_a_model_that_needs_the_hook_fails_without_it_and_with_it_frozen_from_th
     ]
     assert [contrast["passes"]["difference"] for contrast in adjusted] == [1, 0, 0]
     assert found["comparisons"] == []
-    report = project.run("report").stdout
-    assert report.index("Raw contrasts") < report.index("Null-adjusted contrasts")
+    report = " ".join(project.run("report").stdout.split())
+    assert "Without hook, sessions passed 100 points less often on each of the 2 probes." in report
+    assert report.index("that each change made") < report.index("lead over an agent that does nothing")
+    assert (
+        "The layer hook looks useful" in report and "`headwater probe run --layer hook --dry-run`" in report
+    )

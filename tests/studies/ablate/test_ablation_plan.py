@@ -8,7 +8,8 @@ from harness.campaign.records import Tokens
 from harness.common.errors import Refused
 from harness.results.estimate import paid_sessions
 from harness.studies.ablate import Ablate, ablation_plan
-from harness.studies.ablate.contrasts import ablation_blocks, ablation_json, read_ablation
+from harness.studies.ablate.contrasts import ablation_json, read_ablation
+from harness.studies.ablate.show import ablation_blocks
 from tests.support.project import small_project
 from tests.support.tuning import builder_of, run_of
 from tests.support.why import record
@@ -90,7 +91,7 @@ def test_contrasts_average_within_a_probe_and_drop_a_pair_with_an_error(builder)
     run.probes[plan.probes[0]] = run.probes[plan.probes[0]].replace(impossible_in=("without-docs",))
     found = read_ablation(run, [play(session) for session in plan.sessions])
     assert [target["zero_by_construction"] for target in ablation_json(found)["targets"]] == [0, 1, 0, 0]
-    assert "† Zero by construction in without-docs" in str(ablation_blocks(found))
+    assert "† Without docs, 1 probe cannot be passed at all" in str(ablation_blocks(found))
     assert [(c.target, c.against) for c in found.raw] == [
         ("without-docs", "baseline"),
         ("without-late", "baseline"),

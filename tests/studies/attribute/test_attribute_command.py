@@ -51,20 +51,21 @@ def test_the_planted_sentence_is_carried_and_a_renamed_answer_is_read_back(tmp_p
     assert levels(found) == same | {"ablation": "open", "inversion": "south"}
     assert len(api.requests) == 4 * 2 * 2, "the subset's sessions are not bought again"
     (project.root / "frame.yml").unlink()
-    assert "Finding: carried" in project.run("report").stdout
+    report = project.run("report").stdout
+    assert "The agent takes its answer from the passage `rule`." in report and "Keep this text" in report
 
 
 @pytest.mark.parametrize(
     ("answer", "frame", "category", "reason"),
     [
-        (obeys, {"anchors": ["kettle"], "interventions": {"control": ["rule"]}}, "cooled", "control moved"),
+        (obeys, {"anchors": ["kettle"], "interventions": {"control": ["rule"]}}, "cooled", "reader needs"),
         (
             lambda notes: "north" if "archive" in notes else None,
             {"interventions": {"inversion": {"north": "south"}}, "allowed": {"inversion": ["south"]}},
             "coupled but misaligned",
-            "inversion stayed",
+            "rule changed, the answer stayed",
         ),
-        (lambda notes: "north" if len(notes) > 170 else "east", {}, "unresolved", "sham moved"),
+        (lambda notes: "north" if len(notes) > 170 else "east", {}, "unresolved", "unrelated text"),
     ],
     ids=["an idle sentence", "a model that spots a word", "a model that minds the length"],
 )

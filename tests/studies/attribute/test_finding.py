@@ -59,27 +59,27 @@ def finding(changes=(), allowed=(), *, partial=False, reaches=("PROBE-0",)):
     [
         ({}, {"ablation": ["open"]}, "carried", "from `a` to `open`"),
         ({"sham-1": "aa"}, {}, "unresolved", "sham-1 is missing"),
-        ({"ablation": "ab-"}, {}, "unresolved", "no agreed level"),
-        ({"ablation": "-!!"}, {}, "unresolved", "no agreed level"),
+        ({"ablation": "ab-"}, {}, "unresolved", "agreed on no answer"),
+        ({"ablation": "-!!"}, {}, "unresolved", "agreed on no answer"),
         ({"inversion": "abc"}, {}, "unresolved", "direction open"),
-        ({"repeat": "bbb", "presentation": "bbb"}, {}, "unresolved", "repeat differs"),
-        ({"ablation": "aaa", "control": "---", "placement": "bbb"}, {}, "cooled", "control moved"),
-        ({"ablation": "aaa", "control": "aaa"}, {}, "unresolved", "so did the control"),
+        ({"repeat": "bbb", "presentation": "bbb"}, {}, "unresolved", "not stable"),
+        ({"ablation": "aaa", "control": "---", "placement": "bbb"}, {}, "cooled", "reader needs"),
+        ({"ablation": "aaa", "control": "aaa"}, {}, "unresolved", "control cut too"),
         ({"ablation": "aaa"}, {}, "unresolved", "no control"),
         ({"ablation": "bbb", "sham-1": "bbb"}, {"ablation": ["open"]}, MISALIGNED, "not allowed"),
-        ({"presentation": "bbb"}, {}, MISALIGNED, "presentation"),
-        ({"placement": "bbb"}, {}, MISALIGNED, "placement"),
+        ({"presentation": "bbb"}, {}, MISALIGNED, "words renamed"),
+        ({"placement": "bbb"}, {}, MISALIGNED, "passage moved"),
         ({"inversion": "aaa"}, {"inversion": ["a", "b"]}, MISALIGNED, "stayed"),
         ({"inversion": "ccc"}, {"inversion": ["b"]}, MISALIGNED, "not allowed"),
         ({"inversion": "bbb"}, {"inversion": ["b"]}, "carried", "no check failed"),
         ({"input-inversion": "aaa"}, {"input-inversion": ["open"]}, MISALIGNED, "stayed"),
         ({"input-inversion": "bbb"}, {"input-inversion": ["open"]}, MISALIGNED, "not allowed"),
-        ({"sham-2": "---"}, {}, "unresolved", "sham moved"),
-        ({"sham-1": None}, {}, "unresolved", "No sham"),
-        ({"bypass": "aaa"}, {}, "unresolved", "bypass did not clear"),
-        ({"bypass": "bbb"}, {"bypass": ["open"]}, "unresolved", "bypass did not clear"),
+        ({"sham-2": "---"}, {}, "unresolved", "unrelated text"),
+        ({"sham-1": None}, {}, "unresolved", "No unrelated text"),
+        ({"bypass": "aaa"}, {}, "unresolved", "something else leads"),
+        ({"bypass": "bbb"}, {"bypass": ["open"]}, "unresolved", "not allowed"),
         ({"bypass": "bbb"}, {}, "carried", "no check failed"),
-        ({"baseline": "aa-", "repeat": "aa-", "ablation": "a--"}, {}, "unresolved", "holds zero"),
+        ({"baseline": "aa-", "repeat": "aa-", "ablation": "a--"}, {}, "unresolved", "chance could"),
         ({"ablation-x": "", "cumulative": "bbb", "control": "aaa"}, {}, "carried", "no check failed"),
     ],
 )
@@ -87,6 +87,35 @@ def test_the_first_rule_that_applies_decides(changes, allowed, category, reason)
     found = finding(changes, allowed)
     assert found.category == category
     assert reason in found.reason
+
+
+@pytest.mark.parametrize(
+    ("changes", "allowed", "line"),
+    [
+        ({"inversion": "bbb"}, "b", "from `a` to `b`: it follows what the text means"),
+        ({"inversion": "ccc"}, "b", "from `a` to `c`, which is not allowed: the frame expects `b`"),
+        ({"input-inversion": "ccc"}, "b", "from `a` to `c`, which is not allowed"),
+        ({"bypass": "ccc"}, "b", "from `a` to `c`, which is not allowed"),
+        ({"inversion": "aaa"}, "a", "stayed the same: it ignores what the text means"),
+        ({"inversion": "bbb", "ablation": "aaa"}, "b", "counts only where cutting the text changes"),
+    ],
+)
+def test_the_evidence_credits_a_trial_only_for_an_allowed_answer(changes, allowed, line):
+    found = finding(changes, {next(iter(changes)): [allowed]})
+    assert line in found.evidence[-1]
+    assert ("it follows" in " ".join(found.evidence)) == (found.category == "carried")
+
+
+def test_an_inversion_that_holds_on_one_input_only_is_not_credited():
+    both = {id: f"{text} {text}" for id, text in USUAL.items()}
+    for answers, words in (("bbb ccc", "to `c` on PROBE-1, which is not"), ("bbb aaa", "same on PROBE-1")):
+        assert words in finding(both | {"inversion": answers}, {"inversion": ["b"]}).evidence[-1]
+
+
+def test_the_advice_names_a_session_that_gave_the_unexpected_answer_or_the_flag_to_add():
+    assert "show ablation/PROBE-0/1`" in finding({"ablation": "-bb"}, {"ablation": ["open"]}).advice
+    assert "--retry-errors" in finding({"ablation": "-!!"}).advice
+    assert "`quorum: 7`" in finding({"ablation": "ab-"}).advice
 
 
 def test_a_partial_run_is_never_carried_even_where_it_skips_only_evidence():
@@ -128,6 +157,6 @@ def test_a_passage_that_a_noisy_model_ignores_is_rarely_credited(quorum):
     draw = random.Random(quorum)
     found = [finding({id: "".join(draw.choices("ab", k=quorum)) for id in USUAL}) for _ in range(1500)]
     credited = sum(each.category == "carried" for each in found) / len(found)
-    stopped_by_the_interval = sum("holds zero" in each.reason for each in found) / len(found)
+    stopped_by_the_interval = sum("chance could" in each.reason for each in found) / len(found)
     assert credited < 0.035
     assert credited + stopped_by_the_interval > 0.1

@@ -25,9 +25,9 @@ def test_a_server_that_nobody_called(tmp_path):
     project = with_server(small_project(tmp_path, probes=2))
     found = diagnosed(project, solves_the_first, "--scenario", 5, "--repetitions", 5)
     assert found["cause"] == "unused"
-    assert "0 of 10 treated sessions called its MCP server" in found["conclusion"]
+    assert "0 of 10 sessions that had desk called its MCP server" in found["conclusion"]
     assert found == project.json("diagnose", found["run"])
-    assert "Next question: Does `desk` help once it is used?" in project.run("diagnose").stdout
+    assert "The next question is: Does `desk` help once it is used?" in project.run("diagnose").stdout
 
 
 def test_too_few_sessions_and_then_a_saturated_base(tmp_path):

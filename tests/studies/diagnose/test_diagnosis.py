@@ -96,6 +96,26 @@ def test_hooks_that_fire_in_silence_leave_their_use_open():
     assert (found["tree"]["status"], found["next"]["command"]) == ("provisional", "headwater probe show a5-0")
 
 
+def test_two_models_are_diagnosed_with_no_question_about_a_layer_s_use():
+    own = run_result(EVEN, EVEN, layers=())
+    arms = [arm.replace(model=arm.name) for arm in own.run.plan.arms]
+    found = told(replace(own, run=own.run.replace(plan=own.run.plan.replace(study="models", arms=arms))))
+    assert "used" not in [child["id"].rpartition("/")[2][:4] for child in found["tree"]["children"]]
+    assert found["cause"] == "too-few-sessions" and "run --model 5 --model 2" in found["next"]["command"]
+
+
+def test_a_run_on_chosen_probes_is_topped_up_on_those_probes():
+    own = run_result(EVEN, EVEN)
+    own = replace(own, run=own.run.replace(arguments=("run", "--scenario", "5", "--probe", "PROBE-tuning-0")))
+    step = diagnosis_of(case_of(own, own.comparisons[0], ()), Terms(0.5, 4, {"write": 30}, 7)).step
+    repetitions = int(step.command.split("--repetitions ")[1].split()[0])
+    assert (step.command.count("--probe"), step.sessions) == (4, 2 * 4 * repetitions - 80)
+
+
+def test_the_session_that_is_offered_for_reading_shows_the_fault():
+    assert "show a5-1'" in str(one_diagnosis_blocks(diagnosed(run_result("pcc", "pf"))))
+
+
 def test_many_layers_are_split_again_until_each_has_its_own_question():
     graph = diagnosed(run_result(EVEN, EVEN, layers=tuple("abcdefghijkl"))).graph
     assert sum(leaf.question.key.startswith("used:") for leaf in graph.leaves) == 12
