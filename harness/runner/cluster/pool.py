@@ -138,6 +138,7 @@ class WorkerPool:
             )
         self.admitted.append(worker)
         self._spawn(worker.listen())
+        self._spawn(worker.hold_nanny())
 
     async def _join(self, worker: Worker) -> None:
         try:
@@ -190,9 +191,7 @@ class WorkerPool:
         self._turned_away &= available
         new = sorted(available - self._known.keys() - self._turned_away)
         for address in new[: MOST_AT_ONCE - len(self._known)]:
-            facts = present[address]
-            worker = Worker(self._client, address, facts["nthreads"], has_nanny=bool(facts["nanny"]))
-            self._known[address] = worker
+            worker = self._known[address] = Worker(self._client, address, present[address]["nthreads"])
             if self._started:
                 self._spawn(self._join(worker))
 

@@ -38,7 +38,7 @@ class NotStarted(WorkerLost):
 
 
 class Worker:
-    def __init__(self, client: Any, address: str, threads: int, has_nanny: bool) -> None:
+    def __init__(self, client: Any, address: str, threads: int) -> None:
         self.address = address
         self.threads = max(1, threads)
         self.busy = 0
@@ -47,7 +47,6 @@ class Worker:
         self.usable = True
         """Whether it may get new work. The work of one that may not can still come back."""
         self.retired = False
-        self._has_nanny = has_nanny
         self._gone: asyncio.Future[str] = asyncio.Future()
         self._client = client
         self._lease = Lease(client.id, next(_NUMBERS))
@@ -69,10 +68,13 @@ class Worker:
         """Raises WorkerLost, or a ProbeError that names the worker."""
         with showing(self._client, "setup", self.address):
             await self._require_same_code()
-            if self._has_nanny:
-                await self._call(retirement.hold_nanny, nanny=True)
             info: WorkerInfo = self._value_of(await self._call(remote.open_state, self._lease, spec))
             return info
+
+    async def hold_nanny(self) -> None:
+        """A worker is still of use if it has no nanny, or one that the scheduler cannot reach."""
+        with suppress(Exception):
+            await self._client.run(retirement.hold_nanny, workers=[self.address], nanny=True)
 
     async def _require_same_code(self) -> None:
         try:
@@ -201,14 +203,10 @@ class Worker:
             raise WorkerLost("it has left the run")
         return reply.value
 
-    async def _call(
-        self, function: Remote, *arguments: object, tries: int = _TRIES, nanny: bool = False
-    ) -> WorkerReply:
+    async def _call(self, function: Remote, *arguments: object, tries: int = _TRIES) -> WorkerReply:
         """Tries again after a failure, since the scheduler cuts its connections to a worker that retires."""
         while not self.is_gone:
-            call = asyncio.ensure_future(
-                self._client.run(function, *arguments, workers=[self.address], nanny=nanny)
-            )
+            call = asyncio.ensure_future(self._client.run(function, *arguments, workers=[self.address]))
             try:
                 await asyncio.wait([call, self._gone], return_when=asyncio.FIRST_COMPLETED)
                 if not call.done():
