@@ -27,10 +27,10 @@ def cluster():
 
 @pytest.fixture
 def held(cluster, tmp_path):
-    """A session on a worker with a nanny, whose first request gets no reply until `release`."""
+    """A session on a new worker, whose first request gets no reply until `release`."""
 
     @asynccontextmanager
-    async def start():
+    async def start(nanny="--nanny"):
         released = []
 
         async def reply(request):
@@ -39,7 +39,7 @@ def held(cluster, tmp_path):
             return solve(request)
 
         with FakeApi(reply) as api:
-            (node,) = cluster.workers(api.env, flags=("--nanny",))
+            (node,) = cluster.workers(api.env, flags=(nanny,))
             try:
                 async with (
                     context_of(small_project(tmp_path), cluster=cluster.address, live=True) as context,
@@ -162,3 +162,18 @@ async def test_a_worker_that_hangs_as_it_retires_is_given_up(held, monkeypatch):
             assert run.context.store.ledger.spending().spent_usd > 0.8
         finally:
             os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("is_retiring", [False, True])
+async def test_sigterm_ends_a_busy_worker_that_has_no_nanny(held, is_retiring):
+    async with held("--no-nanny") as run:
+        (ended,) = run.context.executor._pool.workers
+        if is_retiring:
+            await run.client.retire_workers([run.node.address])
+            await asyncio.to_thread(until, lambda: "Removing Worker plugin headwater" in run.node.log)
+        run.node.process.terminate()
+        await asyncio.to_thread(run.node.process.wait, 30)
+        assert not run.node.scratch
+        # This saves the 30 seconds for which Dask would try to reach it.
+        ended.give_up("it has exited")
+        await run.session

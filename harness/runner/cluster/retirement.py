@@ -38,12 +38,17 @@ async def _leave(has_time: bool) -> None:
 
 async def hold_worker(dask_worker: Any) -> None:
     """Covers `retire_workers` and the end of a worker's lifetime."""
-    from distributed import WorkerPlugin
+    from distributed import Status, WorkerPlugin
 
     class Hold(WorkerPlugin):
         async def teardown(self, worker: Any) -> None:
-            if BEFORE_LEAVING:
-                await _leave(await was_retired(worker.scheduler, worker.contact_address))
+            try:
+                if BEFORE_LEAVING:
+                    await _leave(await was_retired(worker.scheduler, worker.contact_address))
+            except asyncio.CancelledError:
+                # A signal has cancelled this close. Dask starts another, which would wait for it for ever.
+                worker.status = Status.closing_gracefully
+                raise
 
     if PLUGIN not in dask_worker.plugins:
         await dask_worker.plugin_add(plugin=Hold(), name=PLUGIN)

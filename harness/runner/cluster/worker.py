@@ -216,7 +216,8 @@ class Worker:
             if not (error := call.exception()):
                 reply: WorkerReply = call.result()[self.address]
                 return reply
-            if not (tries := tries - 1):
+            # A plain OSError says that Dask has already tried to connect for its whole time-out.
+            if not (tries := tries - 1) or type(error) is OSError:
                 self.usable = False
                 why = "its connection broke" if isinstance(error, OSError) else repr(error)
                 raise WorkerLost(why) from error
