@@ -6,6 +6,7 @@ import pytest
 from harness.campaign.tree import File
 from harness.grading.rubric import StartTree
 from harness.runner.cluster.messages import Asker, Outbox
+from harness.runner.cluster.remote import _own_checkouts
 from harness.runner.cluster.tickets import IssuedTickets, RemoteBudget
 from harness.runner.cluster.transfer import pack, unpack
 from harness.store.ledger import Spending, Ticket
@@ -67,3 +68,11 @@ async def test_only_a_ticket_that_the_worker_says_it_never_used_is_refunded(is_l
         await getattr(issued, message.method)(*message.arguments)
     await issued.refund_unused()
     assert book.usd == charged and issued.spent_usd == sum(charged)
+
+
+@pytest.mark.parametrize("name", ["probe.yml", "campaign.yml"])
+def test_a_worker_finds_the_campaign_that_it_was_started_in(tmp_path, monkeypatch, name):
+    (tmp_path / ".headwater").mkdir()
+    (tmp_path / ".headwater" / name).touch()
+    monkeypatch.chdir(tmp_path / ".headwater")
+    assert tmp_path in _own_checkouts()

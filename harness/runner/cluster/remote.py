@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from harness.campaign.campaign import campaign_file
 from harness.common.disk import stopping_on_full_disk
 from harness.common.errors import ProbeError, Stopped
 from harness.common.tasks import cancel_all, in_thread
@@ -130,7 +131,7 @@ _STATES: dict[str, _WorkerState] = {}
 def _own_checkouts() -> list[Path]:
     """Returns any checkout of the campaign that the worker was started in, since it holds the answers."""
     folders = (Path.cwd(), *Path.cwd().parents)[:-1]
-    return [folder for folder in folders if (folder / ".headwater/probe.yml").exists()]
+    return [folder for folder in folders if campaign_file(folder)]
 
 
 async def _replying(work: Awaitable[object]) -> WorkerReply:
