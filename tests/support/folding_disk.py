@@ -32,7 +32,7 @@ def folding_disk(parent):
             assert server.stdout.readline() == b"mounted\n"
             yield folder
         finally:
-            server.terminate()
+            subprocess.run(["fusermount3", "-uz", folder])
 
 
 def _key(name):
@@ -63,6 +63,10 @@ class _Folding:
 
     def readdir(self, path, fh):
         return [(name, self.getattr(f"{path}/{name}"), 0) for name in os.listdir(self._real(path))]
+
+    def statfs(self, path):
+        status = os.statvfs(self._kept)
+        return {name: getattr(status, name) for name in dir(status) if name.startswith("f_")}
 
     def readlink(self, path):
         return os.readlink(self._real(path))
