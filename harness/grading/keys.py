@@ -42,10 +42,16 @@ def _opened(probe: Probe, transcript: Transcript, tree: Tree) -> Grade:
     targets, wanted = target_files(probe, tree), " or ".join(probe.examines) or probe.target_path
     if not targets:
         return graded("broken-oracle", f"the target {wanted} is not in the tree")
-    reads = (call for call in transcript.calls for path, file in targets.items() if _reads(call, path, file))
-    call = next(reads, None)
-    evidence = f"{call.name} read {wanted} in turn {call.turn}" if call else f"no call read {wanted}"
-    return graded(None if bool(call) == (probe.expectation == "opened") else "wrong", evidence)
+    reads = (
+        f"{call.name} read {path if probe.examines else wanted} in turn {call.turn}"
+        for call in transcript.calls
+        for path, file in targets.items()
+        if _reads(call, path, file)
+    )
+    read = next(reads, None)
+    return graded(
+        None if bool(read) == (probe.expectation == "opened") else "wrong", read or f"no call read {wanted}"
+    )
 
 
 def grade_citation(probe: Probe, change: Change, tree: Tree) -> Grade:
