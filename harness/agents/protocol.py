@@ -86,6 +86,8 @@ class Agent(ABC):
 
     version: str
     """The agent's version, which is part of each session's id. It must change if the model's input does."""
+    servers_version = ""
+    """A further part of the id of each session that has an MCP server, for a change that only those see."""
     shell: str
     """The name of the agent's tool that runs a `command`."""
     layout: Layout

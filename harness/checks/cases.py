@@ -34,7 +34,9 @@ async def check_cases(checker: Checker, probe: Probe) -> list[Finding]:
         findings.append(Finding("cases", probe.id, f"{cause}reference.patch."))
     if False not in kinds:
         findings.append(Finding("cases", probe.id, "it has no wrong case, so no cheat was tried.", "note"))
-    tries = [(rubric, case) for case in cases]
+    # The wrong case of a mined probe deletes the held tests, which grading puts back.
+    is_proved = checker.is_brief and _is_mined(rubric)
+    tries = [(rubric, case) for case in cases if not (is_proved and case.name == "wrong")]
     # To do nothing is to pass `not_opened`. Its wrong case, which reads the target, shows that it can fail.
     if probe.expectation != "not_opened":
         # `paths` would fail the untouched tree unrun, and hide an oracle that any edit there satisfies.
@@ -57,6 +59,7 @@ def case_key(case: Case) -> object:
 
 async def try_case(checker: Checker, rubric: Rubric, case: Case, *, strict: bool = False) -> list[str]:
     """Returns a case's faults, each as the end of a sentence. With `strict`, a crash or time-out is one."""
+    most = 1 if strict or (checker.is_brief and _is_mined(rubric)) else _gradings(rubric, case)
 
     async def work() -> CheckResult:
         try:
@@ -65,7 +68,7 @@ async def try_case(checker: Checker, rubric: Rubric, case: Case, *, strict: bool
             return CheckResult([f"does not apply to the sealed starting tree: {error}"])
         grades = [await checker.context.executor.grade(rubric, submission)]
         # A time-out or a crash is slow to repeat, and is reported by itself.
-        while not strict and len(grades) < _gradings(rubric, case) and grades[-1].reason in (None, "wrong"):
+        while len(grades) < most and grades[-1].reason in (None, "wrong"):
             grades.append(await checker.context.executor.grade(rubric, submission))
         if flake := _flake(grades):
             # As a fact it is cached, so that a later lucky check cannot hide it.
@@ -74,8 +77,18 @@ async def try_case(checker: Checker, rubric: Rubric, case: Case, *, strict: bool
         return CheckResult([fault] if fault else [])
 
     checker.counts["case"] += 1
-    result = await checker.cached(("case", rubric.digest, case_key(case), strict), work)
+    key = ("case", rubric.digest, case_key(case), strict)
+    # What a thorough check has found stands, and a brief one does not pass for it.
+    is_cut = not strict and most < _gradings(rubric, case)
+    result = (checker.known(key) if is_cut else None) or await checker.cached(
+        (*key, *["brief"] * is_cut), work
+    )
     return [result.facts] if result.facts else list(result.faults)
+
+
+def _is_mined(rubric: Rubric) -> bool:
+    """Says whether `mine` has run this probe's tests again and again, and listed the steady ones."""
+    return bool(rubric.probe.commit and rubric.oracles) and all(own.tests for own in rubric.oracles.values())
 
 
 def _gradings(rubric: Rubric, case: Case) -> int:

@@ -26,8 +26,10 @@ class CheckResult:
 
 
 class Checker:
-    def __init__(self, context: RunContext, scratch: Path) -> None:
+    def __init__(self, context: RunContext, scratch: Path, *, is_brief: bool = False) -> None:
         self.context = context
+        self.is_brief = is_brief
+        """Whether to leave out the repeats that `mine` has made already, as before a live run."""
         self.counts: Counter[str] = Counter()
         self.tree_cache = TreeCache(scratch)
         self._places = asyncio.Semaphore(context.options.parallel)
@@ -46,19 +48,26 @@ class Checker:
         if key is None:
             async with self._places:
                 return await work()
-        path = self._folder / f"{digest(self._salt, key)}.json"
+        path = self._path(key)
         async with self._locks[path.name]:
-            try:
-                return CheckResult(facts=json.loads(path.read_bytes()))
-            except (FileNotFoundError, ValueError):
-                # A file that was cut short is no JSON, and its trial runs again.
-                pass
+            if known := self.known(key):
+                return known
             async with self._places:
                 result = await work()
             if not result.faults:
                 self._folder.mkdir(exist_ok=True)
                 path.write_text(json.dumps(result.facts))
             return result
+
+    def known(self, key: object) -> CheckResult | None:
+        try:
+            return CheckResult(facts=json.loads(self._path(key).read_bytes()))
+        except (FileNotFoundError, ValueError):
+            # A file that was cut short is no JSON, and its trial runs again.
+            return None
+
+    def _path(self, key: object) -> Path:
+        return self._folder / f"{digest(self._salt, key)}.json"
 
 
 async def collected(jobs: Iterable[Coroutine[Any, Any, list[Finding]]]) -> list[Finding]:

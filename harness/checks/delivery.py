@@ -1,16 +1,17 @@
 """One rehearsed session proves that an arm's layers reach the agent and work."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from harness.agents.log import parse_log
 from harness.agents.transcript import MCP_PREFIX, Fault, Transcript
+from harness.campaign.campaign import Campaign
 from harness.campaign.config import Tier
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.checks.checker import Checker, CheckResult, arm_label
-from harness.checks.findings import Finding
+from harness.checks.findings import Finding, failures_in
 from harness.common.text import plain, some
 from harness.gateway.prices import Prices, Unpriced
 from harness.gateway.scripted import Script
@@ -18,6 +19,7 @@ from harness.mcp.definition import tool_name
 from harness.runner.context import RunContext
 from harness.runner.executor import Job
 from harness.runner.rehearsal import touches
+from harness.sandbox.scratch import scratch_folder
 
 # No probe's own, so that probes with the same start share the session.
 _PROMPT = "Look around, and change nothing."
@@ -30,6 +32,22 @@ class Delivered:
     """The first request, in plain text."""
     from_hooks: str = ""
     """The part of it that hooks added."""
+
+
+def plainest(campaign: Campaign, probes: Iterable[Probe]) -> Probe:
+    """Returns the probe whose workspace is most like the pin, to try delivery in."""
+    return min(probes, key=lambda probe: (bool(probe.start), probe.id in campaign.config.answer_keys))
+
+
+async def delivery_failures(
+    context: RunContext, arm: Arm, probe: Probe, layers: Collection[str]
+) -> list[Finding]:
+    """Returns the failures that would stop an arm's sessions, or that spoil one of these layers."""
+    with scratch_folder() as scratch:
+        found = await check_delivery(Checker(context, scratch), arm, probe)
+    return [
+        f for f in failures_in(found.findings) if f.layers is None or not set(layers).isdisjoint(f.layers)
+    ]
 
 
 async def check_delivery(checker: Checker, arm: Arm, probe: Probe) -> Delivered:
@@ -85,8 +103,10 @@ def _finding(arm: str, fault: Fault) -> Finding:
         way_out = (
             f" To test the other layers meanwhile, give {names} a `skip` with the reason." if names else ""
         )
-        return Finding("delivery", arm, cause + way_out)
-    return Finding("delivery", arm, cause, "failure" if fault.level == "failure" else "note", fault.layers)
+        return Finding("delivery", arm, cause + way_out, at_fault=fault.layers)
+    if fault.level == "failure":
+        return Finding("delivery", arm, cause, "failure", fault.layers, fault.layers)
+    return Finding("delivery", arm, cause, "note", fault.layers)
 
 
 async def _rehearse(context: RunContext, job: Job, script: Script) -> CheckResult:

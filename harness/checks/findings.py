@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from harness.common.text import plural
+from harness.common.errors import Refused
+from harness.common.text import plural, some
 from harness.common.value import Json
 from harness.report.blocks import Block, Verbatim
 
@@ -25,7 +26,7 @@ Check = Literal[
 Severity = Literal["failure", "treatment", "note"]
 
 _OWN = ("probes", "oracles")
-_MOST_LISTED = 8
+_MOST_LISTED, _MOST_SHOWN = 8, 10
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Finding:
     level: Severity = "failure"
     layers: tuple[str, ...] | None = None
     """The layers that it bears on, or None if it bears on every session."""
+    at_fault: tuple[str, ...] = ()
+    """The layers that did not arrive or work."""
 
     def __str__(self) -> str:
         return f"{self.check}: {self.subject}: {self.cause}"
@@ -95,6 +98,13 @@ class CheckReport:
 
 def failures_in(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(finding for finding in findings if finding.level == "failure")
+
+
+def refusal(failures: Iterable[Finding], way_out: str = "") -> Refused:
+    """Returns the error with which failed checks stop a run."""
+    listed = some(map(str, failures), _MOST_SHOWN, "\n  ")
+    advice = f"Fix that, and confirm it with `headwater probe check`.{way_out}"
+    return Refused(f"A check failed, so no session was started.\n  {listed}\n{advice}")
 
 
 def _home(paths: Sequence[str]) -> str:

@@ -19,26 +19,23 @@ from harness.checks.cases import (
 from harness.checks.checker import Checker, CheckResult, arm_label, collected
 from harness.checks.control import check_contrasts, check_controls, compared_layers
 from harness.checks.conventions import check_convention
-from harness.checks.delivery import check_delivery
+from harness.checks.delivery import check_delivery, plainest
 from harness.checks.fairness import check_fairness
-from harness.checks.findings import CheckReport, Finding
+from harness.checks.findings import CheckReport, Finding, refusal
 from harness.checks.frozen import check_frozen, require_frozen
 from harness.checks.leaks import check_leaks, check_sealed
 from harness.checks.shape import check_layers, check_probe, check_rows, check_shelved, check_tuning
 from harness.checks.solution import check_solution
 from harness.common.errors import Refused
 from harness.common.runlog import log
-from harness.common.tasks import together
-from harness.common.text import nearest, plural, some
+from harness.common.tasks import Ticker, together
+from harness.common.text import nearest, plural
 from harness.runner.builds import BuildFailed
 from harness.runner.context import RunContext
 from harness.runner.executor import MissingCommand
 from harness.runner.identity import check_agent, is_impossible, prompt_of
 from harness.runner.prepare import make_cases
 from harness.sandbox.scratch import scratch_folder
-
-_MOST_SHOWN = 10
-
 
 Prompts = Mapping[str, Sequence[str]]
 """The prompts of each probe to check, by its id."""
@@ -69,7 +66,7 @@ async def check_plan(context: RunContext, plan: Plan) -> CheckReport:
     arms = [arm for arm in plan.arms if arm.name in running and not arm.null]
     findings = [finding for id in prompts for finding in check_probe(context.campaign, probes[id])]
     with scratch_folder() as scratch:
-        checker = Checker(context, scratch)
+        checker = Checker(context, scratch, is_brief=True)
         usable, faults = _build(context, prompts, arms)
         asked = {probe.id: list(prompts[probe.id]) for probe in usable}
         findings += faults + await _try(checker, asked, arms, _fixtures_of(context.campaign, usable))
@@ -153,11 +150,20 @@ async def _try(
     probes = [checker.context.campaign.probes[id] for id in prompts]
     if not probes:
         return []
+    tried, done = 0, Ticker(checker.context.say)
+
+    async def cases(probe: Probe) -> list[Finding]:
+        nonlocal tried
+        findings = await check_cases(checker, probe)
+        tried += 1
+        done.say(f"Tried the oracles of {tried:,} of {plural(len(probes), 'probe')}.")
+        return findings
+
     return await collected(
         [
             *([_sessions(checker, probes, prompts, arms)] if rehearse else []),
             *(check_fixture(checker, name, probes[0]) for name in fixtures),
-            *(check_cases(checker, probe) for probe in probes),
+            *map(cases, probes),
             *(check_solution(checker, probe, checker.context.cases(probe), arms) for probe in probes),
         ]
     )
@@ -168,10 +174,9 @@ async def _sessions(
 ) -> list[Finding]:
     refused = dict(_undeliverable(checker.context, arms))
     arms = [arm for arm in arms if arm not in refused]
-    keys = checker.context.campaign.config.answer_keys
-    plainest = min(probes, key=lambda probe: (bool(probe.start), probe.id in keys))
+    start = plainest(checker.context.campaign, probes)
     delivered = dict(
-        zip(arms, await together(check_delivery(checker, arm, plainest) for arm in arms), strict=True)
+        zip(arms, await together(check_delivery(checker, arm, start) for arm in arms), strict=True)
     )
     leaks = await collected(check_leaks(checker, probe, prompts[probe.id], delivered) for probe in probes)
     return [*refused.values(), *(finding for each in delivered.values() for finding in each.findings), *leaks]
@@ -229,9 +234,7 @@ async def preflight(context: RunContext, plan: Plan) -> None:
     for note in {note.cause: note for note in report.notes if note.layers is not None}.values():
         context.say(f"Note: {note.subject}: {note.cause}")
     if failures := report.failures:
-        listed = some(map(str, failures), _MOST_SHOWN, "\n  ")
-        advice = "Fix that, and confirm it with `headwater probe check`."
-        raise Refused("\n".join(["A check failed, so no session was started.", f"  {listed}", advice]))
+        raise refusal(failures)
 
 
 async def check(context: RunContext, ids: Sequence[str] | None) -> CheckReport:

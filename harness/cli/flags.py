@@ -23,7 +23,9 @@ DryRunFlag = Annotated[bool, Option("--dry-run", help="Say what this command wou
 LiveFlag = Annotated[
     bool, Option("--live", help="Call the real model. Without it, a free script plays the model.")
 ]
-TierFlag = Annotated[str | None, Option("--tier", help="A tier of probe.yml. Optional if there is only one.")]
+TierFlag = Annotated[
+    str | None, Option("--tier", help="A tier of the campaign. Optional if there is only one.")
+]
 SeedFlag = Annotated[int, Option(help="Another seed draws fresh sessions.")]
 RepetitionsFlag = Annotated[int | None, Option(min=1, help="Sessions for each probe in each arm.")]
 DetectFlag = Annotated[
@@ -36,7 +38,7 @@ DesignFlag = Annotated[
 ParallelFlag = Annotated[int, Option(min=1, max=1024, help="Sessions at a time.")]
 SandboxFlag = Annotated[Literal["auto", "bubblewrap", "docker"], Option(help="`auto` prefers bubblewrap.")]
 AgentFlag = Annotated[
-    str | None, Option("--agent", metavar="NAME", help="The agent to run, in place of probe.yml's.")
+    str | None, Option("--agent", metavar="NAME", help="The agent to run, in place of the campaign's.")
 ]
 RunArgument = Annotated[
     str | None, Argument(metavar="[RUN]", help="A run's id, or its start. Default: the latest.")

@@ -43,6 +43,9 @@ def audit(
     group: Annotated[
         list[str] | None, Option(metavar="NAME=LAYER,...", help="Switch these layers together, as one row.")
     ] = None,
+    skip: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Leave this layer off in every session.")
+    ] = None,
     margin: Annotated[float, Option(help="The difference in passes that matters. 0.1 is 10 points.")] = 0.1,
     tier: flags.TierFlag = None,
     seed: flags.SeedFlag = 0,
@@ -57,7 +60,13 @@ def audit(
     for name, _, layers in (text.partition("=") for text in group or ()):
         groups[name] = (*groups.get(name, ()), *filter(None, flags.listed([layers])))
     return harness.Audit(
-        sessions=sessions, layer=flags.listed(layer), group=groups, margin=margin, tier=tier, seed=seed
+        sessions=sessions,
+        layer=flags.listed(layer),
+        group=groups,
+        skip=flags.listed(skip),
+        margin=margin,
+        tier=tier,
+        seed=seed,
     )
 
 
@@ -146,7 +155,7 @@ def run(
     against: AgainstFlag = None,
     model: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="The first model against the second, or against probe.yml's."),
+        Option(metavar="NAME", help="The first model against the second, or against the campaign's."),
     ] = None,
     probe: Annotated[list[str] | None, Option(metavar="ID", help="Default: the whole tuning set.")] = None,
     tier: flags.TierFlag = None,
@@ -179,7 +188,7 @@ def run(
 @flags.running
 def final(
     sessions: Annotated[
-        int | None, Option(min=1, help="For each row in each scenario, in place of probe.yml's.")
+        int | None, Option(min=1, help="For each row in each scenario, in place of the campaign's.")
     ] = None,
     anchor_sessions: Annotated[int | None, Option(min=0, help="For the anchor. 0 leaves it out.")] = None,
     stop_at: Annotated[int | None, Option(min=1, help="The size at which a saturated cell stops.")] = None,

@@ -24,7 +24,7 @@ LayerArguments = Annotated[
     list[str] | None, Argument(metavar="[LAYER]...", help="Default: each of `tune.layers`.")
 ]
 SessionsFlag = Annotated[
-    int | None, Option(min=1, max=20_000, help="Sessions in each arm, in place of probe.yml's.")
+    int | None, Option(min=1, max=20_000, help="Sessions in each arm, in place of the campaign's.")
 ]
 WholeFlag = Annotated[bool, Option("--whole", help="A folder is the whole layer: what it lacks is removed.")]
 OfLiveFlag = Annotated[bool, Option("--live", help="For the live campaign. Without it, for the rehearsal.")]

@@ -81,3 +81,15 @@ async def ends_within(task: asyncio.Future[Any], seconds: float) -> bool:
     while not task.done() and (left := seconds - clock.tick()) > 0:
         await asyncio.wait([task], timeout=min(left, TICK_SECONDS))
     return task.done()
+
+
+class Ticker:
+    """Passes on messages of progress, at most one in two seconds, so that quick work says nothing."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say, self._last = say, time.monotonic()
+
+    def say(self, text: str) -> None:
+        if time.monotonic() - self._last >= 2:
+            self._last = time.monotonic()
+            self._say(text)

@@ -37,8 +37,8 @@ class Unpriced(Refused):
         name = self.model if re.fullmatch(r"[A-Za-z][\w./-]*", self.model) else json.dumps(self.model)
         return (
             f"No price is known for the model {self.model!r}, so its spending cannot be capped. Give the "
-            "model's full name, or add these two lines to probe.yml with its prices, in dollars for a "
-            "million tokens. Both are 0 for a model that you serve yourself.\n\n"
+            "model's full name, or add these two lines to the campaign file with its prices, in dollars "
+            "for a million tokens. Both are 0 for a model that you serve yourself.\n\n"
             f"prices:\n  {name}: {{input: 3, output: 15}}"
         )
 

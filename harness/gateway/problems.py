@@ -140,7 +140,7 @@ class ErrorResponse:
         if self.status == 403 and main_model:
             return f"The key is not allowed to call {model}. Check its permissions."
         if main_model and (self.status == 404 or (self.status == 400 and _NO_MODEL.search(self.message))):
-            return f"The model {model} is unknown. Check `agent.model` in probe.yml, and ANTHROPIC_BASE_URL."
+            return f"The model {model} is unknown. Check `agent.model` and ANTHROPIC_BASE_URL."
         return None
 
 

@@ -150,7 +150,7 @@ class TrafficRecorder:
         if not declined and model == bare(self._chosen_model or ""):
             return
         if role.from_agent and bare(asked) != model and is_foreign(asked, model):
-            advice = "To measure that model, name it in `agent.model` in probe.yml."
+            advice = "To measure that model, name it in `agent.model` in the campaign file."
             raise Halt("fatal", f"The API had {model[:100]!r} answer in place of {asked}. {advice}")
         expected = self._answered_by.setdefault(asked, asked if identify(asked) else model)
         is_same = (

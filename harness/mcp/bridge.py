@@ -14,7 +14,7 @@ from harness.common.errors import Refused
 from harness.common.tasks import finish, in_thread
 from harness.common.value import Json
 from harness.mcp.definition import named_values, ordinary_words, read_definition, secrets_of
-from harness.mcp.link import Client, Serve, ServerLink, SessionControl
+from harness.mcp.link import BridgeClient, Serve, ServerLink, SessionControl
 from harness.mcp.local import open_local
 from harness.mcp.messages import CONNECTION_CLOSED
 from harness.mcp.redaction import MessageRedactor
@@ -110,7 +110,7 @@ async def _open_server(
         return partial(_fail, error), redactor
 
 
-async def _fail(error: Exception, client: Client) -> None:
+async def _fail(error: Exception, client: BridgeClient) -> None:
     raise error
 
 

@@ -14,7 +14,7 @@ import httpx2
 from harness.common.value import Json, parse_object
 from harness.gateway.problems import seconds_asked
 from harness.mcp.definition import ServerDefinition
-from harness.mcp.link import BridgeFailed, Client, ServerDown, described
+from harness.mcp.link import BridgeClient, BridgeFailed, ServerDown, described
 from harness.mcp.messages import SIZE_LIMIT, as_valid_text
 from harness.sandbox.protocol import LINE_BYTES
 
@@ -43,7 +43,7 @@ class TooLarge(httpx2.SSEError):
 
 
 class HttpClient(httpx2.AsyncClient):
-    def __init__(self, definition: ServerDefinition, client: Client, on_failure: OnFailure) -> None:
+    def __init__(self, definition: ServerDefinition, client: BridgeClient, on_failure: OnFailure) -> None:
         timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
         super().__init__(headers=definition.headers, timeout=timeout, limits=_LIMITS)
         self._is_legacy = definition.type == "sse"
@@ -118,7 +118,7 @@ async def _limited(response: httpx2.Response) -> httpx2.Response:
     for name in ("content-encoding", "content-length"):
         headers.pop(name, None)
     is_stream = response.is_success and "text/event-stream" in headers.get("content-type", "").lower()
-    body = _Body(response, by_line=is_stream)
+    body = _LimitedBody(response, by_line=is_stream)
     limited = httpx2.Response(response.status_code, headers=headers, stream=body, request=response.request)
     if not is_stream:
         try:
@@ -128,7 +128,7 @@ async def _limited(response: httpx2.Response) -> httpx2.Response:
     return limited
 
 
-class _Body(httpx2.AsyncByteStream):
+class _LimitedBody(httpx2.AsyncByteStream):
     def __init__(self, response: httpx2.Response, *, by_line: bool) -> None:
         self._response, self._by_line = response, by_line
 

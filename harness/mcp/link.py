@@ -15,7 +15,7 @@ from harness.mcp.messages import METHOD_NOT_FOUND, RequestId, answered_id, cance
 from harness.mcp.redaction import MessageRedactor
 from harness.sandbox.protocol import LINE_BYTES
 
-Serve = Callable[["Client"], Awaitable[None]]
+Serve = Callable[["BridgeClient"], Awaitable[None]]
 """A function that carries one client's messages until they end. It raises ServerDown or BridgeFailed."""
 
 # Time for a remote server to hear that the session is over.
@@ -60,12 +60,12 @@ class ServerLink:
     async def handle(self, request: web.Request) -> web.StreamResponse:
         response = web.StreamResponse()
         await response.prepare(request)
-        task = asyncio.create_task(self._carry(Client(self, request, response)))
+        task = asyncio.create_task(self._carry(BridgeClient(self, request, response)))
         self._tasks.add(task)
         await asyncio.wait([task])
         return response
 
-    async def _carry(self, client: "Client") -> None:
+    async def _carry(self, client: "BridgeClient") -> None:
         try:
             await self._serve(client)
             self.dropped_a_call |= client.is_calling
@@ -92,7 +92,7 @@ class ServerLink:
         await cancel_all(self._tasks)
 
 
-class Client:
+class BridgeClient:
     """One connection from the agent. Whatever is sent to it is redacted."""
 
     def __init__(self, link: ServerLink, request: web.Request, response: web.StreamResponse) -> None:

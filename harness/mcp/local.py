@@ -10,7 +10,7 @@ from harness.campaign.tree import Tree
 from harness.common.tasks import finish, in_thread
 from harness.common.value import parse_object
 from harness.mcp.definition import ServerDefinition
-from harness.mcp.link import Client, Serve, ServerDown
+from harness.mcp.link import BridgeClient, Serve, ServerDown
 from harness.mcp.messages import SIZE_LIMIT, as_valid_text
 from harness.sandbox.packages import certificates
 from harness.sandbox.protocol import GIVEN, WORKSPACE, Backend, Contents, Process, Sandbox
@@ -34,7 +34,7 @@ async def open_local(
             yield partial(_serve, sandbox, [definition.command, *definition.args], env)
 
 
-async def _serve(sandbox: Sandbox, argv: list[str], env: Mapping[str, str], client: Client) -> None:
+async def _serve(sandbox: Sandbox, argv: list[str], env: Mapping[str, str], client: BridgeClient) -> None:
     process = await sandbox.start(argv, env=env, stdin=True)
     complaints = asyncio.create_task(_last_lines(process.stderr))
     feeding = asyncio.create_task(_feed(process, client))
@@ -51,12 +51,12 @@ async def _serve(sandbox: Sandbox, argv: list[str], env: Mapping[str, str], clie
         await finish(process.kill())
 
 
-async def _feed(process: Process, client: Client) -> None:
+async def _feed(process: Process, client: BridgeClient) -> None:
     async for message in client.messages():
         await process.send(f"{json.dumps(message, ensure_ascii=False)}\n".encode(errors="replace"))
 
 
-async def _answer(process: Process, client: Client) -> None:
+async def _answer(process: Process, client: BridgeClient) -> None:
     while line := await _next_line(process):
         if message := parse_object(as_valid_text(line)):
             await client.reply(message)

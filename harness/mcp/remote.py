@@ -22,7 +22,7 @@ from harness.common.value import Json, parse_object
 from harness.mcp import messages
 from harness.mcp.definition import ServerDefinition
 from harness.mcp.http_client import Failure, HttpClient, TooLarge, answered, blamed
-from harness.mcp.link import BridgeFailed, Client, ServerDown, described, first_of
+from harness.mcp.link import BridgeClient, BridgeFailed, ServerDown, described, first_of
 from harness.mcp.messages import RequestId, error_reply, notification, object_at
 from harness.sandbox.protocol import LINE_BYTES
 
@@ -41,23 +41,23 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 logging.getLogger("mcp").propagate = False
 
 
-async def serve_remote(definition: ServerDefinition, client: Client) -> None:
+async def serve_remote(definition: ServerDefinition, client: BridgeClient) -> None:
     async with asyncio.TaskGroup() as group:
-        remote = _Remote(definition, client, group)
+        remote = _RemoteServer(definition, client, group)
         async for message in client.messages():
             await remote.take(message)
         for session in remote.sessions:
             session.end()
 
 
-class _Remote:
+class _RemoteServer:
     """What lasts from one session with the server to the next."""
 
-    def __init__(self, definition: ServerDefinition, client: Client, group: asyncio.TaskGroup) -> None:
+    def __init__(self, definition: ServerDefinition, client: BridgeClient, group: asyncio.TaskGroup) -> None:
         self.definition, self.client = definition, client
         self.is_legacy = definition.type == "sse"
         self.headers = _Headers()
-        self.sessions: list[_Session] = []
+        self.sessions: list[_ServerSession] = []
         self._group = group
         self._hello: Json | None = None
 
@@ -75,17 +75,17 @@ class _Remote:
             self._hello = message if is_hello else self._hello
             self.current(renewing=not is_hello).send(message)
 
-    def current(self, *, renewing: bool = True) -> "_Session":
+    def current(self, *, renewing: bool = True) -> "_ServerSession":
         if not self.sessions or self.sessions[-1].is_over:
-            self.sessions.append(_Session(self))
+            self.sessions.append(_ServerSession(self))
             self._group.create_task(self.sessions[-1].hold(self._hello if renewing else None))
         return self.sessions[-1]
 
 
-class _Session:
+class _ServerSession:
     """One session with the server. Once it is over it takes no new request, and ends after its last."""
 
-    def __init__(self, remote: _Remote) -> None:
+    def __init__(self, remote: _RemoteServer) -> None:
         self.is_over = False
         self._remote, self._client = remote, remote.client
         self._outbox: asyncio.Queue[Json | None] = asyncio.Queue()

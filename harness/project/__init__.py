@@ -101,14 +101,15 @@ class Project(Authoring, Reading):
         sessions: int | None = None,
         layer: Named = None,
         group: Mapping[str, Sequence[str]] | None = None,
+        skip: Named = None,
         margin: float = MARGIN,
         tier: str | None = None,
         seed: int = 0,
         **keywords: Unpack[RunKeywords],
     ) -> RunReport[AuditFindings]:
         """Measures every layer in one run. The report's `findings.layers` has the advice on each."""
-        arguments: Json = {"layer": layer, "group": group or {}, "margin": margin, "tier": tier, "seed": seed}
-        return await self.execute(Audit(sessions=sessions, **arguments), **keywords)
+        arguments: Json = {"layer": layer, "group": group or {}, "skip": skip, "tier": tier, "seed": seed}
+        return await self.execute(Audit(sessions=sessions, margin=margin, **arguments), **keywords)
 
     async def run(
         self,

@@ -30,7 +30,9 @@ def harms(run_result: RunResult, kinds: Collection[str], concerns: Sequence[Conc
         if kind not in HARMS:
             raise Refused(f"There is no measure `{kind}` to fail on. {nearest(kind, HARMS)}")
     if "convention" in kinds and not run_result.run.conventions:
-        raise Refused("This run has no convention. Add one to probe.yml, and run `headwater probe regrade`.")
+        raise Refused(
+            "This run has no convention. Add one to the campaign file, and run `headwater probe regrade`."
+        )
     if not run_result.complete:
         raise Stopped("The run is not finished, so it cannot rule out a loss. Resume it first.")
     found = [text for result in run_result.comparisons for text in _harms(run_result, result, kinds)]

@@ -12,7 +12,7 @@ from harness.agents.registry import AGENTS, agent_named
 from harness.campaign.api_variables import upstream_in
 from harness.campaign.campaign import Campaign, require_known
 from harness.campaign.conditions import SCRIPT, Caps, Conditions, Scope
-from harness.campaign.config import Tier
+from harness.campaign.config import Layer, Tier
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.campaign.tree import Change, File
@@ -107,6 +107,12 @@ class RunContext:
         """Returns a context whose campaign has these probes too."""
         other = copy.copy(self)
         other.campaign = replace(self.campaign, probes={**self.campaign.probes, **{p.id: p for p in probes}})
+        return other
+
+    def with_layers(self, layers: dict[str, Layer]) -> "RunContext":
+        campaign = replace(self.campaign, config=self.campaign.config.replace(layers=layers))
+        other = self.with_builder(WorkspaceBuilder(campaign, self.builder.pin, self.builder.secrets))
+        other.campaign = campaign
         return other
 
     def require_committed(self) -> None:

@@ -192,17 +192,17 @@ def _identities(context: RunContext, plan: Plan, common: Callable[[str | None], 
         if (session.arm, probe.id) not in cells:
             arm = arms[session.arm]
             plant = plant_in(context.options.plant, plan, arm)
-            tree = context.builder.workspace(arm, probe).digest
+            workspace = context.builder.workspace(arm, probe)
             cells[arm.name, probe.id] = digest(
                 common(arm.model),
-                tree,
+                workspace.digest,
                 arm.freeze,
                 arm.null,
                 plant,
                 probe.id,
                 script(probe.id),
                 *[True] * arm.paired,
-                *filter(None, [arm.until]),
+                *filter(None, [arm.until, context.agent.servers_version if workspace.offer.servers else ""]),
             )
         prompt = prompt_of(session, probe)
         own = digest(cells[session.arm, probe.id], prompt, session.purpose, session.repetition)[:16]

@@ -149,7 +149,7 @@ def phases_of(campaign: Campaign, size: Size) -> list[Phase]:
     config, phases = campaign.config, []
     if (config.tune or config.final) and (size.repetitions or size.detect):
         raise Refused(
-            "The phases have their sizes in probe.yml. Add --scenario N or --layer NAME to size a run."
+            "The campaign file sets the phases' sizes. Add --scenario N or --layer NAME to size a run."
         )
     if config.tune:
         phases.append(Phase("tune", "one full round for each layer", TUNING, dict(_tuning(campaign, size))))

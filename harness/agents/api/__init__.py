@@ -38,6 +38,7 @@ _OPENING = (
 
 class ApiAgent(Agent):
     version = "1"
+    servers_version = "2"
     shell = SHELL
 
     def __init__(self, layout: Layout) -> None:

@@ -22,7 +22,7 @@ from harness.common.runlog import log
 from harness.common.tasks import finish, in_thread
 from harness.sandbox.container.endpoint import find_endpoint
 from harness.sandbox.container.link import Link, open_link
-from harness.sandbox.container.transport import CONNECT_SECONDS, Client, Dialer
+from harness.sandbox.container.transport import CONNECT_SECONDS, Dialer, EngineClient
 from harness.sandbox.protocol import SandboxDied
 from harness.sandbox.scratch import in_use
 
@@ -90,7 +90,7 @@ async def open_engine(owner: Path) -> AsyncIterator["Engine"]:
 
 
 def _greet(dialer: Dialer) -> dict[str, Any]:
-    with Client(dialer, CONNECT_SECONDS, DEFAULT_DOCKER_API_VERSION) as client:
+    with EngineClient(dialer, CONNECT_SECONDS, DEFAULT_DOCKER_API_VERSION) as client:
         match facts := client.version(api_version=False):
             case {"ApiVersion": str(), "Os": str(), "Arch": str()}:
                 return facts
@@ -102,7 +102,7 @@ class Engine:
         self.dialer, self.owner = dialer, owner
         self.architecture: str = facts["Arch"]
         version = os.environ.get("DOCKER_API_VERSION") or facts["ApiVersion"]
-        self.api = Client(dialer, CALL_SECONDS, version, _CALLS_AT_ONCE)
+        self.api = EngineClient(dialer, CALL_SECONDS, version, _CALLS_AT_ONCE)
         # Its own threads, so that slow calls do not hold up the rest of the harness.
         self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE, "docker")
         self._place = f"{socket.gethostname()} {os.getuid()} {owner.parent} {owner.parent.stat().st_dev}"

@@ -20,7 +20,7 @@ from harness.sandbox.command import SYSTEM_PATH, UID, VENV, environment
 from harness.sandbox.container.archive import Archive, sending
 from harness.sandbox.container.engine import OWNER, PLACE, Engine
 from harness.sandbox.container.network import Network
-from harness.sandbox.container.transport import Client
+from harness.sandbox.container.transport import EngineClient
 from harness.sandbox.packages import build_environment, certificates, packages_to_install, redact
 from harness.sandbox.process_group import ProcessGroup
 from harness.sandbox.protocol import (
@@ -167,7 +167,7 @@ def _commit(engine: Engine, container: str, tag: str, facts: object) -> None:
     labels = {_FACTS: zlib.compress(json.dumps(facts).encode()).hex(), OWNER: "", PLACE: ""}
     changes = "\n".join(f"LABEL {name}={value}" for name, value in labels.items())
     # The engine says nothing until it has copied everything. A rootless one may be unable to pause.
-    with Client(engine.dialer, BUILD_SECONDS, engine.api.api_version) as patient:
+    with EngineClient(engine.dialer, BUILD_SECONDS, engine.api.api_version) as patient:
         patient.commit(container, _REPOSITORY, tag, changes=changes, pause=False)
 
 

@@ -111,7 +111,7 @@ class _Connection(HTTPConnection):
         self.sock = connection
 
 
-class _Pool(HTTPConnectionPool):
+class _DialedPool(HTTPConnectionPool):
     ConnectionCls = _Connection
 
 
@@ -119,7 +119,7 @@ class _Adapter(HTTPAdapter):
     def __init__(self, dialer: Dialer, seconds: float, connections: int) -> None:
         super().__init__()
         self._dialer, self._seconds = dialer, seconds
-        self._pool = _Pool("docker", maxsize=connections, dialer=dialer)
+        self._pool = _DialedPool("docker", maxsize=connections, dialer=dialer)
 
     def send(self, request: PreparedRequest, *args: Any, **kwargs: Any) -> Response:
         request.headers["Host"] = self._dialer.host
@@ -137,7 +137,7 @@ class _Adapter(HTTPAdapter):
         self._pool.close()
 
 
-class Client(docker.APIClient):
+class EngineClient(docker.APIClient):
     """The SDK's client, for one version of the API. A call fails when the engine is silent for `seconds`."""
 
     def __init__(self, dialer: Dialer, seconds: int, version: str, connections: int = 1) -> None:

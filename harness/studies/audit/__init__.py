@@ -12,7 +12,7 @@ from harness.campaign.plan import Arm, Plan
 from harness.campaign.probe import Probe
 from harness.campaign.records import Record, Run
 from harness.common.errors import Refused
-from harness.common.text import plural
+from harness.common.text import nearest, once, plural
 from harness.common.value import digest
 from harness.report.run_report import StudySection
 from harness.report.text import dollars
@@ -23,6 +23,7 @@ from harness.results.noise import ASSUMED
 from harness.results.result import RunResult
 from harness.runner.budget import ceilings_for, headroom_usd, left_usd
 from harness.runner.context import RunContext
+from harness.runner.identity import check_agent
 from harness.runner.prepare import prepare_plan
 from harness.stats.advice import MARGIN
 from harness.stats.rules import MINIMUM_SESSIONS
@@ -51,12 +52,24 @@ class Audit(Study[AuditFindings]):
     """The layers to audit, beside any groups. By default, all."""
     group: dict[str, Names] = Field(default_factory=dict)
     """Layers to switch together, by the name of their row."""
+    skip: Names = ()
+    """Layers to leave off in every session, with all that needs them."""
     margin: float = MARGIN
     seed: int = 0
 
     def arguments(self) -> list[str]:
         groups = (word for name, own in self.group.items() for word in ("--group", f"{name}={','.join(own)}"))
-        return [*self.command, *groups, *self.flags("sessions", "layer", "margin", "seed", "tier")]
+        return [*self.command, *groups, *self.flags("sessions", "layer", "skip", "margin", "seed", "tier")]
+
+    def setting(self, context: RunContext) -> RunContext:
+        config = context.campaign.config
+        for name in self.skip:
+            if name not in config.layers:
+                raise Refused(f"There is no layer `{name}` to skip. {nearest(name, config.layers)}")
+            if name in (*self.layer, *(layer for own in self.group.values() for layer in own)):
+                raise Refused(f"The layer {name} cannot be both audited and skipped.")
+        skipped = {name: config.layers[name].replace(skip="--skip left it out") for name in self.skip}
+        return context.with_layers(config.layers | skipped) if skipped else context
 
     def plan(self, context: RunContext) -> Plan:
         if not 0.01 <= self.margin <= 0.5:
@@ -149,8 +162,7 @@ class Audit(Study[AuditFindings]):
         if rows > 1 and pairs >= (2 if self.sessions else MINIMUM_SESSIONS):
             most = min(_MOST_SUGGESTED, most_rows(pairs))
             grouped = self.replace(group=suggested_groups(plan.factors, context.builder.offers, most))
-            ceiling_usd = context.options.ceiling_usd if context.options.live else None
-            command = command_line([*grouped.arguments(), *context.options.arguments()], ceiling_usd)
+            command = grouped.command_in(context)
             text += f"\nAudit them in groups first, and then a group's own layers with --layer:\n  {command}"
         return Refused(text)
 
@@ -168,6 +180,39 @@ class Audit(Study[AuditFindings]):
             None,
             json=body,
             power=[f"each layer: {line}" for line in lines] or ["too few sessions for a verdict"],
+        )
+
+    def command_in(self, context: RunContext) -> str:
+        options = context.options
+        return command_line(
+            [*self.arguments(), *options.arguments()], options.ceiling_usd if options.live else None
+        )
+
+    async def prepare(self, context: RunContext, plan: Plan) -> None:
+        """Refuses a broken layer, in a rehearsal too. It would be on in half of the sessions."""
+        from harness.checks.delivery import delivery_failures, plainest
+        from harness.checks.findings import refusal
+
+        factors = factors_of(context.campaign, self.layer, self.group)
+        arm, probe = (
+            _every_layer(factors.members, factors.steady),
+            plainest(context.campaign, tuning_probes(context.campaign)),
+        )
+        check_agent(context, [arm])
+        audited = [layer for own in factors.members.values() for layer in own]
+        if not (failures := await delivery_failures(context, arm, probe, audited)):
+            return
+        broken = once(layer for failure in failures for layer in failure.at_fault)
+        gone = context.campaign.config.needing(broken)
+        groups = {name: tuple(each for each in own if each not in gone) for name, own in self.group.items()}
+        rest = self.replace(
+            skip=(*self.skip, *broken),
+            layer=tuple(name for name in self.layer if name not in gone),
+            group={name: own for name, own in groups.items() if own},
+        )
+        has_rest = broken and not gone.issuperset(audited)
+        raise refusal(
+            failures, f" Or audit the other layers:\n  {rest.command_in(context)}" if has_rest else ""
         )
 
     async def preflight(self, context: RunContext, plan: Plan) -> None:

@@ -100,21 +100,15 @@ class Trigger(Study[TriggerFindings]):
 
     async def preflight(self, context: RunContext, plan: Plan) -> None:
         """Proves that the skill and the rest of the set-up arrive. A prompt has no oracle to check."""
-        from harness.checks.checker import Checker
-        from harness.checks.delivery import check_delivery
-        from harness.sandbox.scratch import scratch_folder
+        from harness.checks.delivery import delivery_failures
+        from harness.checks.findings import refusal
 
         context.say("Checking the layers first, for free.")
         (arm,), probe = plan.arms, context.campaign.probes[plan.sessions[0].probe]
         owners = context.builder.workspace(arm, probe).owners
         own = {layer for kind in ("skill", "command") for layer in owners.get(f"{kind} {arm.until}", ())}
-        with scratch_folder() as scratch:
-            found = (await check_delivery(Checker(context, scratch), arm.replace(until=None), probe)).findings
-        failures = [
-            f for f in found if f.level == "failure" and (f.layers is None or own.intersection(f.layers))
-        ]
-        if failures:
-            raise Refused("\n  ".join(["A check failed, so no session was started.", *map(str, failures)]))
+        if failures := await delivery_failures(context, arm.replace(until=None), probe, own):
+            raise refusal(failures)
 
     @classmethod
     def read(cls, store: Store, result: RunResult) -> StudySection[TriggerFindings]:

@@ -125,3 +125,12 @@ async def test_a_rehearsal_finds_what_is_planted_through_the_api(tmp_path):
         "no detectable effect",
     )
     assert report.spent_usd == 0 and report.markdown().lower().count("rehearsal") == 1
+
+
+def test_a_broken_layer_is_refused_for_free_with_a_command_that_audits_the_rest(tmp_path):
+    project = small_project(tmp_path).write({"layers/hook/hooks/hint.sh": "no-such-program\n"}).commit()
+    refused = project.run("audit", "--sessions", 10, code=2).stderr
+    assert "no-such-program" in refused
+    report = project.json(*shlex.split(re.search(r"headwater probe (audit .*)", refused)[1]))
+    assert list(advice(report)) == ["docs", "skill"] and list(report["skipped"]) == ["hook"]
+    assert not any("hook" in layers for layers in report["arms"].values())
