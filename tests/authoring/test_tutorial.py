@@ -1,5 +1,4 @@
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +11,7 @@ from tests.support.project import ROOT, Repository
 pytestmark = pytest.mark.slow
 
 
-def test_the_tutorials_commands_lead_to_a_rehearsed_verdict(tmp_path):
+def test_the_tutorials_commands_lead_to_a_rehearsed_audit(tmp_path):
     tokens = MarkdownIt().parse((ROOT / "docs/tutorial.md").read_text())
     script = "".join(token.content for token in tokens if token.info == "sh")
     identity = {"NAME": "Test", "EMAIL": "test@example.invalid"}
@@ -23,12 +22,16 @@ def test_the_tutorials_commands_lead_to_a_rehearsed_verdict(tmp_path):
 
     project = Repository(tmp_path / "slugs")
     report = project.json("report")
-    (comparison,) = report["comparisons"]
-    assert report["mode"] == "rehearsal" and report["complete"]
-    assert (comparison["treated"]["n"], comparison["base"]["n"]) == (10, 10)
-    assert comparison["verdict"] and re.search(comparison["verdict"], done.stdout, re.IGNORECASE)
+    assert (report["study"], report["mode"], report["complete"]) == ("audit", "rehearsal", True)
+    assert [layer["name"] for layer in report["layers"]] == ["edge-cases", "CLAUDE.md"]
+    for layer in report["layers"]:
+        assert layer["used"] == layer["sessions"] == 10 and layer["passes"]["verdict"]
+        assert f"{layer['name']}: {layer['advice']}." in done.stdout
     assert {session["outcome"] for session in report["sessions"]} == {"pass", "fail"}
-    assert next(token.content for token in tokens if token.info == "yaml") in (
-        (project.root / ".headwater/probe.yml").read_text()
-    )
-    assert ".headwater/runs" not in project.git("ls-files")
+    assert "edge-cases" in (tmp_path / "audit.html").read_text()
+
+    shown = {token.info: token.content for token in tokens}
+    assert shown["yaml"] in (project.root / ".headwater/probe.yml").read_text()
+    header = next(line.split() for line in shown["console"].splitlines() if line.startswith("Layer"))
+    assert header in [line.split() for line in done.stdout.splitlines()]
+    assert ".headwater/runs" not in project.git("status", "--porcelain", "--untracked-files=all")
