@@ -61,7 +61,7 @@ async def execute(context: RunContext, study: Study[F], stop: StopSignal) -> Run
         await prepare_plan(context, plan)
         await study.prepare(context, plan)
         run = _asked(context, study, resolve(context, study.reusing(context, plan)))
-        _refuse_rebuying(context, run)
+        _refuse_rebuying(context, study, run)
         stack.enter_context(context.store.locks.hold(run.id))
         run_log.write_to(context.store.log_path(run.id))
         log(f"{run.mode} run {run.id} in {run.sandbox}, with {run.conditions.model_dump_json()}")
@@ -117,7 +117,7 @@ def dry_run(context: RunContext, study: Study[object]) -> RunEstimate:
             lambda: require_effect(context, plan),
             context.require_committed,
             lambda: _require_access(context),
-            lambda: _refuse_rebuying(context, run),
+            lambda: _refuse_rebuying(context, study, run),
             lambda: _require_room(context, run),
         ]
         refusals = []
@@ -209,16 +209,19 @@ def _require_access(context: RunContext) -> None:
         access_from(os.environ, mocks=mocks, subscriptions=context.agent.takes_subscriptions)
 
 
-def _refuse_rebuying(context: RunContext, run: Run) -> None:
+def _refuse_rebuying(context: RunContext, study: Study[object], run: Run) -> None:
     store, options = context.store, context.options
-    if options.resume is not None and (earlier := store.run(options.resume)).id != run.id:
+    if options.resume is not None and not _continues(run, earlier := store.run(options.resume)):
         changed = ", ".join(earlier.conditions.differences(run.conditions))
         cause = changed or "the arguments, the sandbox or a file that git does not hold"
         raise Refused(
             f"This command does not continue run {earlier.id}, because something has changed: {cause}. "
             f"It was started with `{command_line(earlier.arguments, store.ceiling(earlier.id))}`."
         )
-    if not options.live or options.afresh or not (stopped := overtaken_by(store, run)):
+    if not options.live or options.afresh:
+        return
+    if not (stopped := overtaken_by(store, run)):
+        study.refuse_rebuying(context, run)
         return
     old = stopped.run
     estimate_usd = stopped.missing * session_cost(context, old.plan.tier).usd
@@ -232,6 +235,11 @@ def _refuse_rebuying(context: RunContext, run: Run) -> None:
         f"`{command_line([*old.arguments, *resume], float(max(ceiling, store.ceiling(old.id) or 0)))}`\n"
         "To start a new run on today's commit, add --afresh."
     )
+
+
+def _continues(run: Run, earlier: Run) -> bool:
+    """A larger audit is another run, which has all of the earlier one's sessions."""
+    return run.id == earlier.id or (bool(run.plan.factors) and set(earlier.sessions) <= set(run.sessions))
 
 
 def _to_buy(context: RunContext, run: Run) -> int:

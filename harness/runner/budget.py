@@ -90,6 +90,12 @@ def left_usd(ledger: Ledger, ceilings: Ceilings) -> float:
     return min(limit.left_usd for limit in _limits(ledger, ceilings))
 
 
+def budget_binds(ledger: Ledger, ceilings: Ceilings) -> bool:
+    """Says whether less is left of the tier's budget than of the run's own ceiling."""
+    tier, own = _limits(ledger, ceilings)
+    return tier.left_usd < own.left_usd
+
+
 def enough_ceiling(campaign: Campaign, spending: Spending, estimate_usd: float) -> int:
     return math.ceil(spending.at_most_usd + estimate_usd + headroom_usd(campaign) - 1e-9)
 

@@ -116,7 +116,7 @@ class RunContext:
         return other
 
     def require_committed(self) -> None:
-        require_committed(self.campaign, self.builder.seal.named_probe, self.must_commit)
+        require_committed(self.campaign, self.builder.seal.removes, self.must_commit)
 
     @contextmanager
     def at_commit(self, commit: str, uncommitted: Change) -> Iterator["RunContext"]:

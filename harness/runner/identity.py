@@ -106,7 +106,7 @@ def _origin(context: RunContext) -> tuple[str | None, Change]:
     commit, campaign = context.builder.pin.commit, context.campaign
     if not context.options.live or commit is None or context.must_commit == "everything":
         return commit, {}
-    changed = uncommitted(campaign, context.builder.seal.named_probe)
+    changed = uncommitted(campaign, context.builder.seal.removes)
     own = own_files(campaign, changed)
     if len(own) < len(changed):
         return None, {}

@@ -82,6 +82,9 @@ class Study(Arguments, Generic[F]):
 
         await preflight(context, plan)
 
+    def refuse_rebuying(self, context: RunContext, run: Run) -> None:
+        """Raises Refused if a live run would buy again what the user means to build on."""
+
     def extended(self, context: RunContext, run: Run) -> Plan | None:
         """Returns a larger plan for a complete run, if it is to go on."""
         return None

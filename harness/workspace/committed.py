@@ -17,7 +17,7 @@ MustCommit = Literal["everything", "code", "nothing"]
 """What a live run needs committed. With `code`, the campaign's own files are stored with the run instead."""
 
 
-def uncommitted(campaign: Campaign, named_probe: Callable[[bytes], str | None]) -> list[str]:
+def uncommitted(campaign: Campaign, is_sealed: Callable[[bytes], object]) -> list[str]:
     """Returns what differs from the commit, by path from the top of the repository.
 
     A new report or export does not count, since the seal keeps it from every session.
@@ -32,7 +32,7 @@ def uncommitted(campaign: Campaign, named_probe: Callable[[bytes], str | None]) 
     def is_output(line: str) -> bool:
         path = top / line[3:]
         new = line.startswith("??") and path.is_file() and not is_under(line[3:], own)
-        return new and bool(named_probe(path.read_bytes()))
+        return new and bool(is_sealed(path.read_bytes()))
 
     changed = [line[3:] for line in names(status) if not is_output(line)]
     # On a disk that folds case, git shows one of `README` and `readme` as changed for ever.
@@ -52,7 +52,7 @@ def own_files(campaign: Campaign, paths: Iterable[str]) -> dict[str, File | None
 
 
 def require_committed(
-    campaign: Campaign, named_probe: Callable[[bytes], str | None], what: MustCommit = "everything"
+    campaign: Campaign, is_sealed: Callable[[bytes], object], what: MustCommit = "everything"
 ) -> None:
     """Refuses uncommitted changes, so that a paid result has a commit."""
     if what == "nothing":
@@ -61,7 +61,7 @@ def require_committed(
         raise Refused(
             "A live run needs a commit to record. Put the campaign in a git repository and commit it."
         )
-    changed = uncommitted(campaign, named_probe)
+    changed = uncommitted(campaign, is_sealed)
     stored = own_files(campaign, changed) if what == "code" else {}
     if others := [path for path in changed if path not in stored]:
         raise Refused(f"A live run refuses uncommitted changes. Commit or remove: {some(others)}.")

@@ -1,7 +1,8 @@
 """Today's code with the agent's set-up as it was at an earlier commit, for `run --against`."""
 
 import os
-from collections.abc import Iterator, Mapping
+import posixpath
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,13 +11,13 @@ from harness.campaign.config import Config, Layer
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.campaign.source import Source
-from harness.campaign.tree import File, Tree, follow, is_under, overlay, split
+from harness.campaign.tree import File, Tree, difference, follow, is_under, overlay, split
 from harness.common.errors import Refused
 from harness.workspace.builder import Workspace, WorkspaceBuilder
 from harness.workspace.git import GitFailed, git, names
 from harness.workspace.layers import LayerReader, owned_paths, plugin_folders, read_set_up
 from harness.workspace.layout import Layout
-from harness.workspace.patches import commit_tree
+from harness.workspace.patches import commit_tree, read_patches, written_by
 from harness.workspace.pin import (
     Pin,
     inside,
@@ -25,18 +26,37 @@ from harness.workspace.pin import (
     source_path,
     tree_folder,
 )
-from harness.workspace.programs import hook_command, server_command
+from harness.workspace.programs import hook_command, is_project_code, server_command
 
 
-class EarlierBuilder(WorkspaceBuilder):
+class _OneSide(WorkspaceBuilder):
+    """Gives a probe that starts from an old commit this pin's version of the files that have changed."""
+
+    def __init__(self, of: WorkspaceBuilder, hidden: frozenset[str], changed: Collection[str]) -> None:
+        super().__init__(of.campaign, of.pin, replace(of.secrets, hidden=hidden))
+        self._changed = changed
+
+    def _start(self, probe: Probe) -> tuple[Tree, Tree]:
+        before, after = super()._start(probe)
+        if not probe.start or before is not after:
+            return before, after
+        # Today's version of a file that the probe is to fix would give the fix away.
+        patches = read_patches(self.campaign.folder_of(probe), "reference").values()
+        fixed = {path for patch in patches for path in written_by(patch)}
+        tree = overlay(after, {path: self.pin.tree.get(path) for path in self._changed if path not in fixed})
+        return tree, tree
+
+
+class EarlierBuilder(_OneSide):
     """Builds today's workspaces, and for an arm that has a `ref`, those with the earlier set-up."""
 
     def __init__(self, today: WorkspaceBuilder, earlier: WorkspaceBuilder) -> None:
-        hidden = today.secrets.hidden | earlier.secrets.hidden
-        super().__init__(today.campaign, today.pin, replace(today.secrets, hidden=hidden))
-        self._earlier = WorkspaceBuilder(
-            earlier.campaign, earlier.pin, replace(earlier.secrets, hidden=hidden)
+        hidden, changed = (
+            today.secrets.hidden | earlier.secrets.hidden,
+            difference(today.pin.tree, earlier.pin.tree),
         )
+        super().__init__(today, hidden, changed)
+        self._earlier = _OneSide(earlier, hidden, changed)
         trees = [_with_layers(each.pin) for each in (today, earlier)]
         self.changed_files = [f for a, b in (trees, trees[::-1]) for path, f in a.items() if b.get(path) != f]
 
@@ -151,8 +171,13 @@ def _set_up_paths(layout: Layout, tree: Tree, layers: Mapping[str, Layer]) -> It
     yield from (path for plugin in set_up.plugins for path in plugin.paths)
     yield from (part.home for part in set_up.parts)
     yield from layout.memory_texts(tree)
-    yield from (path for _, server in set_up.servers for path in server_command(tree, layout, server).files)
-    yield from (path for hook in set_up.every_hook for path in hook_command(tree, layout, hook).files)
+    commands = [server_command(tree, layout, server) for _, server in set_up.servers]
+    for command in (*commands, *(hook_command(tree, layout, hook) for hook in set_up.every_hook)):
+        # A script also names the code and the tests that it works on, so only the helpers beside it count.
+        homes = [posixpath.dirname(script) or script for script in command.scripts]
+        yield from (
+            path for path in command.files if is_under(path, homes) and not is_project_code(tree, path)
+        )
 
 
 def _brought(campaign: Campaign, layer: Layer, history: History) -> dict[str, File]:

@@ -135,11 +135,15 @@ def without_here_documents(command: str) -> str:
     return _HERE_DOCUMENT.sub("", command)
 
 
+def is_project_code(tree: Tree, path: str) -> bool:
+    return path.startswith("src/") or posixpath.join(posixpath.dirname(path), "__init__.py") in tree
+
+
 def serves_the_project(tree: Tree, layout: Layout, script: str) -> bool:
     """Says whether a file is the project's own code or a part of its build, and so belongs in every arm."""
     if is_under(script, [layout.FOLDER]):
         return False
-    if script.startswith("src/") or posixpath.join(posixpath.dirname(script), "__init__.py") in tree:
+    if is_project_code(tree, script):
         return True
     builds = (file for path, file in tree.items() if _BUILD_FILE.fullmatch(path))
     return script in ("gradlew", "mvnw", "manage.py") or any(script in file.text for file in builds)

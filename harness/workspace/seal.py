@@ -16,6 +16,10 @@ from harness.campaign.tree import File, Tree, expand, is_under, overlay, split
 from harness.workspace.layout import Layout
 from harness.workspace.pin import inside, layer_sources, material, tree_folder
 
+PROMPT_PREFIX = "PROBE-prompt-"
+"""The start of the id of a prompt of `trigger`, by which the seal knows that command's reports."""
+_PROMPT_ID = re.compile(PROMPT_PREFIX.encode() + rb"[0-9a-f]{8}")
+
 
 @dataclass(frozen=True)
 class Secrets:
@@ -27,6 +31,14 @@ class Secrets:
     """Those, the other tokens in the agent configuration and our own key. Each is replaced wherever it is."""
     declarations: frozenset[str] = frozenset()
     """The files in which plugins declare such servers. They lose those entries, and are not removed."""
+
+
+def is_prompt_list(data: bytes) -> bool:
+    """Says whether a file tells which prompts should make a skill fire, whatever it is called."""
+    if b'"should_trigger"' in data:
+        with suppress(ValueError, RecursionError):
+            return isinstance(json.loads(data), list)
+    return False
 
 
 def _whole(names: Iterable[bytes]) -> re.Pattern[bytes]:
@@ -64,8 +76,12 @@ class Seal:
         self._linked_probe = cache(self._find_link)
 
     def named_probe(self, data: bytes) -> str | None:
-        match = self._id.search(data) if b"PROBE-" in data else None
+        match = (self._id.search(data) or _PROMPT_ID.search(data)) if b"PROBE-" in data else None
         return match[0].decode() if match else self._linked_probe(data) if self._slugs else None
+
+    def removes(self, data: bytes) -> bool:
+        """Says whether a file is kept from every session for its content."""
+        return bool(self.named_probe(data)) or is_prompt_list(data)
 
     def _find_link(self, data: bytes) -> str | None:
         return next(
@@ -117,6 +133,8 @@ class Seal:
     def _private(self, path: str, file: File) -> str | None:
         if self._layout.is_personal(path):
             return "personal settings"
+        if is_prompt_list(file.data):
+            return "prompts for `trigger`"
         holds = path not in (
             self._layout.SERVERS,
             self._layout.SETTINGS,

@@ -7,7 +7,7 @@ from harness.launch import _setting
 from harness.runner.options import Options
 from tests.support.audits import API, helped_by, with_rules
 from tests.support.fake_api import FakeApi
-from tests.support.project import LIVE, small_project, solve
+from tests.support.project import LIVE, probe_text, small_project, solve
 
 SKILL = "---\nname: {0}\ndescription: How to {0}.\n---\nAlways {0} before you finish the task.\n"
 
@@ -153,3 +153,18 @@ def test_a_second_scenario_is_refused_and_not_dropped(tmp_path):
         "--scenario once"
         in small_project(tmp_path).run("run", "--scenario", 1, "--scenario", 2, code=2).stderr
     )
+
+
+def test_a_mined_probe_gets_each_arms_script_and_import_and_the_code_that_a_hook_names_stays(tmp_path):
+    files = {"CLAUDE.md": "@notes.md\n", "notes.md": "First.\n", "tests/test_app.py": "old\n"}
+    files |= {"tools/a.sh": "pytest tests/test_app.py\n", ".claude/settings.json": settings("sh tools/a.sh")}
+    project = small_project(tmp_path).write(files).commit()
+    start = project.git("rev-parse", "HEAD")
+    project.write({"tests/test_app.py": "new\n"}).commit()
+    assert workspaces(project) == ([],)
+
+    project.write({"probes/p1.md": probe_text("PROBE-p1", "Do it.", oracle="command:out-1", start=start)})
+    project.write({"notes.md": "Second.\n"}).commit().write({"notes.md": "Third.\n", "tools/a.sh": "true\n"})
+    now, before, changed = workspaces(project.commit())
+    assert (now.files["notes.md"].text, before.files["notes.md"].text) == ("Third.\n", "Second.\n")
+    assert changed == ["notes.md", "tools/a.sh"] and now.files["tests/test_app.py"].text == "old\n"

@@ -4,7 +4,9 @@ import pytest
 from statsmodels.stats.proportion import proportion_confint
 
 from harness import Project, Refused, Trigger
+from harness.runner.context import builder_for
 from harness.sandbox.protocol import WORKSPACE
+from harness.workspace.committed import uncommitted
 from tests.support.fake_api import FakeApi, call, say
 from tests.support.project import LIVE, small_project
 
@@ -90,3 +92,13 @@ def test_bad_input_is_refused_with_its_cause(tmp_path, skill, prompts, cause):
     with_prompts(tmp_path, prompts)
     with pytest.raises(Refused, match=cause):
         Project.open(tmp_path).estimate(Trigger(skill=skill, prompts="prompts.json"))
+
+
+def test_the_list_and_an_earlier_report_reach_no_session_of_any_study(tmp_path):
+    project = with_prompts(tmp_path, [{"query": "A", "should_trigger": True}])
+    (id,) = Project.open(tmp_path).estimate(Trigger(skill="tidy", prompts="prompts.json")).plan.probes
+    builder = builder_for(project.write({"comment.md": f'It missed "A" ({id})'}).campaign)
+    assert (
+        not {"prompts.json", "comment.md"} & builder.grading_base(project.campaign.probes["PROBE-p1"]).keys()
+    )
+    assert uncommitted(project.campaign, builder.seal.removes) == [".claude/skills/other/SKILL.md"]

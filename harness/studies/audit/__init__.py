@@ -21,7 +21,7 @@ from harness.results.estimate import session_cost
 from harness.results.measures import CostUnit
 from harness.results.noise import ASSUMED
 from harness.results.result import RunResult
-from harness.runner.budget import ceilings_for, headroom_usd, left_usd
+from harness.runner.budget import budget_binds, ceilings_for, headroom_usd, left_usd
 from harness.runner.context import RunContext
 from harness.runner.identity import check_agent
 from harness.runner.prepare import prepare_plan
@@ -32,7 +32,7 @@ from harness.store.store import Store
 from harness.studies.audit.factors import Factors, factors_of, suggested_groups
 from harness.studies.audit.findings import AuditDetail, AuditFindings
 from harness.studies.audit.looks import all_looks, history, looks_at, pair_names, record_look
-from harness.studies.audit.planner import AuditPlanner, enough_pairs, least_pairs, most_rows
+from harness.studies.audit.planner import AuditPlanner, asks_the_same, enough_pairs, least_pairs, most_rows
 from harness.studies.audit.show import AuditText
 from harness.studies.study import Study, command_line, require_within_limit, tuning_probes
 
@@ -82,10 +82,11 @@ class Audit(Study[AuditFindings]):
             tuning_probes(context.campaign),
         )
         ceiling_usd = context.options.ceiling_usd if context.options.live and not self.sessions else None
+        rows = len(factors.members)
+        pairs = self.sessions // 2 if self.sessions else max(enough_pairs(rows), len(probes))
         empty = self._empty_plan(context, factors, probes, is_open=ceiling_usd is not None)
-        planner, rows = AuditPlanner(context, empty, factors, probes), len(factors.members)
+        planner = AuditPlanner(context, empty, factors, probes, pairs if ceiling_usd is None else None)
         if ceiling_usd is None:
-            pairs = self.sessions // 2 if self.sessions else max(enough_pairs(rows), len(probes))
             if pairs < least_pairs(rows):
                 raise self._too_small(context, empty, pairs, f"{plural(2 * pairs, 'session')} are too few")
             return planner.plan(pairs)
@@ -236,6 +237,22 @@ class Audit(Study[AuditFindings]):
             if finding.check == "control":
                 context.say(f"Note: {finding.subject}: {finding.cause}")
 
+    def refuse_rebuying(self, context: RunContext, run: Run) -> None:
+        """Refuses what is meant as a top-up, if a commit has made it a new audit."""
+        store = context.store
+        for old in [other for other in store.runs(run.scope) if asks_the_same(other.plan, run.plan)][-1:]:
+            if old.plan.stopping == run.plan.stopping == "ceiling":
+                is_larger = (context.options.ceiling_usd or 0) > (store.ceiling(old.id) or 0)
+            else:
+                is_larger = len(run.sessions) > len(old.sessions)
+            is_new = set(pair_names(old.sessions)).isdisjoint(pair_names(run.sessions))
+            if is_larger and is_new and old.commit != run.commit and looks_at(store, old):
+                raise Refused(
+                    f"The sessions have changed since the audit {old.id}, at commit {str(old.commit)[:10]}, "
+                    f"so this would start a new audit and not add to it.\nTo add to it at that commit: "
+                    f"`{self.command_in(context)} --resume {old.id}`\nTo audit today's commit, add --afresh."
+                )
+
     def extended(self, context: RunContext, run: Run) -> Plan | None:
         if run.plan.stopping != "ceiling":
             return None
@@ -265,6 +282,8 @@ class Audit(Study[AuditFindings]):
 
     def conclude(self, context: RunContext, result: RunResult) -> None:
         ceilings = ceilings_for(context.campaign, result.run, context.options.ceiling_usd or 0)
+        if result.run.plan.stopping == "ceiling" and budget_binds(context.store.ledger, ceilings):
+            context.say(f"The budget of tier {ceilings.tier} ends this audit. Raise `budget_usd` to go on.")
         record_look(context.store, result.run, ceilings.run_usd, ceilings.tier_usd)
 
     @classmethod

@@ -15,6 +15,7 @@ from harness.stats.intervals import critical
 from harness.stats.rules import MINIMUM_SESSIONS, cost_verdict, look_level, verdict
 from harness.stats.sizes import POWER_ERRORS
 from harness.studies.audit.findings import AuditDetail, Effect, LayerFinding
+from harness.studies.audit.planner import enough_pairs
 
 _BYTES_A_TOKEN = 4
 _LEAST_GROWTH, _LEAST_COST_CHANGE = 1.5, 0.1
@@ -60,7 +61,7 @@ class Analysis:
             more = self._to_settle(index, fits, costs, own, cost) if advice == "undecided" else None
             named = dict(zip(followed, conventions, strict=True))
             found.append(LayerFinding(name, members, advice, used, len(uses), tokens, own, cost, named, more))
-        return found
+        return _with_needs(found, self._detail.needs)
 
     def _sample(self, value: Callable[[Record], float]) -> PairSample:
         return PairSample(self._states, np.array(list(map(value, self._records)), float).reshape(-1, 2))
@@ -107,7 +108,11 @@ class Analysis:
         """Returns the sessions to add for a verdict four times in five, or 0 if none is worth having."""
         margin, pairs = self._detail.margin, len(self._states)
         if not (fits[0] and passes.interval and passes.verdict):
-            return None
+            return (
+                2 * (max(enough_pairs(self._states.shape[2]), ceil(_LEAST_GROWTH * pairs)) - pairs)
+                if pairs
+                else None
+            )
         if max(-passes.interval.low, passes.interval.high) < margin and not cost.is_finding:
             return 0
         level = look_level(len(self._earlier) + 2) / self._states.shape[2]
@@ -123,6 +128,28 @@ class Analysis:
             ways.append(growth(fits[1], _LEAST_COST_CHANGE * float(np.nanmean(costs.values))))
             ways += [growth(fit, margin) for fit in fits[2:] if fit and fit.estimates[row] > 0]
         return 2 * ceil(pairs * (max(_LEAST_GROWTH, min(ways)) - 1))
+
+
+def _with_needs(rows: Sequence[LayerFinding], needs: Sequence[Sequence[bool]]) -> list[LayerFinding]:
+    """Keeps what a kept layer needs. If that loses more passes than the layer gains, both go."""
+
+    def gain(row: LayerFinding) -> float:
+        return row.passes.interval.estimate if row.passes.interval else 0.0
+
+    found = list(rows)
+    for index, row in enumerate(rows):
+        needed = [at for at, is_needed in enumerate(needs[index]) if is_needed and at != index]
+        harmful = [rows[at] for at in needed if rows[at].passes.verdict == "loss"]
+        if row.advice == "keep" and harmful and gain(row) + sum(map(gain, harmful)) < 0:
+            found[index] = replace(row, advice="drop", follows=harmful[0].name)
+    for index, row in enumerate(found):
+        keeper = next(
+            (other for other, own in zip(found, needs, strict=True) if own[index] and other.advice == "keep"),
+            None,
+        )
+        if keeper and row.advice != "keep":
+            found[index] = replace(row, advice="keep", follows=keeper.name, settle_sessions=None)
+    return found
 
 
 def _turns_on_errors(sample: PairSample, effect: Effect, row: int, level: float) -> bool:

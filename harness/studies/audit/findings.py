@@ -55,6 +55,8 @@ class LayerFinding:
     conventions: Mapping[str, Effect]
     settle_sessions: int | None
     """If it is undecided, the sessions to add. That is 0 if any effect is known to be below the margin."""
+    follows: str | None = None
+    """The row whose advice decides this one's, because one of them needs the other."""
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,9 @@ def history(looks: Sequence[AuditLook], pairs: tuple[str, ...]) -> tuple[list[in
 
     A look whose pairs are not the first of these counts as of the full size, so no finding carries over.
     """
-    seen = list(dict.fromkeys(look.pairs for look in looks))
+    # To retry errors under the same limits repairs a look, and is no new one.
+    latest = {(look.run, look.ceiling_usd, look.budget_usd): look.pairs for look in looks}
+    seen = list(dict.fromkeys(latest.values()))
     earlier = seen[: seen.index(pairs)] if pairs in seen else seen
     own = [each for each in earlier if not set(pairs).isdisjoint(each)]
     sizes = [len(each) if each == pairs[: len(each)] else len(pairs) for each in own]

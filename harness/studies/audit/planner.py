@@ -20,6 +20,8 @@ from harness.stats.rules import MINIMUM_SESSIONS
 from harness.studies.audit.factors import Factors
 from harness.studies.audit.looks import looks_at
 
+DrawnPair = tuple[Session, Session]
+
 PURPOSE = "audit"
 MOST_OPEN_PAIRS = 1000
 """Where an audit with no size ends, if its money has not. Its intervals are then about 5 points each way."""
@@ -39,14 +41,25 @@ def enough_pairs(rows: int) -> int:
     return max(MINIMUM_SESSIONS, least_pairs(rows))
 
 
+def asks_the_same(first: Plan, second: Plan) -> bool:
+    return (first.factors, first.seed, first.tier) == (second.factors, second.seed, second.tier)
+
+
+def _size(plan: Plan) -> int | None:
+    return None if plan.stopping == "ceiling" else len(plan.sessions) // 2
+
+
 class AuditPlanner:
     """Makes plans of any size. Each begins with the pairs that earlier audits of the same rows have begun."""
 
-    def __init__(self, context: RunContext, empty: Plan, factors: Factors, probes: Sequence[Probe]) -> None:
-        """`empty` is the plan without its arms and sessions."""
+    def __init__(
+        self, context: RunContext, empty: Plan, factors: Factors, probes: Sequence[Probe], size: int | None
+    ) -> None:
+        """`empty` is the plan without arms and sessions. `size` is its pairs, if that is fixed."""
+        self._size = size
         self._context, self._empty, self._factors = context, empty, factors
         self._probes = {probe.id: probe for probe in probes}
-        self._pairs: list[tuple[Session, Session]] = []
+        self._pairs: list[DrawnPair] = []
         self._arms: dict[str, Arm] = {}
         self._is_paired = context.campaign.config.tiers[empty.tier].design == "paired"
         self._take_earlier()
@@ -54,9 +67,11 @@ class AuditPlanner:
     def plan(self, pairs: int) -> Plan:
         if pairs > len(self._pairs):
             self._draw(pairs)
-        sessions = tuple(session for pair in self._pairs[:pairs] for session in pair)
+        return self._of([session for pair in self._pairs[:pairs] for session in pair])
+
+    def _of(self, sessions: Sequence[Session]) -> Plan:
         arms = tuple(self._arms[name] for name in dict.fromkeys(session.arm for session in sessions))
-        return self._empty.replace(arms=arms, sessions=sessions)
+        return self._empty.replace(arms=arms, sessions=tuple(sessions))
 
     def affordable(self, ceiling_usd: float) -> tuple[int, Run]:
         """Returns how many pairs the run can reach at today's estimate, and the run as it would begin."""
@@ -65,8 +80,11 @@ class AuditPlanner:
         ceilings = ceilings_for(campaign, run, ceiling_usd)
         for look in looks_at(context.store, run)[-1:]:
             # It has ended at these limits before, and a few cents left over must not start it again.
-            if ceilings.run_usd <= look.ceiling_usd and ceilings.tier_usd <= look.budget_usd:
-                return len(look.pairs), run
+            is_same_budget = ceilings.tier_usd <= look.budget_usd
+            if is_same_budget and (
+                ceilings.run_usd <= look.ceiling_usd or look.budget_usd <= look.ceiling_usd
+            ):
+                return min(len(look.pairs), len(self._pairs)), run
         free_usd = left_usd(context.store.ledger, ceilings) - headroom_usd(campaign)
         sessions = max(0.0, free_usd) / max(session_cost(context, run.plan.tier).usd, 1e-9)
         missing = list(accumulate(map(needs_attempt, context.store.records(run))))[1::2]
@@ -75,22 +93,34 @@ class AuditPlanner:
         return max(known, min(MOST_OPEN_PAIRS, known + more)), run
 
     def _take_earlier(self) -> None:
-        store, plan = self._context.store, self._empty
-        for run in store.runs(self._context.scope):
-            if (run.plan.factors, run.plan.seed, run.plan.tier) != (plan.factors, plan.seed, plan.tier):
+        """Takes the pairs of the audit that has most to reuse, and the ceiling of one that it continues."""
+        plan, series = self._empty, self._empty.series
+        for run in self._context.store.runs(self._context.scope):
+            if not asks_the_same(run.plan, plan):
                 continue
-            arms, records = {arm.name: arm for arm in run.plan.arms}, store.records(run)
-            begun = max((index // 2 + 1 for index, r in enumerate(records) if r.attempt), default=0)
-            pairs = [
-                tuple(
-                    self._in_arm(s, [own[0] in arms[s.arm].layers for own in plan.factors.values()])
-                    for s in pair
-                )
-                for pair in zip(run.plan.sessions[: 2 * begun : 2], run.plan.sessions[1::2], strict=False)
-                if (probe := self._probes.get(pair[0].probe)) and pair[0].phrasing <= len(probe.phrasings)
-            ]
-            if len(pairs) >= len(self._pairs) and all(self._is_legal(s) for pair in pairs for s in pair):
-                self._pairs = [(first, second) for first, second in pairs]
+            pairs, has_whole = self._reusable(run)
+            if len(pairs) >= len(self._pairs):
+                self._pairs = pairs
+            if has_whole and (run.plan.stopping, _size(run.plan)) == (plan.stopping, self._size):
+                series = run.plan.series
+        self._empty = plan.replace(series=series)
+
+    def _reusable(self, run: Run) -> tuple[list[DrawnPair], bool]:
+        """Returns the begun pairs of which a session is still the same, and whether any is wholly so."""
+        arms, records = {arm.name: arm for arm in run.plan.arms}, self._context.store.records(run)
+        begun = max((index // 2 + 1 for index, record in enumerate(records) if record.attempt), default=0)
+        sessions = [
+            self._in_arm(session, [own[0] in arms[session.arm].layers for own in run.plan.factors.values()])
+            for session in run.plan.sessions[: 2 * begun]
+            if (probe := self._probes.get(session.probe)) and session.phrasing <= len(probe.phrasings)
+        ]
+        if not sessions or not all(map(self._is_legal, sessions)):
+            return [], False
+        known = set(run.sessions)
+        same = [id in known for id in draft_run(self._context, self._of(sessions)).sessions]
+        starts = range(0, len(sessions), 2)
+        pairs = [(sessions[at], sessions[at + 1]) for at in starts if any(same[at : at + 2])]
+        return pairs, any(all(same[at : at + 2]) for at in starts)
 
     def _state(self, session: Session) -> list[bool]:
         layers = self._arms[session.arm].layers

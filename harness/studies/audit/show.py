@@ -98,6 +98,10 @@ class AuditText:
 
     def _reason(self, row: LayerFinding) -> str:
         """Returns why the row got its advice, in one sentence."""
+        if row.follows and row.advice == "keep":
+            return f"{row.follows} is worth keeping, and needs it."
+        if row.follows:
+            return f"It needs {row.follows}, which loses more passes than this gains."
         if row.advice == "unused":
             why = self._detail.idle.get(row.name)
             return (
@@ -153,7 +157,8 @@ class AuditText:
             return f"That is under the margin of {margin}, so more sessions are not worth buying."
         if row.settle_sessions:
             price = f"${ceil(row.settle_sessions * self._found.session_usd):,}"
-            return f"Settling it would take about {row.settle_sessions:,} more sessions, or {price}."
+            what = "Settling it" if row.passes.verdict else "A verdict"
+            return f"{what} would take about {row.settle_sessions:,} more sessions, or {price}."
         return ""
 
     def _top_up(self) -> Iterator[Block]:
@@ -217,7 +222,9 @@ class AuditText:
             measures += [("convention", own) for own in row.conventions.values()]
             for kind, own in measures:
                 if own.verdict in ("loss", "costlier"):
-                    yield Concern(kind, f"{row.name}: {own.verdict}. {self._reason(row)}")
+                    yield Concern(
+                        kind, f"{row.name}: {own.verdict}. With it, {joined(self._findings(row), 6)}."
+                    )
                 elif own.is_in_doubt:
                     yield Concern(
                         kind, f"The layer {row.name} has no verdict: {own.withheld}.", is_found=False

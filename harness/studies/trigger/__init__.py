@@ -1,12 +1,9 @@
 """`trigger`: whether a skill fires when it should, and only then."""
 
-import json
-from contextlib import suppress
 from pathlib import Path
 
 from harness.campaign.plan import Arm, Edit, Plan, paired
 from harness.campaign.probe import Probe
-from harness.campaign.tree import Tree
 from harness.common.errors import Refused
 from harness.common.text import nearest, plural, some
 from harness.common.value import digest
@@ -19,6 +16,7 @@ from harness.studies.trigger.findings import TriggerDetail, TriggerFindings, fin
 from harness.studies.trigger.prompts import TriggerPrompt, read_prompts
 from harness.workspace.builder import Workspace
 from harness.workspace.layout import Part
+from harness.workspace.seal import PROMPT_PREFIX, is_prompt_list
 
 _ARM = "all"
 _ACTION = "a prompt of `trigger`"
@@ -50,8 +48,10 @@ class Trigger(Study[TriggerFindings]):
         arm = Arm(name=_ARM, layers=campaign.config.usable, label="with every layer")
         workspace = context.builder.workspace(arm, probes[0])
         skill = self._find(context, workspace)
-        # A session that came across the list would read what is expected of it.
-        edits = tuple(Edit(path=path, data=None) for path in _prompt_lists(workspace.files))
+        # The seal takes such lists out of the tree, but a skill from elsewhere may bring its own.
+        edits = tuple(
+            Edit(path=path, data=None) for path, file in workspace.files.items() if is_prompt_list(file.data)
+        )
         prompts = {
             p.id: TriggerPrompt(query=p.phrasings[0], should_trigger=p.expectation == "opened")
             for p in probes
@@ -118,7 +118,7 @@ class Trigger(Study[TriggerFindings]):
 
 def _as_probe(prompt: TriggerPrompt) -> Probe:
     """Returns a probe that passes if the skill is taken in, or else one that passes if it is not."""
-    id = f"prompt-{digest(prompt)[:8]}"
+    id = f"{PROMPT_PREFIX}{digest(prompt)[:8]}"
     return Probe(
         id=id,
         name=id,
@@ -132,14 +132,3 @@ def _as_probe(prompt: TriggerPrompt) -> Probe:
         phrasings=(prompt.query,),
         target="SKILL.md",
     )
-
-
-def _prompt_lists(files: Tree) -> list[str]:
-    """Returns the files that hold such a list, whatever they are called."""
-    found = []
-    for path, file in files.items():
-        if b'"should_trigger"' in file.data:
-            with suppress(ValueError, RecursionError):
-                json.loads(file.text)
-                found.append(path)
-    return sorted(found)

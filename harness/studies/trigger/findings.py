@@ -31,6 +31,7 @@ class FiringRate:
 
 @dataclass(frozen=True)
 class PromptResult:
+    id: str
     query: str
     should_trigger: bool
     fired: int
@@ -86,15 +87,14 @@ class TriggerFindings:
 
 def _wrong(result: PromptResult) -> Bullet:
     instead = f"; {', '.join(result.instead)} fired instead" if result.instead else ""
+    where = f"{result.id}, session {str(result.wrong_session)[:8]}"
     query = " ".join(cut(result.query, _LONGEST_QUERY).split())
-    return Bullet(
-        f'"{query}" fired in {result.fired} of {result.n}{instead} (session {str(result.wrong_session)[:8]})'
-    )
+    return Bullet(f'"{query}" fired in {result.fired} of {result.n}{instead} ({where})')
 
 
 def findings_of(detail: TriggerDetail, records: Sequence[Record]) -> TriggerFindings:
     counted = grouped((record for record in records if record.counted), lambda record: record.session.probe)
-    prompts = [_result(prompt, counted[id]) for id, prompt in detail.prompts.items()]
+    prompts = [_result(id, prompt, counted[id]) for id, prompt in detail.prompts.items()]
 
     def rate(*, should: bool) -> FiringRate:
         own = [each for each in prompts if each.should_trigger == should]
@@ -105,11 +105,11 @@ def findings_of(detail: TriggerDetail, records: Sequence[Record]) -> TriggerFind
     return TriggerFindings(detail.skill, rate(should=True), rate(should=False), prompts, errors)
 
 
-def _result(prompt: TriggerPrompt, records: Sequence[Record]) -> PromptResult:
+def _result(id: str, prompt: TriggerPrompt, records: Sequence[Record]) -> PromptResult:
     wrong = [record for record in records if record.outcome == "fail"]
     fired = len(records) - len(wrong) if prompt.should_trigger else len(wrong)
     others = {name for r in wrong if prompt.should_trigger and r.attempt for name in r.attempt.use.skills}
     first = wrong[0].id if wrong else None
     return PromptResult(
-        prompt.query, prompt.should_trigger, fired, len(records), first, tuple(sorted(others))
+        id, prompt.query, prompt.should_trigger, fired, len(records), first, tuple(sorted(others))
     )
