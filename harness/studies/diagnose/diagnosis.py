@@ -191,6 +191,11 @@ def diagnose(store: Store, run_result: RunResult, campaign: Campaign | None = No
     """Diagnoses each registered comparison. Without the campaign, prices come from recorded sessions
     alone."""
     run = run_result.run
+    if run.plan.factors:
+        raise Refused(
+            f"Run {run.id} is an audit, and `headwater probe report` gives its reason for each layer. "
+            "To look into one layer, `headwater probe run --layer NAME` makes a run that can be diagnosed."
+        )
     if why := why_not(run_result):
         raise Refused(f"Run {run.id} cannot be diagnosed: {why}. `headwater probe status` lists the others.")
     runs = sorted(store.runs(run.scope), key=lambda other: (other.created, other.id))
