@@ -17,6 +17,7 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(sessions.api, sessions.claude, sessions.large, sessions.largest, sessions.disk, sessions.crowd),
+        sessions.first_request,
         gateway.gateway,
         *(
             records.reading,

@@ -13,16 +13,22 @@ from pathlib import Path
 from benchmarks.measure import Cost, Figure, Setting, interleaved, peak_mb, ratio, seconds, spread, timed
 from benchmarks.workload import HEADWATER, LIVE
 from tests.support.fake_api import FakeApi, Reply, Request, call, say
-from tests.support.made_up_runs import made_up_records, made_up_run, save
+from tests.support.made_up_runs import made_up_audit, made_up_records, made_up_run, save
 from tests.support.project import Repository, example_project, small_project
 
 PROBES = 20
 CALLS = 30
 
 
-def _stocked(folder: Path, sessions: int) -> Repository:
-    project = small_project(folder / str(sessions))
-    run = made_up_run(PROBES, max(1, sessions // (2 * PROBES)), mode="live")
+def _stocked(folder: Path, sessions: int, layers: int = 0) -> Repository:
+    """With layers, the run is an audit."""
+    project = small_project(folder / f"{sessions}-{layers}")
+    if layers:
+        run = made_up_audit(
+            [f"layer{number}" for number in range(layers)], sessions // 2, PROBES, mode="live"
+        )
+    else:
+        run = made_up_run(PROBES, max(1, sessions // (2 * PROBES)), mode="live")
     with project.store() as store:
         save(store, run, made_up_records(run, {"1": 0.7}), calls=CALLS)
     return project
@@ -38,7 +44,13 @@ def reading(setting: Setting) -> Iterator[Figure]:
         costs = interleaved(setting.rounds, runs)
         yield Figure(f"`{command}` on {few:,} sessions", seconds(costs[few]), "s", 2, spread(costs[few]))
         yield ratio(f"`{command}` on {many:,}, beside {few:,}", costs[many], costs[few], 12)
-        yield Figure(f"`{command}` on {many:,}, peak memory", peak_mb(costs[many]), "MB", 500)
+        yield Figure(f"`{command}` on {many:,}, peak memory", peak_mb(costs[many]), "MB", 300)
+    audits = {size: _stocked(setting.folder, size, 8).root for size in (140, many)}
+    runs = {size: partial(timed, [*HEADWATER, "report"], root, os.environ) for size, root in audits.items()}
+    for size, own in interleaved(setting.rounds, runs).items():
+        yield Figure(
+            f"`report` on an audit of {size:,} sessions", seconds(own), "s", 2, f"{peak_mb(own):.0f} MB"
+        )
 
 
 def page(setting: Setting) -> Iterator[Figure]:

@@ -3,14 +3,16 @@
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import Figure, Setting, interleaved, peak_mb, ratio, seconds, spread
+from benchmarks.measure import Cost, Figure, Setting, interleaved, peak_mb, ratio, seconds, spread
 from benchmarks.peers import Inspect, bare_steps
-from benchmarks.workload import PARALLEL, Steps, run_steps, steps_project
+from benchmarks.workload import LIVE, PARALLEL, Steps, run_steps, steps_project
+from tests.support.fake_api import FakeApi, error
 from tests.support.project import Repository
 
 SESSIONS = 200
@@ -57,6 +59,33 @@ def _on_trees(
         runs = {files: _runs(project, agent, sessions) for files, project in projects.items()}
         work = f"{sessions} {agent} sessions with {sizes[0]:,} files added, beside {sizes[1]:,}"
         yield ratio(work, *interleaved(setting.rounds, runs).values(), most)
+
+
+def first_request(setting: Setting) -> Iterator[Figure]:
+    """The time from a command to its first request, once the free checks have passed before."""
+    for files in (0, 5_000):
+        project = steps_project(setting.folder / str(files), files)
+        names = [f"note{number}" for number in range(8)]
+        project.write({f".claude/rules/{name}.md": f"Remember {name}.\n" for name in names})
+        project.configure(layers={name: {"paths": [f".claude/rules/{name}.md"]} for name in names}).commit()
+        commands = {"run": ("--layer", "note0", "--repetitions", 70), "audit": ("--sessions", 140)}
+        with FakeApi(error(401)) as api:
+            runs = {name: partial(_until_asked, project, api, name, *own) for name, own in commands.items()}
+            for name, costs in interleaved(setting.rounds + 1, runs).items():
+                work = f"From `{name}` to the first request, with {files:,} files added"
+                yield Figure(work, seconds(costs[1:]), "s", 3, spread(costs[1:]))
+
+
+def _until_asked(project: Repository, api: FakeApi, *command: object) -> Cost:
+    began, before = time.perf_counter(), len(api.requests)
+    with project.start(*command, *LIVE, env=api.env) as process:
+        while len(api.requests) == before:
+            assert process.poll() is None, process.communicate()
+            time.sleep(0.005)
+        cost = Cost(time.perf_counter() - began)
+        process.terminate()
+        process.communicate()
+    return cost
 
 
 def disk(setting: Setting) -> Iterator[Figure]:

@@ -14,7 +14,15 @@ from harness.project import Project
 from harness.report.page import LEAST_ROOM, pack
 from harness.report.sessions import SessionReader
 from tests.support.hostile import hostile_run
-from tests.support.made_up_runs import ended, log_of, made_up_final, made_up_records, made_up_run, save
+from tests.support.made_up_runs import (
+    ended,
+    log_of,
+    made_up_audit,
+    made_up_final,
+    made_up_records,
+    made_up_run,
+    save,
+)
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
@@ -119,9 +127,23 @@ def test_an_unfinished_final_shows_its_counts_and_no_held_out_text(store, visit)
     expect(tab.locator("dialog")).to_contain_text("stay closed until `final` is complete")
     expect(tab.locator(".marks")).to_contain_text("INCOMPLETE")
     expect(tab.locator(".forest circle")).to_have_count(3)
-    expect(tab.locator("#study")).to_contain_text("Held-out set")
+    expect(tab.locator("#answer")).to_contain_text("Held-out set")
     assert not tab.text_content("#details").strip()
     assert "secret" not in f"{unpacked(tab.text_content('#index'))}{tab.content()}"
+
+
+def test_an_audit_has_one_picture_of_all_its_layers_at_any_width(store, visit):
+    names = ["good", "<img src=x onerror=alert(1)>", *(f"layer-{number}" for number in range(48))]
+    run = made_up_audit(names, 150, mode="live")
+    records = [
+        ended(r, None if "good" in run.plan.arm(r.session.arm).layers else "wrong")
+        for r in made_up_records(run)
+    ]
+    tab = visit(save(store, run, records), width=380)
+    expect(tab.locator(".layers circle")).to_have_count(100)
+    expect(tab.locator(".layers .name").first).to_contain_text("good keep")
+    expect(tab.locator(".layers")).to_contain_text(names[1])
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 380
 
 
 def test_the_page_names_its_probes_in_plain_text_so_that_the_seal_removes_it(store):

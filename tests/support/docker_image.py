@@ -14,7 +14,7 @@ import pytest
 
 from harness.common.errors import Refused
 from harness.sandbox.container.endpoint import find_endpoint
-from harness.sandbox.container.transport import Client, Dialer
+from harness.sandbox.container.transport import Dialer, EngineClient
 
 REPOSITORY, TAG = "headwater-probe-test-base", "1"
 
@@ -22,9 +22,9 @@ REPOSITORY, TAG = "headwater-probe-test-base", "1"
 @contextmanager
 def engine_client(seconds=60):
     """The SDK's client, on the engine that the harness would use."""
-    with closing(Dialer(find_endpoint())) as dialer, Client(dialer, seconds, "1.44") as first:
+    with closing(Dialer(find_endpoint())) as dialer, EngineClient(dialer, seconds, "1.44") as first:
         version = first.version(api_version=False)["ApiVersion"]
-        with Client(dialer, seconds, version) as client:
+        with EngineClient(dialer, seconds, version) as client:
             yield client
 
 

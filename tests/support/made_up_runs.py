@@ -21,6 +21,7 @@ from harness.campaign.records import Attempt, Offer, ProbeFacts, Record, Run, To
 from harness.campaign.tree import File, tree_digest
 from harness.common.value import digest
 from harness.store.ledger import nano
+from harness.studies.audit.findings import AuditDetail
 from harness.studies.final.table import TableLayout
 
 ARMS = {"1": ("docs", "hooks", "mcp"), "0": ("docs",)}
@@ -111,6 +112,29 @@ def made_up_final(probes=6, repetitions=2, *, actions=ACTIONS, **shape):
         "detail": layout.model_dump(mode="json"),
     }
     return made_up_run(probes, repetitions, actions=actions, comparisons=rows, **own | shape)
+
+
+def made_up_audit(layers, pairs, probes=6, **shape):
+    """An audit of these layers, with sets that are drawn at random."""
+    chance, ids = random.Random(0), [f"PROBE-p{number:02}" for number in range(probes)]
+    arms, sessions = {}, []
+    for number in range(pairs):
+        drawn = {layer for layer in layers if chance.random() < 0.5}
+        for on in (tuple(layer for layer in layers if (layer in drawn) == side) for side in (True, False)):
+            name = arms.setdefault(on, f"set-{len(arms)}")
+            sessions.append(
+                Session(arm=name, probe=ids[number % probes], phrasing=1, repetition=number // probes + 1)
+            )
+    needs = [[one == other for other in layers] for one in layers]
+    detail = AuditDetail(
+        needs=needs, margin=0.1, session_usd=0.7, headroom_usd=0.6, budget_usd=300, idle={}, skipped={}
+    )
+    own = {"study": "audit", "factors": {layer: (layer,) for layer in layers}, "detail": detail.model_dump()}
+    run = made_up_run(probes, 0, arms={name: on for on, name in arms.items()}, comparisons=(), **own | shape)
+    plan = run.plan.replace(sessions=tuple(sessions))
+    return run.replace(
+        plan=plan, sessions=tuple(digest(session)[:16] for session in sessions), arguments=("audit",)
+    )
 
 
 def _facts(id, action, set, number):

@@ -121,6 +121,7 @@ class Audit(Study[AuditFindings]):
             margin=self.margin,
             session_usd=session_cost(context, tier).usd,
             headroom_usd=headroom_usd(campaign) if context.options.live else 0,
+            budget_usd=limits.budget_usd,
             idle={name: str(causes[0]) for name, causes in idle.items() if all(causes)},
             skipped={
                 name: layer.skip or "it needs a layer that is skipped"

@@ -17,6 +17,7 @@ class AuditDetail(Value):
     session_usd: float
     """The estimate for a live session, which prices a top-up until one has been bought."""
     headroom_usd: float
+    budget_usd: float
     idle: dict[str, str]
     """Why a row can have no effect in these sessions."""
     skipped: dict[str, str]

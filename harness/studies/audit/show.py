@@ -1,7 +1,7 @@
 """An audit's findings as a table with a reason for each row, as a chart, and as JSON."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import ceil
 
 from harness.common.text import joined, plural, some
@@ -27,12 +27,13 @@ from harness.results.result import RunResult
 from harness.stats.advice import Advice
 from harness.stats.intervals import Interval
 from harness.studies.audit.findings import AuditDetail, AuditFindings, Effect, LayerFinding
+from harness.studies.audit.planner import MOST_OPEN_PAIRS
 from harness.studies.study import command_line
 
 _TONES: dict[Advice, Tone] = {"keep": "good", "drop": "bad", "unused": "warning", "undecided": "quiet"}
 _METHOD = (
     "Each effect is the layer's average over the other layers being on or off. The ranges allow for the "
-    "number of layers, and advice is a best bet."
+    "number of layers, a figure in brackets could be chance, and advice is a best bet."
 )
 _CAPTION = (
     "What each layer changes, with the range that is still possible. A range that clears the zero line is a "
@@ -73,8 +74,8 @@ class AuditText:
                 row.advice,
                 f"{row.used:,}/{row.sessions:,}",
                 "-" if row.tokens is None else f"{row.tokens:+,}",
-                points(row.passes.interval.estimate) if row.passes.interval else "-",
-                _change(row.cost.interval.estimate) if row.cost.interval else "-",
+                _cell(row, row.passes, points),
+                _cell(row, row.cost, _change),
             ]
             for row in self._rows
         ]
@@ -103,12 +104,7 @@ class AuditText:
         if row.follows:
             return f"It needs {row.follows}, which loses more passes than this gains."
         if row.advice == "unused":
-            why = self._detail.idle.get(row.name)
-            return (
-                f"No session can use it: {why}."
-                if why
-                else "No session used it, so these probes say little about it."
-            )
+            return self._why_unused(row)
         found = list(self._findings(row))
         if row.passes.verdict is None:
             return (
@@ -128,6 +124,16 @@ class AuditText:
                 else "passes look about the same"
             )
         return f"With it, {joined(found, 6)}."
+
+    def _why_unused(self, row: LayerFinding) -> str:
+        if why := self._detail.idle.get(row.name):
+            return f"No session can use it: {why}."
+        uses = (record.attempt.use for record in self._result.records if record.attempt and record.counted)
+        if firings := sum(
+            sum(use.hook_effects.get(layer, {}).values()) for use in uses for layer in row.layers
+        ):
+            return f"Its hooks fired {plural(firings, 'time')}, and never spoke or changed the work."
+        return "No session used it, so these probes say little about it."
 
     def _findings(self, row: LayerFinding) -> Iterator[str]:
         who = "the agent" if self._run.mode == "live" else "the script"
@@ -167,19 +173,19 @@ class AuditText:
         if not rows or self._run.mode != "live":
             return
         row = min(rows, key=lambda row: row.settle_sessions or 0)
-        more = row.settle_sessions or 0
-        words, ceiling = list(self._run.arguments), more * self._found.session_usd + self._detail.headroom_usd
+        sessions = self._found.sessions + (row.settle_sessions or 0)
+        usd = (row.settle_sessions or 0) * self._found.session_usd + self._detail.headroom_usd
+        words, notes = list(self._run.arguments), ["This reuses every session so far."]
         if "--sessions" in words:
-            words[words.index("--sessions") + 1] = str(self._found.sessions + more)
+            words[words.index("--sessions") + 1] = str(sessions)
+        elif sessions > 2 * MOST_OPEN_PAIRS:
+            words += ["--sessions", str(sessions)]
         else:
-            ceiling += self._result.at_most_usd
-        counted = (
-            ""
-            if "--sessions" in words
-            else f" Its ceiling includes the {dollars(self._result.at_most_usd)} spent."
-        )
-        yield Paragraph(f"The cheapest to settle is {row.name}. This reuses every session so far.{counted}")
-        yield Verbatim(f"  {command_line(words, float(ceil(ceiling)))}")
+            usd += self._result.at_most_usd
+            notes.append(f"Its ceiling includes the {dollars(self._result.at_most_usd)} spent.")
+        notes += ["Raise the tier's `budget_usd` first."] * (usd > self._detail.budget_usd)
+        yield Paragraph(" ".join([f"The cheapest to settle is {row.name}.", *notes]))
+        yield Verbatim(f"  {command_line(words, float(ceil(usd)))}")
 
     def _notes(self) -> Iterator[str]:
         found, plan = self._found, self._run.plan
@@ -246,6 +252,13 @@ class AuditText:
             "settle_sessions": more,
             "settle_usd": more and round(more * self._found.session_usd, 2),
         }
+
+
+def _cell(row: LayerFinding, effect: Effect, form: Callable[[float], str]) -> str:
+    """Returns an estimate, in brackets if it could be chance. That of an unused layer is nothing else."""
+    if effect.interval is None or row.advice == "unused":
+        return "-"
+    return form(effect.interval.estimate) if effect.is_finding else f"({form(effect.interval.estimate)})"
 
 
 def _effect_json(effect: Effect, name: str) -> Json:
