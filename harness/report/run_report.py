@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from harness.campaign.records import Record
@@ -80,6 +81,10 @@ class RunReport(RunResult, Generic[F]):
         is_useful = self.run.plan.arms and not (self.section.pass_rates_mislead or self.run.plan.factors)
         return [breakdowns.arm_table(self)] if is_useful else []
 
+    @cached_property
+    def _in_few_arms(self) -> RunResult:
+        return in_few_arms(self)
+
     def _head(self) -> list[Block]:
         title = Heading(f"{self.run.plan.title} (run {self.run.id})")
         return [title, *(Paragraph(warning, "warning") for warning in overview.warnings_for(self))]
@@ -87,8 +92,7 @@ class RunReport(RunResult, Generic[F]):
     def _rows(self) -> list[Block]:
         if self.section.pass_rates_mislead or self.section.has_own_table:
             return []
-        whole = in_few_arms(self)
-        return [*breakdowns.action_blocks(whole), *breakdowns.probe_blocks(whole)]
+        return [*breakdowns.action_blocks(self._in_few_arms), *breakdowns.probe_blocks(self._in_few_arms)]
 
     def _verdicts(self) -> list[Block]:
         notes = self.note_blocks()
@@ -98,7 +102,7 @@ class RunReport(RunResult, Generic[F]):
 
     def note_blocks(self) -> list[Block]:
         use = overview.use_blocks(self) if not self.run.plan.factors else []
-        return [*measure_blocks(self), *use, *overview.caveat_blocks(in_few_arms(self))]
+        return [*measure_blocks(self), *use, *overview.caveat_blocks(self._in_few_arms)]
 
     def _closing(self) -> list[Block]:
         return [Paragraph(overview.spending(self)), *self.section.closing]

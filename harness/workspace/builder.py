@@ -197,11 +197,11 @@ class WorkspaceBuilder:
         tree = self._compose(after, arm, probe)
         on = [name for name in self._layers if name in arm.layers]
         folders = self._plugin_folders(on)
-        declared = dict(read_set_up(tree, self.layout, folders).servers)
+        apart = [name for name in on if self._layers[name].outside]
+        declared = dict(read_set_up(tree, self.layout, folders).servers) if apart else {}
         outside = {
             server: OutsideServer(declared[server], self._layers[name].variables, self._server_files(name))
-            for name in on
-            if self._layers[name].outside
+            for name in apart
             for server in self.offers[name].servers
         }
         tree = self.hider.tree(tree)

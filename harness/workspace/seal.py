@@ -74,6 +74,8 @@ class Seal:
         is_among_documents = not is_under(campaign.config.probes, [PROBES, ".headwater"])
         self._slugs = {_slug(campaign, name): id for id, name in names.items() if is_among_documents}
         self._linked_probe = cache(self._find_link)
+        self._clean: dict[str, str] = {}
+        """The digest of the file that was last found harmless at each path. Most are alike in every arm."""
 
     def named_probe(self, data: bytes) -> str | None:
         match = (self._id.search(data) or _PROMPT_ID.search(data)) if b"PROBE-" in data else None
@@ -117,7 +119,7 @@ class Seal:
             path: "a layer's source" if is_under(path, self._sources) else "grading material"
             for path in by_path
         }
-        for path, file in list(kept.items()):
+        for path, file in [item for item in kept.items() if self._clean.get(item[0]) != item[1].digest]:
             probe = self.named_probe(os.fsencode(path)) or self.named_probe(file.data)
             if probe and path in self._folds:
                 kept[path] = File(self._folded(path, file.data), file.kind)
@@ -128,6 +130,8 @@ class Seal:
             if path in kept and (cause := self._private(path, file)):
                 del kept[path]
                 reasons[path] = cause
+            if path not in reasons:
+                self._clean[path] = file.digest
         return kept, reasons
 
     def _private(self, path: str, file: File) -> str | None:

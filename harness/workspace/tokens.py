@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 # A repository often has set-up for several agents and editors besides the one under test.
 _FOLDERS = (
@@ -44,6 +45,7 @@ _ORDINARY = re.compile(r".{,7}|[a-z_:+.-]{,15}|[A-Z]+(_[A-Z0-9]+)+|[\d.]{,15}|[~
 _WORDS = re.compile(r"[A-Za-z]+([_.:+-][A-Za-z]+)+\d{,2}")
 
 
+@cache
 def is_agent_file(path: str) -> bool:
     return bool(_SET_UP.search(path) or (path.endswith(_DATA) and _OWN_FILE.search(path)))
 
