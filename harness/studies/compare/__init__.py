@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.config import Design, Names
+from harness.campaign.config import Names
 from harness.campaign.plan import Arm, Plan
 from harness.campaign.records import Run
 from harness.common.errors import Refused
@@ -14,7 +14,7 @@ from harness.results.result import ComparisonResult
 from harness.runner.context import RunContext
 from harness.studies.compare.against import CompareRef
 from harness.studies.compare.plans import Compare, comparison_plan
-from harness.studies.study import Repetitions, Size, Study, layer_arms, scenario_arm
+from harness.studies.study import Size, Study, layer_arms, scenario_arm
 
 
 class CompareScenario(Compare):
@@ -23,11 +23,6 @@ class CompareScenario(Compare):
     name = "scenario"
 
     scenario: str
-    repetitions: Repetitions | None = None
-    detect: float | None = None
-    seed: int = 0
-    design: Design | None = None
-    probe: Names = ()
 
     def plan(self, context: RunContext) -> Plan:
         return scenario_plan(context.campaign, self.scenario, self.size, self.probe)
@@ -43,11 +38,6 @@ class CompareLayer(Compare):
     name = "layer"
 
     layer: str | tuple[str, ...]
-    repetitions: Repetitions | None = None
-    detect: float | None = None
-    seed: int = 0
-    design: Design | None = None
-    probe: Names = ()
 
     def plan(self, context: RunContext) -> Plan:
         return layer_plan(context.campaign, self.layer, self.size, self.probe)
@@ -65,11 +55,6 @@ class CompareModels(Compare):
     name = "models"
 
     model: Names
-    repetitions: Repetitions | None = None
-    detect: float | None = None
-    seed: int = 0
-    design: Design | None = None
-    probe: Names = ()
 
     def plan(self, context: RunContext) -> Plan:
         config = context.campaign.config

@@ -1,6 +1,5 @@
 """`run --against REF`: today's set-up against the one at another commit, on today's code and probes."""
 
-from harness.campaign.config import Design, Names
 from harness.campaign.plan import Arm, Plan
 from harness.campaign.probe import Probe
 from harness.campaign.records import Run
@@ -15,7 +14,7 @@ from harness.results.result import ComparisonResult, RunResult
 from harness.runner.context import RunContext
 from harness.store.store import Store
 from harness.studies.compare.plans import Compare, comparison_plan
-from harness.studies.study import Repetitions, Study
+from harness.studies.study import Study
 from harness.workspace.builder import Workspace, WorkspaceBuilder
 from harness.workspace.earlier import EarlierBuilder, History, earlier_pin
 
@@ -32,11 +31,6 @@ class CompareRef(Compare):
     name = "against"
 
     against: str
-    repetitions: Repetitions | None = None
-    detect: float | None = None
-    seed: int = 0
-    design: Design | None = None
-    probe: Names = ()
 
     def setting(self, context: RunContext) -> RunContext:
         history = History.since(context.campaign.root, self.against)

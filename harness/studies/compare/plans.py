@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from harness.campaign.campaign import Campaign
-from harness.campaign.config import Design, Tier
+from harness.campaign.config import Design, Names, Tier
 from harness.campaign.plan import Arm, Comparison, Plan, paired
 from harness.common.errors import Refused
 from harness.common.text import plural
@@ -15,6 +15,7 @@ from harness.results.result import RunResult
 from harness.stats.sequential import most_repetitions
 from harness.store.store import Store
 from harness.studies.study import (
+    Repetitions,
     Size,
     Study,
     require_within_limit,
@@ -23,7 +24,20 @@ from harness.studies.study import (
 
 
 class Compare(Study[None]):
+    """The size of a comparison. Each subclass adds the one field that says what is compared."""
+
     command = ("run",)
+
+    repetitions: Repetitions | None = None
+    detect: float | None = None
+    seed: int = 0
+    design: Design | None = None
+    probe: Names = ()
+
+    def arguments(self) -> list[str]:
+        subject = type(self).model_fields.keys() - Compare.model_fields.keys()
+        size = Compare.model_fields.keys() - {"tier"}
+        return [*self.command, *self.flags(*subject), *self.flags(*size), *self.flags("tier")]
 
     @classmethod
     def read(cls, store: Store, result: RunResult) -> StudySection[None]:
