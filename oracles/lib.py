@@ -176,7 +176,8 @@ def check(root: str = ".") -> list[Finding]:
     checked = {each["path"] for each in report.get("read_set", ())}
     shelves = [shelf["path"] for shelf in rules_of(tree_lock()).get("shelves", {}).values()]
     untyped = {"rule": UNTYPED, "severity": "error", "escape": "unchecked"}
-    return report["findings"] + [
+    reported: list[dict[str, Any]] = report["findings"]
+    return reported + [
         untyped | {"path": path, "message": "it is on a shelf, and the engine does not check it"}
         for path in sorted(
             {path for shelf in shelves for match in _matches(shelf) for path in files(match, ".md")}

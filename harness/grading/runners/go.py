@@ -62,7 +62,7 @@ class GoTest(TestRunner):
 
     async def report(self, sandbox: Sandbox, execution: Execution) -> Report:
         events = [event for line in execution.done.stdout.splitlines() if (event := parse_object(line))]
-        ended = [event for event in events if event.get("Action") in _RESULTS]
+        ended = [event for event in events if str(event.get("Action")) in _RESULTS]
         tests = (event for event in ended if event.get("Test"))
         results = merged(
             (f"{event.get('Package')} {event['Test']}", _RESULTS[event["Action"]]) for event in tests

@@ -4,18 +4,29 @@ import posixpath
 import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, ValidationError
 
 from harness.campaign.records import Grade, graded
 from harness.campaign.tree import Tree
 from harness.common.text import once
-from harness.common.value import Json, parse_object
+from harness.common.value import Value, parse_object
 from harness.grading.parsers import broken, is_python_test, lines_of
 from harness.grading.runners.protocol import Execution, Report, Result, TestRunner, merged
 from harness.sandbox.protocol import WORKSPACE, Sandbox
 
 _PLUGIN = "headwater_test_report"
 _RESULTS: dict[str, Result] = {"passed": "passed", "skipped": "skipped", "xfailed": "skipped"}
+
+
+class _PluginReport(Value):
+    collected: int
+    files: dict[Annotated[str, Field(pattern=r"^[^\x00]+$")], dict[str, str]]
+    """The outcome of each test, by its file and its id."""
+    intruder: str | None
 
 
 class Pytest(TestRunner):
@@ -50,7 +61,7 @@ class Pytest(TestRunner):
             ("::".join([path, *id.split("::")[1:]]), _RESULTS.get(outcome, "failed"))
             for path, id, outcome in _rows(reports)
         )
-        if intruder := next(filter(None, (report["intruder"] for report in reports)), None):
+        if intruder := next(filter(None, (report.intruder for report in reports)), None):
             path = posixpath.relpath(intruder, WORKSPACE)
             return Report(
                 results,
@@ -63,7 +74,7 @@ class Pytest(TestRunner):
         done, reports = execution.done, _reports(execution)
         if report.unfinished or report.fault:
             return super().grade(report, execution, held)
-        rows, collected = _rows(reports), sum(each["collected"] for each in reports)
+        rows, collected = _rows(reports), sum(each.collected for each in reports)
         if not rows and not collected:
             return broken("pytest found no test", done)
         for path, id, outcome in rows:
@@ -79,22 +90,27 @@ class Pytest(TestRunner):
         return graded(None, f"{passed} passed")
 
 
-def _reports(execution: Execution) -> list[Json]:
+def _reports(execution: Execution) -> list[_PluginReport]:
     """Returns what the plugin printed, once for each time that the command ran pytest."""
     marked = (
         line.removeprefix(execution.mark)
         for line in lines_of(execution.done.stdout)
         if line.startswith(execution.mark)
     )
-    return [report for line in marked if (report := parse_object(line.encode()))]
+    reports = []
+    for line in marked:
+        # The tested code can print such a line too.
+        with suppress(ValidationError):
+            reports.append(_PluginReport.model_validate(parse_object(line.encode())))
+    return reports
 
 
-def _rows(reports: Sequence[Json]) -> list[tuple[str, str, str]]:
+def _rows(reports: Sequence[_PluginReport]) -> list[tuple[str, str, str]]:
     """Returns each test's file in the workspace, its id as pytest gives it, and its outcome."""
     return [
         (posixpath.relpath(path, WORKSPACE), id, outcome)
         for report in reports
-        for path, tests in report["files"].items()
+        for path, tests in report.files.items()
         for id, outcome in tests.items()
     ]
 
