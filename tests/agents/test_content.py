@@ -116,7 +116,7 @@ def test_a_fault_stops_only_the_runs_that_compare_its_layer(tmp_path):
         assert not api.requests
         done = project.run("run", "--layer", "good", "--repetitions", 2, *LIVE, env=api.env)
     assert done.stderr.count("the skill fails failed to load") == 3, "in the check, and once for each arm"
-    assert "In 2 counted sessions of all, the skill fails failed to load." in " ".join(done.stdout.split())
+    assert "In 2 counted sessions with good, the skill fails failed to load." in " ".join(done.stdout.split())
     run = project.json("report")
     assert [session["outcome"] for session in run["sessions"]] == ["pass"] * 4
     assert run["use"][0]["used"] == {"bad": 0, "fails": 0, "good": 0}

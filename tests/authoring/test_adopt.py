@@ -79,7 +79,9 @@ def project(tmp_path):
         "engine/fixtures/probes/other.md": probe("X-PROBE-fixture", "ask", "answered", key=key),
         "tools/probe/arms/hooks/.claude/settings.json": hook("sh .claude/hooks/hint.sh"),
         f"{SCRIPTS}/has.sh": f'[ "$(cat out.txt)" = "$({PROGRAM})" ] && echo yes || {{ echo no; exit 1; }}\n',
-        f"{SCRIPTS}/no-hook-warning.sh": 'grep -q attachment "$1" && echo spoke && exit 1; echo silent\n',
+        f"{SCRIPTS}/no-hook-warning.sh": (
+            """grep -q '"type": "attachment"' "$1" && echo spoke && exit 1; echo silent\n"""
+        ),
         "tools/probe/oracle-cases/edit.sh": 'reference() { "$HW_ORACLE_ENGINE" > out.txt; }\n'
         'wrong() { echo no > out.txt; }\nelsewhere() { tool > other.txt; }\nmore_wrong="elsewhere"\n',
     }

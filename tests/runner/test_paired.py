@@ -161,7 +161,7 @@ def test_repetitions_share_nothing_and_ties_end_a_run_that_can_find_nothing(tmp_
     assert pairs < 60 and len(api.requests) == 2 * pairs and 0.25 < passes / pairs < 0.75
     assert (comparison["verdict"], comparison["difference"]) == ("no detectable effect", 0)
     assert comparison["low"] < 0 < comparison["high"]
-    assert "anything larger is ruled out" in " ".join(project.run("report").stdout.split())
+    assert "the rest could not have settled more" in " ".join(project.run("report").stdout.split())
     planned = project.json("plan", "--scenario", 1, "--agent", "api", "--budget-usd", 5, env=api.env)
     assumed = project.json(
         "plan", "--scenario", 1, "--agent", "api", "--repetitions", planned["sessions"] // 2

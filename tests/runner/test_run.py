@@ -84,7 +84,7 @@ def test_every_expectation_can_be_rehearsed_to_a_pass_and_to_a_fail(tmp_path, pl
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((), "Give --scenario N or --layer NAME"),
+        ((), "Give one of --layer NAME"),
         (("--scenario", "9"), "no scenario `9`"),
         (("--layer", "skil"), "Did you mean `skill`"),
         (("--scenario", "2", "--plant", "7=+0.1"), "names the arm `7`"),
