@@ -139,7 +139,7 @@ def detectable_json(campaign: Campaign, plan: Plan, comparison: Comparison, nois
 
 
 def price_text(sessions: int, cost: SessionCost) -> str:
-    return f"{dollars(sessions * cost.usd)} if run live, at {dollars(cost.usd)} a session ({cost.basis})"
+    return f"{dollars(sessions * cost.usd)} live, at {dollars(cost.usd)} a session ({cost.basis})"
 
 
 def power_text(gain: float | None, *, paired: bool) -> str:

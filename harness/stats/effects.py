@@ -51,10 +51,12 @@ def fit(columns: Numbers, differences: Numbers, unseen: float) -> Fit | None:
     weights = columns @ inverse
     estimates = differences @ weights
     squares, sizes = (differences - columns @ estimates) ** 2, 1 / inverse.diagonal()
-    # Pairs that differ in fewer layers may be less noisy, so the larger of two estimates of the noise counts.
-    unexplained = np.maximum(1 - (weights * columns).sum(1), 1e-9)
-    own, pooled = (squares / unexplained) @ weights**2, squares.sum() / (pairs - layers) / sizes
-    variances = np.maximum(own, pooled) + unseen**2 / (pairs - layers) / sizes
+    noise = squares.sum() / (pairs - layers) / sizes
+    if not columns.all():
+        # Pairs that differ in fewer layers may be less noisy, so each layer's own pairs have a say too.
+        unexplained = np.maximum(1 - (weights * columns).sum(1), 1e-9)
+        noise = np.maximum(noise, (squares / unexplained) @ weights**2)
+    variances = noise + unseen**2 / (pairs - layers) / sizes
     return Fit(estimates, np.sqrt(variances), sizes, pairs - layers)
 
 
