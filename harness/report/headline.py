@@ -90,7 +90,7 @@ def lead_lines(run: Run, result: ComparisonResult) -> list[Paragraph]:
     return [
         Paragraph(f"Verdict: {result.verdict or 'none'}. {passes}", tone_of(result.verdict)),
         *(
-            Paragraph(f"{measure}: {verdict or 'no verdict'}. {sentence}", tone_of(verdict))
+            Paragraph(f"{measure}: {verdict or 'no verdict'}. {sentence}", _TONES.get(verdict, "plain"))
             for measure, verdict, sentence in others
             if sentence != passes
         ),

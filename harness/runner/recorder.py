@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from itertools import count
 
 from harness.agents.log import parse_log
 from harness.campaign.records import Attempt, Record, Run
 from harness.common.errors import Refused
 from harness.common.runlog import log
 from harness.common.secrets import Redactor
-from harness.common.tasks import finish, for_each, in_thread
+from harness.common.tasks import Ticker, finish, for_each, in_thread
 from harness.common.text import plural
 from harness.gateway.account import Budget
 from harness.grading.cases import UNTOUCHED
@@ -140,6 +141,8 @@ async def grade_conventions(context: RunContext, run: Run, *, at_a_look: bool = 
 
     rules = {name: convention_rule(context.campaign, name) for name in run.conventions}
 
+    ticker, done = Ticker(context.say), count(1)
+
     async def grade(item: tuple[Record, str]) -> None:
         record, name = item
         assert record.attempt is not None
@@ -148,6 +151,7 @@ async def grade_conventions(context: RunContext, run: Run, *, at_a_look: bool = 
         found = await context.executor.grade(rubric, submission)
         found = found.replace(evidence=redactor.text(found.evidence))
         context.store.add_convention(record.id, record.attempts, run.conventions[name], found)
+        ticker.say(f"Made {next(done):,} of {plural(len(due), 'grading')} by the conventions.")
 
     due.sort(key=lambda item: run.probes[item[0].session.probe].start)
     await for_each(due, grade, context.options.parallel)

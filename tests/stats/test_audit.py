@@ -59,6 +59,12 @@ def test_estimates_and_errors_are_those_of_least_squares():
     assert fit(columns[:, [0, 0, 1]], differences, 0) is None
 
 
+def test_a_larger_estimate_of_the_noise_is_not_needed_where_every_pair_differs_in_every_layer():
+    random = np.random.default_rng(0)
+    columns, differences = random.choice([-1.0, 1], (60, 5)), random.normal(size=60)
+    assert fit(columns, differences, 0).errors == pytest.approx(sm.OLS(differences, columns).fit().bse)
+
+
 def test_an_interaction_of_two_layers_and_a_probes_difficulty_cancel():
     states = design(free(4), 40)
     signs = states * 2.0 - 1

@@ -119,7 +119,8 @@ class Analysis:
 
         def growth(fit: Fit | None, least: float, assumed: float = 0.0) -> float:
             """`least` is the smallest estimate worth following up, and `assumed` the effect to plan for."""
-            if fit is None or (effect := max(abs(fit.estimates[row]), assumed)) < least:
+            # The estimates that stand out are partly luck, so each is taken one standard error lower.
+            if fit is None or (effect := max(abs(fit.estimates[row]) - fit.errors[row], assumed)) < least:
                 return inf
             return float(((critical(1 - level) + POWER_ERRORS) * fit.errors[row] / effect) ** 2)
 
