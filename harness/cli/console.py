@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import time
 from collections.abc import Coroutine
@@ -26,8 +27,16 @@ T = TypeVar("T")
 
 _LINE_SECONDS = 10
 
-out = Console(markup=False, highlight=False, emoji=False)
-err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader that leaves early, as `head` does, ends the output. The command still does its work."""
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), self.file.fileno())
+
+
+out = _Console(markup=False, highlight=False, emoji=False)
+err = _Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
 class Interrupted(Stopped):
@@ -47,12 +56,16 @@ def line(text: str) -> None:
 
 
 def show(result: Printable, form: OutputForm) -> None:
-    if form == "json":
-        print(json.dumps(result.as_json(), allow_nan=False))
-    elif form == "markdown":
-        print(result.markdown() if isinstance(result, RunReport) else markdown(result.blocks()), end="")
-    else:
-        print_blocks(out, result.blocks())
+    try:
+        if form == "json":
+            print(json.dumps(result.as_json(), allow_nan=False), flush=True)
+        elif form == "markdown":
+            text = result.markdown() if isinstance(result, RunReport) else markdown(result.blocks())
+            print(text, end="", flush=True)
+        else:
+            print_blocks(out, result.blocks())
+    except BrokenPipeError:
+        out.on_broken_pipe()
 
 
 def say_messages(event: Message | Progress) -> None:

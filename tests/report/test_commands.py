@@ -85,6 +85,19 @@ def test_fail_on_loss_exits_1_only_for_a_loss_and_still_reports(store, probe, tm
     assert probe("report").exit_code == 0
 
 
+@pytest.mark.parametrize("form", [(), ("--json",), ("--markdown",)])
+@pytest.mark.parametrize(("rates", "code"), [({"1": 0, "0": 1}, 1), ({"1": 1, "0": 0}, 0)])
+def test_a_reader_that_leaves_early_changes_neither_the_page_nor_the_gate(tmp_path, form, rates, code):
+    project = small_project(tmp_path)
+    with project.store() as store:
+        finished(store, rates)
+    with project.start("report", *form, "--html", "page.html", "--fail-on", "loss") as process:
+        process.stdout.close()
+        assert "Wrote page.html" in process.stderr.read()
+    assert process.returncode == code
+    assert (project.root / "page.html").read_text().rstrip().endswith("</html>")
+
+
 def test_an_unfinished_run_does_not_pass_the_gate(store, probe):
     run = made_up_run()
     save(store, run, list(map(pending, made_up_records(run))))
