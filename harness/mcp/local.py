@@ -13,6 +13,7 @@ from harness.mcp.definition import ServerDefinition
 from harness.mcp.link import BridgeClient, Serve, ServerDown
 from harness.mcp.messages import SIZE_LIMIT, as_valid_text
 from harness.sandbox.packages import certificates
+from harness.sandbox.ports import named_ports
 from harness.sandbox.protocol import GIVEN, WORKSPACE, Backend, Contents, Process, Sandbox
 from harness.sandbox.scratch import scratch_folder
 from harness.workspace.disk import write_tree
@@ -30,8 +31,10 @@ async def open_local(
     env |= {name: f"{GIVEN}/{name}" for name in given}
     with scratch_folder() as scratch:
         await in_thread(write_tree, files, scratch / "files")
-        async with backend.open(Contents(workspace=scratch / "files", given=given, network=True)) as sandbox:
-            yield partial(_serve, sandbox, [definition.command, *definition.args], env)
+        argv = [definition.command, *definition.args]
+        contents = Contents(scratch / "files", given, network=True, ports=named_ports(argv, env))
+        async with backend.open(contents) as sandbox:
+            yield partial(_serve, sandbox, argv, env)
 
 
 async def _serve(sandbox: Sandbox, argv: list[str], env: Mapping[str, str], client: BridgeClient) -> None:

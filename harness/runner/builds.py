@@ -23,6 +23,7 @@ from harness.sandbox.choose import open_backend
 from harness.sandbox.command import run
 from harness.sandbox.mounts import walk
 from harness.sandbox.packages import build_environment, certificates, credentials, redact
+from harness.sandbox.ports import named_ports
 from harness.sandbox.protocol import WORKSPACE, Backend, Contents, Sandbox, SandboxDied
 from harness.sandbox.provision import BUILD_LIMITS
 from harness.sandbox.scratch import scratch_folder
@@ -73,7 +74,8 @@ async def _build(
         f"Building the layer {recipe.layer}{f' for {recipe.arm}' if recipe.arm else ''}. Later runs reuse it."
     )
     await in_thread(write_tree, recipe.sources, sources)
-    contents = Contents(workspace=sources, given=certificates(), network=True, limits=BUILD_LIMITS)
+    ports = named_ports([build.command], build_environment())
+    contents = Contents(sources, certificates(), network=True, ports=ports, limits=BUILD_LIMITS)
     homes = [posixpath.dirname(path) or "." for path in build.outputs] + [*filter(None, [recipe.bin])]
     script = f"exec 2>&1\nmkdir -p -- {shlex.join(homes)}\n{build.command}"
     try:

@@ -101,6 +101,8 @@ class Contents:
     """A Unix socket on the host. Each connection to CHANNEL inside is carried to it."""
     network: bool = False
     """Whether it has the network. Only the harness's helpers get it, and never an agent or an oracle."""
+    ports: frozenset[int] = frozenset()
+    """The ports of this machine's `localhost` that it must reach, even where its network is another one."""
     limits: Limits = Limits()
     track_changes: bool = False
     """Whether to note each file's state at the start, so that `files` can skip reading unchanged ones."""

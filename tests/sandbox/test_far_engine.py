@@ -10,6 +10,9 @@ import sys
 import pytest
 
 from harness.common.errors import Refused
+from harness.mcp.definition import ServerDefinition
+from harness.mcp.link import ServerDown
+from harness.mcp.local import open_local
 from harness.sandbox.command import run
 from harness.sandbox.container.network import listening_ports
 from harness.sandbox.mounts import require_runnable
@@ -48,10 +51,9 @@ def programs(tmp_path, monkeypatch):
     return Repository(tmp_path)
 
 
-@needs_docker
-async def test_a_helper_and_a_build_reach_this_machines_ports_and_a_session_does_not(
-    backend_for, monkeypatch
-):
+@pytest.fixture
+async def far_ports(monkeypatch):
+    """Three ports that listen here, on a network that the engine does not share."""
     monkeypatch.setattr("harness.sandbox.container.network.own_network", lambda: ["another", "machine"])
 
     async def reverse(reader, writer):
@@ -59,22 +61,59 @@ async def test_a_helper_and_a_build_reach_this_machines_ports_and_a_session_does
         await writer.drain()
         writer.close()
 
-    async with await asyncio.start_server(reverse, "127.0.0.1", 0) as server:
-        port = server.sockets[0].getsockname()[1]
-        ask = ["python", "-c", ASK, str(port)]
+    servers = [await asyncio.start_server(reverse, "127.0.0.1", 0) for _ in range(3)]
+    yield [server.sockets[0].getsockname()[1] for server in servers]
+    for server in servers:
+        server.close()
+
+
+def ask(port):
+    return ["python", "-c", ASK, str(port)]
+
+
+@needs_docker
+async def test_a_helper_reaches_the_ports_that_it_names_and_a_session_reaches_none(backend_for, far_ports):
+    named, other, _ = far_ports
+    with socket.socket() as idle:
+        idle.bind(("127.0.0.1", 0))
+        free = idle.getsockname()[1]
         async with backend_for() as backend:
-            async with backend.open(Contents(network=True)) as helper:
-                own = await run(helper, ["readlink", "/proc/self/ns/net"], timeout=60)
-                assert own.stdout.decode().strip() != os.readlink("/proc/self/ns/net")
-                asked = await asyncio.gather(*(run(helper, ask, timeout=60) for _ in range(3)))
+            async with backend.open(Contents(network=True, ports=frozenset({named, free}))) as helper:
+                asked = await asyncio.gather(*(run(helper, ask(named), timeout=60) for _ in range(3)))
                 assert [(done.code, done.stderr) for done in asked] == [(0, b"")] * 3
+                assert b"create_connection" in (await run(helper, ask(other), timeout=60)).stderr
+                listen = f"import socket; socket.create_server(('127.0.0.1', {free}))"
+                assert (await run(helper, ["python", "-c", listen], timeout=60)).code == 0
             async with backend.open(Contents()) as session:
-                assert (await run(session, ask, timeout=60)).stderr.count(b"create_connection")
-        # It fails in the end, so that no image is left.
-        setup = f"python -c '{ASK}' {port}; exit 7 # {secrets.token_hex(4)}"
-        with pytest.raises(Refused, match="exit code 7"):
-            async with backend_for(Toolchain(setup=setup)):
-                pass
+                assert b"create_connection" in (await run(session, ask(named), timeout=60)).stderr
+
+
+@needs_docker
+async def test_setup_reaches_the_ports_of_its_text_and_its_variables(backend_for, far_ports, monkeypatch):
+    named, other, index = far_ports
+    monkeypatch.setenv("GOPROXY", f"http://127.0.0.1:{index}/go")
+    # It fails in the end, so that no image is left.
+    setup = f"""ask() {{ python -c '{ASK}' "${{1#*:}}"; }}
+        ask localhost:{named}; ask {index}; ask {other} || exit 7 # {secrets.token_hex(4)}"""
+    with pytest.raises(Refused, match="exit code 7"):
+        async with backend_for(Toolchain(setup=setup)):
+            pass
+
+
+@needs_docker
+async def test_an_outside_server_reaches_the_ports_of_its_entry_and_its_variables(backend_for, far_ports):
+    named, other, given = far_ports
+    script = f"""ask() {{ python -c '{ASK}' "${{1#*:}}" 2>/dev/null; }}
+        ask "$0" && ask "$DB_PORT" && ! ask {other} && exit 7"""
+    server = ServerDefinition(command="sh", args=("-c", script, f"localhost:{named}"))
+
+    class Silent:
+        async def messages(self):
+            yield await asyncio.Future()
+
+    async with backend_for() as backend, open_local(server, {"DB_PORT": str(given)}, {}, backend) as serve:
+        with pytest.raises(ServerDown, match="exited with 7"):
+            await serve(Silent())
 
 
 def test_listening_ports_are_found_on_linux_and_macos(programs, monkeypatch):

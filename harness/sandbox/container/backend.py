@@ -77,7 +77,9 @@ class Docker:
             try:
                 await self.engine.call(self._fill, name, contents)
                 await sandbox.ready()
-                async with route.opened(self.engine, name, self.python) if route else nullcontext():
+                async with (
+                    route.opened(self.engine, name, self.python, contents.ports) if route else nullcontext()
+                ):
                     yield sandbox
             finally:
                 await finish(sandbox.discard())

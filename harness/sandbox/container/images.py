@@ -22,6 +22,7 @@ from harness.sandbox.container.engine import OWNER, PLACE, Engine
 from harness.sandbox.container.network import Network
 from harness.sandbox.container.transport import EngineClient
 from harness.sandbox.packages import build_environment, certificates, packages_to_install, redact
+from harness.sandbox.ports import named_ports
 from harness.sandbox.process_group import ProcessGroup
 from harness.sandbox.protocol import (
     GIVEN,
@@ -147,14 +148,18 @@ async def cached_image(
     key: str,
     announce: Callable[[], None],
     build: Callable[[ImageBuilder], Awaitable[object]],
+    setup: str = "",
 ) -> Image:
-    """Returns the image that `build` made of the base. What `build` returns becomes its facts."""
+    """Returns the image that `build` made of the base. What `build` returns becomes its facts.
+
+    `setup` is the user's script, if `build` runs one.
+    """
     tag = key[:32]
     if not (image := await engine.call(find_image, engine, f"{_REPOSITORY}:{tag}")):
         async with sole_builder(f"image-{tag}"):
             while not (image := await engine.call(find_image, engine, f"{_REPOSITORY}:{tag}")):
                 announce()
-                async with _building(engine, network, base) as builder:
+                async with _building(engine, network, base, setup) as builder:
                     facts = await build(builder)
                     await builder.must(f"find {GIVEN} {HOME} {WORKSPACE} /tmp /var/tmp -mindepth 1 -delete")
                     await engine.call(_commit, engine, builder.name, tag, facts)
@@ -172,7 +177,7 @@ def _commit(engine: Engine, container: str, tag: str, facts: object) -> None:
 
 
 @asynccontextmanager
-async def _building(engine: Engine, network: Network, base: Image) -> AsyncIterator[ImageBuilder]:
+async def _building(engine: Engine, network: Network, base: Image, setup: str) -> AsyncIterator[ImageBuilder]:
     # With this machine's network, a proxy or an index on it answers as it does for the user.
     route, idle = await network.route(), ["/bin/sh", "-c", "read _"]
     # Podman starts nothing in a folder that the image lacks.
@@ -184,7 +189,8 @@ async def _building(engine: Engine, network: Network, base: Image) -> AsyncItera
         await builder.put(lambda archive: archive.add_given(_inside_code(), "/opt/probe/inside"))
         # An image that lacks Python has only the engine's network until apt-get has installed it.
         if (await builder.shell(_HAS_PYTHON, {}))[0] == 0:
-            await stack.enter_async_context(route.opened(engine, name, "python3"))
+            ports = named_ports([setup], build_environment())
+            await stack.enter_async_context(route.opened(engine, name, "python3", ports))
         yield builder
 
 
@@ -287,4 +293,4 @@ async def toolchain_image(
 
     key = digest(RECIPE, base.id, requirements, toolchain.setup, mounts, toolchain.inputs)
     notice = "Building the sandbox's toolchain. Later runs reuse it."
-    return await cached_image(engine, network, base, key, lambda: say(notice), build)
+    return await cached_image(engine, network, base, key, lambda: say(notice), build, toolchain.setup)

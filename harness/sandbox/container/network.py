@@ -1,7 +1,7 @@
 """Gives a helper's container this machine's network, as far as the engine allows.
 
 On Docker Desktop, a rootless engine or a remote one, the "host" network is not ours. There the container gets
-a network of its own, and the ports that listen here are carried to its loopback.
+a network of its own, and the ports that its job names are carried from our loopback to its own.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Set
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,12 +38,16 @@ class Route:
         return {"network_mode": "default", "sysctls": {"net.ipv4.ip_unprivileged_port_start": "0"}}
 
     @asynccontextmanager
-    async def opened(self, engine: Engine, container: str, python: str) -> AsyncIterator[None]:
-        """While this is open, a running container's `localhost` has the ports that listened here at first."""
-        if self.is_shared:
+    async def opened(
+        self, engine: Engine, container: str, python: str, named: Set[int]
+    ) -> AsyncIterator[None]:
+        """While this is open, a running container's `localhost` has these ports of ours.
+
+        One that does not listen here is left free, since the job may mean to listen on it.
+        """
+        if self.is_shared or not named or not (ports := named & await in_thread(listening_ports)):
             yield
             return
-        ports = await in_thread(listening_ports)
         argv = inside_program(python, "ports", *map(str, sorted(ports)))
         async with engine.executing(container, argv) as (_, link):
             carrier = _Carrier(link, ports)
@@ -103,7 +107,7 @@ def listening_ports() -> set[int]:
 class _Carrier:
     """The harness's end of `inside/ports.py`."""
 
-    def __init__(self, link: Link, ports: set[int]) -> None:
+    def __init__(self, link: Link, ports: Set[int]) -> None:
         self._link, self._ports = link, ports
         self._wire = Wire(link.write, self._hear)
         self._listens = asyncio.get_running_loop().create_future()
