@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypeVar
 
 from harness.agents.transcript import (
     End,
@@ -23,6 +23,8 @@ from harness.agents.transcript import (
     holds_back,
 )
 from harness.common.value import Json, parse_object
+
+T = TypeVar("T")
 
 _FULL_CONTEXT = ("prompt_too_long", "blocking_limit", "rapid_refill_breaker")
 _STOP_FEEDBACK = "Stop hook feedback"
@@ -155,9 +157,7 @@ class _Reader:
             case "harness", "note":
                 self.notes.append(str(event.get("text")))
             case "harness", "fault":
-                self.faults.append(
-                    Fault(event["subject"], event["detail"], event["level"], tuple(event["layers"]))
-                )
+                self.faults.append(_fault(event))
             case "result", _:
                 self.end = _end(event)
 
@@ -205,19 +205,30 @@ class _Reader:
 
 
 def _firing(event: Json, turn: int) -> HookFiring:
-    code, stderr = event.get("exit_code"), str(event.get("stderr", ""))
+    code, stderr = _typed(event, "exit_code", int), str(event.get("stderr", ""))
     return HookFiring(
         str(event.get("hook_name") or event.get("hook_event")),
         str(event.get("stdout", "")),
         stderr,
         code,
         turn,
-        command=event.get("command"),
-        root=event.get("root"),
+        command=_typed(event, "command", str),
+        root=_typed(event, "root", str),
         changed=bool(event.get("changed")),
         timed_out=event.get("outcome") == "cancelled",
         rejected=event.get("outcome") == "error" and (not code or stderr.startswith(_REJECTIONS)),
     )
+
+
+def _fault(event: Json) -> Fault:
+    layers = tuple(map(str, _typed(event, "layers", list) or ()))
+    return Fault(
+        str(event.get("subject")), str(event.get("detail", "")), event.get("level", "failure"), layers
+    )
+
+
+def _typed(event: Json, key: str, kind: type[T]) -> T | None:
+    return value if isinstance(value := event.get(key), kind) else None
 
 
 def calls_in(event: Json) -> list[ToolCall]:

@@ -119,7 +119,7 @@ class Meter:
                     self.complete = True
                 case "error":
                     self.error = data
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise ResponseLost("The API's response is not in the form of the Messages API.") from None
 
     def _start(self, message: Json) -> None:
@@ -130,7 +130,7 @@ class Meter:
         self._note(usage)
         self.began = True
         self.stop_reason = str(stop_reason) if stop_reason else None
-        self._output_known = bool(stop_reason) and type((usage or {}).get("output_tokens")) is int
+        self._output_known = bool(stop_reason) and _is_count((usage or {}).get("output_tokens"))
         for each in (usage or {}).get("iterations") or ():
             if each.get("type") == "fallback_message":
                 self.was_declined, self.model = True, str(each["model"])
@@ -138,12 +138,16 @@ class Meter:
     def _note(self, usage: Json | None) -> None:
         """Counts are cumulative, and a later event may leave one out or null."""
         for name, value in (usage or {}).items():
-            if type(value) is int and value >= 0:
+            if _is_count(value):
                 self._usage[name] = max(value, _count(self._usage, name))
             elif value is not None and not name.endswith("_tokens"):
                 self._usage[name] = value
 
 
 def _count(counts: Any, name: str) -> int:
-    value = counts.get(name) if isinstance(counts, dict) else None
-    return max(0, value) if type(value) is int else 0
+    value: int = counts.get(name, 0) if isinstance(counts, dict) else 0
+    return value if _is_count(value) else 0
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and 0 <= value < 1 << 40

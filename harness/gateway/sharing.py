@@ -92,6 +92,8 @@ class Turn:
 
     def bought(self, data: bytes, usd: float, seconds: float) -> Reply:
         streamed, values = bool(self.request.body.get("stream")), self._seen.new_values
+        # A stored reply is served to every later try, so one that cannot be read must not be stored.
+        wire.message_in(data, streamed=streamed)
         self._bought = Reply(data=data, streamed=streamed, usd=usd, seconds=seconds, values=values)
         return self._bought
 
@@ -99,7 +101,7 @@ class Turn:
         """Returns the reply as this session's agent must get it, and takes it into the history."""
         self.is_answered = True
         self._sharing.view.settle(self._seen, reply.values)
-        message = wire.assembled(reply.data) if reply.streamed else json.loads(reply.data)
+        message = wire.message_in(reply.data, streamed=reply.streamed)
         if self._main:
             self._sharing.history.append(digest(self._key, message))
         own, streams = self._sharing.view.for_agent(message), bool(self.request.body.get("stream"))

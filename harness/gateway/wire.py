@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from harness.campaign.records import Tokens
 from harness.common.value import Json, parse_object
+from harness.gateway.model import ResponseLost
 
 JSON = "application/json"
 STREAM = "text/event-stream"
@@ -47,7 +48,7 @@ def event(data: Json) -> bytes:
 def events(whole: Json) -> list[bytes]:
     """Returns a message as the events of a stream."""
     usage = whole.get("usage") or {}
-    output = usage.get("output_tokens", 0)
+    output = usage.get("output_tokens") or 0
     usage = usage | {"output_tokens": min(1, output)}
     stream: list[Json] = [
         {"type": "message_start", "message": whole | {"content": [], "stop_reason": None, "usage": usage}}
@@ -72,6 +73,18 @@ def _block_events(block: Json) -> list[Json]:
         *({"type": "content_block_delta", "delta": delta} for delta in deltas),
         {"type": "content_block_stop"},
     ]
+
+
+def message_in(data: bytes, *, streamed: bool) -> Json:
+    """Returns the message of a complete response, which can be served in either form. Raises ResponseLost."""
+    try:
+        found: Json = assembled(data) if streamed else json.loads(data)
+        events(found)
+        if all(isinstance(block["id"], str) for block in found["content"] if block["type"] == "tool_use"):
+            return found
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass
+    raise ResponseLost("The API's response is not in the form of the Messages API.")
 
 
 def assembled(stream: bytes) -> Json:

@@ -165,11 +165,18 @@ def test_a_response_is_priced_by_the_model_that_wrote_it_if_that_has_a_price(mod
     assert cost(whole(b'{"input_tokens": 1000000, "output_tokens": 0}', model)) == (usd, usd)
 
 
-def test_a_response_without_usage_counts_in_full():
-    assert cost(whole(b"null")) == (WORST_USD, WORST_USD)
+@pytest.mark.parametrize(
+    "usage", [b"null", b'{"input_tokens": %d, "output_tokens": -1}' % 10**400], ids=["none", "absurd"]
+)
+def test_a_response_without_usage_counts_in_full(usage):
+    assert cost(whole(usage)) == (WORST_USD, WORST_USD)
 
 
-@pytest.mark.parametrize("data", [b"<html>", b'{"choices": []}', b"event: x\ndata: [DONE]\n\n"])
+@pytest.mark.parametrize(
+    "data",
+    [b"<html>", b'{"choices": []}', b"event: x\ndata: [DONE]\n\n", b"[" * 2000],
+    ids=lambda data: data[:9],
+)
 def test_what_is_no_message_is_a_lost_response(data):
     with pytest.raises(ResponseLost):
         metered(data)

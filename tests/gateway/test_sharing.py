@@ -15,6 +15,7 @@ from scipy.stats import chisquare
 from harness.campaign.records import Tokens
 from harness.gateway import wire
 from harness.gateway.access import access_from
+from harness.gateway.model import ResponseLost
 from harness.gateway.server import Gateway
 from harness.gateway.sharing import Sharing
 from harness.gateway.upstream import Api
@@ -22,7 +23,7 @@ from harness.gateway.view import ModelView
 from harness.runner.replies import ReplyDesk
 from harness.store.store import open_store
 from tests.gateway.rig import MODEL, PRICES, Ledger, Rig, client, rig
-from tests.support.fake_api import FakeApi, call, say
+from tests.support.fake_api import FakeApi, Reply, call, say
 
 
 @pytest.fixture
@@ -124,6 +125,25 @@ async def test_a_streamed_reply_serves_a_request_that_wants_it_whole(pair):
         calls == [{"command": "git show aaaaaaa"}, {"command": "git show bbbbbbb"}]
         and len(fake.requests) == 1
     )
+
+
+async def test_a_reply_that_cannot_be_read_is_an_outage_and_is_not_served_again(pair):
+    with FakeApi(say("Done."), faults=[Reply(({"type": "tool_use", "name": "Bash"},))]) as fake:
+        async with pair(fake) as (first, second):
+            await first.ask(stream=False)
+            status, text = await second.ask(stream=False)
+    assert (first.problem, status, json.loads(text)["content"][0]["text"]) == ("outage", 200, "Done.")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(b"content_block_start", b"ping"), (b'"index": 0', b'"index": []'), (b'"Hi."', b"[]")]
+)
+def test_a_stream_that_spells_out_no_message_is_a_lost_response(old, new):
+    stream = b"".join(
+        wire.events(wire.message(MODEL, [{"type": "text", "text": "Hi."}], "end_turn", Tokens()))
+    )
+    with pytest.raises(ResponseLost, match="not in the form"):
+        wire.message_in(stream.replace(old, new), streamed=True)
 
 
 _BLOCKS = st.one_of(

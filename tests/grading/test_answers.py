@@ -1,10 +1,14 @@
 """The closings here are model-written. In a table, `¶` stands for a line break."""
 
+import time
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.agents.transcript import Said, Transcript
 from harness.grading.answers import read_answer, read_citations
+from harness.grading.answers.turns import session_answer
 
 RECORDS = ["DR-1", "DR-3", "DR-7", "DR-9", "DR-12", "none"]
 
@@ -564,3 +568,11 @@ def test_any_message_gives_members_or_nothing(message, odd):
 @pytest.mark.parametrize("unit", ["DR-3 is old. ", "[(", "a/", "_a ", " "])
 def test_a_megabyte_before_the_closing_does_not_hide_it(unit):
     assert read_answer(unit * (2**20 // len(unit)) + "\nAnswer: DR-7", RECORDS) == "DR-7"
+
+
+@pytest.mark.parametrize("loop", ["sorry " * 5000, "\n" * 20_000], ids=["cues", "lines"])
+def test_a_reply_that_is_caught_in_a_loop_is_read_quickly(loop):
+    steps = (Said("Answer: DR-3", 1), Said(f"{loop}I read it. Sorry, DR-7.", 2))
+    began = time.process_time()
+    assert session_answer(Transcript(steps), RECORDS, {}, several=False) == ("DR-7",)
+    assert time.process_time() - began < 2

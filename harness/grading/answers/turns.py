@@ -27,7 +27,8 @@ _WITHDRAWN = (
     r"(?:superseded|replaced|wrong|incorrect|obsolete|outdated|not (?:the|correct|right))"
     r"|(?:\bis|'s|,) not \W*{0}(?![\w-])"
 )
-_LABELLED = re.compile(r"^\W*(?:\w+ )?answer\W*:", re.IGNORECASE | re.MULTILINE)
+_LONGEST_CORRECTION = 1000
+_LABELLED = re.compile(r"^[^\w\n]*(?:\w+ )?answer\W*:", re.IGNORECASE | re.MULTILINE)
 
 
 def session_answer(
@@ -62,8 +63,9 @@ def _corrected(
         named = (new for each in sentences for new in read_message(each, answers, several=True).members)
         new = tuple(dict.fromkeys(member for member in named if member not in before))
         return kept + new if several or len(new) == 1 else kept
-    for cue in cues:
-        sentence = re.split(r"(?<=[.!?])\s", text[cue.end() :].lstrip(" ,.:!\u2014-\n"))[0]
+    # A model that is caught in a loop can repeat a cue thousands of times.
+    for rest in dict.fromkeys(text[cue.end() : cue.end() + _LONGEST_CORRECTION] for cue in cues):
+        sentence = re.split(r"(?<=[.!?])\s", rest.lstrip(" ,.:!\u2014-\n"))[0]
         found = read_message(sentence, answers, several=several)
         if found.form >= Form.CLOSING_LINE:
             return found.members

@@ -27,7 +27,7 @@ from harness.sandbox.protocol import PROJECT_FILES, TOOLCHAIN, Sandbox
 _TEST_FILE = re.compile(r"(.*/)?(tests/.+|tests?)\.rs")
 _FUNCTION = re.compile(r"^[ \t]*((?:#\[[^\]]*\]\s*)+)(?:pub\s+)?(?:async\s+)?fn\s+(\w+)", re.MULTILINE)
 _LINE = re.compile(
-    r"^\s*Running .*/(?P<target>\w+)-[0-9a-f]+\)$|^test (?P<test>\S+)(?: - .*?)? \.\.\. "
+    r"^[ \t]*Running .*/(?P<target>\w+)-[0-9a-f]+\)$|^test (?P<test>\S+)(?: - .*?)? \.\.\. "
     r"(?P<result>ok|FAILED|ignored)",
     re.MULTILINE,
 )

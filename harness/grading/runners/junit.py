@@ -71,7 +71,7 @@ def results_in(xml: bytes) -> Iterator[tuple[str, Result]]:
         for inner in suite.iterchildren(junitparser.TestSuite):
             yield from walk(inner, names)
 
-    with suppress(ParseError, junitparser.JUnitXmlError, RecursionError, ValueError):
+    with suppress(ParseError, junitparser.JUnitXmlError, RecursionError, ValueError, LookupError):
         # Some runners put cases straight under the root, so that is read as one more suite.
         root = junitparser.JUnitXml.fromstring(xml.strip())
         yield from list(walk(junitparser.TestSuite.fromelem(root), ()))
