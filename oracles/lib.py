@@ -404,7 +404,7 @@ def pair(value: str) -> tuple[str, str]:
 
 
 def expectation(value: str) -> tuple[str, str, str]:
-    match = re.fullmatch(rf"(.+?) ({'|'.join(CLAIMS)}): +(\S.*)", value)
+    match = re.fullmatch(rf"(.+?)\s({'|'.join(CLAIMS)}):\s+(\S.*)", value)
     if not match:
         raise argparse.ArgumentTypeError(f"`{value}` is not DOC CLAIM: VALUE with one of {', '.join(CLAIMS)}")
     return match[1], match[2], match[3]

@@ -17,10 +17,15 @@ class Scope:
     tolerated: list[str] = field(default_factory=list)
 
 
+def is_misspelt(key: str) -> bool:
+    """A misspelt claim must not pass for a comment."""
+    return bool(difflib.get_close_matches(key, ["scope", *lib.CLAIMS], cutoff=0.8))
+
+
 def baseline(path: str) -> list[Scope]:
     scopes: list[Scope] = []
     for number, line in enumerate(map(str.strip, lib.held(path).split("\n")), 1):
-        entry = re.fullmatch(r"# *([a-z-]+): *(\S.*)", line) or re.fullmatch(r"([-=]) +(\S+)", line)
+        entry = re.fullmatch(r"#\s*([A-Za-z_-]+)\s*:\s*(\S.*)", line) or re.fullmatch(r"([-=])\s+(\S+)", line)
         key, value = entry.groups() if entry else ("", "")
         if key == "scope":
             scopes.append(Scope(value))
@@ -28,8 +33,7 @@ def baseline(path: str) -> list[Scope]:
             scopes[-1].claims.append((key, value))
         elif scopes and key in ("-", "="):
             (scopes[-1].repaired if key == "-" else scopes[-1].tolerated).append(value)
-        # A misspelt claim must not pass for a comment.
-        elif (line and line[0] != "#") or difflib.get_close_matches(key, ["scope", *lib.CLAIMS], cutoff=0.8):
+        elif (line and line[0] != "#") or is_misspelt(key.lower() if scopes else key):
             raise lib.UsageError(
                 f"{path}:{number}: not a claim, `- RULE` or `= RULE` under a `# scope:` line"
             )

@@ -136,6 +136,10 @@ def parse_probe(text: str, name: str, folder: str = PROBES) -> Probe:
     if is_headwaters := isinstance(source.data, dict) and _CATEGORY in source.data:
         source.data.setdefault("action", source.data[_CATEGORY])
     front = source.into(_Front)
+    # Other keys are the author's own, but `Start` would quietly leave the probe with no start.
+    for own in (keys := set(source.data or ())):
+        if own.lower() in _Front.model_fields.keys() - keys:
+            raise source.error([own], f"write the key `{own}` as `{own.lower()}`.")
     if not re.fullmatch(r"[\w.-]*PROBE-[\w.-]*\w", front.id):
         raise source.error(["id"], f"the id `{front.id}` must be one word that contains `PROBE-`.")
     sections = _sections(body, "h2", r".*", file)

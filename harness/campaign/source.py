@@ -1,6 +1,7 @@
 """Reads YAML that people write into typed values, with errors that give file, line and cause."""
 
 import itertools
+import json
 import posixpath
 import re
 from collections.abc import Callable, Sequence
@@ -26,6 +27,8 @@ MOST_INCLUDES = 100
 INCLUDE = re.compile(r"^[ \t]*(?:-r|--requirement)[ \t=]*([^\s#]+).*$", re.MULTILINE)
 _MOST_FAULTS = 100
 _MERGE = "tag:yaml.org,2002:merge"
+_JSON_ESCAPE = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
+_FALSE_SPACE = re.compile(r"^ *(\t)|^[ -]*\xa0|^[ -]*[\w.-]+:\xa0")
 
 
 def read_text(path: Path, name: str, most_bytes: int = MOST_BYTES) -> str:
@@ -53,13 +56,17 @@ class Source:
         self._first_line = first_line
         self._lines: dict[tuple[str | int, ...], int] = {}
         self._nodes = self._characters = 0
+        if text.lstrip().startswith("{"):
+            # JSON writes an emoji as a pair of escapes, and that alone of JSON is not YAML.
+            text = _JSON_ESCAPE.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
         try:
             self._limit_depth(text)
             node = yaml.compose(text, Loader=yaml.CSafeLoader)
             self.data = None if node is None else self._plain(node, ())
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
-            raise Refused(f"{name}:{line + first_line}: not valid YAML: {error.problem}.") from None
+            line, cause = _false_space(text, line) or (line, error.problem)
+            raise Refused(f"{name}:{line + first_line}: not valid YAML: {cause}.") from None
         except (yaml.YAMLError, RecursionError, ValueError) as error:
             raise Refused(f"{name}: not valid YAML: {' '.join(str(error).split())}.") from None
 
@@ -117,10 +124,14 @@ class Source:
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise self.error(where, "a key must be plain text.")
-            if key.tag == _MERGE and isinstance(value, yaml.MappingNode):
-                merged |= self._plain(value, where)
+            merges = value.value if isinstance(value, yaml.SequenceNode) else [value]
+            if key.tag == _MERGE and all(isinstance(each, yaml.MappingNode) for each in merges):
+                for each in reversed(merges):
+                    merged |= self._plain(each, where)
                 continue
             self._lines[(*where, key.value)] = key.start_mark.line
+            if not key.style and (false := _false_space(key.value, 0)):
+                raise self.error((*where, key.value), f"{false[1]}.")
             if key.value in own:
                 raise self.error((*where, key.value), f"the key `{key.value}` is repeated. Keep one.")
             own[key.value] = self._plain(value, (*where, key.value))
@@ -128,6 +139,14 @@ class Source:
             # A section whose entries are all commented out takes its default.
             own = {key: value for key, value in own.items() if value is not None}
         return merged | own
+
+
+def _false_space(text: str, line: int) -> tuple[int, str] | None:
+    """Finds a tab or a no-break space that YAML trips on, in this line (from 0) or the one before."""
+    for number, own in list(enumerate(text.split("\n")))[max(line - 1, 0) : line + 1]:
+        if found := _FALSE_SPACE.match(own):
+            return number, f"it has a {'tab' if found[1] else 'no-break space'} where YAML needs plain spaces"
+    return None
 
 
 def _unknown_key(error: ErrorDetails) -> Where:
@@ -144,6 +163,8 @@ def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
         return f"unknown key `{dotted}`. {_suggestion(str(where[-1]), _keys(model, where[:-1]))}"
     if error["type"] == "missing":
         return f"`{dotted}` is required."
+    if error["input"] is None and error["type"] != "value_error":
+        return f"`{dotted}` has no value."
     if error["type"] == "value_error":
         return f"`{dotted}`: {error['ctx']['error']}"
     wanted = {"tuple_type": "a list", "dict_type": "a mapping", "model_type": "a mapping"}.get(error["type"])

@@ -1,5 +1,6 @@
 """Reads cases, which are known right and wrong ways to do a probe."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from harness.campaign.campaign import Campaign
 from harness.campaign.probe import Probe
 from harness.campaign.source import read_text
 from harness.campaign.tree import File, Tree
+from harness.common.errors import Refused
+from harness.common.value import parse_object
 from harness.grading.case_scripts import REFERENCE, case_script
 from harness.grading.keys import target_files
 from harness.grading.rubric import Submission
@@ -73,10 +76,19 @@ def read_cases(folder: Path, right: str = "reference", wrong: str = "wrong") -> 
                 passes=stem.startswith(right),
                 patch=patches.get(stem, b""),
                 message=read_text(message, str(message)) if message.exists() else None,
-                log=read_text(log, str(log)).encode() if log.exists() else None,
+                log=_read_log(log) if log.exists() else None,
             )
         )
     return cases
+
+
+def _read_log(path: Path) -> bytes:
+    """A session's log may have stray text, which is skipped. An event that was typed wrongly must not be."""
+    log = read_text(path, str(path)).encode()
+    for number, line in enumerate(log.split(b"\n"), 1):
+        if re.match(rb"\s*(\[\s*)?(\{|$)", line) and line.strip() and parse_object(line) is None:
+            raise Refused(f"{path}:{number}: not a JSON object. A log has one whole event on each line.")
+    return log
 
 
 def cases_of(campaign: Campaign, probe: Probe, tree: Tree) -> list[Case]:

@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from itertools import dropwhile
 
 from harness.campaign.tree import File, Tree, overlay, parents
 from harness.grading.runners import RUNNERS
@@ -42,15 +43,20 @@ def tests_among(paths: Collection[str], tree: Collection[str]) -> list[str]:
 
 
 def listed_tests(held: Tree) -> list[str] | None:
-    return _ids(held[LISTED].text.replace(THE_REST, "")) if LISTED in held else None
+    return _ids(_lines(held[LISTED])) if LISTED in held else None
 
 
 def tests_that_may_retry(held: Tree) -> list[str]:
-    return _ids(held[LISTED].text.partition(THE_REST)[2]) if LISTED in held else []
+    return _ids(dropwhile(THE_REST.__ne__, _lines(held[LISTED]))) if LISTED in held else []
 
 
-def _ids(text: str) -> list[str]:
-    return [" ".join(line.split()) for line in text.splitlines() if line.strip()]
+def _lines(listing: File) -> list[str]:
+    return [" ".join(line.split()) for line in listing.text.splitlines()]
+
+
+def _ids(lines: Iterable[str]) -> list[str]:
+    """Leaves out comments. Those start with `# `, since `#method` is a usual name for a suite."""
+    return [line for line in lines if line.partition(" ")[0] not in ("", "#")]
 
 
 def with_held(tree: Tree, held: Tree, runner: TestRunner | None, base: Tree | None = None) -> dict[str, File]:

@@ -4,71 +4,95 @@ import configparser
 import re
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
+from pydantic import Field, ValidationError
 
 from harness.campaign.tree import Tree
 from harness.common.errors import Refused
+from harness.common.value import Value
 from harness.workspace.python_path import project_folders
+
+T = TypeVar("T")
 
 LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml", "constraints.txt")
 
 
-@dataclass(frozen=True)
-class Package:
+class Package(Value):
     """A package that lies in the tree."""
 
     name: str
     version: str = ""
-    requires: list[str] = field(default_factory=list)
-    extras: dict[str, list[str]] = field(default_factory=dict)
-    groups: dict[str, list[Any]] = field(default_factory=dict)
+    requires: list[str] = Field(default_factory=list, alias="dependencies")
+    extras: dict[str, list[str]] = Field(default_factory=dict)
+    groups: dict[str, list[str | dict[str, str]]] = Field(default_factory=dict)
     """The requirements of each dependency group. An item may also be a table that includes another group."""
 
 
 def packages_in(tree: Tree) -> list[Package]:
     """Returns the project's package, and then those of a workspace's members. The first may have no name."""
-    packages = [_package(tree, "")]
+    packages = [_read(tree, "", _package)]
     for folder in project_folders(tree)[1:]:
         with suppress(Refused):
-            packages.append(_package(tree, folder))
+            packages.append(_read(tree, folder, _package))
     return packages
 
 
 def conflicting_extras(tree: Tree) -> set[str]:
     """Returns the extras that uv is told cannot be installed beside some other extra or group."""
     text = tree["pyproject.toml"].text if "pyproject.toml" in tree else ""
-    conflicts = _toml(text, "pyproject.toml").get("tool", {}).get("uv", {}).get("conflicts", ())
-    return {side["extra"] for conflict in conflicts for side in conflict if "extra" in side}
+    with _toml(text, "pyproject.toml") as data:
+        conflicts = data.get("tool", {}).get("uv", {}).get("conflicts", ())
+        return {side["extra"] for conflict in conflicts for side in conflict if "extra" in side}
 
 
 def own_names(tree: Tree) -> tuple[str, ...]:
     """Returns the packages that must come from the workspace, since a registry's copy may hold the answer."""
-    with suppress(Refused):
-        return tuple(sorted({package.name for package in packages_in(tree)} - {""}))
-    return ()
+    names = set()
+    for folder in project_folders(tree):
+        with suppress(Refused):
+            names.add(_read(tree, folder, _name))
+    return tuple(sorted(names - {""}))
 
 
-def _toml(text: str, path: str) -> dict[str, Any]:
+@contextmanager
+def _toml(text: str, path: str) -> Iterator[dict[str, Any]]:
+    """Yields a file's tables, and refuses the file if the block finds them in the wrong shape."""
     try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+        yield tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise Refused(f"{path} is not valid TOML: {error}.") from None
+    except ValidationError as failure:
+        fault = failure.errors()[0]
+        raise Refused(f"In {path}, {fault['input']!r:.60} under {fault['loc'][0]}: {fault['msg']}.") from None
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise Refused(f"{path} has a value of the wrong kind: {error}.") from None
 
 
-def _package(tree: Tree, folder: str) -> Package:
+def _read(tree: Tree, folder: str, read: Callable[[Mapping[str, Any], Package], T]) -> T:
+    """Gives `read` a folder's pyproject.toml, and what its older files declare."""
+
     def text(name: str) -> str:
         return tree[folder + name].text if folder + name in tree else ""
 
-    data = _toml(text("pyproject.toml"), f"{folder}pyproject.toml")
+    older = _from_setup_files(text("setup.cfg"), text("setup.py"))
+    with _toml(text("pyproject.toml"), f"{folder}pyproject.toml") as data:
+        return read(data, older)
+
+
+def _name(data: Mapping[str, Any], older: Package) -> str:
+    poetry = data.get("tool", {}).get("poetry", {})
+    return canonicalize_name(data.get("project", {}).get("name") or poetry.get("name") or older.name)
+
+
+def _package(data: Mapping[str, Any], older: Package) -> Package:
     tools = data.get("tool", {})
     project = _from_hatch(tools.get("hatch", {})) | data.get("project", {})
-    poetry, older = tools.get("poetry", {}), _from_setup_files(text("setup.cfg"), text("setup.py"))
+    poetry = tools.get("poetry", {})
     groups = {
         name: _poetrys(table.get("dependencies", {})) for name, table in poetry.get("group", {}).items()
     }
@@ -78,9 +102,11 @@ def _package(tree: Tree, folder: str) -> Package:
         *_poetrys(poetry.get("dev-dependencies", {})),
     ]
     return Package(
-        name=canonicalize_name(project.get("name") or poetry.get("name") or older.name),
+        name=_name(data, older),
         version=str(project.get("version") or poetry.get("version") or older.version),
-        requires=project.get("dependencies") or _poetrys(poetry.get("dependencies", {})) or older.requires,
+        dependencies=project.get("dependencies")
+        or _poetrys(poetry.get("dependencies", {}))
+        or older.requires,
         extras=project.get("optional-dependencies") or poetry.get("extras") or older.extras,
         groups=groups | ({"dev": [*groups.get("dev", ()), *development]} if development else {}),
     )
@@ -117,10 +143,10 @@ def _from_setup_files(configuration: str, script: str) -> Package:
     extras = parser["options.extras_require"].items() if "options.extras_require" in parser else ()
     named = re.search(r"""setup\((?:.*?[\s,])?name\s*=\s*["']([\w.-]+)["']""", script, re.DOTALL)
     return Package(
-        parser.get("metadata", "name", fallback=named[1] if named else ""),
-        parser.get("metadata", "version", fallback=""),
-        parser.get("options", "install_requires", fallback="").splitlines(),
-        {group: text.splitlines() for group, text in extras},
+        name=parser.get("metadata", "name", fallback=named[1] if named else ""),
+        version=parser.get("metadata", "version", fallback=""),
+        dependencies=parser.get("options", "install_requires", fallback="").splitlines(),
+        extras={group: text.splitlines() for group, text in extras},
     )
 
 
@@ -129,9 +155,11 @@ def locked_versions(text: str, path: str) -> tuple[str, ...]:
     if not path.endswith((".lock", ".toml")):
         lines = (re.sub(r"(^|\s)(#|--hash|\\$).*|\[.*?\]", "", line).strip() for line in text.splitlines())
         return tuple(line for line in lines if re.match(r"[\w.-]+\s*[=<>~!]=?", line))
-    data = _toml(text, path)
-    locked = [each for each in data.get("package") or data.get("packages") or () if isinstance(each, dict)]
-    return tuple(_constraints([each for each in locked if "name" in each and "version" in each]))
+    with _toml(text, path) as data:
+        locked = [
+            each for each in data.get("package") or data.get("packages") or () if isinstance(each, dict)
+        ]
+        return tuple(_constraints([each for each in locked if "name" in each and "version" in each]))
 
 
 def _constraints(locked: list[dict[str, Any]]) -> Iterator[str]:

@@ -7,9 +7,10 @@ import pytest
 
 from harness.authoring.init.dependencies import python_needs, runners_of
 from harness.campaign.tree import File
+from harness.common.errors import Refused
 from harness.sandbox.command import run
 from harness.sandbox.protocol import Contents
-from harness.workspace.python_project import locked_versions, packages_in
+from harness.workspace.python_project import locked_versions, own_names, packages_in
 from tests.support.contexts import context_of
 from tests.support.history import repository
 
@@ -134,3 +135,24 @@ def test_init_leaves_out_a_runner_whose_packages_cannot_be_fetched(tmp_path, mon
         assert runners == [] and "npm cannot reach its registry" in advice[0]
         (tmp_path / "node_modules").mkdir()
         assert runners_of(tree, tmp_path) == (["node-test"], [])
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ('dependencies = "requests"', "'requests' under dependencies: Input should be a valid list"),
+        ('optional-dependencies = ["a"]', "under extras: Input should be a valid dictionary"),
+        ("[[dependency-groups]]", "pyproject.toml has a value of the wrong kind"),
+    ],
+)
+def test_a_pyproject_of_the_wrong_shape_is_refused_and_still_names_the_projects_own_package(rest, message):
+    tree = {"pyproject.toml": File(f'[project]\nname = "Own"\n{rest}'.encode())}
+    with pytest.raises(Refused, match=message):
+        packages_in(tree)
+    assert own_names(tree) == ("own",)
+
+
+def test_a_lock_with_a_version_that_is_none_is_refused():
+    lock = 'package = [{name = "a", version = "1"}, {name = "a", version = "next"}]'
+    with pytest.raises(Refused, match=r"uv.lock has .* 'next'"):
+        locked_versions(lock, "uv.lock")

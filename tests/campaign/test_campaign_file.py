@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from harness.campaign.campaign import load_campaign, set_digest
@@ -71,7 +73,10 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, saved):
         ("paths: [notes]", "paths: [../notes]", r"probe.yml:5: .*stays inside the repository"),
         ("{paths: [more]}", "{}", r"probe.yml:6: .*a layer needs"),
         ("  done:", "  finished:", r"probes/a.md: PROBE-a names the oracle `done`"),
-        ("    command", "\tcommand", r"probe.yml:12: not valid YAML"),
+        ("    command", "\tcommand", r"probe.yml:12: not valid YAML: it has a tab"),
+        ("version: 1", "version:\xa01", r"probe.yml:1: not valid YAML: it has a no-break space"),
+        ("  notes: {", "\xa0\xa0notes: {", r"probe.yml:5: .*it has a no-break space"),
+        ("budget_usd: 10", "budget_usd: ", r"probe.yml:16: `tiers.small.budget_usd` has no value"),
         ("sets: {tuning: [PROBE-a]}\n", "", r"`sets` is required"),
     ],
 )
@@ -162,3 +167,13 @@ qqq: 1
     assert cents.endswith("Did you mean `budget_usd`? That is in dollars, not cents.")
     assert tuned.endswith("`tune.layers.layers.sam`. Did you mean `same`?")
     assert ":9: unknown key `qqq`. Known: version," in top and top.endswith("tune, final.")
+
+
+def test_a_list_of_merges_is_read_with_the_first_winning():
+    text = "a: &a {x: 1}\nb: &b {x: 2, y: 2, z: 2}\nc: {<<: [*a, *b], z: 3}"
+    assert Source(text, "f").data["c"] == {"x": "1", "y": "2", "z": "3"}
+
+
+def test_json_with_an_escaped_emoji_is_read_as_json_reads_it():
+    value = {"heading": "Launch 🚀", "text": r"\ud83d\ude80"}
+    assert Source(json.dumps(value), "frame.json").data == value

@@ -90,6 +90,8 @@ def test_a_probe_as_people_save_it_reads_like_the_clean_one(tmp_path, saved):
     [
         ("---\nid", "id", "a.md:1: a probe starts with front matter"),
         ("id: PROBE-a", "id: a", "a.md:2: the id `a` must"),
+        ("id: PROBE-a", "id: PROBE-a\nStart: a.patch", "a.md:3: write the key `Start` as `start`"),
+        ("id: PROBE-a", "id: PROBE-a\nmoments:\n\xa0\xa0a: b", "a.md:4: it has a no-break space"),
         ("answered", "answerd", "a.md:4: `expectation` must be"),
         ("answered", "patched", "a `patched` probe needs `oracle"),
         ("## Target", "## Aim", "`## Target` is missing"),

@@ -2,6 +2,7 @@
 
 import json
 import py_compile
+import re
 import shutil
 
 import pytest
@@ -232,6 +233,7 @@ def test_only_silent_hooks_pass_and_they_need_no_engine(tmp_path, fields, start)
         ("typed_at", "sed -i /rules/d oracles/fixtures/typed_at/args", "--rules"),
         ("moved", "echo '--expect=a edg: b' >> oracles/fixtures/moved/args", "DOC CLAIM"),
         ("nothing_else_broken", "echo '# sumary: a' | tee -a oracles/fixtures/*/baseline", "baseline:5"),
+        ("nothing_else_broken", "echo '# Body : a' | tee -a oracles/fixtures/*/baseline", "baseline:5"),
         ("cited_refusal", "rm $HEADWATER_ORACLE_ANSWER", "HEADWATER_ORACLE_ANSWER"),
     ],
 )
@@ -241,6 +243,12 @@ def test_a_fault_of_the_probe_is_a_usage_error(tmp_path, name, fault, evidence):
     verdict = tree.grade()
     assert verdict.startswith("usage")
     assert evidence in verdict
+
+
+def test_a_claim_with_no_break_spaces_is_still_a_claim(tmp_path):
+    tree = Grading(tmp_path, "nothing_else_broken")
+    tree.do("echo '#\xa0body:\xa0vinegar' | tee -a oracles/fixtures/*/baseline")
+    assert re.match("fail.*vinegar", tree.grade())
 
 
 def test_a_missing_engine_is_not_blamed_on_the_session(tmp_path):

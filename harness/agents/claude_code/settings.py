@@ -33,7 +33,7 @@ def hooks_in(events: Any, path: str, root: str | None = None) -> list[Hook]:
     """Reads the value of "hooks" in the file at `path`."""
     try:
         return [
-            Hook(event, group.get("matcher") or "", dict(action), root)
+            Hook(event, _matcher(group.get("matcher") or "", path), dict(action), root)
             for event, groups in events.items()
             for group in groups
             for action in group["hooks"]
@@ -42,6 +42,12 @@ def hooks_in(events: Any, path: str, root: str | None = None) -> list[Hook]:
         raise Refused(
             f'In {path}, each event under "hooks" must be a list of {{"matcher": ..., "hooks": [...]}}.'
         ) from None
+
+
+def _matcher(matcher: Any, path: str) -> str:
+    if not isinstance(matcher, str):
+        raise Refused(f'In {path}, a hook\'s "matcher" must be one string, such as "Edit|Write".')
+    return matcher
 
 
 def hook_settings(hooks: Sequence[Hook]) -> Json:
@@ -55,4 +61,6 @@ def hook_settings(hooks: Sequence[Hook]) -> Json:
 def servers_in(servers: Any, path: str) -> dict[str, Json]:
     if not isinstance(servers, dict) or not all(isinstance(server, dict) for server in servers.values()):
         raise Refused(f'In {path}, "mcpServers" must map each name to an object.')
+    for name in (name for name, server in servers.items() if not isinstance(server.get("env", {}), dict)):
+        raise Refused(f'In {path}, the "env" of the server {name} must be an object.')
     return servers

@@ -132,7 +132,7 @@ def _declared(tree: Tree, packages: Sequence[Package]) -> list[str]:
     conflicting = conflicting_extras(tree)
     found: list[Any] = []
     for package in packages:
-        lists = [*package.extras.items(), *package.groups.items()]
+        lists: list[tuple[str, Sequence[Any]]] = [*package.extras.items(), *package.groups.items()]
         chosen = [name for name, _ in lists if name in _TEST_GROUPS[:-1]] or ["dev"]
         waiting = [*package.requires, *(item for name, items in lists if name in chosen for item in items)]
         waiting += [

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import unicodedata
 import warnings
 from bisect import bisect_right
 from collections import defaultdict
@@ -103,7 +104,7 @@ class Document:
 
 
 def _title(heading: str) -> str:
-    return " ".join(heading.lstrip("# ").casefold().split())
+    return " ".join(unicodedata.normalize("NFC", heading).lstrip("# ").casefold().split())
 
 
 Texts = dict[str, str]

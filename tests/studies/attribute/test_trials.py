@@ -9,7 +9,9 @@ from harness.campaign.campaign import load_campaign
 from harness.common.errors import Refused
 from harness.runner.context import builder_for
 from harness.studies.attribute import attribution_plan
+from harness.studies.attribute.body import Document
 from harness.studies.attribute.design import TrialDesign
+from harness.studies.attribute.frame import Span
 from harness.studies.attribute.trials import Rewriter
 from tests.support.project import ROOT
 from tests.support.tuning import builder_of
@@ -232,3 +234,7 @@ def test_a_frame_may_spell_out_the_one_carriage_rule(project):
     assert plan_of(project, carriage="all-checks") == plan_of(project)
     with pytest.raises(Refused, match="all-checks"):
         plan_of(project, carriage="ablation")
+
+
+def test_a_heading_is_found_however_its_accents_are_stored():
+    assert Document("# A\n# Cafe\u0301\nb").find(Span(file="a.md", heading="Caf\xe9")) == (4, 13)
