@@ -36,6 +36,7 @@ from harness.runner.executor import (
 from harness.runner.options import Message, Options, ProgressCallback
 from harness.runner.rehearsal import script_for, touches, watched_script
 from harness.runner.replies import ReplyDesk
+from harness.runner.systems import build_name
 from harness.store.store import Store
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.checkout import campaign_at
@@ -77,6 +78,7 @@ class RunContext:
         self.folder = folder or campaign.root
         """The folder that relative paths in arguments start from."""
         self._executor: Executor | None = None
+        self._build = ""
         self._also_hidden: tuple[Path, ...] = ()
         self._cases: dict[str, list[Case]] = {}
         self._steady: dict[Arm, frozenset[str]] = {}
@@ -132,7 +134,7 @@ class RunContext:
         Until the sandboxes are open, they are taken to be those of the last run that asked for the same.
         """
         if self._executor:
-            return self._executor.sandbox, self._executor.build
+            return self._executor.sandbox, self._build
         toolchain = self.conditions(tier).toolchain
         for run in reversed(self.store.runs(self.scope)):
             if run.conditions.toolchain in (None, toolchain) and self.options.sandbox in (
@@ -163,6 +165,8 @@ class RunContext:
             spec = await executor_spec(self.builder, self.options)
             spec = replace(spec, hidden=(*spec.hidden, *self._also_hidden))
             async with _open_executor(spec, self.options.cluster, self.say) as self._executor:
+                build, tools = self._executor.build, self._executor.tools
+                self._build = build_name(self.store, self.scope, build, tools, self.say)
                 yield
         finally:
             self._executor = None

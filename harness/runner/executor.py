@@ -18,11 +18,12 @@ from harness.gateway.scripted import Script
 from harness.gateway.sharing import Replies
 from harness.gateway.windows import Window
 from harness.grading.rubric import ConventionRubric, Rubric, Submission
-from harness.grading.runners import with_runners
+from harness.grading.runners import RUNNERS, with_runners
 from harness.runner.options import Options, SandboxKind
 from harness.sandbox.command import SYSTEM_PATH
 from harness.sandbox.extras import extra_setup
 from harness.sandbox.protocol import Backend, Limits, Toolchain
+from harness.sandbox.tools import Tools
 from harness.workspace.builder import Workspace, WorkspaceBuilder
 from harness.workspace.pin import material, source_path, tree_folder
 from harness.workspace.python_project import locked_versions, own_names
@@ -88,6 +89,8 @@ class ExecutorSpec:
     subscriptions: bool = True
     """Whether the agent may use a subscription's token."""
     wait: bool = False
+    programs: tuple[str, ...] = ()
+    """The commands of the project's test runners."""
 
 
 class Executor(Protocol):
@@ -97,6 +100,9 @@ class Executor(Protocol):
     @property
     def build(self) -> str:
         """The digest of what was really built."""
+
+    @property
+    def tools(self) -> Tools: ...
 
     @property
     def upstream(self) -> str:
@@ -151,6 +157,7 @@ async def executor_spec(builder: WorkspaceBuilder, options: Options) -> Executor
         campaign.config.mocks,
         agent.takes_subscriptions,
         options.wait,
+        tuple(filter(None, (RUNNERS[name].program for name in config.runners))),
     )
 
 

@@ -25,16 +25,20 @@ from harness.runner.executor import ExecutorSpec, Job, MissingCommand, SessionOu
 from harness.runner.session import SessionResources, run_session
 from harness.sandbox.choose import open_backend
 from harness.sandbox.command import missing_commands
-from harness.sandbox.protocol import Backend, Contents
+from harness.sandbox.protocol import Backend, Contents, Sandbox
 from harness.sandbox.scratch import remove, scratch_folder
+from harness.sandbox.tools import Tools, tools_in
 from harness.workspace.tree_cache import TreeCache
 
 
 class LocalExecutor:
-    def __init__(self, spec: ExecutorSpec, backend: Backend, api: Api | None, scratch: Path) -> None:
+    def __init__(
+        self, spec: ExecutorSpec, backend: Backend, tools: Tools, api: Api | None, scratch: Path
+    ) -> None:
         self._backend = backend
         self.sandbox = backend.name
         self.build = backend.digest
+        self.tools = tools
         self.upstream = upstream_in(os.environ)
         self._limits = spec.limits
         self._api = api
@@ -107,16 +111,14 @@ async def open_local_executor(spec: ExecutorSpec, say: Callable[[str], None]) ->
                 hidden_commands=agent_commands(),
             )
         )
-        await _prove_commands(backend, spec.requires)
-        yield LocalExecutor(spec, backend, api, scratch)
+        async with backend.open(Contents()) as sandbox:
+            await _prove_commands(sandbox, spec.requires)
+            tools = await tools_in(sandbox, (*spec.requires, *spec.programs))
+        yield LocalExecutor(spec, backend, tools, api, scratch)
 
 
-async def _prove_commands(backend: Backend, commands: tuple[str, ...]) -> None:
-    if not commands:
-        return
-    async with backend.open(Contents()) as sandbox:
-        missing = await missing_commands(sandbox, commands)
-    if missing:
+async def _prove_commands(sandbox: Sandbox, commands: tuple[str, ...]) -> None:
+    if missing := await missing_commands(sandbox, commands):
         raise MissingCommand(
             f"`sandbox.requires` names {', '.join(missing)}, which the sandbox lacks. "
             "Provide it with `sandbox.packages`, `setup`, `mounts` or `image`."

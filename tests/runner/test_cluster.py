@@ -204,6 +204,17 @@ async def test_workers_that_call_different_upstreams_are_refused(cluster, tmp_pa
     assert other.url in said and cluster.api.url in said and not other.requests
 
 
+async def test_workers_with_different_releases_of_a_tool_are_refused(cluster, tmp_path):
+    project = small_project(tmp_path).configure(sandbox={"requires": ["git"]})
+    async with context_of(project, cluster=cluster.address):
+        pass
+    (releases,) = cluster.pair[0].folder.glob("cache/*/tools-*/releases")
+    releases.write_text('{"git": "1.9"}')
+    said = await refusal_of(project, cluster.address)
+    shutil.rmtree(releases.parent)
+    assert "other tools (git: " in said and "1.9" in said
+
+
 async def test_workers_with_different_toolchains_are_refused(cluster, tmp_path):
     project = small_project(tmp_path)
     async with context_of(project, cluster=cluster.address):

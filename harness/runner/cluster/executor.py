@@ -36,6 +36,7 @@ class ClusterExecutor:
     ) -> None:
         self.sandbox = pool.info.sandbox
         self.build = pool.info.build
+        self.tools = pool.info.tools
         self.upstream = pool.info.upstream
         self._open_local = open_local
         self._local: Executor | None = None

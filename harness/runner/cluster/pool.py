@@ -8,11 +8,13 @@ from typing import Any
 from harness.common.errors import ProbeError, Refused, Stopped
 from harness.common.runlog import log
 from harness.common.tasks import cancel_all, together
+from harness.common.text import some
 from harness.runner.cluster.placeholder import submit_placeholder
 from harness.runner.cluster.retirement import SCHEDULER_SECONDS, takes_work, was_retired
 from harness.runner.cluster.transfer import MOST_AT_ONCE, WorkerInfo
 from harness.runner.cluster.worker import Worker, WorkerLost
 from harness.runner.executor import ExecutorSpec
+from harness.sandbox.tools import differences
 
 WORKER_SECONDS = 60.0
 """How long a run waits with no worker at all."""
@@ -129,6 +131,11 @@ class WorkerPool:
                 f"The worker {worker.address} has another toolchain ({theirs}) than the first ({ours}), so "
                 "their sessions cannot be pooled. Give all the same kind of sandbox, processor, Python or "
                 "image, and mounts, and pin the versions in `sandbox.packages`."
+            )
+        if differing := differences(ready.tools, self.info.tools):
+            raise Refused(
+                f"The worker {worker.address} and the first have other tools ({some(differing)}), so their "
+                "sessions cannot be pooled. Install the same releases on both, or set `sandbox.image`."
             )
         if self._spec.live and ready.upstream != self.info.upstream:
             raise Refused(

@@ -53,13 +53,9 @@ class _WorkerState:
         spec = replace(spec, hidden=(*spec.hidden, *_own_checkouts()))
         async with open_local_executor(spec, notes.append) as self.executor:
             try:
-                self.ready.set_result(
-                    WorkerReply(
-                        WorkerInfo(
-                            self.executor.sandbox, self.executor.build, self.executor.upstream, tuple(notes)
-                        )
-                    )
-                )
+                own = self.executor
+                info = WorkerInfo(own.sandbox, own.build, own.tools, own.upstream, tuple(notes))
+                self.ready.set_result(WorkerReply(info))
                 await asyncio.Future()
             finally:
                 await cancel_all(self._calls.values())

@@ -10,6 +10,7 @@ from harness.campaign.tree import File
 from harness.common.errors import ProbeError
 from harness.gateway.windows import Window
 from harness.grading.rubric import StartTree
+from harness.sandbox.tools import Tools
 from harness.workspace.builder import Workspace
 
 MOST_AT_ONCE = 400
@@ -40,6 +41,7 @@ class WorkerInfo:
 
     sandbox: str
     build: str
+    tools: Tools
     upstream: str
     notes: tuple[str, ...]
 

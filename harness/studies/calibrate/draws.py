@@ -32,7 +32,7 @@ class Draw:
 
     @property
     def setting(self) -> dict[str, object]:
-        """What a repeat must share besides its conditions: the plant and each probe's workspace."""
+        """What a repeat must share besides its conditions, such as the plant and each probe's workspace."""
         run = self.run
         trees = {r.session.probe: r.attempt.workspace for r in self.records if r.attempt and r.counted}
         arm = run.plan.arm(self.arm)
@@ -40,6 +40,7 @@ class Draw:
             **trees,
             "the intervention": (arm.freeze, arm.null),
             "the model": arm.model,
+            "the sandbox's tools": run.build,
             "the plant": run.plants.get(self.arm, 0.0),
         }
 
