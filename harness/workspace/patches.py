@@ -41,7 +41,9 @@ def read_patches(folder: Path, *starts: str) -> dict[str, bytes]:
 
 def written_by(patch: bytes) -> list[str]:
     """Returns the paths of the files that a patch adds or edits."""
-    return [os.fsdecode(path) for path in re.findall(rb"^\+\+\+ b/([^\t\r\n]+)", patch, re.MULTILINE)]
+    # git quotes a name that is not ASCII, and `diff.mnemonicPrefix` gives another letter than `b`.
+    found = re.findall(rb'^\+\+\+ (?:"\w/(.+)"|\w/([^\t\r\n]+))', patch, re.MULTILINE)
+    return [os.fsdecode(plain or codecs.escape_decode(quoted)[0]) for quoted, plain in found]
 
 
 def start_patch(campaign: Campaign, probe: Probe) -> Path | None:
@@ -59,7 +61,9 @@ def start_patch(campaign: Campaign, probe: Probe) -> Path | None:
 def as_made(patch: bytes) -> bytes:
     """Undoes a save on Windows. git ends its header lines with a bare newline, whatever the files have."""
     patch = patch.removeprefix(codecs.BOM_UTF8)
-    return patch if re.search(rb"(?<!\r)\n", patch) else patch.replace(b"\r\n", b"\n")
+    patch = patch if re.search(rb"(?<!\r)\n", patch) else patch.replace(b"\r\n", b"\n")
+    # Many editors drop the last line's end, and git then calls the patch corrupt.
+    return patch + b"\n" if patch[-1:] not in (b"", b"\n") else patch
 
 
 def patch_change(tree: Tree, patch: bytes) -> dict[str, File | None]:

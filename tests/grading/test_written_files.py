@@ -10,6 +10,7 @@ from harness.common.errors import Refused
 from harness.grading import held_tests
 from harness.grading.cases import read_cases
 from harness.report.sessions import shown_steps
+from harness.workspace.patches import make_patch, patch_change, written_by
 
 EVENT = {"type": "system", "subtype": "hook_response", "hook_name": "Stop", "stdout": "No.", "exit_code": 0}
 
@@ -40,3 +41,15 @@ def test_an_event_with_fields_of_the_wrong_kind_is_still_shown():
     transcript = parse_log("\n".join(map(json.dumps, events)).encode())
     assert transcript.firings[0].effect == "broke"
     assert [step.text for step in shown_steps(transcript)] == ["No.", "1"]
+
+
+def test_a_patch_applies_without_the_end_of_its_last_line():
+    tree, change = {"a.py": File(b"a\n")}, {"a.py": File(b"b\n")}
+    assert patch_change(tree, make_patch(tree, change).rstrip()) == change
+
+
+@pytest.mark.parametrize("prefix", [b"b/", b"w/"])
+def test_a_patch_names_the_files_that_it_writes_however_git_spells_them(prefix):
+    change = dict.fromkeys(["a b.py", "tests/café.py"], File(b"a\n")) | {"gone.py": None}
+    patch = make_patch({"gone.py": File(b"a\n")}, change).replace(b"b/", prefix)
+    assert written_by(patch) == ["a b.py", "tests/café.py"]
