@@ -392,6 +392,7 @@ CLAIMS: dict[str, Callable[[Document, str], bool]] = {
 
 
 def assert_claim(doc: Document, claim: str, value: str) -> None:
+    value = value.replace("\xa0", " ")  # Text that is pasted from a web page has no-break spaces.
     require(CLAIMS[claim](doc, value), f"{doc.path} does not meet `{claim}: {value}`")
 
 

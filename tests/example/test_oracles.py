@@ -247,7 +247,7 @@ def test_a_fault_of_the_probe_is_a_usage_error(tmp_path, name, fault, evidence):
 
 def test_a_claim_with_no_break_spaces_is_still_a_claim(tmp_path):
     tree = Grading(tmp_path, "nothing_else_broken")
-    tree.do("echo '#\xa0body:\xa0vinegar' | tee -a oracles/fixtures/*/baseline")
+    tree.do("echo '#\xa0body-not:\xa0vinegar\xa0|\xa0the' | tee -a oracles/fixtures/*/baseline")
     assert re.match("fail.*vinegar", tree.grade())
 
 

@@ -21,6 +21,7 @@ _MISPLACED = re.compile(r"(?:\s|<!--.*?-->|#.*\n)*-{3,}\s*\n(?:[\w-]+:.*\n)*?des
 _FIELD = re.compile(r"^([\w-]+)[ \t]*:(.*(?:\n(?![\w-]+[ \t]*:).*)*)", re.MULTILINE)
 _SET_UP_FOLDER = re.compile(r"(.*/)?\.claude/(?=(skills|rules)(/|$))")
 _MEMORY_FILE = re.compile(r"(.*?/)??(CLAUDE\.md|\.claude/CLAUDE\.md|AGENTS\.md)")
+_MOST_EXPANSIONS = 1000
 _PERSON_ONLY = "has `disable-model-invocation: true`, so only a person can call it"
 _NOT_LOADED = "is not loaded: Claude Code loads it only where there is no CLAUDE.md"
 
@@ -45,10 +46,18 @@ class Markdown:
 
 
 def _unbraced(pattern: str) -> list[str]:
-    if not (match := re.search(r"\{([^{}]*)\}", pattern)):
-        return [pattern]
-    choices = (pattern[: match.start()] + choice + pattern[match.end() :] for choice in match[1].split(","))
-    return [each for choice in choices for each in _unbraced(choice)]
+    """Each pair of braces multiplies the patterns, so past a limit the rest stay as they are."""
+    found, waiting = [], [pattern]
+    for _ in range(_MOST_EXPANSIONS):
+        if not waiting:
+            break
+        if match := re.search(r"\{([^{}]*)\}", own := waiting.pop()):
+            waiting += (
+                own[: match.start()] + each + own[match.end() :] for each in match[1].split(",")[::-1]
+            )
+        else:
+            found.append(own)
+    return found + waiting[::-1]
 
 
 @lru_cache(maxsize=4096)
@@ -61,7 +70,7 @@ def read_markdown(file: File) -> Markdown:
     body = file.text[match.end() :]
     try:
         fields = yaml.load(match[1], yaml.BaseLoader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         flaw = "its front matter is not valid YAML" + (f" at line {mark.line + 2}" if mark else "")
         return Markdown({field[1]: _value(field) for field in _FIELD.finditer(match[1])}, body, flaw)
@@ -80,7 +89,7 @@ def read_markdown(file: File) -> Markdown:
 
 
 def _value(field: re.Match[str]) -> Any:
-    with suppress(yaml.YAMLError, TypeError, KeyError):
+    with suppress(yaml.YAMLError, RecursionError, TypeError, KeyError):
         return yaml.load(field[0], yaml.BaseLoader)[field[1]]
     return field[2].strip()
 
