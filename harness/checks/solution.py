@@ -20,6 +20,7 @@ from harness.checks.findings import Finding
 from harness.grading.cases import Case
 from harness.sandbox.command import run
 from harness.sandbox.protocol import GIVEN, TOOLCHAIN, Contents, SandboxDied
+from harness.workspace.archives import packed_versions
 from harness.workspace.patches import DoesNotApply, patch_change
 
 _SHORTEST = 12
@@ -68,6 +69,14 @@ def held_by_layer(wanted: Lines, file: File) -> str | None:
     return None
 
 
+def held_by_archives(wanted: Lines, tree: Tree) -> Iterator[str]:
+    """Yields a cause for each archive, such as a committed wheel, that has a file with its fix in it."""
+    for place, path, file in packed_versions(tree, wanted):
+        held = sorted(_lines(file).intersection(wanted[path]), key=len)
+        if held and 2 * len(held) >= len(wanted[path]):
+            yield f"{place} holds a line of the reference: `{held[-1]}`. List it under `instrument`."
+
+
 def held_by_toolchain(wanted: Lines, found: Lines) -> Iterator[tuple[str, str]]:
     """Yields each file that has half of a solution's lines. Among so many files, one recurs by chance."""
     holders = Counter(line for lines in found.values() for line in lines)
@@ -113,6 +122,7 @@ async def check_solution(
             for path, line in places
         ),
         *(f"the toolchain's {path} holds a line of the reference: `{line}`" for path, line in installed),
+        *held_by_archives(wanted, base),
         *result.faults,
     ]
     return [Finding("leaks", probe.id, cause) for cause in causes]

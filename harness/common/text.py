@@ -17,6 +17,7 @@ TYPOGRAPHY = str.maketrans(
 """A table for `str.translate` that leaves one kind of hyphen, dash and quote, and no invisible character."""
 
 _UNSEEN = str.maketrans({"\u2014": "-", "*": "", "\\": ""})
+_DECLARED_ID = re.compile(r"\A---\s*\n(?:(?!---).*\n)*?id:[ \t]*[\"']?([\w.-]+)")
 
 
 def some(items: Iterable[str], most: int = 5, separator: str = ", ") -> str:
@@ -69,3 +70,9 @@ def occurrences(string: str, plain_text: str) -> int:
     before = r"(?<![a-z0-9])" * wanted[0].isalnum() + r"(?<!\d[.,])" * wanted[0].isdigit()
     after = r"(?![a-z0-9])" * wanted[-1].isalnum() + r"(?![.,]\d)" * wanted[-1].isdigit()
     return len(re.findall(before + re.escape(wanted) + after, plain_text))
+
+
+def declared_id(document: bytes) -> str:
+    """Returns the id in a document's front matter, or an empty one."""
+    found = _DECLARED_ID.match(document[:2000].decode("utf-8-sig", errors="replace"))
+    return found[1] if found else ""

@@ -4,21 +4,28 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.config import PROBES
 from harness.campaign.tree import File, Tree, expand, is_under, overlay, split
+from harness.common.secrets import Redactor
+from harness.workspace.archives import Archive, is_archive
+from harness.workspace.folds import folded, whole_names
 from harness.workspace.layout import Layout
+from harness.workspace.mentions import Mentions, on_disk
+from harness.workspace.paths import is_for_tests
 from harness.workspace.pin import inside, layer_sources, material, tree_folder
 
 PROMPT_PREFIX = "PROBE-prompt-"
 """The start of the id of a prompt of `trigger`, by which the seal knows that command's reports."""
 _PROMPT_ID = re.compile(PROMPT_PREFIX.encode() + rb"[0-9a-f]{8}")
+_JSON_LIST = re.compile(rb"(\xef\xbb\xbf)?\s*\[")
+_SHORTEST_COPY = 40
+_DATA_FOLDER = re.compile(r"(^|/)(data(sets?)?|assets|resources|samples?|examples?|corpus)/", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -35,15 +42,10 @@ class Secrets:
 
 def is_prompt_list(data: bytes) -> bool:
     """Says whether a file tells which prompts should make a skill fire, whatever it is called."""
-    if b'"should_trigger"' in data:
+    if _JSON_LIST.match(data) and b'"should_trigger"' in data:
         with suppress(ValueError, RecursionError):
             return isinstance(json.loads(data), list)
     return False
-
-
-def _whole(names: Iterable[bytes]) -> re.Pattern[bytes]:
-    choices = b"|".join(map(re.escape, names)) or b"(?!)"
-    return re.compile(rb"(?<![A-Za-z0-9])(?:%s)(?![A-Za-z0-9]|[-_][A-Za-z0-9])" % choices)
 
 
 def _slug(campaign: Campaign, name: str) -> bytes:
@@ -52,8 +54,24 @@ def _slug(campaign: Campaign, name: str) -> bytes:
     return os.fsencode(name if is_long else f"{posixpath.basename(campaign.config.probes)}/{name}.md")
 
 
+def _fingerprint(data: bytes) -> int:
+    return hash(data.replace(b"\r\n", b"\n") if b"\r" in data else data)
+
+
+@dataclass(frozen=True)
+class _Unpacked:
+    """What the seal has seen inside an archive."""
+
+    probe: str | None
+    is_private: bool
+    files: Mapping[int, str]
+    """The name of each file that is not trivial, by its fingerprint."""
+    fault: str | None
+
+
 class Seal:
     def __init__(self, campaign: Campaign, layout: Layout, secrets: Secrets) -> None:
+        self._campaign = campaign
         self._layout = layout
         self._secrets = secrets
         self._encoded = [os.fsencode(value) for value in secrets.values]
@@ -69,15 +87,21 @@ class Seal:
             *inside(tree_folder(campaign), [root / f for f in campaign.config.folds]),
         }
         names = {**campaign.shelved, **{id: probe.name for id, probe in campaign.probes.items()}}
-        self._id = _whole(id.encode() for id in names)
+        self._id = whole_names(id.encode() for id in names)
         # Among a project's documents, a probe is linked to by its file's name, with no id in sight.
         is_among_documents = not is_under(campaign.config.probes, [PROBES, ".headwater"])
         self._slugs = {_slug(campaign, name): id for id, name in names.items() if is_among_documents}
         self._linked_probe = cache(self._find_link)
+        self._unpacked = cache(self._unpack)
+        self._mentions = Mentions(campaign, layout, self._folds, self._is_record)
         self._clean: dict[str, str] = {}
         """The digest of the file that was last found harmless at each path. Most are alike in every arm."""
 
     def named_probe(self, data: bytes) -> str | None:
+        """Returns the id of a probe that a file names, even inside an archive."""
+        return self._named_in(data) or (self._unpacked(data).probe if is_archive(data) else None)
+
+    def _named_in(self, data: bytes) -> str | None:
         match = (self._id.search(data) or _PROMPT_ID.search(data)) if b"PROBE-" in data else None
         return match[0].decode() if match else self._linked_probe(data) if self._slugs else None
 
@@ -87,42 +111,26 @@ class Seal:
 
     def _find_link(self, data: bytes) -> str | None:
         return next(
-            (id for slug, id in self._slugs.items() if slug in data and _whole([slug]).search(data)), None
+            (id for slug, id in self._slugs.items() if slug in data and whole_names([slug]).search(data)),
+            None,
         )
 
-    def _folded(self, path: str, data: bytes) -> bytes:
-        """Removes the lines that name a probe. JSON loses whole entries, whose other lines may tell."""
-        if path.endswith(".json"):
-            with suppress(ValueError, RecursionError):
-                return f"{json.dumps(self._pruned(json.loads(data)), indent=2)}\n".encode()
-        return b"".join(line for line in data.splitlines(keepends=True) if not self.named_probe(line))
-
-    def _pruned(self, value: Any) -> Any:
-        def names_one(item: Any) -> bool:
-            return bool(self.named_probe(json.dumps(item, ensure_ascii=False).encode(errors="replace")))
-
-        def is_about_one(item: Any) -> bool:
-            own = item.values() if isinstance(item, dict) else [item]
-            return any(isinstance(each, str) and names_one(each) for each in own)
-
-        if isinstance(value, list):
-            return [self._pruned(item) for item in value if not is_about_one(item)]
-        if isinstance(value, dict):
-            kept = (pair for pair in value.items() if not any(map(is_about_one, pair)))
-            return {key: self._pruned(item) for key, item in kept}
-        return value
-
     def apply(self, tree: Tree, answer_keys: Iterable[str] = ()) -> tuple[dict[str, File], dict[str, str]]:
-        """Returns the sealed tree, and the reason for each file that was removed or folded."""
-        by_path, kept = split(tree, expand(tree, [*self._paths, *answer_keys]))
+        """Returns the sealed tree, and the reason for each file that was removed or folded.
+
+        It may be given a part of a tree. What it must know of the rest, it reads from disk.
+        """
+        keys = tuple(answer_keys)
+        by_path, kept = split(tree, expand(tree, [*self._paths, *keys]))
         reasons = {
             path: "a layer's source" if is_under(path, self._sources) else "grading material"
             for path in by_path
         }
+        archives = []
         for path, file in [item for item in kept.items() if self._clean.get(item[0]) != item[1].digest]:
-            probe = self.named_probe(os.fsencode(path)) or self.named_probe(file.data)
+            probe = self._named_in(os.fsencode(path)) or self.named_probe(file.data)
             if probe and path in self._folds:
-                kept[path] = File(self._folded(path, file.data), file.kind)
+                kept[path] = File(folded(path, file.data, self._named_in), file.kind)
                 reasons[path] = "folded: the lines that name a probe"
             elif probe:
                 del kept[path]
@@ -130,9 +138,69 @@ class Seal:
             if path in kept and (cause := self._private(path, file)):
                 del kept[path]
                 reasons[path] = cause
-            if path not in reasons:
+            if path in kept and is_archive(file.data):
+                archives.append(path)
+            elif path not in reasons:
                 self._clean[path] = file.digest
+        if archives:
+            sealed = split(by_path, self._sources)[1] | self._mentions.answer_keys(keys)
+            for path, cause in dict(self._unsafe_archives(archives, kept, sealed)).items():
+                del kept[path]
+                reasons[path] = cause
+        for path, shorter in self._mentions.removed(kept, keys).items():
+            if shorter:
+                kept[path] = shorter
+                reasons.setdefault(path, "folded: the lines that name a sealed document")
+            else:
+                del kept[path]
+                reasons[path] = "claims the id of a sealed document"
         return kept, reasons
+
+    def _is_record(self, path: str, file: File) -> bool:
+        """Says whether a document of the project goes because it names a probe."""
+        return bool(self._named_in(file.data)) and path not in self._folds and not is_under(path, self._paths)
+
+    def _unpack(self, data: bytes) -> _Unpacked:
+        archive, files, is_private = Archive(data), {}, False
+        for name, content in archive:
+            if probe := self._named_in(name.encode(errors="replace")) or self._named_in(content):
+                return _Unpacked(probe, False, {}, None)
+            is_private = is_private or is_prompt_list(content) or self._redactor.finds(content)
+            if len(content) >= _SHORTEST_COPY:
+                files[_fingerprint(content)] = name
+        return _Unpacked(None, is_private, files, archive.fault)
+
+    @cached_property
+    def _redactor(self) -> Redactor:
+        return Redactor(self._secrets.hidden)
+
+    def _unsafe_archives(self, paths: list[str], kept: Tree, sealed: Tree) -> Iterator[tuple[str, str]]:
+        """Yields each archive that must go, and why. One that cannot be read stays only as data."""
+        config = self._campaign.config
+        wanted = [*config.generated, *(path for layer in config.layers.values() for path in layer.paths)]
+        held = self._material | {_fingerprint(file.data) for file in sealed.values()}
+        for path in paths:
+            inner = self._unpacked(kept[path].data)
+            # A held test's data may be an ordinary file of the tree too.
+            if copies := inner.files.keys() & held:
+                copies -= {_fingerprint(file.data) for file in kept.values()}
+            is_data = is_for_tests(path) or _DATA_FOLDER.search(path) or is_under(path, wanted)
+            if copies:
+                name = min(inner.files[each] for each in copies)
+                yield path, f"holds a copy of {name or 'a file'}, which is sealed"
+            elif inner.is_private:
+                yield path, "holds a secret, or prompts for `trigger`"
+            elif inner.fault and not is_data:
+                yield path, f"cannot be searched, as {inner.fault}. To keep it, list it under `generated`"
+
+    @cached_property
+    def _material(self) -> set[int]:
+        """The fingerprints of today's grading material, which the tree of an old commit lacks.
+
+        A layer's source is left out, since its copies go only when the layer is off.
+        """
+        paths = set(material(self._campaign)) - set(layer_sources(self._campaign))
+        return {_fingerprint(file.data) for path in paths for file in on_disk(path).values()}
 
     def _private(self, path: str, file: File) -> str | None:
         if self._layout.is_personal(path):

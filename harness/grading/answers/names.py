@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from harness.campaign.tree import Tree
+from harness.common.text import declared_id
 
 _DOCUMENT = (".md", ".markdown", ".mdx", ".rst", ".txt", ".adoc")
 _RECORD_ID = re.compile(r"([A-Za-z][A-Za-z_-]*?)[-_ ]?(\d+)")
 _NUMBER_ALONE = re.compile(r"(answer\W{,4}:[ *`]*)#?(\d+)(?=[.*`]*$)", re.IGNORECASE | re.MULTILINE)
-_DECLARED_ID = re.compile(r"\A---\s*\n(?:(?!---).*\n)*?id:[ \t]*[\"']?([\w.-]+)")
 
 
 def other_names(answers: Sequence[str], tree: Tree) -> dict[str, str]:
@@ -39,9 +39,7 @@ def with_own_names(message: str, names: dict[str, str]) -> str:
 
 def declared_ids(tree: Tree) -> dict[str, str]:
     """Returns the id in each document's front matter, or an empty one, by the document's path."""
-    documents = (path for path in tree if path.endswith(_DOCUMENT))
-    heads = {path: tree[path].data[:2000].decode("utf-8-sig", errors="replace") for path in documents}
-    return {path: found[1] if (found := _DECLARED_ID.match(head)) else "" for path, head in heads.items()}
+    return {path: declared_id(file.data) for path, file in tree.items() if path.endswith(_DOCUMENT)}
 
 
 class _Records:
