@@ -12,7 +12,8 @@ from harness.common.text import once, some
 from harness.runner.context import RunContext
 from harness.runner.identity import prompt_of
 from harness.workspace.builder import Workspace, WorkspaceBuilder
-from harness.workspace.ties import CopyFinder, is_plain_file, pointers_to, tellers_in
+from harness.workspace.copies import CopyFinder
+from harness.workspace.ties import is_plain_file, pointers_to, tellers_in
 
 
 def compared_layers(plan: Plan) -> set[str]:

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from harness.campaign.tree import Tree, follow, is_under
 from harness.common.text import once, some
+from harness.workspace.copies import CopyFinder
 from harness.workspace.layers import LayerContent, SetUp
 from harness.workspace.layout import Layout, Part
 from harness.workspace.programs import hook_command, server_command
-from harness.workspace.ties import CopyFinder, pointers_to, tellers_in
+from harness.workspace.ties import pointers_to, tellers_in
 
 
 def documents_of(tree: Tree, layout: Layout, layer: LayerContent) -> list[str]:

@@ -1,43 +1,23 @@
-"""Finds what gives a layer away in an arm that lacks it: copies of its text, and words that point to it."""
+"""Finds the words in other set-up that point to a layer, and so give it away in an arm that lacks it."""
 
 import posixpath
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.campaign.config import reached
-from harness.campaign.tree import Tree, is_under
+from harness.campaign.tree import Tree
 from harness.common.text import once
 from harness.workspace.layers import LayerContent, SetUp, owners_of, server_id
 from harness.workspace.layout import Layout, Part
 from harness.workspace.programs import hook_command
 
-_SHORTEST_LINE, _SHORTEST_TEXT = 12, 40
-_MOST_BYTES = 1 << 20
-_PROSE = re.compile(r".*\.(mdx?|mdc|markdown|rst)", re.IGNORECASE)
-# Other agents keep their rules in such files too. A large one is data.
-_MOST_OTHER_BYTES = 64 << 10
-_OTHER_TEXT = re.compile(r".*\.(txt|toml|ya?ml)|(.*/)?\.?[^./]+", re.IGNORECASE)
-_COPY_SHARE, _NAMESAKE_SHARE = 0.6, 0.2
 _KINDS = r"(?:skills?|commands?|(?:sub-?)?agents?)"
 _VERBS = r"use|call|invoke|run|follow|load|read|apply|launch|dispatch|delegate|cat|require[ds]?"
 # In a line such as "**name**: use it for forms", the verb describes and does not direct. A name alone on
 # its line is an item of a list of things to use.
 _ORDER = re.compile(rf"^(?!\W*[\w:-]+[*`]+:).*\b({_VERBS})\b|^\W*[\w:-]+\W*$", re.IGNORECASE)
 _MARKS = r"[`*\"']"
-
-
-@dataclass(frozen=True)
-class Copy:
-    path: str
-    original: str
-    is_whole: bool
-    """Whether the file is little else, so that it can go when the original does."""
-
-    @property
-    def home(self) -> str:
-        return posixpath.dirname(self.path) if self.path.endswith("/SKILL.md") else self.path
 
 
 @dataclass(frozen=True)
@@ -64,48 +44,6 @@ class Pointer:
     """What it names."""
     directs: bool
     """Whether it tells the agent to use that. A list of related skills in another skill does not."""
-
-
-class CopyFinder:
-    def __init__(self, tree: Tree) -> None:
-        self._sizes: Counter[str] = Counter()
-        self._holders: dict[str, list[str]] = defaultdict(list)
-        for path, file in tree.items():
-            most = (
-                _MOST_BYTES
-                if _PROSE.fullmatch(path)
-                else _MOST_OTHER_BYTES * bool(_OTHER_TEXT.fullmatch(path))
-            )
-            if file.kind != "symlink" and len(file.data) < most:
-                for line in _lines(file.text):
-                    self._holders[line].append(path)
-                    self._sizes[path] += len(line)
-
-    def copies(self, layer: LayerContent) -> list[Copy]:
-        """Returns the files that hold most of one of the layer's texts, and are not its own."""
-        parts = layer.set_up.parts
-        folders = [part.home for part in parts if part.kind == "skill"]
-        texts = {p: f.text for p, f in layer.files.items() if p.endswith(".md") and is_under(p, folders)}
-        texts |= {part.path: part.body for part in parts}
-        found = (copy for path, text in texts.items() for copy in self._of(path, _lines(text)))
-        return list(
-            {copy.path: copy for copy in found if copy.path not in texts | dict(layer.files)}.values()
-        )
-
-    def _of(self, original: str, lines: set[str]) -> Iterator[Copy]:
-        size = sum(map(len, lines))
-        shared: Counter[str] = Counter()
-        for line in lines if size >= _SHORTEST_TEXT else ():
-            shared.update(dict.fromkeys(self._holders.get(line, ()), len(line)))
-        for path, length in sorted(shared.items()):
-            # A skill that was adapted for another agent keeps its name.
-            namesake = path.endswith("/SKILL.md") and path.split("/")[-2:] == original.split("/")[-2:]
-            if length >= (_NAMESAKE_SHARE * min(size, self._sizes[path]) if namesake else _COPY_SHARE * size):
-                yield Copy(path, original, namesake or 2 * length >= self._sizes[path])
-
-
-def _lines(text: str) -> set[str]:
-    return {line for raw in text.splitlines() if len(line := raw.strip()) >= _SHORTEST_LINE}
 
 
 def tellers_in(tree: Tree, layout: Layout, set_up: SetUp) -> list[Teller]:

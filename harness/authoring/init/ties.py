@@ -1,20 +1,15 @@
 """Records how the layers that `init` found are tied to each other and to the rest of the tree."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 from harness.campaign.config import DEFAULT_TOOLS, Layer
 from harness.campaign.tree import Tree, is_under
 from harness.common.text import once, some
+from harness.workspace.copies import CopyFinder
 from harness.workspace.effect import why_inert
 from harness.workspace.layers import LayerContent, LayerReader, read_set_up
 from harness.workspace.layout import FoundLayer, Layout
-from harness.workspace.ties import CopyFinder, needs_among, tellers_in
-
-# A copy there is the project's own work, which its tests or its package may need.
-_THE_PROJECTS = re.compile(
-    r"(.*/)?(src|tests?|fixtures|testdata)/.*|(README|CONTRIBUTING)[^/]*", re.IGNORECASE
-)
+from harness.workspace.ties import needs_among, tellers_in
 
 
 def contents_of(tree: Tree, layout: Layout, pieces: Sequence[FoundLayer]) -> dict[str, LayerContent]:
@@ -53,7 +48,7 @@ def _with_copies(piece: FoundLayer, content: LayerContent, finder: CopyFinder, t
     homes = once(
         copy.home
         for copy in finder.copies(content)
-        if copy.is_whole and not _THE_PROJECTS.fullmatch(copy.path) and not is_under(copy.path, sources)
+        if copy.can_go and not is_under(copy.path, sources)
         if not any(is_under(path, [copy.home]) for path in taken)
     )
     outermost = [home for home in homes if not is_under(home, set(homes) - {home})]
