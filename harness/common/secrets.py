@@ -48,4 +48,5 @@ def _spellings(secret: str) -> set[str]:
     packed = {base64.b64encode(data).decode().rstrip("=")} | {
         base64.b64encode(data[skip : len(data) - (len(data) - skip) % 3]).decode() for skip in range(3)
     }
+    packed |= {text.replace("+", "-").replace("/", "_") for text in packed}
     return plain | quoted | {text for text in packed if len(text) >= _SHORTEST_BASE64}

@@ -1,4 +1,5 @@
-"""The sessions of a run, opened for reading. Every output gets them here, so none can leak a held-out one."""
+"""The sessions of a run, opened for reading. Every output gets them here, so none can leak a held-out one,
+or a secret."""
 
 import difflib
 import json
@@ -10,6 +11,7 @@ from harness.agents.log import parse_log
 from harness.agents.transcript import HookFiring, Said, Step, Transcript
 from harness.campaign.records import Grade, Record, Run
 from harness.common.errors import Refused
+from harness.report.masking import Masker
 from harness.results.breakdowns import grouped
 from harness.results.held_out import WITHHELD, closed_probes, screened
 from harness.store.content import Content
@@ -44,14 +46,18 @@ class SessionReader:
         self._content = store.content
         self._differ = Differ(store.content)
         self._closed = closed_probes(store, run)
+        self._masker = Masker(store.content, run)
 
     def is_closed(self, record: Record) -> bool:
         return record.session.probe in self._closed
 
     def screened(self, records: Sequence[Record]) -> list[Record]:
-        return screened(records, self._closed)
+        return [self._masker.record(record) for record in screened(records, self._closed)]
 
     def open(self, record: Record) -> SessionDetail:
+        return self._masker.masked(record, self._as_stored(record))
+
+    def _as_stored(self, record: Record) -> SessionDetail:
         if self.is_closed(record):
             return SessionDetail(lacking=WITHHELD)
         session, facts = record.session, self.run.probes[record.session.probe]

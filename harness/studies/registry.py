@@ -7,7 +7,7 @@ from harness.campaign.plan import Plan
 from harness.campaign.records import Run
 from harness.common.errors import Refused
 from harness.report.run_report import RunReport
-from harness.results.held_out import closed_probes, screened
+from harness.report.sessions import SessionReader
 from harness.results.result import load_result
 from harness.store.store import Store
 from harness.studies.ablate import Ablate
@@ -42,5 +42,5 @@ def study_of(plan: Plan) -> type[Study[object]]:
 
 def load_report(store: Store, run: Run) -> RunReport[Any]:
     result = load_result(store, run)
-    result = replace(result, records=screened(result.records, closed_probes(store, run)))
+    result = replace(result, records=SessionReader(store, run).screened(result.records))
     return RunReport(**vars(result), section=study_of(run.plan).read(store, result))

@@ -1,4 +1,4 @@
-"""Tells the tokens in a file of agent configuration from its other values."""
+"""Tells the tokens in a file or a text from its other values."""
 
 import re
 from collections.abc import Iterator
@@ -44,6 +44,38 @@ _REFERENCE = re.compile(r"[<{\[(%].*|.*\$[{(].*|\$\w+|.*://.*|.*:")
 _ORDINARY = re.compile(r".{,7}|[a-z_:+.-]{,15}|[A-Z]+(_[A-Z0-9]+)+|[\d.]{,15}|[~./-].*|.*/.*\.\w{1,5}")
 _WORDS = re.compile(r"[A-Za-z]+([_.:+-][A-Za-z]+)+\d{,2}")
 
+# Formats that need no name beside them, by what each starts with.
+_FORMATS = {
+    ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "npm_", "hf_", "gsk_", "r8_", "ntn_"): r"[A-Za-z\d]{30,}",
+    ("github_pat_", "glpat-", "glrt-", "gldt-", "dckr_pat_", "pypi-AgE", "hvs.", "GOCSPX-"): r"[\w-]{20,}",
+    ("sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_", "shpat_", "dop_v1_"): r"[A-Za-z\d]{16,}",
+    ("xoxb-", "xoxp-", "xoxa-", "xoxr-", "xoxs-", "xapp-"): r"\d[\w-]{16,}",
+    ("sk-",): r"(?=[\w-]{,60}[A-Z\d])[\w-]{32,}",
+    ("AKIA", "ASIA"): r"[A-Z\d]{16}\b",
+    ("AIza", "ya29.", "AGE-SECRET-KEY-"): r"[\w-]{30,}",
+    ("SG.", "eyJ"): r"[\w-]{10,500}\.[\w-]{10,}(?:\.[\w-]+)?",
+    ("hooks.slack.com/services/", "discord.com/api/webhooks/"): r"[\w/-]{20,}",
+    # A whole PEM file in base64, as in a Kubernetes secret.
+    ("LS0tLS1CRUdJTi",): r"[A-Za-z\d+/=]{40,}",
+}
+_KNOWN = [
+    re.compile(rf"{re.escape(start)}(?:(?<![A-Za-z\d].{{{len(start)}}})|(?<=\\[nrt].{{{len(start)}}})){rest}")
+    for starts, rest in _FORMATS.items()
+    for start in starts
+]
+_KEY_BLOCK = re.compile(r"PRIVATE KEY(?: BLOCK)?-----((?:(?!-----).){,16000}+)(?=-----END|$)", re.DOTALL)
+_KEY_END = re.compile(r"-----END [A-Z ]*PRIVATE KEY")
+_BASE64 = re.compile(r"(?:(?<=\\n)|(?<![A-Za-z\d+/\\]))[A-Za-z\d+/]{4,}+=*")
+# A line of a key whose header is out of sight. PEM has lines of 64 characters, and OpenSSH of 70.
+_KEY_LINE = re.compile(r"(?<![A-Za-z\d+/])\+?([A-Za-z\d+/]{64}(?:[A-Za-z\d+/]{6})?)(?![A-Za-z\d+/=])")
+_HINTS = ("token", "secret", "pass", "pwd", "key", "auth", "credential", "cookie", "bearer", "@")
+_CONFIGURATION = re.compile(
+    r"(.*/)?(\.env[^/]*|[^/]*\.(env|ya?ml|toml|ini|cfg|conf|properties|tfvars)|\.\w+rc|\.git-credentials"
+    r"|credentials|Dockerfile[^/]*|[^/]*(config|secret|credential|settings|auth)[^/]*\.(json|xml))",
+    re.IGNORECASE,
+)
+_PASSWORD = re.compile(r"(?=.*[A-Za-z])(?=.*\d)(?![a-z\d]+[_.:/-][a-z\d_.:/-]*$)[^()\[\]]{8,}")
+
 
 @cache
 def is_agent_file(path: str) -> bool:
@@ -67,6 +99,46 @@ def token_spans(path: str, text: str) -> Iterator[tuple[int, int]]:
             _RANDOM.search(value) or (path.endswith(_DATA) and not _ORDINARY.fullmatch(value))
         ):
             yield start, end
+
+
+@cache
+def is_configuration(path: str) -> bool:
+    """Says whether a file is of a kind in which projects keep passwords."""
+    return bool(_CONFIGURATION.fullmatch(path))
+
+
+def secrets_in(text: str, *, is_data: bool = False) -> Iterator[str]:
+    """Yields the tokens of well-known formats, the lines of private keys, and the values of secret names.
+
+    In configuration, which `is_data`, such a value need not look random.
+    """
+    yield from (found[0] for pattern in _KNOWN for found in pattern.finditer(text))
+    yield from _key_lines(text)
+    for line in _hinted_lines(text):
+        values = (line[start:end] for start, end in token_spans(".env" if is_data else "", line))
+        yield from (value for value in values if looks_random(value) or _PASSWORD.fullmatch(value))
+
+
+def _key_lines(text: str) -> Iterator[str]:
+    """Yields the lines of private keys. A diff or `tail` shows some of them without the header."""
+    yield from filter(_is_mixed, _KEY_LINE.findall(text))
+    ends = (text[max(end.start() - 200, 0) : end.start()] for end in _KEY_END.finditer(text))
+    for block in (*_KEY_BLOCK.findall(text), *ends):
+        lines = [line.removeprefix("+") for line in _BASE64.findall(block) if _is_mixed(line)]
+        if any(len(line) >= 40 for line in lines):
+            yield from (line for line in lines if len(line) >= 16 or line.endswith("="))
+
+
+def _is_mixed(text: str) -> bool:
+    return text != text.lower() and text != text.upper()
+
+
+def _hinted_lines(text: str) -> Iterator[str]:
+    """Yields the lines that may give a secret a name. The full search is too slow for all of them."""
+    for line in text.splitlines():
+        lower = line.lower()
+        if any(hint in lower for hint in _HINTS):
+            yield line
 
 
 def _candidates(text: str) -> Iterator[tuple[int, int]]:
