@@ -11,12 +11,13 @@ from harness.campaign.config import Config, Layer
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
 from harness.campaign.source import Source
-from harness.campaign.tree import File, Tree, difference, follow, is_under, overlay, split
+from harness.campaign.tree import File, Tree, difference, follow, is_under, overlay, split, tree_digest
 from harness.common.errors import Refused
 from harness.workspace.builder import Workspace, WorkspaceBuilder
 from harness.workspace.git import GitFailed, git, names
 from harness.workspace.layers import LayerReader, owned_paths, plugin_folders, read_set_up
 from harness.workspace.layout import Layout
+from harness.workspace.named import named_by
 from harness.workspace.patches import commit_tree, read_patches, written_by
 from harness.workspace.pin import (
     Pin,
@@ -122,19 +123,17 @@ def earlier_pin(campaign: Campaign, pin: Pin, history: History) -> tuple[Campaig
     """Returns the campaign and the pin with the layers, and all other set-up, as they were."""
     layout, changed = pin.layout, history.under(tree_folder(campaign))
     layers = _earlier_layers(campaign, history)
+    brought = {name: _brought(campaign, layer, history) for name, layer in layers.items()}
+    todays = list(_used_paths(layout, pin.tree, campaign.config.layers, pin.layers))
     # What set-up refers to is known only once that set-up is in place, so this goes on until nothing is new.
     tree, done = dict(pin.tree), set[str]()
     while True:
-        roots = [
-            *_set_up_paths(layout, pin.tree, campaign.config.layers),
-            *_set_up_paths(layout, tree, layers),
-        ]
+        roots = {*todays, *_used_paths(layout, tree, layers, brought)}
         due = {p for p in changed if is_under(p, roots) or not set(layout.ROOTS).isdisjoint(p.split("/"))}
         if due <= done:
             break
         tree, done = history.undone(tree, {path: changed[path] for path in due - done}), done | due
     tree = split(tree, inside(tree_folder(campaign), layer_sources(campaign)))[1]
-    brought = {name: _brought(campaign, layer, history) for name, layer in layers.items()}
     present = {name: _as_present(layout, tree, brought[name], layer) for name, layer in layers.items()}
     layers = {name: layer for name, layer in present.items() if layer}
     layers = {name: own.replace(needs=tuple(filter(layers.get, own.needs))) for name, own in layers.items()}
@@ -160,6 +159,17 @@ def _earlier_layers(campaign: Campaign, history: History) -> dict[str, Layer]:
     }
 
 
+def _used_paths(
+    layout: Layout, tree: Tree, layers: Mapping[str, Layer], brought: Mapping[str, Tree]
+) -> Iterator[str]:
+    """Yields the paths of the tree's own set-up, and those that layers from elsewhere use in the tree."""
+    yield from _set_up_paths(layout, tree, layers)
+    # Each part of a plugin brings the same files.
+    for name in {tree_digest(files): name for name, files in brought.items() if files}.values():
+        used = _set_up_paths(layout, {**tree, **brought[name]}, {name: layers[name]})
+        yield from (path for path in used if not split(brought[name], [path])[0])
+
+
 def _set_up_paths(layout: Layout, tree: Tree, layers: Mapping[str, Layer]) -> Iterator[str]:
     """Yields the layers' paths, and the files elsewhere in the tree that the set-up loads or runs."""
     there = [layer for layer in layers.values() if not layer.plugin or split(tree, [layer.plugin])[0]]
@@ -171,6 +181,7 @@ def _set_up_paths(layout: Layout, tree: Tree, layers: Mapping[str, Layer]) -> It
     yield from (path for plugin in set_up.plugins for path in plugin.paths)
     yield from (part.home for part in set_up.parts)
     yield from layout.memory_texts(tree)
+    yield from named_by(tree, layout, set_up.parts)
     commands = [server_command(tree, layout, server) for _, server in set_up.servers]
     for command in (*commands, *(hook_command(tree, layout, hook) for hook in set_up.every_hook)):
         # A script also names the code and the tests that it works on, so only the helpers beside it count.

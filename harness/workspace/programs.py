@@ -78,7 +78,7 @@ class Command:
         """The programs that it starts or looks for on PATH."""
         shell = "\n".join(self.shell_texts)
         found = [name for text in self.shell_texts for name in _started_by(text)]
-        for file in (file for path, file in self.files.items() if _is_script(path, file)):
+        for file in (file for path, file in self.files.items() if is_script(path, file)):
             found += [*_SHEBANG.findall(file.text[:100]), *_STARTED.findall(file.text)]
         own = {a or b for a, b in _FUNCTION.findall(shell)}
         return once(name for name in found if name not in _NO_PROGRAMS and name not in own)
@@ -98,7 +98,7 @@ def read_command(tree: Tree, layout: Layout, text: str, root: str | None = None)
     while waiting:
         if (path := waiting.pop(0)) not in files and path in tree:
             files[path] = tree[path]
-            if _is_script(path, tree[path]):
+            if is_script(path, tree[path]):
                 waiting += _named(tree, path, in_tree(tree[path].text, places), root)
     return Command(text, tuple(scripts), files)
 
@@ -149,7 +149,7 @@ def serves_the_project(tree: Tree, layout: Layout, script: str) -> bool:
     return script in ("gradlew", "mvnw", "manage.py") or any(script in file.text for file in builds)
 
 
-def _is_script(path: str, file: File) -> bool:
+def is_script(path: str, file: File) -> bool:
     return bool(_SCRIPT.fullmatch(path)) or file.data.startswith(b"#!")
 
 
@@ -173,7 +173,7 @@ def _named(tree: Tree, script: str, text: str, root: str | None) -> Iterator[str
             folders = (here, root or here, ".") if "/" in name else (here,)
             paths = (posixpath.normpath(f"{folder}/{name}") for folder in folders)
             yield from (
-                path for path in paths if path in tree and (here != "." or _is_script(path, tree[path]))
+                path for path in paths if path in tree and (here != "." or is_script(path, tree[path]))
             )
     for python, node in _IMPORT.findall(text):
         module = posixpath.normpath(f"{here}/{node or python.replace('.', '/')}")

@@ -68,6 +68,24 @@ def test_a_hooks_entry_its_script_and_an_import_go_back_even_before_there_was_a_
     assert "the Stop hook `true`" in changed
 
 
+def test_what_a_skill_runs_or_reads_elsewhere_goes_back_and_the_code_that_it_names_does_not(tmp_path):
+    text = (
+        "Read notes/style.md and CHANGELOG.md.\n"
+        "Run $CLAUDE_PROJECT_DIR/scripts/tidy.py, `python sweep.py -q`,\n"
+        "`python -m tools.count`, `python app.py` and `pytest tests/test_app.py`. Edit `lib/rates.py`.\n"
+    )
+    set_up = ["notes/style.md", "scripts/helper.py", "scripts/tidy.py", "sweep.py", "tools/count.py"]
+    code = ["CHANGELOG.md", "app.py", "tests/test_app.py", "lib/rates.py", "scripts/release.py"]
+    heads = {"scripts/tidy.py": "import helper\n", "tests/test_app.py": "import app\n"}
+    project = small_project(tmp_path).write({"layers/skill/SKILL.md": SKILL.format("tidy") + text})
+    project.write({".claude/commands/go.md": "Run `sh go.sh`."})
+    for version in ("old", "new"):
+        files = {path: f"{heads.get(path, '')}{version} = 1\n" for path in (*set_up, *code, "go.sh")}
+        project.write(files).commit()
+    _, before, changed = workspaces(project)
+    assert changed == ["go.sh", *set_up] and all("old" in before.files[path].text for path in set_up)
+
+
 def test_a_token_that_the_change_removes_reaches_neither_arm(tmp_path):
     token = "ghp_" + "a1B2" * 9
     project = small_project(tmp_path).write(
