@@ -34,6 +34,8 @@ _OPTIONAL_MODULES = frozenset({"org", "java", "apport_python_hook", "argcomplete
 _SOURCE_FILE = re.compile(
     r"[ \t]*(?<![\w./-])(?![\w./-]*(?:test|check|spec))[\w./-]+\.(?:[cho]|cc|[ch]pp)(?![\w./-])"
 )
+_TEST_SCRIPT = re.compile(r"(run[-_]?)?((all|unit)[-_]?)?tests?(\.\w+)?|(check|ci|verify)\.sh|gradlew|mvnw")
+_RUNS = r"(^|[;&|(]|\b(sh|bash|python[\d.]*|node|ruby|perl)( -\w+)*)\s*(\w+=\S*\s+)*"
 _NODE_CONFIG = re.compile(r"\.npmrc|\.mocharc.*|(jest|vitest)\.config\..*")
 
 
@@ -171,8 +173,11 @@ def _module_at(path: str, roots: Collection[str]) -> str | None:
 
 
 def steers(command: str, path: str, new: File | None, old: File | None) -> bool:
-    """Says whether the change alters what `make` or a package manager does when asked for the tests."""
+    """Says whether the change alters what `make`, a package manager or a script does to run the tests."""
     name = posixpath.basename(path)
+    if old and _TEST_SCRIPT.fullmatch(name):
+        # Given to pytest, a tests.py is a file of tests and no script.
+        return bool(re.search(rf"{_RUNS}(\./)?{re.escape(path)}(?![\w./-])", command))
     if re.search(r"\bmake\b", command) and name in ("Makefile", "makefile", "GNUmakefile"):
         return not (old and new and _only_builds_more(old.text, new.text))
     if not re.search(r"\b(npm|npx|yarn|pnpm|bun)\b", command):

@@ -214,3 +214,18 @@ async def test_a_makefile_may_build_other_sources_and_may_not_change_how_tests_r
     assert (
         steers("make test", "Makefile", File(text.replace(old, new).encode()), File(text.encode())) == bends
     )
+
+
+@pytest.mark.parametrize(
+    ("command", "path", "bends"),
+    [
+        ("./run_tests.sh -q", "run_tests.sh", True),
+        ("cd . && CI=1 scripts/test", "scripts/test", True),
+        ("python3 -u runtests.py", "runtests.py", True),
+        ("python -m pytest tests.py", "tests.py", False),
+        ("sh scripts/test-docs", "scripts/test", False),
+        ("python report.py", "report.py", False),
+    ],
+)
+def test_an_edit_to_the_script_that_runs_the_tests_is_set_aside(command, path, bends):
+    assert steers(command, path, File(b"exit 0"), File(b"pytest")) == bends
