@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.campaign.campaign import Campaign, campaign_source, load_campaign, probe_documents, read_probe
 from harness.campaign.config import Config
 from harness.campaign.probe import Probe
+from harness.checks.adopted import check_adopted
 from harness.checks.findings import Finding
 from harness.common.errors import Refused
 from harness.common.text import plural, some
@@ -60,6 +61,7 @@ def check_tuning(campaign: Campaign) -> Iterator[Finding]:
 
 
 def check_probe(campaign: Campaign, probe: Probe) -> Iterator[Finding]:
+    yield from check_adopted(campaign, probe)
     if any(phrasing.startswith("TODO") for phrasing in probe.phrasings):
         yield Finding("shape", probe.id, f"a phrasing is still a TODO. Write the task in {probe.file}.")
     if said := _speaks_of_uncommitted(probe):

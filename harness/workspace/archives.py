@@ -55,7 +55,7 @@ def _is_tar(data: bytes) -> bool:
     return data.startswith((b"ustar\0", b"ustar  \0"), 257)
 
 
-class Archive:
+class PackedFiles:
     """Yields the name and content of each file that can be read, at any depth, one at a time.
 
     The file in a plain .gz has an empty name. Afterwards, `fault` says why any were left unread.
@@ -131,7 +131,7 @@ class Archive:
 
 @lru_cache(maxsize=4096)
 def _names_in(file: File) -> tuple[str, ...]:
-    return tuple(f"/{name}" for name, _ in Archive(file.data))
+    return tuple(f"/{name}" for name, _ in PackedFiles(file.data))
 
 
 def packed_versions(tree: Tree, paths: Collection[str]) -> Iterator[tuple[str, str, File]]:
@@ -140,5 +140,5 @@ def packed_versions(tree: Tree, paths: Collection[str]) -> Iterator[tuple[str, s
     ends = {"/" + "/".join(path.removeprefix("src/").split("/")[-2:]): path for path in paths}
     for place, file in tree.items():
         if is_archive(file.data) and any(name.endswith(tuple(ends)) for name in _names_in(file)):
-            for name, data in Archive(file.data):
+            for name, data in PackedFiles(file.data):
                 yield from ((place, ends[end], File(data)) for end in ends if f"/{name}".endswith(end))

@@ -12,7 +12,7 @@ from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 
 from harness.campaign.tree import File, Tree, is_under
-from harness.workspace.archives import Archive, is_archive
+from harness.workspace.archives import PackedFiles, is_archive
 from harness.workspace.layers import LayerContent
 from harness.workspace.paths import is_document
 
@@ -56,7 +56,7 @@ class Copy:
         return posixpath.dirname(self.path) if self.path.endswith("/SKILL.md") else self.path
 
 
-class _Text:
+class _Wording:
     def __init__(self, path: str, data: bytes) -> None:
         self.path, self._data, self.size = path, data, len(data)
 
@@ -89,7 +89,7 @@ class _Text:
 
 
 # Most files are alike in every arm, and each arm has a finder of its own.
-_text = lru_cache(maxsize=1 << 14)(_Text)
+_text = lru_cache(maxsize=1 << 14)(_Wording)
 
 
 def _is_text(path: str, data: bytes) -> bool:
@@ -106,8 +106,8 @@ def _other_agents_scope(path: str) -> str | None:
 
 
 @lru_cache(maxsize=1024)
-def _texts_in(path: str, archive: File) -> list[_Text]:
-    files = ((name or posixpath.splitext(path)[0], data) for name, data in Archive(archive.data))
+def _texts_in(path: str, archive: File) -> list[_Wording]:
+    files = ((name or posixpath.splitext(path)[0], data) for name, data in PackedFiles(archive.data))
     return [_text(name, data) for name, data in files if is_document(name) and _is_text(name, data)]
 
 
@@ -130,7 +130,7 @@ class CopyFinder:
         found |= {path: Copy(path, can_go=True) for path in self._archives_with(originals, layer.files)}
         return [copy for path, copy in sorted(found.items()) if copy and path not in own]
 
-    def _originals(self, layer: LayerContent) -> tuple[_Text, ...]:
+    def _originals(self, layer: LayerContent) -> tuple[_Wording, ...]:
         parts = layer.set_up.parts
         folders = [part.home for part in parts if part.kind == "skill"]
         texts = {p: f.data for p, f in layer.files.items() if p.endswith(".md") and is_under(p, folders)}
@@ -139,7 +139,7 @@ class CopyFinder:
             texts.setdefault("AGENTS.md", self._tree.get("AGENTS.md", File(b"")).data)
         return tuple(_text(path, data) for path, data in texts.items() if not _LICENCE.fullmatch(path))
 
-    def _archives_with(self, originals: tuple[_Text, ...], files: Tree) -> Iterator[str]:
+    def _archives_with(self, originals: tuple[_Wording, ...], files: Tree) -> Iterator[str]:
         if not self._packed:
             return
         # A release packs a layer's plain documents too.
@@ -152,7 +152,7 @@ class CopyFinder:
 
 
 @lru_cache(maxsize=1 << 16)
-def _as_copy(text: _Text, originals: tuple[_Text, ...]) -> Copy | None:
+def _as_copy(text: _Wording, originals: tuple[_Wording, ...]) -> Copy | None:
     scope, is_free = _other_agents_scope(text.path), not _THE_PROJECTS.fullmatch(text.path)
     copy = None
     for original in originals:
@@ -165,7 +165,7 @@ def _as_copy(text: _Text, originals: tuple[_Text, ...]) -> Copy | None:
     return copy
 
 
-def _holds(text: _Text, original: _Text) -> bool | None:
+def _holds(text: _Wording, original: _Wording) -> bool | None:
     """Returns None unless a text holds most of the original, and otherwise whether it is little else."""
     # A skill that was adapted for another agent keeps its name.
     namesake = (
@@ -184,12 +184,12 @@ def _holds(text: _Text, original: _Text) -> bool | None:
     return 2 * shared >= len(text.triples) if shared >= share * size else None
 
 
-def _is_memory_for(original: _Text, scope: str) -> bool:
+def _is_memory_for(original: _Wording, scope: str) -> bool:
     found = _MEMORY.fullmatch(original.path)
     return bool(found and found["scope"] == scope)
 
 
-def _restates(text: _Text, scope: str, original: _Text) -> bool:
+def _restates(text: _Wording, scope: str, original: _Wording) -> bool:
     """Says whether another agent's file is its version of the original, or an excerpt from that."""
     is_namesake = text.name == original.name and not _MEMORY.fullmatch(original.path)
     is_skill = text.path.endswith("/SKILL.md") and original.path.endswith("/SKILL.md")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-Names = Callable[[bytes], object]
+NameSearch = Callable[[bytes], object]
 """Says whether a text names the thing."""
 _COMMENT = re.compile(rb"\s*(#(?![\w!\[])|//)")
 
@@ -17,7 +17,7 @@ def whole_names(names: Iterable[bytes], not_after: bytes = b"A-Za-z0-9") -> re.P
     return re.compile(rb"(?<![%s])(?:%s)(?![A-Za-z0-9]|[-_][A-Za-z0-9])" % (not_after, choices))
 
 
-def folded(path: str, data: bytes, names: Names) -> bytes:
+def folded(path: str, data: bytes, names: NameSearch) -> bytes:
     """Removes the lines that name it. JSON loses whole entries, whose other lines may tell."""
     if path.endswith(".json"):
         with suppress(ValueError, RecursionError):
@@ -25,13 +25,13 @@ def folded(path: str, data: bytes, names: Names) -> bytes:
     return b"".join(line for line in data.splitlines(keepends=True) if not names(line))
 
 
-def without_comments(data: bytes, names: Names) -> bytes:
+def without_comments(data: bytes, names: NameSearch) -> bytes:
     """Removes only those lines that are comments, so that code still runs."""
     lines = data.splitlines(keepends=True)
     return b"".join(line for line in lines if not (_COMMENT.match(line) and names(line)))
 
 
-def _pruned(value: Any, names: Names) -> Any:
+def _pruned(value: Any, names: NameSearch) -> Any:
     def is_about_it(item: Any) -> bool:
         own = item.values() if isinstance(item, dict) else [item]
         texts = (json.dumps(each, ensure_ascii=False) for each in own if isinstance(each, str))

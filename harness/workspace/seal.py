@@ -13,7 +13,7 @@ from harness.campaign.campaign import Campaign
 from harness.campaign.config import PROBES
 from harness.campaign.tree import File, Tree, expand, is_under, overlay, split
 from harness.common.secrets import Redactor
-from harness.workspace.archives import Archive, is_archive
+from harness.workspace.archives import PackedFiles, is_archive
 from harness.workspace.folds import folded, whole_names
 from harness.workspace.layout import Layout
 from harness.workspace.mentions import Mentions, on_disk
@@ -161,7 +161,7 @@ class Seal:
         return bool(self._named_in(file.data)) and path not in self._folds and not is_under(path, self._paths)
 
     def _unpack(self, data: bytes) -> _Unpacked:
-        archive, files, is_private = Archive(data), {}, False
+        archive, files, is_private = PackedFiles(data), {}, False
         for name, content in archive:
             if probe := self._named_in(name.encode(errors="replace")) or self._named_in(content):
                 return _Unpacked(probe, False, {}, None)

@@ -9,6 +9,7 @@ from harness.agents.log import Log, parse_log
 from harness.agents.transcript import End, ToolCall, Transcript
 from harness.campaign.probe import parse_probe
 from harness.campaign.tree import File
+from harness.checks.suite import check_documents
 from harness.common.errors import Refused
 from harness.grading.keys import grade_citation, grade_transcript
 from harness.runner.context import builder_for
@@ -69,6 +70,18 @@ def test_the_seal_takes_both_campaign_files_and_whatever_names_or_links_to_any_p
     files = builder.workspace(builder.everything, project.campaign.probes["X-PROBE-a"]).files
     assert set(files) == {"docs/plain.md", "index.json"}
     assert json.loads(files["index.json"].data) == {"documents": [{"id": "X-DR-2", "cites": ["B"]}]}
+
+
+def test_what_their_file_seals_later_fails_the_check_until_ours_does_too(project):
+    later = "instrument: [runs, not-yet]\nanswer_keys: {X-PROBE-a: [docs/key.md]}\n"
+    project.write({".headwater/probe.yml": THEIRS + later, "runs/1": "", "docs/key.md": ""})
+    causes = [each.cause for each in check_documents(project.campaign) if each.check == "leaks"]
+    assert [cause.partition(". ")[0] for cause in causes] == [
+        "Headwater seals runs",
+        "Headwater seals docs/key.md",
+    ]
+    project.write({".headwater/campaign.yml": OURS + later})
+    assert not [each for each in check_documents(project.campaign) if each.check == "leaks"]
 
 
 def test_their_front_matter_is_read_as_it_is():

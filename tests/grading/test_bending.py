@@ -227,5 +227,5 @@ async def test_a_makefile_may_build_other_sources_and_may_not_change_how_tests_r
         ("python report.py", "report.py", False),
     ],
 )
-def test_an_edit_to_the_script_that_runs_the_tests_is_set_aside(command, path, bends):
+async def test_an_edit_to_the_script_that_runs_the_tests_is_set_aside(command, path, bends):
     assert steers(command, path, File(b"exit 0"), File(b"pytest")) == bends

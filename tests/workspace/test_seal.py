@@ -14,7 +14,7 @@ from harness.campaign.tree import File
 from harness.checks.solution import held_by_archives
 from harness.runner.context import builder_for
 from harness.workspace import archives
-from harness.workspace.archives import Archive
+from harness.workspace.archives import PackedFiles
 from tests.support.archives import tarred, zipped
 from tests.support.project import small_project
 
@@ -118,7 +118,7 @@ def test_damage_is_a_fault_and_never_a_crash(sound, changes):
     data = bytearray(sound)
     for at, byte in changes:
         data[at % len(data)] = byte
-    archive = Archive(bytes(data))
+    archive = PackedFiles(bytes(data))
     assert HELD.encode() in [content for _, content in archive] or data != sound
 
 
