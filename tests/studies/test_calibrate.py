@@ -1,11 +1,14 @@
 import json
+from dataclasses import replace
 
 import pytest
 from typer.testing import CliRunner
 
 from harness.campaign.conditions import Scope
 from harness.cli.app import probe
+from harness.common.errors import Refused
 from harness.studies.calibrate import trials
+from harness.studies.calibrate.draws import Draw, check_draws
 from harness.studies.calibrate.trials import simulate
 from harness.studies.compare import scenario_plan
 from harness.studies.final import final_plan
@@ -83,6 +86,14 @@ def test_the_text_leads_with_the_errors_and_traces_them_to_the_lucky_draw(calibr
 def test_the_repetitions_of_one_run_can_be_the_draws(calibrate, drawn):
     found = json.loads(calibrate(*(f"{drawn[1][0]}:3@{n}" for n in range(1, 6)), "--json").stdout)
     assert (found["classes"][0]["read"], counts(found["classes"][0]["tallies"][0])) == (2, (0, 20, 0))
+
+
+def test_a_draw_on_another_build_of_the_toolchain_is_no_repeat(drawn):
+    with drawn[0].store() as store:
+        draws = [Draw(id, store.run(id), "3", ()) for id in drawn[1][:5]]
+    check_draws(draws, ())
+    with pytest.raises(Refused, match="they differ for the sandbox's tools"):
+        check_draws([*draws[:4], replace(draws[4], run=draws[4].run.replace(build="another"))], ())
 
 
 def test_draws_that_cannot_calibrate_are_refused(calibrate, drawn):
