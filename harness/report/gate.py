@@ -25,7 +25,10 @@ class Concern:
 
 
 def harms(run_result: RunResult, kinds: Collection[str], concerns: Sequence[Concern] = ()) -> list[str]:
-    """Returns a sentence on each harm of these kinds. It raises Stopped if the run cannot rule one out."""
+    """Returns a sentence on each harm of these kinds. It raises Stopped if the run cannot rule one out.
+
+    Among several verdicts of one kind, a harm must survive Holm's correction.
+    """
     for kind in kinds:
         if kind not in HARMS:
             raise Refused(f"There is no measure `{kind}` to fail on. {nearest(kind, HARMS)}")
@@ -46,12 +49,12 @@ def harms(run_result: RunResult, kinds: Collection[str], concerns: Sequence[Conc
 
 def _harms(run_result: RunResult, result: ComparisonResult, kinds: Collection[str]) -> Iterator[str]:
     text = comparison_text(run_result.run, result)
-    if "loss" in kinds and result.verdict == "loss":
+    if "loss" in kinds and result.verdict == "loss" and result.survives_holm is not False:
         yield f"{text.title}: loss. {text.sentence}"
-    if "cost" in kinds and result.cost.verdict == "costlier":
+    if "cost" in kinds and result.cost.verdict == "costlier" and result.cost.survives_holm is not False:
         yield f"{text.title}: costlier. {cost_sentence(run_result.run, result)}"
     for name, own in result.conventions.items() if "convention" in kinds else ():
-        if own.verdict == "loss" and own.interval:
+        if own.verdict == "loss" and own.survives_holm is not False and own.interval:
             yield f"{text.title}: fewer sessions follow the convention {name}, {span(own.interval)} points."
 
 

@@ -8,7 +8,7 @@ from harness.campaign.records import Record
 from harness.common.text import plural
 from harness.common.value import Json
 from harness.report.blocks import Block, Paragraph, Table
-from harness.report.text import dollars, points, ratio_span, span
+from harness.report.text import dollars, holm, points, ratio_span, span
 from harness.results.measures import ConventionResult, CostResult, SharingResult
 from harness.results.result import ComparisonResult, RunResult
 from harness.stats.intervals import Interval
@@ -25,9 +25,13 @@ def measure_blocks(run_result: RunResult) -> list[Block]:
     return [*_convention_faults(run_result), *([Paragraph(" ".join(notes), "quiet")] if notes else [])]
 
 
+def _verdict_cell(own: CostResult | ConventionResult) -> str:
+    return f"{own.verdict or 'none'}\n{holm(own.survives_holm)}".rstrip()
+
+
 def _convention_cells(own: ConventionResult) -> list[str]:
     figures = [points(own.interval.estimate), span(own.interval)] if own.interval else ["-", "-"]
-    return [*figures, own.verdict or "none"]
+    return [*figures, _verdict_cell(own)]
 
 
 def _table(run_result: RunResult) -> Iterator[Block]:
@@ -39,7 +43,7 @@ def _table(run_result: RunResult) -> Iterator[Block]:
                 f"{cost.means[name][0] - cost.means[name][1]:+.1f}"
                 for name in ("turns", "tool_calls", "seconds")
             )
-            figures = [f"{ratio.estimate:.2f} times", ratio_span(ratio), cost.verdict or "none", beside]
+            figures = [f"{ratio.estimate:.2f} times", ratio_span(ratio), _verdict_cell(cost), beside]
             rows.append([title, f"cost in {cost.unit}", *figures])
         rows += [[title, name, *_convention_cells(own), ""] for name, own in result.conventions.items()]
     if rows:
@@ -61,6 +65,10 @@ def _convention_faults(run_result: RunResult) -> Iterator[Block]:
                 texts.append(f"The convention {name} is an error on {plural(own.errors, 'session')}: {cause}")
             elif own.is_in_doubt:
                 texts.append(f"The convention {name} has no verdict: {own.withheld}.")
+            elif own.survives_holm is False and len(run_result.comparisons) == 1:
+                texts.append(
+                    f"The {own.verdict} on {name} does not survive Holm's correction for the conventions."
+                )
     return (Paragraph(text, "warning") for text in dict.fromkeys(texts))
 
 
@@ -106,7 +114,9 @@ def measures_json(result: ComparisonResult) -> Json:
 def _cost_json(cost: CostResult) -> Json:
     means = {name: {"treated": treated, "base": base} for name, (treated, base) in cost.means.items()}
     words = {"verdict": cost.verdict, "withheld": cost.withheld, "unit": cost.unit}
-    return interval_json(cost.interval, "ratio") | words | {"means": means}
+    return (
+        interval_json(cost.interval, "ratio") | words | {"survives_holm": cost.survives_holm, "means": means}
+    )
 
 
 def _convention_json(own: ConventionResult) -> Json:
@@ -116,5 +126,6 @@ def _convention_json(own: ConventionResult) -> Json:
     return (
         interval_json(own.interval)
         | {"verdict": own.verdict, "withheld": own.withheld, "errors": own.errors}
+        | {"survives_holm": own.survives_holm}
         | counts
     )

@@ -49,6 +49,8 @@ class CostResult:
     means: Mapping[CostMeasure, tuple[float, float]] = field(default_factory=dict)
     """For a treated session and for one of the base."""
     lost_to_errors: bool = False
+    survives_holm: bool | None = None
+    """Whether a finding survives Holm's correction, where several comparisons have a verdict on cost."""
 
 
 def cost_result(pairs: Sequence[Pair], z: float, *, complete: bool) -> CostResult:
@@ -82,6 +84,8 @@ class ConventionResult:
     withheld: str | None = None
     is_in_doubt: bool = False
     """Whether it lacks a verdict for another reason than a small run."""
+    survives_holm: bool | None = None
+    """Whether a finding survives Holm's correction over every convention of every comparison."""
 
 
 def convention_result(name: str, pairs: Sequence[Pair], z: float, *, complete: bool) -> ConventionResult:

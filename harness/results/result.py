@@ -1,7 +1,9 @@
 """The verdicts of a run: a pure function of its records."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import TypeVar
 
 from harness.campaign.conditions import Scope
 from harness.campaign.plan import Comparison
@@ -17,11 +19,32 @@ from harness.results.measures import (
     cost_result,
     sharing_result,
 )
-from harness.results.pairs import EITHER_WAY, pair_counts, pairs_of, reach
-from harness.stats.intervals import Count, Interval, newcombe, pooled, stratified
-from harness.stats.rules import MINIMUM_SESSIONS, Verdict, holm, p_value, verdict
+from harness.results.pairs import (
+    EITHER_WAY,
+    Pair,
+    attempts_of,
+    followed_outcome,
+    pair_costs,
+    pair_counts,
+    pairs_of,
+    reach,
+)
+from harness.stats.intervals import Count, Interval, critical, newcombe, pooled, stratified
+from harness.stats.rules import (
+    FINDINGS,
+    MINIMUM_SESSIONS,
+    Verdict,
+    cost_verdict,
+    holm,
+    is_clear,
+    level_of,
+    p_value,
+    verdict,
+)
 from harness.stats.sequential import look
 from harness.store.store import Store
+
+K = TypeVar("K")
 
 
 @dataclass(frozen=True)
@@ -198,13 +221,54 @@ def _side(run: Run, arm: str, count: Count, records: Sequence[Record]) -> ArmRes
 def _with_holm(
     run: Run, records: Sequence[Record], results: list[ComparisonResult]
 ) -> list[ComparisonResult]:
-    judged = [index for index, result in enumerate(results) if result.verdict]
-    if len(judged) > 1:
-        levels = [_level(run, records, results[index]) for index in judged]
-        for index, survives in zip(judged, holm(levels), strict=True):
-            if results[index].verdict != "no detectable effect":
-                results[index] = replace(results[index], survives_holm=survives)
-    return results
+    """Corrects each kind of verdict on its own: those on passes, those on cost, and those on conventions."""
+    rows = dict(enumerate(results))
+
+    def pairs(row: int) -> list[Pair]:
+        return pairs_of(compared(records, results[row].comparison), results[row].comparison)
+
+    def level(row: int, is_finding: Callable[[float], bool]) -> float:
+        # A design that looks several times needs more standard errors for the same level.
+        widening = reach(run.plan, compared(records, results[row].comparison)) / critical(0.95)
+        return level_of(lambda z: is_finding(z * widening))
+
+    def cost_level(row: int) -> float:
+        costs = pair_costs(attempts_of(pairs(row)))
+        return level(row, lambda z: costs is not None and cost_verdict(costs.interval(z)) in FINDINGS)
+
+    def convention_level(key: tuple[int, str]) -> float:
+        counts = pair_counts(pairs(key[0]), None, partial(followed_outcome, key[1]))
+        return level(key[0], lambda z: is_clear(counts.interval(z)))
+
+    passes = _survivors(
+        {row: own.verdict for row, own in rows.items()}, lambda row: _level(run, records, results[row])
+    )
+    costs = _survivors({row: own.cost.verdict for row, own in rows.items()}, cost_level)
+    conventions = _survivors(
+        {(row, name): each.verdict for row, own in rows.items() for name, each in own.conventions.items()},
+        convention_level,
+    )
+    return [
+        replace(
+            own,
+            survives_holm=passes.get(row),
+            cost=replace(own.cost, survives_holm=costs.get(row)),
+            conventions={
+                name: replace(each, survives_holm=conventions.get((row, name)))
+                for name, each in own.conventions.items()
+            },
+        )
+        for row, own in rows.items()
+    ]
+
+
+def _survivors(verdicts: Mapping[K, str | None], level: Callable[[K], float]) -> dict[K, bool]:
+    """Says whether each finding among several verdicts survives. One that is none could not, at any step."""
+    judged = {key: own in FINDINGS for key, own in verdicts.items() if own}
+    if len(judged) < 2:
+        return {}
+    survives = holm([level(key) if is_finding else 1.0 for key, is_finding in judged.items()])
+    return {key: own for key, own in zip(judged, survives, strict=True) if judged[key]}
 
 
 def _level(run: Run, records: Sequence[Record], result: ComparisonResult) -> float:

@@ -1,6 +1,6 @@
 """The registered decisions: the verdict, the keep rule, and Holm's correction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import erfc, sqrt
 from typing import Literal
@@ -66,13 +66,15 @@ def keep(treated: Count, best: Count, interval: Interval | None = None) -> Keep:
 
 def p_value(treated: Count, base: Count) -> float:
     """Returns the two-sided level at which the Newcombe interval just reaches zero."""
+    return level_of(lambda z: is_clear(difference(wilson_at(treated, z), wilson_at(base, z))))
+
+
+def level_of(is_finding: Callable[[float], bool]) -> float:
+    """Returns the two-sided level at which a finding ends, given whether it holds at `z` standard errors."""
     excludes, holds = 0.0, 40.0
     for _ in range(60):
         z = (excludes + holds) / 2
-        if verdict(difference(wilson_at(treated, z), wilson_at(base, z))) == "no detectable effect":
-            holds = z
-        else:
-            excludes = z
+        excludes, holds = (z, holds) if is_finding(z) else (excludes, z)
     return erfc(excludes / sqrt(2))
 
 

@@ -42,7 +42,8 @@ class Analysis:
         }
         samples = [passes, costs, *followed.values()]
         fits = [sample.fit() for sample in samples]
-        effects = [self._effects(sample, fit) for sample, fit in zip(samples, fits, strict=True)]
+        families = [1, 1, *[len(followed)] * len(followed)]
+        effects = list(map(self._effects, samples, fits, families))
         found = []
         for index, (name, tokens) in enumerate(zip(self._run.plan.factors, self._tokens(), strict=True)):
             own, cost, *conventions = (each[index] for each in effects)
@@ -71,7 +72,8 @@ class Analysis:
             lambda record: value(record.attempt) if record.counted and record.attempt else nan
         )
 
-    def _effects(self, sample: PairSample, fit: Fit | None) -> list[Effect]:
+    def _effects(self, sample: PairSample, fit: Fit | None, family: int) -> list[Effect]:
+        """`family` is the number of measures of this kind."""
         rows, pairs = self._states.shape[2], len(sample.values)
         lost = pairs - int(sample.whole.sum())
         why = f"errors cost it {plural(lost, 'pair')}" if lost else "there are too few sessions"
@@ -85,7 +87,8 @@ class Analysis:
                 effect = Effect(interval, cost_verdict(interval))
             else:
                 interval = difference_interval(fit, row, level)
-                effect = Effect(interval, verdict(interval))
+                is_marginal = verdict(difference_interval(fit, row, level / family)) != verdict(interval)
+                effect = Effect(interval, verdict(interval), is_marginal=is_marginal)
             if is_short or (lost and _turns_on_errors(sample, effect, row, level)):
                 effect = Effect(interval, withheld=why, is_in_doubt=lost > 0)
             effects.append(effect)

@@ -33,6 +33,8 @@ class Effect:
     withheld: str | None = None
     is_in_doubt: bool = False
     """Whether errors are the reason that it has no verdict."""
+    is_marginal: bool = False
+    """Whether its finding would go if the number of conventions were allowed for too."""
 
     @property
     def is_finding(self) -> bool:

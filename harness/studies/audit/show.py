@@ -227,7 +227,7 @@ class AuditText:
             measures: list[tuple[Harm, Effect]] = [("loss", row.passes), ("cost", row.cost)]
             measures += [("convention", own) for own in row.conventions.values()]
             for kind, own in measures:
-                if own.verdict in ("loss", "costlier"):
+                if own.verdict in ("loss", "costlier") and not own.is_marginal:
                     yield Concern(
                         kind, f"{row.name}: {own.verdict}. With it, {joined(self._findings(row), 6)}."
                     )
