@@ -8,10 +8,14 @@ import math
 import random
 import tempfile
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from statistics import median
 
 from harness.campaign.campaign import Campaign
+from harness.campaign.conditions import HOSTED
+from harness.gateway.prices import Prices, may_substitute
+from harness.gateway.quote import quote_of
 from harness.runner.budget import RunFunds
 from harness.store.ledger import Ceilings, Spending
 from harness.store.store import open_store
@@ -20,8 +24,8 @@ from tests.support.project import small_project
 RUNS = 300
 TURNS = 10
 PARALLEL = 4
-# What a request with 50,000 tokens of prompt reserves: for the shortest reply, and for the longest.
-LEAST_USD, MOST_USD = 0.33, 0.86
+PROMPT_TOKENS, MAX_TOKENS = 55_000, 64_000
+ANOTHER_SERVER = "https://gateway.example"
 
 
 @dataclass
@@ -43,23 +47,34 @@ def ordinary_costs(seed: int) -> list[float]:
     return [min(3, draw.lognormvariate(math.log(0.7) - 0.125, 0.5)) for _ in range(300)]
 
 
-async def spend(campaign: Campaign, ceiling_usd: float, costs: list[float]) -> Outcome:
+async def spend(
+    campaign: Campaign, ceiling_usd: float, costs: list[float], upstream: str = HOSTED
+) -> Outcome:
     """Runs sessions of these costs, from the last to the first, until money is short."""
     outcome, flight = Outcome(), set[asyncio.Task[None]]()
+    quote = quote_of(
+        Prices({}),
+        campaign.config.agent.model,
+        PROMPT_TOKENS,
+        MAX_TOKENS,
+        hour_cache=False,
+        is_fixed=False,
+        may_substitute=may_substitute(upstream),
+    )
     with tempfile.TemporaryDirectory() as folder, open_store(Path(folder)) as store, store.locks.hold("run"):
-        funds = RunFunds(campaign, store.ledger, Ceilings("run", ceiling_usd, "small", 1000), [0.7])
+        funds = RunFunds(campaign, store.ledger, Ceilings("run", ceiling_usd, "small", 1000), [0.7], upstream)
 
         async def session(name: str, usd: float) -> None:
             budget = funds.budget(name)
             for _ in range(TURNS):
-                if not (ticket := await budget.reserve(LEAST_USD, MOST_USD)):
+                if not (ticket := await budget.reserve(quote.least_usd, quote.most_usd, quote.cover)):
                     outcome.dropped.append(usd)
                     break
                 await asyncio.sleep(0)
                 await budget.settle(ticket, Spending(usd / TURNS, usd / TURNS))
             else:
                 outcome.finished.append(usd)
-                funds.learn(usd, usd - usd / TURNS + LEAST_USD)
+                funds.learn(usd, usd - usd / TURNS + quote.cover * quote.least_usd)
             funds.finish(name)
             store.ledger.release(name)
 
@@ -78,12 +93,13 @@ async def spend(campaign: Campaign, ceiling_usd: float, costs: list[float]) -> O
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         campaign = campaign_in(Path(folder))
-        for ceiling in (5, 10, 25):
-            outcomes = [asyncio.run(spend(campaign, ceiling, ordinary_costs(seed))) for seed in range(RUNS)]
+        for upstream, ceiling in product((HOSTED, ANOTHER_SERVER), (5, 10, 25)):
+            runs = (spend(campaign, ceiling, ordinary_costs(seed), upstream) for seed in range(RUNS))
+            outcomes = list(map(asyncio.run, runs))
             shares = [outcome.spent_usd / ceiling for outcome in outcomes]
             drops = sum(bool(outcome.dropped) for outcome in outcomes) / RUNS
             spent = f"median {median(shares):.0%} spent, least {min(shares):.0%}"
-            print(f"${ceiling}: {spent}; {drops:.0%} drop a session")
+            print(f"{upstream}, ${ceiling}: {spent}; {drops:.0%} drop a session")
 
 
 if __name__ == "__main__":

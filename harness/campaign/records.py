@@ -30,6 +30,9 @@ Reason = FailReason | ErrorReason
 
 ERRORS = frozenset(get_args(ErrorReason))
 
+Answer = tuple[str, str]
+"""The model that a request named, and the one that its response named."""
+
 
 class Tokens(Value):
     """Counts by billing class. `input` leaves out what was read from or written to the cache."""
@@ -138,6 +141,8 @@ class Attempt(Value):
     model: str = ""
     other_models: tuple[str, ...] = ()
     """The other models that answered, such as those that its subagents, skills or hooks asked for."""
+    answered_by: tuple[Answer, ...] = ()
+    """What answered the agent and its subagents, with the latest last."""
     agent_version: str = ""
 
     @property
@@ -150,6 +155,8 @@ class Reply(Value):
     """A whole response of the model, kept for the other session of a pair and for a retry."""
 
     data: bytes
+    model: str = ""
+    """The model that it names."""
     streamed: bool
     usd: float
     seconds: float
@@ -210,6 +217,12 @@ class Run(Value):
     """The digest of all that decides each convention's grades."""
     format: int = 2
     """The store format that the run began in, which decides how its sessions' ids were made."""
+    replaces: dict[str, str] = Field(default_factory=dict)
+    """For each session that was run again under a new snapshot of the model, the id of its first edition."""
+
+    @property
+    def first_editions(self) -> tuple[str, ...]:
+        return tuple(self.replaces.get(id, id) for id in self.sessions)
 
     @property
     def scope(self) -> Scope:

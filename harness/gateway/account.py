@@ -23,8 +23,8 @@ _LEDGER_ERRORS = (OSError, sqlite3.Error, ProbeError)
 
 
 class Budget(Protocol):
-    async def reserve(self, least_usd: float, most_usd: float) -> Ticket | None:
-        """Sets aside as much of `most_usd` as the ceiling allows, or returns None if `least_usd` is too much.
+    async def reserve(self, least_usd: float, most_usd: float, cover: float = 1) -> Ticket | None:
+        """Sets aside as much of `most_usd` as fits `cover` times, or returns None if `least_usd` is too much.
 
         It may wait, and be cancelled meanwhile.
         """
@@ -35,13 +35,19 @@ class Budget(Protocol):
 
 class Account:
     def __init__(
-        self, recorder: TrafficRecorder, prices: Prices | None, budget: Budget | None, cap_usd: float
+        self,
+        recorder: TrafficRecorder,
+        prices: Prices | None,
+        budget: Budget | None,
+        cap_usd: float,
+        *,
+        may_substitute: bool,
     ) -> None:
         if budget is not None and prices is None:
             raise ValueError("a budget needs prices")
         self._recorder = recorder
         self._prices = prices
-        self._quoter = Quoter(prices) if prices else None
+        self._quoter = Quoter(prices, may_substitute=may_substitute) if prices else None
         self._alone = AlonePrice(prices) if prices else None
         self._budget = budget
         self._cap_usd = cap_usd
@@ -90,7 +96,7 @@ class Account:
 
     def _count(self, meter: Meter, usd: float, quote: Quote, is_billed: bool = True) -> None:
         meter.usd = usd
-        needed_usd = self._spent_usd + max(usd, quote.usd(2 * meter.tokens.output))
+        needed_usd = self._spent_usd + max(usd, quote.cover * quote.usd(2 * meter.tokens.output))
         if meter.complete and self._alone:
             self._spent_usd += usd
             self._recorder.priced_alone(self._alone.of(meter, usd))
@@ -114,18 +120,22 @@ class Account:
     async def _reserve(self, quote: Quote) -> Ticket | None:
         if self._budget is None:
             return None
+        least_usd = quote.ample_usd
         with self._recorder.paused():
             while True:
                 self._landed.clear()
                 try:
-                    if ticket := await self._budget.reserve(quote.least_usd, quote.most_usd):
+                    if ticket := await self._budget.reserve(least_usd, quote.most_usd, quote.cover):
                         return ticket
                 except _LEDGER_ERRORS as error:
                     raise Halt("fatal", _unwritable(error)) from error
-                if not (self._paying or self._landed.is_set()):
-                    raise Halt("ceiling", f"Its next request needs ${quote.least_usd:.2f} free.")
-                log("waiting for requests in flight to free money under the ceiling")
-                await self._landed.wait()
+                if self._paying or self._landed.is_set():
+                    log("waiting for requests in flight to free money under the ceiling")
+                    await self._landed.wait()
+                elif least_usd > quote.least_usd:
+                    least_usd = quote.least_usd
+                else:
+                    raise Halt("ceiling", f"Its next request needs ${least_usd * quote.cover:.2f} free.")
 
     async def _settle(self, ticket: Ticket | None, meter: Meter, quote: Quote) -> None:
         cost = meter.cost(self._prices, self._in_flight[meter]) if self._prices else Spending()

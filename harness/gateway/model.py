@@ -45,6 +45,10 @@ class RequestSlot(Protocol):
 class Model(Protocol):
     """One attempt at a time: the gateway drives the retries, because each needs its own reservation."""
 
+    @property
+    def may_substitute(self) -> bool:
+        """Whether it may answer with another model than the one that a request names."""
+
     def slot(self) -> AbstractAsyncContextManager[RequestSlot]:
         """Waits until one more request may be in flight."""
 

@@ -2,16 +2,18 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
+from harness.campaign.conditions import HOSTED
 from harness.campaign.config import Price
 from harness.campaign.records import Tokens
 from harness.common.errors import Refused
-from harness.gateway.model_names import bare, differ, identify, listed
+from harness.gateway.model_names import bare, catalog, differ, identify, listed
 
 MAX_OUTPUT_TOKENS = 128_000
 LARGEST_WINDOW = 1_000_000
@@ -41,6 +43,14 @@ class Unpriced(Refused):
             "for a million tokens. Both are 0 for a model that you serve yourself.\n\n"
             f"prices:\n  {name}: {{input: 3, output: 15}}"
         )
+
+
+def may_substitute(upstream: str | None) -> bool:
+    """Says whether a server may have another model answer.
+
+    Anthropic's own API does so only for a request with `fallbacks`, which the gateway does not pass.
+    """
+    return upstream != HOSTED
 
 
 @dataclass(frozen=True)
@@ -86,12 +96,13 @@ class Prices:
 
         A server that has had another model answer may do so again, so from then on its prices count too.
         """
-        prompt = min(prompt, self.window(model))
-        classes = ["input", "cache_read", "cache_write_5m", *(["cache_write_1h"] if hour_cache else [])]
         models = (model, *self._stand_ins.get(model, ()))
-        tiers = [rates for each in models for rates in self._tariff(each).reached(prompt)]
-        rates = max(rates[name] for rates in tiers for name in classes), max(r["output"] for r in tiers)
-        return prompt * rates[0] / 1e6 * US_ONLY, rates[1] / 1e6 * US_ONLY
+        return _bound(map(self._tariff, models), min(prompt, self.window(model)), hour_cache)
+
+    def highest_bound(self, model: str, prompt: int, *, hour_cache: bool) -> tuple[float, float]:
+        """Returns the `bound` over every model that the request can be `billed_as`."""
+        others = [*map(self._tariff, self._overrides), *(_listed_tariffs() if identify(model) else ())]
+        return _bound([self._tariff(model), *others], min(prompt, self.window(model)), hour_cache)
 
     def _tariff(self, model: str) -> _Tariff:
         if model not in self._tariffs:
@@ -108,7 +119,23 @@ class Prices:
         # A provider's own name for a model may stand for another price, so that one must be given.
         if listed(model) is None:
             raise Unpriced(model)
-        return _Tariff(window, _tiers(entry.get_prices(datetime.now(UTC))))
+        return _listed_tariff(entry)
+
+
+def _bound(tariffs: Iterable[_Tariff], prompt: int, hour_cache: bool) -> tuple[float, float]:
+    classes = ["input", "cache_read", "cache_write_5m", *(["cache_write_1h"] if hour_cache else [])]
+    tiers = [rates for tariff in tariffs for rates in tariff.reached(prompt)]
+    rates = max(rates[name] for rates in tiers for name in classes), max(r["output"] for r in tiers)
+    return prompt * rates[0] / 1e6 * US_ONLY, rates[1] / 1e6 * US_ONLY
+
+
+def _listed_tariff(entry: Any) -> _Tariff:
+    return _Tariff(entry.context_window or LARGEST_WINDOW, _tiers(entry.get_prices(datetime.now(UTC))))
+
+
+@cache
+def _listed_tariffs() -> tuple[_Tariff, ...]:
+    return tuple(map(_listed_tariff, catalog("anthropic")))
 
 
 def _tiers(entry: Any) -> dict[int, dict[str, float]]:

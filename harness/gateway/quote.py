@@ -6,7 +6,7 @@ only what has changed since is counted in bytes.
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -14,8 +14,10 @@ from harness.common.value import Json
 from harness.gateway.prices import LARGEST_WINDOW, Prices
 from harness.gateway.request import Forbidden, Request, blocks, conversation_of
 
-LEAST_REPLY_TOKENS = 16_000
-"""The room for its reply that a request must have. Very few replies of a coding agent are longer."""
+_AMPLE_REPLY_TOKENS = 16_000
+"""The room for its reply that a request waits for. Very few replies of a coding agent are longer."""
+_SHORT_REPLY_TOKENS = 4_000
+"""The room that it makes do with under a cover, where ample room would leave too much unspent."""
 # What the API adds to a prompt: its tool-use instructions, and the tokens of the largest image.
 _PREAMBLE_TOKENS = 4_000
 _IMAGE_TOKENS = 8_000
@@ -31,6 +33,8 @@ class Quote:
     token_usd: float = 0.0
     least_tokens: int = 0
     most_tokens: int = 0
+    cover: float = 1.0
+    """How many times the worst case must be free, in case a more expensive model answers."""
 
     def usd(self, reply_tokens: int) -> float:
         return self.prompt_usd + self.token_usd * min(max(reply_tokens, self.least_tokens), self.most_tokens)
@@ -38,6 +42,10 @@ class Quote:
     @property
     def least_usd(self) -> float:
         return self.usd(self.least_tokens)
+
+    @property
+    def ample_usd(self) -> float:
+        return self.usd(_AMPLE_REPLY_TOKENS)
 
     @property
     def most_usd(self) -> float:
@@ -50,11 +58,35 @@ class Quote:
         return max(self.least_tokens, int((usd - self.prompt_usd) / self.token_usd))
 
 
+def quote_of(
+    prices: Prices,
+    model: str,
+    prompt: int,
+    most: int,
+    *,
+    hour_cache: bool,
+    is_fixed: bool,
+    may_substitute: bool,
+) -> Quote:
+    """Quotes a prompt of so many tokens, and a reply of at most so many. One that `is_fixed` needs them all.
+
+    A model that costs nothing is one that the user serves, and no other stands behind it.
+    """
+    ample, short = (most if is_fixed else min(most, n) for n in (_AMPLE_REPLY_TOKENS, _SHORT_REPLY_TOKENS))
+    own = Quote(*prices.bound(model, prompt, hour_cache=hour_cache), short, most)
+    if may_substitute and own.least_usd:
+        highest = Quote(*prices.highest_bound(model, prompt, hour_cache=hour_cache), short, most)
+        if (cover := max(highest.least_usd / own.least_usd, highest.most_usd / own.most_usd)) > 1:
+            return replace(own, cover=cover)
+    return replace(own, least_tokens=ample)
+
+
 class Quoter:
     """Quotes one session's requests."""
 
-    def __init__(self, prices: Prices) -> None:
+    def __init__(self, prices: Prices, *, may_substitute: bool = False) -> None:
         self._prices = prices
+        self._may_substitute = may_substitute
         self._counted: dict[str, tuple[Json, int]] = {}
 
     def counted(self, request: Request, tokens: int) -> None:
@@ -66,11 +98,18 @@ class Quoter:
         if window < LARGEST_WINDOW and "context-1m" in request.headers.get("anthropic-beta", ""):
             raise Forbidden(f"a longer context than the {window} tokens that {request.model} is priced for")
         prompt = _PREAMBLE_TOKENS + self._prompt_tokens(request)
-        prompt_usd, token_usd = self._prices.bound(request.model, prompt, hour_cache=request.hour_cache)
         thinking = request.body.get("thinking")
         # A fixed budget for thinking must fit inside the reply, and the model would notice a smaller one.
         is_fixed = isinstance(thinking, dict) and "budget_tokens" in thinking
-        return Quote(prompt_usd, token_usd, most if is_fixed else min(most, LEAST_REPLY_TOKENS), most)
+        return quote_of(
+            self._prices,
+            request.model,
+            prompt,
+            most,
+            hour_cache=request.hour_cache,
+            is_fixed=is_fixed,
+            may_substitute=self._may_substitute,
+        )
 
     def _prompt_tokens(self, request: Request) -> int:
         body = request.body

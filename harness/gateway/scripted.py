@@ -37,6 +37,7 @@ class ScriptedModel:
     """Reads its position from the conversation, so a repeated request gets the same answer."""
 
     script: Script
+    may_substitute: bool = False
 
     def slot(self) -> AbstractAsyncContextManager[RequestSlot]:
         return Throttle().slot()

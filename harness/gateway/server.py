@@ -60,7 +60,7 @@ class Gateway:
         self._redactor = redactor
         self._sharing = sharing
         self._recorder = TrafficRecorder(chosen_model)
-        self._account = Account(self._recorder, prices, budget, cap_usd)
+        self._account = Account(self._recorder, prices, budget, cap_usd, may_substitute=model.may_substitute)
         self._handlers: set[asyncio.Task[Any]] = set()
         self._closing = False
         self.ended = self._recorder.ended

@@ -16,6 +16,7 @@ from harness.common.errors import Refused
 from harness.common.secrets import Redactor
 from harness.gateway.access import Access
 from harness.gateway.model import NotSent, RequestSlot, Response, ResponseLost, Throttle
+from harness.gateway.prices import may_substitute
 from harness.gateway.problems import LONGEST_WAIT_SECONDS, ErrorResponse, seconds_asked
 from harness.gateway.request import Request
 from harness.gateway.windows import Window, binding, windows_in
@@ -42,6 +43,7 @@ class Api:
 
     def __init__(self, access: Access, *, wait: bool = False) -> None:
         self.oauth = access.subscription
+        self.may_substitute = may_substitute(origin(access.url))
         self.window: Window | None = None
         self._access = access
         self._wait = wait

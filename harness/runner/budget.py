@@ -6,24 +6,26 @@ running out of money half way, while letting nearly all of a small ceiling be sp
 
 import asyncio
 import math
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
+from harness.campaign.api_variables import upstream_in
 from harness.campaign.campaign import Campaign
 from harness.campaign.records import Run
 from harness.common.errors import Refused
 from harness.common.runlog import log
 from harness.gateway.model_names import version_of
-from harness.gateway.prices import Prices
-from harness.gateway.quote import LEAST_REPLY_TOKENS
+from harness.gateway.prices import Prices, may_substitute
+from harness.gateway.quote import quote_of
 from harness.runner.options import MOST_USD
 from harness.store.ledger import Ceilings, Ledger, Spending, Ticket
 
-# The tokens that are reserved for the prompt and the reply, in a usual session and in a long one. A first
-# request is reserved by its bytes, and Claude Code's own tools and prompt take about 83,000.
-_USUAL_REQUEST = (100_000, LEAST_REPLY_TOKENS)
+# The tokens of the prompt, and of a reply that needs more than the least room, in a usual session and in a
+# long one. A first request is reserved by its bytes, and Claude Code's own take about 83,000.
+_USUAL_REQUEST = (100_000, 0)
 _LARGE_REQUEST = (130_000, 64_000)
 # An older model thinks within a fixed budget, and its requests cannot make do with less room than that.
 _FIRST_ADAPTIVE = (4, 6)
@@ -35,16 +37,27 @@ MOST_LEFT_UNSPENT = 0.15
 _POLL_SECONDS = 0.25
 
 
-def _request_usd(campaign: Campaign, prompt: int, reply: int) -> float:
+def _request_usd(campaign: Campaign, upstream: str | None, prompt: int, reply: int) -> float:
     model = campaign.config.agent.model
-    prompt_usd, token_usd = Prices(campaign.config.prices).bound(model, prompt, hour_cache=True)
     is_fixed = (version_of(model) or _FIRST_ADAPTIVE) < _FIRST_ADAPTIVE
-    return prompt_usd + max(reply, _FIXED_THINKING_TOKENS * is_fixed) * token_usd
+    quote = quote_of(
+        Prices(campaign.config.prices),
+        model,
+        prompt,
+        max(reply, _FIXED_THINKING_TOKENS) if is_fixed else _LARGE_REQUEST[1],
+        hour_cache=True,
+        is_fixed=is_fixed,
+        may_substitute=may_substitute(upstream or upstream_in(os.environ)),
+    )
+    return quote.cover * quote.usd(reply)
 
 
-def headroom_usd(campaign: Campaign) -> float:
-    """Returns what a run needs free beyond its cost, because its last request is reserved at its worst."""
-    return _request_usd(campaign, *_USUAL_REQUEST)
+def headroom_usd(campaign: Campaign, upstream: str | None = None) -> float:
+    """Returns what a run needs free beyond its cost, because its last request is reserved at its worst.
+
+    The upstream is by default the one that this machine would call.
+    """
+    return _request_usd(campaign, upstream, *_USUAL_REQUEST)
 
 
 def at_highest_prices(campaign: Campaign, models: Iterable[str]) -> Campaign:
@@ -120,16 +133,23 @@ class RunFunds:
     """
 
     def __init__(
-        self, campaign: Campaign, ledger: Ledger, ceilings: Ceilings, costs: Sequence[float]
+        self,
+        campaign: Campaign,
+        ledger: Ledger,
+        ceilings: Ceilings,
+        costs: Sequence[float],
+        upstream: str | None = None,
     ) -> None:
         """`costs` has those of earlier sessions like these, or else one estimate."""
         self._ledger = ledger
         self._ceilings = ceilings
-        self._headroom = headroom_usd(campaign)
+        self._headroom = headroom_usd(campaign, upstream)
         cap_usd = campaign.config.tiers[ceilings.tier].session_cap_usd
-        self._safe_usd = cap_usd + _request_usd(campaign, *_LARGE_REQUEST) if self._headroom else 0.0
+        large_usd = _request_usd(campaign, upstream, *_LARGE_REQUEST)
+        self._safe_usd = cap_usd + large_usd if self._headroom else 0.0
         self._costs = list(costs)
-        self._needs = [usd + self._headroom for usd in costs]
+        self._margins: list[float] = []
+        """What each of this run's own sessions needed beyond its cost. Those are the last of the costs."""
         self._is_estimate = len(costs) == 1
         self._holders: set[str] = set()
         self._waiting: set[str] = set()
@@ -153,12 +173,17 @@ class RunFunds:
     def learn(self, cost_usd: float, needed_usd: float) -> None:
         """Takes the figures of a session that ran to its end."""
         if self._is_estimate:
-            self._is_estimate, self._costs, self._needs = False, [], []
+            self._is_estimate, self._costs = False, []
         self._costs.append(cost_usd)
-        self._needs.append(needed_usd)
+        self._margins.append(needed_usd - cost_usd)
+
+    @property
+    def _needs(self) -> list[float]:
+        earlier = [fmean(self._margins or [self._headroom])] * (len(self._costs) - len(self._margins))
+        return [usd + margin for usd, margin in zip(self._costs, earlier + self._margins, strict=True)]
 
     def _ample_usd(self) -> float:
-        is_known = len(self._needs) >= _ENOUGH_SESSIONS
+        is_known = len(self._costs) >= _ENOUGH_SESSIONS
         return min(self._safe_usd, _MARGIN * max(self._needs)) if is_known else self._safe_usd
 
     def _alone_usd(self, sessions_left: int) -> float:
@@ -182,9 +207,9 @@ class RunFunds:
             f"Raise `{limit.setting.rstrip(':')}`, and the same command continues."
         )
 
-    async def reserve(self, session: str, least_usd: float, most_usd: float) -> Ticket | None:
+    async def reserve(self, session: str, least_usd: float, most_usd: float, cover: float) -> Ticket | None:
         """Waits for as long as another session may still finish and give money back."""
-        while not (ticket := self._ledger.reserve(self._ceilings, session, least_usd, most_usd)):
+        while not (ticket := self._ledger.reserve(self._ceilings, session, least_usd, most_usd, cover)):
             if self._holders <= self._waiting | {session}:
                 return None
             if session not in self._waiting:
@@ -208,8 +233,8 @@ class SessionBudget:
     ledger: Ledger
     session: str
 
-    async def reserve(self, least_usd: float, most_usd: float) -> Ticket | None:
-        return await self.funds.reserve(self.session, least_usd, most_usd)
+    async def reserve(self, least_usd: float, most_usd: float, cover: float = 1) -> Ticket | None:
+        return await self.funds.reserve(self.session, least_usd, most_usd, cover)
 
     async def settle(self, ticket: Ticket, cost: Spending) -> None:
         self.ledger.settle(ticket, cost)

@@ -88,7 +88,7 @@ class Ledger:
             return "claimed"
 
     def release(self, session: str) -> None:
-        self._db.execute("DELETE FROM claims WHERE session = ?", (session,))
+        self._db.execute("DELETE FROM claims WHERE session = ?1 OR session GLOB ?1 || ' *'", (session,))
         if entries := last_entry(self._db):
             # It is overwritten in place, because ext4 flushes a file that is truncated and written again.
             with open(os.open(self._mark, os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:
@@ -104,20 +104,29 @@ class Ledger:
         """Returns what the sessions in flight, of any run, have set aside and not spent."""
         return self._sum("held", "claims", None, tier) / NANO
 
-    def reserve(self, ceilings: Ceilings, session: str, least_usd: float, most_usd: float) -> Ticket | None:
-        """Enters as much of `most_usd` as fits, from the session's claim and then from what is free."""
+    def reserve(
+        self, ceilings: Ceilings, session: str, least_usd: float, most_usd: float, cover: float = 1
+    ) -> Ticket | None:
+        """Enters as much of `most_usd` as fits, from the session's claim and then from what is free.
+
+        It must fit `cover` times. The rest is a claim of the request's own, which a crash does not spend.
+        """
         amount = nano(most_usd)
         with transaction(self._db):
             (held,) = self._db.execute("SELECT held FROM claims WHERE session = ?", (session,)).fetchone()
-            if amount > held:
-                amount = min(amount, held + max(0, self._room(ceilings)))
+            if amount * cover > held:
+                amount = min(amount, int((held + max(0, self._room(ceilings))) / cover))
             if amount < nano(least_usd):
                 return None
-            self._db.execute("UPDATE claims SET held = ? WHERE session = ?", (max(0, held - amount), session))
+            taken = int(amount * cover)
+            self._db.execute("UPDATE claims SET held = ? WHERE session = ?", (max(0, held - taken), session))
             entry = self._db.execute(
                 "INSERT INTO ledger (at, run, tier, session, amount) VALUES (?, ?, ?, ?, ?)",
                 (time.time(), ceilings.run, ceilings.tier, session, amount),
             ).lastrowid
+            if taken > amount:
+                row = (f"{session} {entry}", ceilings.run, ceilings.tier, taken - amount)
+                self._db.execute("INSERT INTO claims VALUES (?, ?, ?, ?)", row)
         assert entry is not None
         return Ticket(entry, most_usd if amount == nano(most_usd) else amount / NANO)
 
@@ -133,9 +142,11 @@ class Ledger:
                    VALUES (?, ?, ?, ?, ?, ?, ?)""",
                 (time.time(), run, tier, session, ticket.id, correction, most - nano(cost.spent_usd)),
             )
-            self._db.execute(
-                "UPDATE claims SET held = max(0, held - ?) WHERE session = ?", (correction, session)
-            )
+            own = (f"{session} {ticket.id}",)
+            covers = self._db.execute("SELECT held FROM claims WHERE session = ?", own).fetchall()
+            self._db.execute("DELETE FROM claims WHERE session = ?", own)
+            freed = sum(held for (held,) in covers) - correction
+            self._db.execute("UPDATE claims SET held = max(0, held + ?) WHERE session = ?", (freed, session))
 
     def _room(self, ceilings: Ceilings, *, claims: bool = True) -> int:
         def taken(run: str | None) -> int:

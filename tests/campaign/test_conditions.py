@@ -139,7 +139,7 @@ async def test_a_final_against_one_upstream_opens_nothing_that_another_ran(repos
 async def test_a_new_address_grants_no_fresh_budget_unless_the_old_one_is_declared_a_mock(
     repository, project, point_at
 ):
-    repository.configure(tiers={"small": {"budget_usd": 0.77}}).commit()
+    repository.configure(tiers={"small": {"budget_usd": 0.77}}).aliased()
     with FakeApi(say("Done.").costing(0.15)) as first, FakeApi(say("Done.")) as second:
         point_at(first)
         await project.run(scenario="0", **LIVE)

@@ -38,13 +38,14 @@ class Ledger:
         self.reserved = []
         self.settled = {}
 
-    async def reserve(self, least_usd, most_usd):
+    async def reserve(self, least_usd, most_usd, cover):
         held = sum(
-            self.settled.get(id, Spending(usd, usd)).at_most_usd for id, usd in enumerate(self.reserved)
+            self.settled[id].at_most_usd if id in self.settled else usd * cover
+            for id, usd in enumerate(self.reserved)
         )
-        if held + least_usd > self.ceiling:
+        if held + least_usd * cover > self.ceiling:
             return None
-        self.reserved.append(min(most_usd, self.ceiling - held))
+        self.reserved.append(min(most_usd, (self.ceiling - held) / cover))
         return Ticket(len(self.reserved) - 1, self.reserved[-1])
 
     async def settle(self, ticket, cost):
@@ -104,12 +105,15 @@ async def rig(
     wait=False,
     tls=None,
     prices=None,
+    hosted=True,
     **options,
 ):
+    """A `hosted` fake API is trusted to answer with the model that is named, as Anthropic's is."""
     ledger = ledger or Ledger()
     with FakeApi(reply, key=KEY, faults=faults, tls=tls) as fake:
         access = access_from((fake.oauth_env if oauth else fake.env) | (env or {}), subscriptions=True)
         async with Api(access, wait=wait) as api:
+            api.may_substitute &= not hosted
             gateway = Gateway(
                 api,
                 socket,

@@ -113,7 +113,7 @@ def test_paid_overage_is_named_and_counts_against_the_ceiling(tmp_path):
         return overage.with_headers({f"{UNIFIED}overage-in-use": "true"})
 
     with FakeApi(reply) as api:
-        command = ("run", "--scenario", "0", "--repetitions", "9", "--live", "--ceiling-usd", "3.5")
+        command = ("run", "--scenario", "0", "--repetitions", "9", "--live", "--ceiling-usd", "10.4")
         said = small_project(tmp_path).run(*command, code=3, env=api.oauth_env).stderr
-    assert "charges for extra usage" in said and "The ceiling of $3.50 is reached" in said
+    assert "charges for extra usage" in said and "The ceiling of $10.40 is reached" in said
     assert api.bill_usd == pytest.approx(2.7)

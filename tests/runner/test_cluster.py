@@ -147,7 +147,7 @@ async def test_fewer_sessions_are_wanted_once_the_api_pushes_back_on_each_worker
 
 async def test_a_worker_cannot_spend_past_the_ceiling(cluster, tmp_path):
     cluster.model.reply = lambda request: cut(say("Done."))
-    project = small_project(tmp_path).configure(agent={"tools": ["Bash", "Read", "Edit", "Write"]}).commit()
+    project = small_project(tmp_path).configure(agent={"tools": ["Bash", "Read", "Edit", "Write"]}).aliased()
     async with context_of(project, cluster=cluster.address, live=True) as context:
         done = await live_attempt(context, 1.2)
         spending = context.store.ledger.spending()

@@ -44,7 +44,7 @@ class Book:
     def __init__(self):
         self.usd = []
 
-    async def reserve(self, least_usd, most_usd):
+    async def reserve(self, least_usd, most_usd, cover):
         self.usd.append(most_usd)
         return Ticket(len(self.usd) - 1, most_usd)
 

@@ -31,8 +31,8 @@ def test_the_first_estimate_follows_the_models_prices_up_to_the_cap(tmp_path, mo
 )
 def test_the_least_ceiling_that_a_dry_run_accepts_is_enough(tmp_path, model):
     project = small_project(tmp_path).configure(agent={"model": model}).commit()
-    ceiling = round(headroom_usd(project.campaign) + 0.06, 2)
     with FakeApi(say("Done.")) as api:
+        ceiling = round(headroom_usd(project.campaign, api.url) + 0.06, 2)
         command = ("run", "--scenario", "0", "--live", "--ceiling-usd", ceiling)
         assert project.json(*command, "--dry-run", env=api.oauth_env)["refusals"] == []
         assert project.json(*command, env=api.oauth_env)["complete"]
@@ -58,8 +58,8 @@ def test_a_dry_run_prices_what_the_same_command_then_buys(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "change", "env", "cause"),
     [
-        (("--ceiling-usd", "20", "--repetitions", "1000"), {}, {}, "`--ceiling-usd 101` would do"),
-        (("--ceiling-usd", "20"), {"tiers": {"small": {"budget_usd": 0.2}}}, {}, "`budget_usd: 1` would do"),
+        (("--ceiling-usd", "20", "--repetitions", "1000"), {}, {}, "`--ceiling-usd 104` would do"),
+        (("--ceiling-usd", "20"), {"tiers": {"small": {"budget_usd": 0.2}}}, {}, "`budget_usd: 4` would do"),
         (("--ceiling-usd", "20"), {"agent": {"model": "own"}}, {}, "prices:\n  own:"),
         (("--ceiling-usd", "20"), {}, {"ANTHROPIC_API_KEY": ""}, "needs a key"),
         (

@@ -70,8 +70,8 @@ def test_a_run_stops_at_its_ceiling_with_no_session_cut_short_and_a_higher_one_g
     project = small_project(tmp_path, probes=3)
     with FakeApi(expensive) as api:
         refusal = project.run(*RUN, "--live", "--ceiling-usd", "0.5", code=2, env=api.env).stderr
-        assert "`--ceiling-usd 1` would do" in refusal and not api.requests
-        stopped = project.json(*RUN, "--live", "--ceiling-usd", "2.5", "--parallel", "6", code=3, env=api.env)
+        assert "`--ceiling-usd 4` would do" in refusal and not api.requests
+        stopped = project.json(*RUN, "--live", "--ceiling-usd", "8.4", "--parallel", "6", code=3, env=api.env)
         assert (stopped["complete"], stopped["comparisons"][0]["verdict"]) == (False, None)
         assert [session["outcome"] for session in stopped["sessions"]] == ["pass"] * 2
         assert stopped["spent_usd"] == pytest.approx(api.bill_usd) == pytest.approx(1.8)
@@ -79,7 +79,7 @@ def test_a_run_stops_at_its_ceiling_with_no_session_cut_short_and_a_higher_one_g
         assert project.json("plan", "--scenario", "1", "--agent", "api", env=api.env)[
             "estimated_usd"
         ] == pytest.approx(6 * 0.05)
-        finished = project.json(*RUN, "--live", "--ceiling-usd", "6.2", env=api.env)
+        finished = project.json(*RUN, "--live", "--ceiling-usd", "12", env=api.env)
         assert (finished["run"], finished["mode"], finished["complete"]) == (stopped["run"], "live", True)
         assert finished["spent_usd"] == pytest.approx(api.bill_usd) == pytest.approx(6 * 0.9)
         assert project.json(*RUN, "--live", "--ceiling-usd", "1", env=api.env) == finished
@@ -87,14 +87,14 @@ def test_a_run_stops_at_its_ceiling_with_no_session_cut_short_and_a_higher_one_g
 
 
 def test_two_runs_at_once_share_their_base_and_the_budget_of_their_tier(tmp_path):
-    project = small_project(tmp_path, probes=2).configure(tiers={"small": {"budget_usd": 5.2}}).commit()
+    project = small_project(tmp_path, probes=2).configure(tiers={"small": {"budget_usd": 11.1}}).commit()
     project.run("check")
     with FakeApi(lambda request: expensive(request).after(0.2)) as api:
         runs = [project.start("run", "--scenario", name, *LIVE, env=api.env) for name in "23"]
         messages = [run.communicate()[1] for run in runs]
     assert sorted(run.returncode for run in runs) in ([0, 3], [3, 3]), messages
     assert any("budget of tier small" in message for message in messages)
-    assert api.bill_usd <= 5.2
+    assert api.bill_usd <= 11.1
     assert begun(api) == len({record.id for record in recorded(project)}) == 5
 
 

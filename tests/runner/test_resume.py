@@ -14,7 +14,7 @@ RUN = ("run", "--scenario", "2", "--repetitions", "2")
 
 @pytest.fixture
 def api():
-    with FakeApi(lambda request: solve(request).costing(0.45)) as api:
+    with FakeApi(lambda request: solve(request).costing(0.12)) as api:
         yield api
 
 
@@ -23,7 +23,7 @@ def begun(api):
 
 
 def stop_half_way(project, api):
-    stopped = project.json(*RUN, "--live", "--ceiling-usd", "2.5", code=3, env=api.env)
+    stopped = project.json(*RUN, "--live", "--ceiling-usd", "4.15", code=3, env=api.env)
     assert len(stopped["sessions"]) == begun(api) == 2
     return stopped["run"]
 
@@ -48,7 +48,7 @@ def test_the_run_is_finished_at_its_own_commit_with_what_git_does_not_hold(tmp_p
     project.commit()
 
     refusal = project.run(*RUN, *LIVE, code=2, env=api.env).stderr
-    assert f"{run}, is unfinished" in refusal and "2 sessions again that cost $1.80" in refusal
+    assert f"{run}, is unfinished" in refusal and "2 sessions again that cost $0.48" in refusal
     assert project.json(*RUN, *LIVE, "--dry-run", env=api.env)["refusals"][0] in refusal
     project.write({"NOTES.txt": "Not committed.\n"})
     assert project.json(*offered(refusal), "--dry-run", env=api.env)["to_buy"] == 2

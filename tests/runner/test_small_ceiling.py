@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.small_ceiling import campaign_in, ordinary_costs, spend
+from benchmarks.small_ceiling import ANOTHER_SERVER, campaign_in, ordinary_costs, spend
 from tests.support.fake_api import FakeApi, call, cut, say
 from tests.support.project import small_project, solve
 
@@ -16,6 +16,11 @@ async def test_ordinary_sessions_use_85_percent_of_ten_dollars_and_one_is_seldom
     outcomes = [await spend(campaign, 10, ordinary_costs(seed)) for seed in range(20)]
     assert all(8.5 <= each.spent_usd <= 10 and max(each.widths) > each.widths[-1] == 1 for each in outcomes)
     assert sum(len(each.dropped) for each in outcomes) <= 3
+
+
+async def test_another_server_leaves_only_one_request_of_the_most_expensive_model_unspent(campaign):
+    outcome = await spend(campaign, 5, [0.3] * 50, ANOTHER_SERVER)
+    assert not outcome.dropped and 5 - 1.47 - 0.3 < outcome.spent_usd < 5 - 1.4
 
 
 async def test_a_large_ceiling_runs_wide_then_narrows_and_drops_nothing(campaign):
@@ -50,7 +55,7 @@ def stepping(request):
 
 @pytest.mark.slow
 def test_claude_code_uses_85_percent_of_ten_dollars_and_every_session_that_it_begins_is_graded(tmp_path):
-    project = small_project(tmp_path).configure(tiers={"small": {"session_cap_usd": 3}}).commit()
+    project = small_project(tmp_path).configure(tiers={"small": {"session_cap_usd": 3}}).aliased()
     with FakeApi(stepping) as api:
         command = ("run", "--scenario", "1", "--repetitions", "20", "--live", "--ceiling-usd", "10")
         result = project.json(*command, code=3, env=api.env)

@@ -90,3 +90,19 @@ def test_a_folder_that_is_no_store_is_refused_and_left_alone(tmp_path, name, mes
     with pytest.raises(Refused, match=message), open_store(tmp_path):
         pass
     assert [path.read_text() for path in tmp_path.iterdir()] == ["someone's work, " * 20]
+
+
+def test_a_requests_cover_is_kept_from_every_other_session_and_is_never_spent(tmp_path):
+    ceilings = Ceilings("run", 10, "tier", 100)
+    with open_store(tmp_path) as store, store.locks.hold("run"):
+        ledger = store.ledger
+        assert [ledger.claim(ceilings, session) for session in "12"] == ["claimed"] * 2
+        first = ledger.reserve(ceilings, "1", 1, 2, 4)
+        assert (
+            ledger.reserve(ceilings, "2", 1, 2, 4) is None and ledger.reserve(ceilings, "1", 1, 2, 4) is None
+        )
+        assert ledger.reserve(ceilings, "2", 0.1, 2, 4).usd == 0.5
+        assert (ledger.spending().at_most_usd, ledger.held("tier")) == (2.5, 7.5)
+        ledger.settle(first, Spending(7, 7))
+        ledger.release("2")
+        assert (ledger.spending().at_most_usd, ledger.held("tier")) == (7.5, 1)

@@ -61,6 +61,10 @@ class Repository:
         path.write_text(yaml.safe_dump(config, sort_keys=False))
         return self
 
+    def aliased(self):
+        """Asks for a gateway's alias at the fake API's prices. No other model adds to its headroom."""
+        return self.configure(agent={"model": "alias"}, prices={"alias": {"input": 2, "output": 10}}).commit()
+
     def git(self, *arguments):
         identity = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
         done = subprocess.run(["git", *identity, *arguments], cwd=self.root, capture_output=True, text=True)

@@ -56,8 +56,8 @@ class _WritingBudget:
     ledger: Ledger
     ceilings: Ceilings
 
-    async def reserve(self, least_usd: float, most_usd: float) -> Ticket | None:
-        return self.ledger.reserve(self.ceilings, self.ceilings.run, least_usd, most_usd)
+    async def reserve(self, least_usd: float, most_usd: float, cover: float = 1) -> Ticket | None:
+        return self.ledger.reserve(self.ceilings, self.ceilings.run, least_usd, most_usd, cover)
 
     async def settle(self, ticket: Ticket, cost: Spending) -> None:
         self.ledger.settle(ticket, cost)

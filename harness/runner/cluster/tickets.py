@@ -14,8 +14,8 @@ class RemoteBudget:
         self._asker = asker
         self._used: set[int] = set()
 
-    async def reserve(self, least_usd: float, most_usd: float) -> Ticket | None:
-        ticket: Ticket | None = await self._asker.ask("reserve", least_usd, most_usd)
+    async def reserve(self, least_usd: float, most_usd: float, cover: float = 1) -> Ticket | None:
+        ticket: Ticket | None = await self._asker.ask("reserve", least_usd, most_usd, cover)
         if ticket:
             self._used.add(ticket.id)
         return ticket
@@ -40,8 +40,8 @@ class IssuedTickets:
     def spent_usd(self) -> float:
         return sum(cost.spent_usd for cost in self._costs.values())
 
-    async def reserve(self, least_usd: float, most_usd: float) -> Ticket | None:
-        ticket = await self._budget.reserve(least_usd, most_usd) if self._budget else None
+    async def reserve(self, least_usd: float, most_usd: float, cover: float = 1) -> Ticket | None:
+        ticket = await self._budget.reserve(least_usd, most_usd, cover) if self._budget else None
         if ticket:
             self._costs[ticket] = Spending(ticket.usd, ticket.usd)
         return ticket

@@ -50,7 +50,7 @@ def test_the_real_agent_tells_a_helpful_a_harmful_a_wasteful_and_an_idle_layer_a
 
 
 def test_an_audit_spends_its_ceiling_once_and_a_higher_one_adds_to_it(tmp_path):
-    project = with_rules(tmp_path, ["good", "other"])
+    project = with_rules(tmp_path, ["good", "other"]).aliased()
     project.configure(tiers={"small": {"session_cost_usd": 0.05}})
     command = ("audit", *API, "--live", "--ceiling-usd")
     # A session costs three times its estimate on average, so the plan is too large for the money.
@@ -68,7 +68,7 @@ def test_an_audit_spends_its_ceiling_once_and_a_higher_one_adds_to_it(tmp_path):
 
 
 def test_an_audit_grows_when_sessions_are_cheaper_than_thought_and_its_top_up_can_be_run(tmp_path):
-    project = with_rules(tmp_path, ["one"]).configure(tiers={"small": {"session_cost_usd": 0.1}})
+    project = with_rules(tmp_path, ["one"]).aliased().configure(tiers={"small": {"session_cost_usd": 0.1}})
     with FakeApi(lambda request: solve(request).costing(0.04)) as api:
         text = project.run("audit", *API, "--live", "--ceiling-usd", 2.7, env=api.env).stdout
         assert 1.9 < api.bill_usd <= 2.7 and "one: undecided" in text
@@ -94,7 +94,7 @@ def test_a_larger_audit_reuses_every_session_even_after_new_probes(tmp_path):
 
 
 def test_a_sized_audit_that_meets_its_ceiling_gives_its_answer_and_resumes_after_an_edit(tmp_path):
-    project = with_rules(tmp_path, ["good"]).configure(tiers={"small": {"session_cost_usd": 0.01}})
+    project = with_rules(tmp_path, ["good"]).aliased().configure(tiers={"small": {"session_cost_usd": 0.01}})
     command = ("audit", *API, "--sessions", 40, "--live", "--ceiling-usd")
     with FakeApi(helped_by("good", 0.1)) as api:
         stopped = project.json(*command, 4.5, env=api.env, code=3)
