@@ -75,8 +75,12 @@ async def _buy(context: RunContext, study: Study[object], run: Run, stop: StopSi
     store = context.store
     try:
         while True:
-            with stopping_on_full_disk():
-                await Scheduler(context, run, _funds(context, run), stop, run_log).run(wanted)
+            try:
+                with stopping_on_full_disk():
+                    await Scheduler(context, run, _funds(context, run), stop, run_log).run(wanted)
+            finally:
+                # A new snapshot of the model gives it other sessions.
+                run = store.run(run.id)
             if not (larger := study.extended(context, run)):
                 break
             await prepare_plan(context, larger)
@@ -239,7 +243,9 @@ def _refuse_rebuying(context: RunContext, study: Study[object], run: Run) -> Non
 
 def _continues(run: Run, earlier: Run) -> bool:
     """A larger audit is another run, which has all of the earlier one's sessions."""
-    return run.id == earlier.id or (bool(run.plan.factors) and set(earlier.sessions) <= set(run.sessions))
+    return run.id == earlier.id or (
+        bool(run.plan.factors) and set(earlier.first_editions) <= set(run.first_editions)
+    )
 
 
 def _to_buy(context: RunContext, run: Run) -> int:
@@ -276,7 +282,8 @@ def _funds(context: RunContext, run: Run) -> RunFunds | None:
         return None
     ceilings = ceilings_for(context.campaign, run, context.options.ceiling_usd or 0)
     cost = mean_cost(context, run.plan)
-    return RunFunds(_priced(context, run), context.store.ledger, ceilings, cost.costs or [cost.usd])
+    costs = cost.costs or [cost.usd]
+    return RunFunds(_priced(context, run), context.store.ledger, ceilings, costs, run.conditions.upstream)
 
 
 async def _cleared(context: RunContext, study: Study[object], run: Run) -> Run:

@@ -211,7 +211,7 @@ class Exchange:
             )
         self.recorder.written_by(self.role, self.request.model, meter.model, declined=meter.was_declined)
         if self.turn:
-            reply = self.turn.bought(rest, meter.usd, time.monotonic() - self._sent_at)
+            reply = self.turn.bought(rest, meter.model, meter.usd, time.monotonic() - self._sent_at)
             rest = rest if self.client.gone else self.turn.answer(reply)
         return await self._deliver(meter, rest)
 

@@ -1,16 +1,17 @@
 """`design: paired`: the sessions of a pair get one reply for as long as they ask the same."""
 
 import json
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from itertools import count
 from typing import Protocol
 
-from harness.campaign.records import Reply
+from harness.campaign.records import Answer, Reply
 from harness.common.tasks import finish
 from harness.common.value import digest
 from harness.gateway import wire
+from harness.gateway.model_names import Snapshots
 from harness.gateway.request import Request, conversation_of
 from harness.gateway.view import ModelView, Seen
 
@@ -32,9 +33,15 @@ class Replies(Protocol):
 
 
 class Sharing:
-    """One session's side. `pair` is a digest of the pair and of all that its sessions run under."""
+    """One session's side. `pair` is a digest of the pair and of all that its sessions run under.
 
-    def __init__(self, replies: Replies, pair: str, view: ModelView) -> None:
+    It takes no stored reply that another snapshot wrote than those of `answered_by`.
+    """
+
+    def __init__(
+        self, replies: Replies, pair: str, view: ModelView, answered_by: Iterable[Answer] = ()
+    ) -> None:
+        self.snapshots = Snapshots(answered_by)
         self.replies = replies
         self.view = view
         self.history = [pair]
@@ -77,7 +84,15 @@ class Turn:
         self._bought: Reply | None = None
 
     async def stored(self) -> Reply | None:
-        return await self._sharing.replies.wait(self._key)
+        """Returns the stored reply that suits this session. Past one that does not, it has another key."""
+        while (reply := await self._sharing.replies.wait(self._key)) and not self._suits(reply):
+            self._key += "+"
+        return reply
+
+    def _suits(self, reply: Reply) -> bool:
+        if self._sharing.snapshots.differ_from([(self.request.model, reply.model)]):
+            return False
+        return reply.is_own or self._seen.can_be_shown(reply.values)
 
     @asynccontextmanager
     async def buying(self) -> AsyncIterator[bool]:
@@ -90,11 +105,13 @@ class Turn:
         finally:
             await finish(self._sharing.replies.release(self._key, self._bought))
 
-    def bought(self, data: bytes, usd: float, seconds: float) -> Reply:
+    def bought(self, data: bytes, model: str, usd: float, seconds: float) -> Reply:
         streamed, values = bool(self.request.body.get("stream")), self._seen.new_values
         # A stored reply is served to every later try, so one that cannot be read must not be stored.
         wire.message_in(data, streamed=streamed)
-        self._bought = Reply(data=data, streamed=streamed, usd=usd, seconds=seconds, values=values)
+        self._bought = Reply(
+            data=data, model=model, streamed=streamed, usd=usd, seconds=seconds, values=values
+        )
         return self._bought
 
     def answer(self, reply: Reply) -> bytes:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from harness.campaign.records import Reply, Tokens
+from harness.campaign.records import Answer, Reply, Tokens
 from harness.common.value import Value
 from harness.gateway.model_names import bare, differ, identify, is_foreign
 from harness.gateway.problems import ApiProblem, Halt
@@ -43,6 +43,7 @@ class Traffic(Value):
     opening_tokens: int = 0
     opening_bytes: int = 0
     other_models: tuple[str, ...] = ()
+    answered_by: tuple[Answer, ...] = ()
     stop_reason: str | None = None
     problem: ApiProblem | None = None
     refused: tuple[str, ...] = ()
@@ -147,6 +148,9 @@ class TrafficRecorder:
 
         A gateway's own alias says nothing of the model behind it, so there the first answer sets the model.
         """
+        if role.from_agent and not declined:
+            earlier = (answer for answer in self.traffic.answered_by if answer != (asked, model))
+            self._set(answered_by=(*earlier, (asked, model)))
         if not declined and model == bare(self._chosen_model or ""):
             return
         if role.from_agent and bare(asked) != model and is_foreign(asked, model):

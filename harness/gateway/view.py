@@ -2,7 +2,8 @@
 
 Two sandboxes that do the same work still print different times, durations and ids. The model is shown one
 session's values in both, so it reads one conversation, which the API can cache and has signed. Where a reply
-then names such a value in a tool call, each sandbox gets its own.
+then names such a value in a tool call, each sandbox gets its own. A duration is not shown in place of one
+that lies further from it than a busy machine explains.
 """
 
 import re
@@ -15,11 +16,19 @@ from harness.common.value import Json
 
 _MONTH = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 _CLOCK = rf"(?<![\d:])\d\d:\d\d:\d\d(?:[.,]\d+)?(?![\d:])|\b(?:{_MONTH}) [ \d]\d \d\d:\d\d(?![\d:])"
-_DURATION = r"(?<![\d.])(?:\d+\.\d+ ?(?:m?s|secs?|seconds)|\d+ ?ms)\b|(?<=duration_ms)(?::? |>)[\d.]+"
+_DURATION = (
+    r"(?<![\d.])(?:(?:\d+m ?)?\d+\.\d+ ?(?:m?s|secs?|seconds)|\d+ ?ms)\b|(?<=duration_ms)(?::? |>)[\d.]+"
+    r"|(?<=s \()0:\d\d:\d\d(?=\))"
+)
 _ADDRESS = r"(?<= at )0x[0-9a-f]{8,}"
 NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _MASK = "\0"
 _SHORT_ID = 7
+# On a busy machine, the same work may take this many times as long, and this much more for a stall.
+_JITTER_TIMES, _JITTER_SECONDS = 2, 1.0
+# A time in the first hour of the day may be a stopwatch's.
+_MINUTES = re.compile(r"(?:00?:(?=\d\d:))?(\d+)(?:m ?|:)(?=[\d.,]+[ a-z]*$)")
+_SECONDS = re.compile(r"[:> ]*(\d+(?:\.\d+)?) ?(ms|s|secs?|seconds)?")
 
 Values = Mapping[int, Sequence[str]]
 """The values that the model is shown in some of a request's texts, by the number of the text."""
@@ -54,6 +63,34 @@ class Seen:
     @property
     def new_values(self) -> dict[int, list[str]]:
         return {at: text.shown for at, text in enumerate(self.texts) if text.own and not text.is_settled}
+
+    def can_be_shown(self, values: Values) -> bool:
+        """Says whether another session's new values differ from this one's by no more than accident."""
+        return not any(
+            _are_far_apart(own, theirs)
+            for at, text in enumerate(self.texts)
+            if not text.is_settled
+            for own, theirs in zip(text.own, values.get(at, ()), strict=False)
+        )
+
+
+def _are_far_apart(first: str, second: str) -> bool:
+    seconds = [each for each in map(_seconds, (first, second)) if each is not None]
+    return bool(seconds) and max(seconds) > _JITTER_TIMES * min(seconds) + _JITTER_SECONDS
+
+
+def _seconds(value: str) -> float | None:
+    """Returns the length of a duration. A number on its own is that of a `duration_ms`."""
+    minutes, rest = _minutes(value)
+    if not (found := _SECONDS.fullmatch(rest)):
+        return None
+    is_ms = found[2] == "ms" or (not found[2] and rest == value)
+    return 60 * minutes + float(found[1]) / (1000 if is_ms else 1)
+
+
+def _minutes(value: str) -> tuple[int, str]:
+    found = _MINUTES.match(value)
+    return (int(found[1]), value[found.end() :]) if found else (0, value)
 
 
 class ModelView:
@@ -136,7 +173,7 @@ class ModelView:
             )
             if int(hour[1]) not in {moment.tm_hour for moment in moments}:
                 return True
-        number = NUMBER.match(value)
+        number = NUMBER.match(_minutes(value)[1])
         return value in self._steady or bool(number and not hour and number[0] in self._steady)
 
     def _text(self, number: int, call: str, text: str) -> _Text:

@@ -7,6 +7,7 @@ from functools import partial
 from harness.campaign.plan import Comparison, Plan
 from harness.campaign.records import Outcome, Record, Run
 from harness.results.pairs import attempts_of, followed_outcome, looks_of, pair_costs, pair_counts, pairs_of
+from harness.runner.editions import without_outdated
 from harness.stats import sequential
 from harness.stats.intervals import Count, Strata
 from harness.stats.looks import stops
@@ -50,7 +51,11 @@ def strata(
 
 
 def wanted(plan: Plan, records: Sequence[Record]) -> Sequence[Record]:
-    """Returns the records that count. One past a stop does not, even where another run has bought it."""
+    """Returns the records that count. One past a stop does not, even where another run has bought it.
+
+    One that another snapshot answered than the rest of its pair is yet to be run.
+    """
+    records = without_outdated(records)
     if plan.stopping == "sequential":
         return _sequential(plan, records)
     if plan.stopping == "paired":

@@ -9,7 +9,7 @@ from harness.agents.registry import agent_named
 from harness.campaign.campaign import Campaign, store_path
 from harness.campaign.config import AgentConfig, Price, SandboxConfig, Tier
 from harness.campaign.plan import Cutoff
-from harness.campaign.records import Attempt, Grade, Offer
+from harness.campaign.records import Answer, Attempt, Grade, Offer
 from harness.campaign.tree import Change
 from harness.common.errors import Refused
 from harness.gateway.account import Budget
@@ -58,6 +58,8 @@ class Job:
     """If it shares replies, the digest of its pair and of all that the pair runs under."""
     steady: frozenset[str] = frozenset()
     """The times and durations that its layers' files hold, which are content and no accident."""
+    answered_by: tuple[Answer, ...] = ()
+    """If it shares replies, the snapshots that last answered."""
     watch: SkillWatch | None = None
     is_one_off: bool = False
     """Whether hardly another session has its workspace, which is then not kept on disk."""

@@ -21,6 +21,7 @@ from harness.grading.cases import read_cases
 from harness.grading.keys import target_files
 from harness.grading.rubric import convention_digests
 from harness.runner.context import RunContext
+from harness.runner.editions import Editions
 from harness.runner.rehearsal import check_plants, plant_in
 from harness.workspace.builder import check_overlap
 from harness.workspace.committed import own_files, uncommitted
@@ -90,7 +91,7 @@ def draft_run(context: RunContext, plan: Plan) -> Run:
         run = run.replace(
             plan=plan.replace(awaits=tuple(name for name in other.plan.awaits if name in plan.awaits))
         )
-    return run if plan.series else _joined_with_format_1(context, run)
+    return Editions(context.store, run if plan.series else _joined_with_format_1(context, run)).matched()
 
 
 def models_of(campaign: Campaign, plan: Plan) -> list[str]:
@@ -135,11 +136,11 @@ def _joined_with_format_1(context: RunContext, run: Run) -> Run:
         return digest(agent, context.agent.version, run.build, caps, mode, run.plan.seed)
 
     then = _identities(context, run.plan, common)
-    known = {id for other in older for id in other.sessions}
+    known = {id for other in older for id in other.first_editions}
     ids = tuple(old if old in known else new for old, new in zip(then, run.sessions, strict=True))
     run = run.replace(id=_run_id(run.plan, ids), sessions=ids)
     for other in older:
-        if other.sessions == ids and _run_id(other.plan, ids) == run.id:
+        if other.first_editions == ids and _run_id(other.plan, ids) == run.id:
             return run.replace(id=other.id, conditions=other.conditions, format=1)
     return run
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import count
 
 from harness.agents.log import parse_log
-from harness.campaign.records import Attempt, Record, Run
+from harness.campaign.records import Answer, Attempt, Record, Run
 from harness.common.errors import Refused
 from harness.common.runlog import log
 from harness.common.secrets import Redactor
@@ -37,9 +37,12 @@ def needs_attempt(record: Record) -> bool:
 
 
 async def record_attempt(
-    context: RunContext, run: Run, record: Record, budget: Budget | None
+    context: RunContext, run: Run, record: Record, budget: Budget | None, answered_by: tuple[Answer, ...] = ()
 ) -> SessionOutput:
-    """Runs the session and commits it. One that has a `halt` is not committed."""
+    """Runs the session and commits it. One that has a `halt` is not committed.
+
+    `answered_by` has the snapshots that last answered. It takes no shared reply of another.
+    """
     session = record.session
     arm, probe = run.plan.arm(session.arm), context.campaign.probes[session.probe]
     tier = context.campaign.config.tiers[run.plan.tier]
@@ -50,7 +53,8 @@ async def record_attempt(
     job = context.job(arm, probe, prompt_of(session, probe), tier, script)
     job = replace(job, is_one_off=bool(run.plan.factors))
     if arm.paired:
-        job = replace(job, pair=pair_of(run, session, job.prompt), steady=context.steady_values(arm))
+        pair, steady = pair_of(run, session, job.prompt), context.steady_values(arm)
+        job = replace(job, pair=pair, steady=steady, answered_by=answered_by)
     with context.replies.serving(record.id) as replies:
         done = (
             SessionOutput(Attempt(delivered=True, commits=()), UNTOUCHED.submission({}).log)

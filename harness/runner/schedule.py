@@ -4,16 +4,19 @@ import asyncio
 import time
 from collections import Counter, deque
 
-from harness.campaign.records import Outcome, Record, Rule, Run, fault_subject
+from harness.campaign.plan import Session
+from harness.campaign.records import Answer, Attempt, Outcome, Record, Rule, Run, fault_subject
 from harness.common.disk import require_space
 from harness.common.errors import OutOfMoney, Stopped
 from harness.common.runlog import RunLog, log, log_as
 from harness.common.tasks import cancel_all
-from harness.common.text import capitalized, plural
+from harness.common.text import capitalized, joined, once, plural
+from harness.gateway.model_names import Snapshots
 from harness.gateway.problems import ApiProblem
 from harness.runner import recorder
 from harness.runner.budget import RunFunds, ceilings_for
 from harness.runner.context import RunContext
+from harness.runner.editions import Editions, is_error
 from harness.runner.options import Progress, StopSignal
 from harness.runner.pace import Pace
 
@@ -22,6 +25,8 @@ ERRORS_IN_A_ROW = 12
 HEARTBEAT_SECONDS = 30.0
 _POLL_SECONDS = 0.25
 _RETRY_AFTER = 16
+# One move of the model can catch a session half way, and so can its first sight of a stored reply.
+_MOST_MIXED = 3
 
 
 class Scheduler:
@@ -48,6 +53,9 @@ class Scheduler:
         self._said: set[str] = set()
         self._failure: BaseException | None = None
         self._is_out_of_money = False
+        self._answered_by: tuple[Answer, ...] = ()
+        self._has_moved = False
+        self._mixed: Counter[Session] = Counter()
 
     async def run(self, rule: Rule) -> None:
         """Raises Stopped if it ends before the run is complete."""
@@ -55,6 +63,7 @@ class Scheduler:
         self._context.store.content.drop_partial_logs(self._run.id)
         try:
             while True:
+                self._match_snapshots()
                 if self._run.plan.awaits:
                     await recorder.grade_conventions(self._context, self._run, at_a_look=True)
                 wanted = rule(self._run.plan, self._context.store.records(self._run))
@@ -71,8 +80,34 @@ class Scheduler:
         finally:
             await cancel_all(self._flight)
 
+    def _match_snapshots(self) -> None:
+        """Puts a new edition in place of each session that another snapshot answered than its pair."""
+        editions = Editions(self._context.store, self._run)
+        before, self._run = self._run, editions.matched()
+        self._answered_by, self._has_moved = editions.latest, False
+        if moved := len(set(self._run.sessions) - set(before.sessions)):
+            self._context.store.save_run(self._run)
+            names = joined(once(name for _, name in self._answered_by))
+            self._context.say(
+                f"The API now answers as {names}. So that each pair has one snapshot, "
+                f"{plural(moved, 'session')} of an earlier one will be replaced."
+            )
+
+    def _note_snapshots(self, session: Session, attempt: Attempt) -> None:
+        answers = Snapshots(attempt.answered_by)
+        self._has_moved |= answers.are_mixed or answers.differ_from(self._answered_by)
+        self._mixed[session] += answers.are_mixed and not is_error(attempt)
+        if self._mixed[session] >= _MOST_MIXED:
+            self._stop.set(
+                f"The API keeps changing between {joined(sorted({name for _, name in answers}))} within a "
+                "session, so no pair can be compared. Name one snapshot in `agent.model`."
+            )
+
     async def _drain(self) -> None:
         while self._flight or (self._queue and not self._stop.reason):
+            if self._has_moved:
+                # What is still to run may have to be run under other ids, and share other replies.
+                self._queue.clear()
             try:
                 self._launch()
             except Exception as error:
@@ -182,8 +217,9 @@ class Scheduler:
     async def _attempt(self, record: Record) -> ApiProblem | None:
         funds = self._funds
         done = await recorder.record_attempt(
-            self._context, self._run, record, funds.budget(record.id) if funds else None
+            self._context, self._run, record, funds.budget(record.id) if funds else None, self._answered_by
         )
+        self._note_snapshots(record.session, done.attempt)
         if funds:
             funds.finish(record.id)
             ending = done.attempt.ending

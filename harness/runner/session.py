@@ -117,7 +117,7 @@ def _sharing(job: Job, agent: Agent, resources: SessionResources) -> Sharing | N
     if not (job.pair and resources.replies):
         return None
     view = ModelView(commit_of(resources.repository), job.pair, agent.random_ids, job.steady)
-    return Sharing(resources.replies, job.pair, view)
+    return Sharing(resources.replies, job.pair, view, job.answered_by)
 
 
 class _RunningSession:
@@ -304,6 +304,7 @@ class _RunningSession:
             agent=job.agent.name,
             model=job.agent.model,
             other_models=traffic.other_models,
+            answered_by=traffic.answered_by,
             agent_version=self._agent.version,
         )
         halt = traffic.problem if traffic.problem and traffic.problem.stops_run else None

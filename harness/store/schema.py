@@ -16,6 +16,8 @@ from harness.common.value import Json
 
 # The price of each class of token, in input tokens.
 _WEIGHTS = {"input": 1, "output": 5, "cache_read": 0.1, "cache_write_5m": 1.25, "cache_write_1h": 2}
+_CACHE_READ = rb'"cache_read_input_tokens": ?(\d+)'
+_ANSWERED_BY = rb'^\{"type": ?"assistant".*?"model": ?"(\w[!#-~]*)"'
 _FORMAT_1 = (
     """CREATE TABLE runs (id TEXT PRIMARY KEY, mode TEXT NOT NULL, touched REAL NOT NULL,
             ceiling INTEGER, run TEXT NOT NULL)""",
@@ -60,6 +62,7 @@ def _add_conditions(db: sqlite3.Connection) -> None:
                grade TEXT NOT NULL, PRIMARY KEY (session, number, grader))"""
     )
     _price_alone(db)
+    _name_snapshots(db)
     notes = [
         json.loads(body)
         for (body,) in db.execute("SELECT body FROM notes WHERE kind = 'command' ORDER BY id")
@@ -80,7 +83,6 @@ def _price_alone(db: sqlite3.Connection) -> None:
 
     Format 1 kept no prices, and charged a cut response at its worst. So a token's price is the run's median.
     """
-    logs = Path(db.execute("PRAGMA database_list").fetchone()[2]).parent / "logs"
     runs: dict[str, list[tuple[int, Json]]] = defaultdict(list)
     for row, text in db.execute("SELECT rowid, conduct FROM attempts"):
         if (attempt := json.loads(text))["cost_usd"] and _weight(attempt["tokens"]):
@@ -88,9 +90,9 @@ def _price_alone(db: sqlite3.Connection) -> None:
     for attempts in runs.values():
         unit = median_low(attempt["cost_usd"] / _weight(attempt["tokens"]) for _, attempt in attempts)
         for row, attempt in attempts:
-            tokens, name = attempt["tokens"], attempt["log"]
+            tokens = attempt["tokens"]
             written = "cache_write_1h" if tokens["cache_write_1h"] else "cache_write_5m"
-            warm = tokens["cache_read"] and _first_cache_read(logs / name[:2] / f"{name}.jsonl.gz")
+            warm = tokens["cache_read"] and int(_first_in_log(db, attempt, _CACHE_READ) or 0)
             usd = unit * (_weight(tokens) + warm * (_WEIGHTS[written] - _WEIGHTS["cache_read"]))
             text = json.dumps(attempt | {"alone_usd": usd})
             db.execute("UPDATE attempts SET conduct = ? WHERE rowid = ?", (text, row))
@@ -100,13 +102,24 @@ def _weight(tokens: Json) -> float:
     return float(sum(weight * tokens[name] for name, weight in _WEIGHTS.items()))
 
 
-def _first_cache_read(log: Path) -> int:
+def _name_snapshots(db: sqlite3.Connection) -> None:
+    """Gives each paid attempt the model that the first reply in its log names."""
+    for row, text in db.execute("SELECT rowid, conduct FROM attempts").fetchall():
+        if (attempt := json.loads(text))["cost_usd"] and (name := _first_in_log(db, attempt, _ANSWERED_BY)):
+            answer = attempt["model"].removesuffix("[1m]"), name
+            text = json.dumps(attempt | {"answered_by": [answer]})
+            db.execute("UPDATE attempts SET conduct = ? WHERE rowid = ?", (text, row))
+
+
+def _first_in_log(db: sqlite3.Connection, attempt: Json, pattern: bytes) -> str | None:
+    store, name = Path(db.execute("PRAGMA database_list").fetchone()[2]).parent, attempt["log"]
+    log = store / "logs" / name[:2] / f"{name}.jsonl.gz"
     # A log that cannot be read must not keep the store from opening.
     with suppress(OSError, EOFError, zlib.error), gzip.open(log) as lines:
         for line in lines:
-            if found := re.search(rb'"cache_read_input_tokens": ?(\d+)', line):
-                return int(found[1])
-    return 0
+            if found := re.search(pattern, line):
+                return found[1].decode()
+    return None
 
 
 def _typed_plan(plan: Json) -> Json:

@@ -29,12 +29,13 @@ from tests.support.fake_api import FakeApi, Reply, call, say
 @pytest.fixture
 def pair(tmp_path, socket):
     @asynccontextmanager
-    async def opened(fake, name="0" * 64, cap_usd=100):
+    async def opened(fake, name="0" * 64, cap_usd=100, answered_by=()):
         async with AsyncExitStack() as stack:
             api, rigs = await stack.enter_async_context(Api(access_from(fake.env, subscriptions=True))), []
             for arm in "ab":
                 replies = stack.enter_context(desk.serving(f"{name} {arm}"))
-                sharing, ledger = Sharing(replies, name, ModelView(arm * 40, name, None, ())), Ledger()
+                view, ledger = ModelView(arm * 40, name, None, ()), Ledger()
+                sharing = Sharing(replies, name, view, answered_by)
                 own = socket.with_name(arm)
                 gateway = Gateway(api, own, prices=PRICES, budget=ledger, cap_usd=cap_usd, sharing=sharing)
                 await stack.enter_async_context(gateway)
@@ -87,12 +88,61 @@ async def test_after_parting_the_model_still_reads_the_start_that_it_signed(pair
     with FakeApi(say("Yes.")) as fake:
         async with pair(fake) as (first, second):
             await text_of(first, "1 passed in 0.52s")
-            await text_of(second, "1 passed in 10.47s")
-            await text_of(second, "1 passed in 10.47s", "Yes.", "A hook spoke after 0.10s.")
+            await text_of(second, "1 passed in 1.47s")
+            await text_of(second, "1 passed in 1.47s", "Yes.", "A hook spoke after 0.10s.")
     assert [request.body["messages"] for request in fake.requests] == [
         said("1 passed in 0.52s"),
         said("1 passed in 0.52s", "Yes.", "A hook spoke after 0.10s."),
     ]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "parts"),
+    [
+        ("in 0.02s", "in 0.91s", False),
+        ("in 3.10s", "in 6.40s", False),
+        ("in 95.0 seconds", "in 160.2 seconds", False),
+        ("took 950ms", "took 1.2s", False),
+        ("duration_ms: 40", "duration_ms: 700", False),
+        ("<object at 0x00000001>", "<object at 0x99999999>", False),
+        ("real 0m58.100s", "real 1m9.300s", False),
+        ("in 62.10s (0:01:02)", "in 75.90s (0:01:15)", False),
+        ("real 1m2.000s", "real 4m2.000s", True),
+        ("Elapsed 00:00:05", "Elapsed 00:10:00", True),
+        ("in 0.12s", "in 2.15s", True),
+        ("in 45.0 secs", "in 12.3 secs", True),
+        ("took 900ms", "took 8.0s", True),
+        ("<duration_ms>400</duration_ms>", "<duration_ms>9000</duration_ms>", True),
+        ("0.5s, then 0.1s", "0.6s, then 30.0s", True),
+    ],
+)
+async def test_a_duration_parts_a_pair_only_beyond_jitter(pair, first, second, parts):
+    with FakeApi(say("Yes.")) as fake:
+        async with pair(fake) as rigs:
+            await asyncio.gather(*map(text_of, rigs, (first, second)))
+            for own, text in zip(rigs, (first, second), strict=True):
+                await text_of(own, text, "Yes.", "Go on.")
+    read = Counter(request.body["messages"][0]["content"] for request in fake.requests)
+    assert read == {first: 2, second: 2} if parts else list(read.values()) == [2]
+
+
+async def test_a_pair_that_a_duration_parted_replays_each_sides_own_reply_when_it_runs_again(pair):
+    with FakeApi(lambda request: say(request.body["messages"][0]["content"])) as fake:
+        for texts in (("in 0.1s", "in 9.0s"), ("in 5.0s", "in 8.0s")):
+            async with pair(fake) as rigs:
+                heard = [await text_of(own, text) for own, text in zip(rigs, texts, strict=True)]
+            assert heard == ["in 0.1s", "in 9.0s"]
+    assert len(fake.requests) == 2
+
+
+async def test_a_reply_of_an_earlier_snapshot_is_not_shared_and_the_new_one_is(pair):
+    old, new = f"{MODEL}-20260101", f"{MODEL}-20260601"
+    with FakeApi(say("New.").by(new), faults=[say("Old.").by(old)]) as fake:
+        for snapshot, text in ((old, "Old."), (new, "New."), (old, "Old.")):
+            async with pair(fake, answered_by=[(MODEL, snapshot)]) as rigs:
+                assert [await text_of(own, "One.") for own in rigs] == [text] * 2
+            assert [own.traffic.answered_by for own in rigs] == [((MODEL, snapshot),)] * 2
+    assert len(fake.requests) == 2
 
 
 async def test_two_sessions_that_differed_never_share_again(pair):

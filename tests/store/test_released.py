@@ -53,6 +53,9 @@ def test_a_released_store_is_reported_shown_and_graded_again(tmp_path):
         result = project.json(command)
         assert (result["mode"], result["complete"], result["spent_usd"]) == ("live", True, 1)
         assert [(s["outcome"], s["cost_usd"]) for s in result["sessions"]] == [("pass", 0.5)] * 2
+    with project.store() as store:
+        answers = {record.attempt.answered_by for record in store.records(store.run())}
+    assert answers == {(("claude-sonnet-5", "claude-sonnet-5"),)}
     shown = project.run("show", result["sessions"][0]["id"]).stdout
     assert "echo done > out/1.txt" in shown and "+done" in shown
 
