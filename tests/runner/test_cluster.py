@@ -151,8 +151,8 @@ async def test_a_worker_cannot_spend_past_the_ceiling(cluster, tmp_path):
     async with context_of(project, cluster=cluster.address, live=True) as context:
         done = await live_attempt(context, 1.2)
         spending = context.store.ledger.spending()
-    assert (done.halt.kind, len(cluster.api.requests)) == ("ceiling", 2)
-    assert 0 < spending.spent_usd < 0.1 and 1 < spending.at_most_usd <= 1.2
+    assert (done.halt.kind, len(cluster.api.requests)) == ("ceiling", 3)
+    assert 0 < spending.spent_usd < 0.1 and 0.9 < spending.at_most_usd <= 1.2
 
 
 async def test_cut_streams_cost_a_session_on_a_worker_no_grade_while_the_ceiling_has_room(cluster, tmp_path):

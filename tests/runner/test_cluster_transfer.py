@@ -45,6 +45,7 @@ class Book:
         self.usd = []
 
     async def reserve(self, least_usd, most_usd, cover):
+        assert cover == 7.5
         self.usd.append(most_usd)
         return Ticket(len(self.usd) - 1, most_usd)
 
@@ -55,7 +56,7 @@ class Book:
 @pytest.mark.parametrize(("is_lost", "charged"), [(False, [0.25, 2, 0]), (True, [0.25, 2, 4])])
 async def test_only_a_ticket_that_the_worker_says_it_never_used_is_refunded(is_lost, charged):
     budget, issued = RemoteBudget(asker := Asker(outbox := Outbox(), 0)), IssuedTickets(book := Book())
-    answered, open_, cancelled = (asyncio.create_task(budget.reserve(0, usd)) for usd in (1, 2, 4))
+    answered, open_, cancelled = (asyncio.create_task(budget.reserve(0, usd, 7.5)) for usd in (1, 2, 4))
     await asyncio.sleep(0)
     cancelled.cancel()
     for message in await outbox.after(0, 0):

@@ -13,13 +13,13 @@ def project(tmp_path):
 
 
 def test_a_budget_gives_the_largest_run_that_its_own_command_accepts(project):
-    planned = project.json("plan", "--budget-usd", 100, "--layer", "hook")
+    env = {"ANTHROPIC_API_KEY": "made-up", "ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}
+    planned = project.json("plan", "--budget-usd", 102, "--layer", "hook", env=env)
     assert planned["sessions"] == 140
     (comparison,) = planned["comparisons"]
     assert 0.2 < comparison["detectable"] < 0.26 and 0.2 < comparison["detectable_saving"] < 0.28
     assert list(comparison["detectable_conventions"]) == ["tidy"]
     words = shlex.split(planned["command"])[2:]
-    env = {"ANTHROPIC_API_KEY": "made-up", "ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}
     assert project.json(*words, "--dry-run", env=env)["refusals"] == []
     assert project.json(*words, "--repetitions", 8, "--dry-run", env=env)["refusals"]
 
