@@ -8,6 +8,7 @@ import pytest
 from harness.results.result import read_result
 from harness.runner.editions import Editions
 from harness.store.store import open_store
+from tests.support.audits import API, helped_by, with_rules
 from tests.support.fake_api import FakeApi
 from tests.support.made_up_runs import made_up_records, made_up_run, save
 from tests.support.pairs import paired_project, playing
@@ -111,3 +112,17 @@ def test_a_server_that_keeps_changing_snapshots_stops_the_run(tmp_path):
             .stderr
         )
     assert "Name one snapshot in `agent.model`" in said and len(api.requests) <= 12
+
+
+@pytest.mark.slow
+def test_an_audit_that_a_move_interrupts_buys_one_session_more_and_its_top_up_keeps_every_pair(tmp_path):
+    project, model = with_rules(tmp_path, ["good"]), helped_by("good")
+
+    def begun():
+        return sum(request.turn == 1 for request in api.requests)
+
+    with FakeApi(lambda request: model(request).by(OLD if begun() <= 5 else NEW)) as api:
+        first = project.json("audit", *API, "--sessions", 12, "--parallel", 1, *LIVE, env=api.env)
+        assert (first["complete"], begun()) == (True, 13)
+        more = project.json("audit", *API, "--sessions", 20, *LIVE, env=api.env)
+    assert (more["sessions"][:12], more["earlier_looks"], begun()) == (first["sessions"], 1, 21)
