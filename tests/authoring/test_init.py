@@ -126,6 +126,13 @@ def test_set_up_that_git_ignores_is_found(tmp_path):
     assert offer.memory == ("CLAUDE.md",)
 
 
+def test_an_ignored_memory_file_in_a_folder_is_found_and_goes_with_its_twin(tmp_path):
+    files = {".gitignore": "CLAUDE.md\n", "CLAUDE.md": "Hello.\n", "api/AGENTS.md": "Version each route.\n"}
+    campaign = started(tmp_path, files, links={"api/CLAUDE.md": "AGENTS.md"})
+    assert workspace(campaign).files["api/CLAUDE.md"].text == "Version each route.\n"
+    assert lost_without(campaign, "api/CLAUDE.md") == {"api/CLAUDE.md", "api/AGENTS.md"}
+
+
 def test_odd_and_clashing_names_give_distinct_layers(tmp_path):
     names = ["007", "null", "yes", "my skill", "a: {b} #c", "naïve"]
     files = {f".claude/skills/{name}/SKILL.md": skill("odd") for name in names}

@@ -11,7 +11,7 @@ from harness.agents.claude_code.find_programs import find_hooks, find_servers
 from harness.agents.claude_code.layout import ROOTS, SERVERS, SETTINGS, imports_in, imports_of
 from harness.agents.claude_code.parts import pages_in, read_markdown, skills_in
 from harness.agents.claude_code.plugins import MANIFEST
-from harness.campaign.tree import File, Tree, follow, is_under, parents
+from harness.campaign.tree import File, Tree, folders, follow, is_under, parents
 from harness.common.errors import Refused
 from harness.common.text import once
 from harness.common.value import Json
@@ -58,7 +58,8 @@ def _lies_in(tree: Tree, piece: FoundLayer, paths: Sequence[str]) -> bool:
 def read_tree(folder: Path) -> dict[str, File]:
     """Reads a repository's files, with any agent set-up that git ignores."""
     tree = read_folder(folder)
-    for name in (*_SET_UP, *_SET_UP_FOLDERS):
+    nested = sorted(f"{inner}/{name}" for inner in folders(tree) for name in _MEMORY_NAMES)
+    for name in (*_SET_UP, *_SET_UP_FOLDERS, *nested):
         path = folder / name
         if path.parent.is_symlink() or not path.exists():
             continue
