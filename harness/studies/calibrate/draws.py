@@ -4,7 +4,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 
 from harness.campaign.campaign import Campaign
 from harness.campaign.conditions import Scope
@@ -126,9 +125,11 @@ def check_draws(repeats: Sequence[Draw], others: Sequence[Draw]) -> None:
             f"{len(repeats)}. Repeat a `run` with other values of --seed, or give it --repetitions "
             f"{FEWEST_DRAWS}. `headwater probe calibrate --simulate` needs none."
         )
-    for first, second in combinations([*repeats, *others], 2):
-        if _overlap(first, second):
-            raise Refused(f"The draws {first.name} and {second.name} share sessions. Give each session once.")
+    holders: dict[str, str] = {}
+    for draw in (*repeats, *others):
+        if first := next((holders[record.id] for record in draw.records if record.id in holders), None):
+            raise Refused(f"The draws {first} and {draw.name} share sessions. Give each session once.")
+        holders |= {record.id: draw.name for record in draw.records}
     for draw in repeats[1:]:
         if differing := _differences(repeats[0], draw):
             raise Refused(

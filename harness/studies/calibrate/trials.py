@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations, permutations
+from functools import cache
+from itertools import combinations_with_replacement, permutations
+from math import comb, prod
 from statistics import fmean, stdev
 from typing import Literal
 
@@ -96,9 +98,17 @@ def run_trials(
             {label: counts[draw.name] for label, draw in degraded.items()},
             {label: counts[draw.name] for label, draw in candidates.items()},
         )
-        noise = fmean(map(stdev, combinations([count.rate for count in same], 3)))
+        noise = _noise([count.rate for count in same])
         results.append(ClassResult(name, len(read), len(own) - len(read), noise, tallies))
     return results
+
+
+def _noise(rates: Sequence[float]) -> float:
+    """Returns the mean deviation of every three. Many draws have few distinct rates, so it goes by those."""
+    draws = Counter(rates)
+    threes = list(combinations_with_replacement(draws, 3))
+    ways = [prod(comb(draws[rate], times) for rate, times in Counter(three).items()) for three in threes]
+    return fmean([stdev(three) for three in threes], ways)
 
 
 def _count(found: Mapping[SessionKey, bool | None], items: Sequence[SessionKey]) -> Count:
@@ -108,18 +118,20 @@ def _count(found: Mapping[SessionKey, bool | None], items: Sequence[SessionKey])
 def _tallies(
     repeats: Sequence[Count], degraded: Mapping[str, Count], candidates: Mapping[str, Count]
 ) -> list[Tally]:
+    judge = cache(trial)
+
     def role(candidate: int | None, base: int) -> BestRole:
         return "candidate" if candidate == 0 else "base" if base == 0 else "neither"
 
     def against_each(counts: Iterable[Count]) -> Counter[tuple[BestRole, TrialOutcome]]:
         return Counter(
-            (role(None, at), trial(own, base)) for own in counts for at, base in enumerate(repeats)
+            (role(None, at), judge(own, base)) for own in counts for at, base in enumerate(repeats)
         )
 
     pairs = permutations(range(len(repeats)), 2)
     mean = fmean(count.rate for count in repeats)
     return [
-        Tally("repeats", None, Counter((role(c, b), trial(repeats[c], repeats[b])) for c, b in pairs)),
+        Tally("repeats", None, Counter((role(c, b), judge(repeats[c], repeats[b])) for c, b in pairs)),
         *(Tally("degraded", label, against_each([own]), own.rate - mean) for label, own in degraded.items()),
         *([Tally("candidate", None, against_each(candidates.values()))] if len(candidates) > 1 else []),
         *(
