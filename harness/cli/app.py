@@ -1,7 +1,6 @@
 """The `headwater` command. Command modules import their work lazily, so that `--help` is quick."""
 
 import gc
-import os
 import sys
 
 import typer
@@ -34,8 +33,6 @@ def main() -> None:
         app(prog_name="headwater")
     except ProbeError as error:
         _fail(str(error), error.exit_code)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         if error.filename is None:
             raise

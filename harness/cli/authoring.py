@@ -58,9 +58,10 @@ def init(
 
     Example: headwater probe init
     """
-    from harness.cli.console import line
+    from harness.cli.console import line, start_waiting
 
     if example is None:
+        start_waiting()
         line(harness.Project.init(skills=skills or (), plugins=plugins or (), parts=parts, tree=tree).text())
         return
     if skills or plugins or parts or tree:
@@ -84,8 +85,7 @@ def new(
 
     Example: headwater probe new empty-input --from-commit HEAD~3
     """
-    from harness.cli.console import out, say_messages, wait_for
-    from harness.report.blocks import print_blocks
+    from harness.cli.console import say_messages, show_blocks, wait_for
 
     adding = project().new(
         name,
@@ -98,7 +98,7 @@ def new(
         progress=say_messages,
     )
     probe = wait_for(adding)
-    print_blocks(out, probe.blocks())
+    show_blocks(probe.blocks())
     if probe.check and probe.check.failures:
         raise typer.Exit(1)
 

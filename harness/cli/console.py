@@ -1,22 +1,27 @@
 """The terminal: results on standard output, progress and messages on standard error, and Ctrl-C."""
 
 import asyncio
+import atexit
 import json
 import os
 import signal
+import sys
 import time
-from collections.abc import Coroutine
-from contextlib import closing
-from typing import Any, TypeVar
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any, TextIO, TypeVar
 
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.live import Live
 from rich.progress import BarColumn, SpinnerColumn, TextColumn
 from rich.progress import Progress as Bar
+from rich.spinner import Spinner
 
 from harness.cli.flags import OutputForm
 from harness.common.errors import ProbeError, Stopped
 from harness.project import Project
-from harness.report.blocks import Printable, markdown, print_blocks
+from harness.report.blocks import Block, Printable, print_blocks
+from harness.report.estimate import RunEstimate
 from harness.report.run_report import RunReport, RunStopped
 from harness.report.sections import undelivered_arm
 from harness.report.text import dollars, printable
@@ -37,6 +42,7 @@ class _Console(Console):
 
 out = _Console(markup=False, highlight=False, emoji=False)
 err = _Console(markup=False, highlight=False, emoji=False, stderr=True)
+_waiting = ExitStack()
 
 
 class Interrupted(Stopped):
@@ -51,21 +57,58 @@ def say(message: str) -> None:
     err.print(printable(message), soft_wrap=True)
 
 
+def start_waiting() -> None:
+    """On a terminal, shows a spinner from two seconds on, until there is a result or a bar to show."""
+    began, spinner = time.monotonic(), Spinner("dots")
+
+    def now() -> RenderableType:
+        seconds = int(time.monotonic() - began)
+        spinner.update(text=f"Working, for {seconds} s so far")
+        return spinner if seconds >= 2 else ""
+
+    if err.is_terminal:
+        _waiting.enter_context(Live(console=err, get_renderable=now, transient=True, redirect_stdout=False))
+        atexit.register(_waiting.close)
+
+
+@contextmanager
+def plain_output() -> Iterator[TextIO]:
+    """Yields standard output, for text that must not be wrapped or styled."""
+    _waiting.close()
+    try:
+        yield sys.stdout
+        sys.stdout.flush()
+    except BrokenPipeError:
+        out.on_broken_pipe()
+
+
 def line(text: str) -> None:
+    _waiting.close()
     out.print(printable(text), soft_wrap=True)
 
 
-def show(result: Printable, form: OutputForm) -> None:
-    try:
-        if form == "json":
-            print(json.dumps(result.as_json(), allow_nan=False), flush=True)
-        elif form == "markdown":
-            text = result.markdown() if isinstance(result, RunReport) else markdown(result.blocks())
-            print(text, end="", flush=True)
-        else:
-            print_blocks(out, result.blocks())
-    except BrokenPipeError:
-        out.on_broken_pipe()
+def show_blocks(blocks: Sequence[Block]) -> None:
+    _waiting.close()
+    print_blocks(out, blocks)
+
+
+def show(result: Printable, *, as_json: bool) -> None:
+    if as_json:
+        _write(json.dumps(result.as_json(), allow_nan=False) + "\n")
+    else:
+        show_blocks(result.blocks())
+
+
+def show_run(result: RunReport[object] | RunEstimate, form: OutputForm) -> None:
+    if form == "markdown":
+        _write(result.markdown())
+    else:
+        show(result, as_json=form == "json")
+
+
+def _write(text: str) -> None:
+    with plain_output() as output:
+        output.write(text)
 
 
 def say_messages(event: Message | Progress) -> None:
@@ -92,9 +135,10 @@ def wait_for(work: Coroutine[Any, Any, T]) -> T:
 
 def run_study(study: Study[object], options: RunKeywords, *, dry_run: bool, form: OutputForm) -> None:
     """Prints the study's estimate, or runs it and prints its report, even if it stops early."""
+    start_waiting()
     project = Project.open()
     if dry_run:
-        show(project.estimate(study, **options | {"progress": say_messages}), form)
+        show_run(project.estimate(study, **options | {"progress": say_messages}), form)
         return
     display = _RunDisplay()
 
@@ -103,13 +147,13 @@ def run_study(study: Study[object], options: RunKeywords, *, dry_run: bool, form
             with closing(display):
                 return await project.execute(study, **options | {"progress": display, "stop": display.stop})
         except RunStopped as stopped:
-            show(stopped.report, form)
+            show_run(stopped.report, form)
             if display.interrupted:
                 raise asyncio.CancelledError from None
             raise
 
     report = wait_for(execute())
-    show(report, form)
+    show_run(report, form)
     if cause := undelivered_arm(report):
         raise NotDelivered(cause)
 
@@ -132,6 +176,7 @@ class _RunDisplay:
             return
         if self._first is None:
             self._first = time.monotonic(), event.done
+            _waiting.close()
             self._bar.start()
             asyncio.get_running_loop().add_signal_handler(
                 signal.SIGINT, self._interrupt, asyncio.current_task()

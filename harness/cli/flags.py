@@ -127,10 +127,13 @@ def listed(values: list[str] | None) -> tuple[str, ...]:
 
 
 def project() -> "Project":
+    from harness.cli.console import start_waiting
+
+    start_waiting()
     return harness.Project.open()
 
 
 def show(result: "Printable", *, as_json: bool) -> None:
     from harness.cli import console
 
-    console.show(result, "json" if as_json else "text")
+    console.show(result, as_json=as_json)

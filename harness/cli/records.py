@@ -1,6 +1,6 @@
 """The commands that read the records. None of them calls a model."""
 
-import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -64,7 +64,7 @@ def report(
     if html and not html.parent.is_dir():
         raise Refused(f"There is no folder {html.parent} to write {html.name} in.")
     result = project().report(name)
-    console.show(result, form)
+    console.show_run(result, form)
     if html:
         size = html.write_bytes(project().page(result.run.id).encode())
         say(f"Wrote {html} ({size:,} bytes).")
@@ -105,9 +105,11 @@ def export(
 
     Example: headwater probe export --format csv --output sessions.csv
     """
-    from harness.cli.console import say_messages
+    from harness.cli.console import plain_output, say_messages
 
-    project().export(output or sys.stdout, name, format=form, progress=say_messages)
+    opened = project()
+    with nullcontext(output) if output else plain_output() as place:
+        opened.export(place, name, format=form, progress=say_messages)
 
 
 @commands.command()

@@ -1,6 +1,5 @@
 """The commands that price and run sessions, other than `tune`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -139,7 +138,10 @@ def plan(
         campaign = project().campaign
         if tier is not None:
             campaign.tier(tier)
-        sys.stdout.writelines(f"{probe.id}\n" for probe in campaign.in_set(set_name))
+        from harness.cli.console import plain_output
+
+        with plain_output() as output:
+            output.writelines(f"{probe.id}\n" for probe in campaign.in_set(set_name))
     else:
         estimate = project().plan(
             tier=tier, probe_set=set_name, repetitions=repetitions, detect=detect, design=design, agent=agent

@@ -9,7 +9,7 @@ from harness.campaign.config import HELD_OUT
 from harness.campaign.plan import Comparison, Plan
 from harness.common.text import plural, some
 from harness.common.value import Json
-from harness.report.blocks import Block, Verbatim
+from harness.report.blocks import Block, Verbatim, markdown
 from harness.report.run_report import StudySection
 from harness.report.text import dollars
 from harness.results.estimate import SessionCost, detectable_in, paid_sessions, pairs_in
@@ -90,6 +90,9 @@ class RunEstimate:
         return texts + [f"detects {gain} points in following {some(own)}" for gain, own in names.items()]
 
     __repr__ = text
+
+    def markdown(self) -> str:
+        return markdown(self.blocks())
 
     def blocks(self) -> list[Block]:
         return [Verbatim(self.text()), *self.section.blocks]

@@ -98,6 +98,16 @@ def test_a_reader_that_leaves_early_changes_neither_the_page_nor_the_gate(tmp_pa
     assert (project.root / "page.html").read_text().rstrip().endswith("</html>")
 
 
+def test_an_export_to_a_reader_that_has_left_ends_quietly(tmp_path):
+    project = small_project(tmp_path)
+    with project.store() as store:
+        finished(store, {})
+    with project.start("export") as process:
+        process.stdout.close()
+        assert "Error" not in process.stderr.read()
+    assert process.returncode == 0
+
+
 def test_an_unfinished_run_does_not_pass_the_gate(store, probe):
     run = made_up_run()
     save(store, run, list(map(pending, made_up_records(run))))
