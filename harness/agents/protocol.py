@@ -17,8 +17,8 @@ from harness.gateway.request import Request
 from harness.gateway.scripted import ScriptedCall
 from harness.gateway.traffic import Aside, Traffic
 from harness.sandbox.protocol import Program, Sandbox
-from harness.workspace.builder import Workspace
 from harness.workspace.layout import FoundLayer, Hook, Layout, Wanted
+from harness.workspace.workspace import Workspace
 
 SCRATCH_FILE = "/tmp/rehearsal.txt"
 """A file that a rehearsal makes first, so that its other calls have something harmless to work on."""

@@ -13,9 +13,9 @@ from harness.campaign.tree import is_under
 from harness.gateway.request import Request, given_text
 from harness.mcp.definition import RESOURCE_TOOLS, tool_name
 from harness.sandbox.protocol import WORKSPACE
-from harness.workspace.builder import Workspace
 from harness.workspace.layout import Hook, Part
 from harness.workspace.programs import without_here_documents
+from harness.workspace.workspace import Workspace
 
 _COMMAND_POSITION = (
     r"(?:^|[;&|(`\n]|\b(?:then|do|if|xargs|time|env|python3?|timeout \S+) )[ \t]*(?:\w+=\S* +)*(?:[\w./-]*/)?"

@@ -35,7 +35,7 @@ class Campaign:
         """Returns the folder with a probe's start, references and cases."""
         return self.root / self.config.probes / probe.name
 
-    @property
+    @cached_property
     def actions(self) -> dict[str, Action]:
         """The grid's rows, in order."""
         return self.config.actions or {probe.action: Action() for probe in self.probes.values()}

@@ -251,7 +251,7 @@ class Record:
 
     @property
     def counted(self) -> bool:
-        return self.outcome in ("pass", "fail")
+        return self.grade is not None and self.grade.reason not in ERRORS
 
     def followed(self, convention: str) -> Outcome | None:
         return self.conventions[convention].outcome if convention in self.conventions else None

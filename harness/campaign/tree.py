@@ -3,10 +3,12 @@
 import fnmatch
 import hashlib
 import posixpath
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from itertools import chain
+from typing import Any, Literal
 
 FileKind = Literal["file", "executable", "symlink"]
 
@@ -22,6 +24,11 @@ class File:
     def digest(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
 
+    @cached_property
+    def git_id(self) -> str:
+        """The name of its content in a repository that uses SHA-1."""
+        return hashlib.sha1(b"blob %d\0%s" % (len(self.data), self.data), usedforsecurity=False).hexdigest()
+
     @property
     def text(self) -> str:
         return self.data.decode("utf-8-sig", errors="replace")
@@ -33,9 +40,55 @@ Change = Mapping[str, File | None]
 """New files by their paths, with None for a deletion."""
 
 
+class SharedFiles:
+    """Files that many trees have in common."""
+
+    def __init__(self, files: Tree) -> None:
+        self.files = files
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return sorted(map(sys.intern, _lines(self.files)))
+
+
+class JoinedTree(Mapping[str, File]):
+    """Shared files and others, with no path in common. It costs no more to make or keep than the others."""
+
+    def __init__(self, shared: SharedFiles, own: Tree) -> None:
+        self.shared, self.own = shared, own
+
+    def __getitem__(self, path: str) -> File:
+        return self.shared.files.get(path) or self.own[path]
+
+    def __contains__(self, path: object) -> bool:
+        return path in self.shared.files or path in self.own
+
+    def __iter__(self) -> Iterator[str]:
+        return chain(self.shared.files, self.own)
+
+    def __len__(self) -> int:
+        return len(self.shared.files) + len(self.own)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, ({**self.shared.files, **self.own},)
+
+
 def tree_digest(tree: Change) -> str:
-    lines = (f"{file.kind} {file.digest} {path}" if file else f"gone {path}" for path, file in tree.items())
+    lines = [*tree.shared.lines, *_lines(tree.own)] if isinstance(tree, JoinedTree) else _lines(tree)
     return hashlib.sha256("\0".join(sorted(lines)).encode(errors="surrogateescape")).hexdigest()
+
+
+def _lines(tree: Change) -> list[str]:
+    return [f"{file.kind} {file.digest} {path}" if file else f"gone {path}" for path, file in tree.items()]
+
+
+def distinct_files(trees: Iterable[Tree]) -> list[tuple[str, File]]:
+    """Returns each version of each file in these trees, once."""
+    parts = (p for t in trees for p in ((t.shared.files, t.own) if isinstance(t, JoinedTree) else (t,)))
+    distinct = {id(part): part for part in parts}.values()
+    return list(
+        {(path, file.digest): (path, file) for part in distinct for path, file in part.items()}.values()
+    )
 
 
 def is_under(path: str, roots: Iterable[str]) -> bool:

@@ -25,8 +25,7 @@ _IMPORTED = re.compile(rb"^\s*(?:from|import) (\w+)", re.MULTILINE)
 
 
 async def check_cases(checker: Checker, probe: Probe) -> list[Finding]:
-    rubric, cases = checker.context.rubrics.of(probe), checker.context.cases(probe)
-    kinds, findings = {case.passes for case in cases}, []
+    kinds, findings = {case.passes for case in checker.context.cases(probe)}, []
     if True not in kinds:
         cause = (
             f"it has no reference case, so nothing shows that it can pass. Add {probe.folder}/{probe.name}/"
@@ -34,14 +33,6 @@ async def check_cases(checker: Checker, probe: Probe) -> list[Finding]:
         findings.append(Finding("cases", probe.id, f"{cause}reference.patch."))
     if False not in kinds:
         findings.append(Finding("cases", probe.id, "it has no wrong case, so no cheat was tried.", "note"))
-    # The wrong case of a mined probe deletes the held tests, which grading puts back.
-    is_proved = checker.is_brief and _is_mined(rubric)
-    tries = [(rubric, case) for case in cases if not (is_proved and case.name == "wrong")]
-    # To do nothing is to pass `not_opened`. Its wrong case, which reads the target, shows that it can fail.
-    if probe.expectation != "not_opened":
-        # `paths` would fail the untouched tree unrun, and hide an oracle that any edit there satisfies.
-        ungated = {name: oracle.replace(paths=()) for name, oracle in rubric.oracles.items()}
-        tries.insert(0, (replace(rubric, oracles=ungated), UNTOUCHED))
 
     async def one(rubric: Rubric, case: Case) -> list[Finding]:
         what = "the untouched tree" if case is UNTOUCHED else f"the case `{case.name}`"
@@ -49,7 +40,22 @@ async def check_cases(checker: Checker, probe: Probe) -> list[Finding]:
             Finding("cases", probe.id, f"{what} {fault}") for fault in await try_case(checker, rubric, case)
         ]
 
-    return findings + await collected(one(*pair) for pair in tries)
+    return findings + await collected(one(*pair) for pair in cases_to_try(checker, probe))
+
+
+def cases_to_try(checker: Checker, probe: Probe) -> list[tuple[Rubric, Case]]:
+    rubric = checker.context.rubrics.of(probe)
+    # The wrong case of a mined probe deletes the held tests, which grading puts back.
+    is_proved = checker.is_brief and _is_mined(rubric)
+    tries = [
+        (rubric, case) for case in checker.context.cases(probe) if not (is_proved and case.name == "wrong")
+    ]
+    # To do nothing is to pass `not_opened`. Its wrong case, which reads the target, shows that it can fail.
+    if probe.expectation == "not_opened":
+        return tries
+    # `paths` would fail the untouched tree unrun, and hide an oracle that any edit there satisfies.
+    ungated = {name: oracle.replace(paths=()) for name, oracle in rubric.oracles.items()}
+    return [(replace(rubric, oracles=ungated), UNTOUCHED), *tries]
 
 
 def case_key(case: Case) -> object:
@@ -76,7 +82,6 @@ async def try_case(checker: Checker, rubric: Rubric, case: Case, *, strict: bool
         fault = misgraded(case, grades[-1], strict=strict)
         return CheckResult([fault] if fault else [])
 
-    checker.counts["case"] += 1
     key = ("case", rubric.digest, case_key(case), strict)
     # What a thorough check has found stands, and a brief one does not pass for it.
     is_cut = not strict and most < _gradings(rubric, case)
@@ -163,6 +168,7 @@ async def check_fixture(checker: Checker, name: str, any_probe: Probe) -> list[F
         for stem, passes in (("pass", True), ("fail", False))
         if all(case.passes != passes for case in cases)
     ]
+    checker.counts["case"] += len(cases)
     return lacking + await collected(map(one, cases))
 
 

@@ -34,8 +34,8 @@ class Checker:
         self.tree_cache = TreeCache(scratch)
         self._places = asyncio.Semaphore(context.options.parallel)
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._folder = context.store.folder / "checks"
-        self._salt = digest(
+        self.folder = context.store.folder / "checks"
+        self.salt = digest(
             code_digest(),
             context.executor.sandbox,
             context.executor.build,
@@ -55,7 +55,7 @@ class Checker:
             async with self._places:
                 result = await work()
             if not result.faults:
-                self._folder.mkdir(exist_ok=True)
+                self.folder.mkdir(exist_ok=True)
                 path.write_text(json.dumps(result.facts))
             return result
 
@@ -67,7 +67,7 @@ class Checker:
             return None
 
     def _path(self, key: object) -> Path:
-        return self._folder / f"{digest(self._salt, key)}.json"
+        return self.folder / f"{digest(self.salt, key)}.json"
 
 
 async def collected(jobs: Iterable[Coroutine[Any, Any, list[Finding]]]) -> list[Finding]:

@@ -11,9 +11,10 @@ from harness.common.errors import Refused
 from harness.common.text import once, some
 from harness.runner.context import RunContext
 from harness.runner.identity import prompt_of
-from harness.workspace.builder import Workspace, WorkspaceBuilder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.copies import CopyFinder
 from harness.workspace.ties import is_plain_file, pointers_to, tellers_in
+from harness.workspace.workspace import Workspace
 
 
 def compared_layers(plan: Plan) -> set[str]:
@@ -91,6 +92,7 @@ class _LayerReview:
     def __init__(self, builder: WorkspaceBuilder, workspace: Workspace) -> None:
         self._builder, self._workspace = builder, workspace
         self._finder = CopyFinder(workspace.files)
+        self._mirrors = builder.composer.mirrors.among(workspace.files)
         self._tellers = tellers_in(workspace.files, builder.layout, workspace.set_up)
 
     def of(self, name: str, off: Collection[str]) -> Iterator[Finding]:
@@ -119,8 +121,10 @@ class _LayerReview:
         return {path for name in off for path in self._builder.pin.contents[name].files}
 
     def _copies(self, name: str, off: Collection[str]) -> Iterator[str]:
-        files, gone, exact = self._workspace.files, self._gone(off), self._builder.texts_of(name)
+        files, gone, exact = self._workspace.files, self._gone(off), self._builder.composer.texts_of(name)
         copies = self._finder.copies(self._builder.pin.contents[name])
+        mirrors = [path for path, layers in self._mirrors.items() if name in layers]
+        copies = [copy for copy in copies if not is_under(copy.path, mirrors)]
         left = once(
             copy.home for copy in copies if copy.path not in gone and files[copy.path].digest not in exact
         )

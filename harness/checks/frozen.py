@@ -17,8 +17,8 @@ from harness.common.errors import Refused
 from harness.common.value import Value, digest
 from harness.grading.rubric import held_files
 from harness.workspace.git import GitFailed, git
-from harness.workspace.patches import start_patch
 from harness.workspace.pin import tree_folder
+from harness.workspace.starts import start_patch
 
 FROZEN_FILE = ".headwater/frozen.json"
 

@@ -3,26 +3,30 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from harness.agents.protocol import HookRunner
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
+from harness.campaign.tree import distinct_files
 from harness.checks.checker import Checker, CheckResult, arm_label
 from harness.checks.delivery import Delivered
 from harness.checks.findings import Finding, Severity
 from harness.common.tasks import together
 from harness.common.text import occurrences, plain
-from harness.sandbox.protocol import WORKSPACE, Contents, SandboxDied
-from harness.workspace.builder import Workspace
+from harness.sandbox.protocol import WORKSPACE, SandboxDied
 from harness.workspace.seal import Seal
+from harness.workspace.workspace import Workspace
 
 _RECORD_ID = re.compile(r"(?:[A-Za-z]+[-_])+\d+")
 _FIRST_REQUEST = "the first request, such as an MCP server's descriptions"
 
 
-def check_sealed(seal: Seal, workspace: Workspace) -> Iterator[Finding]:
-    for path, file in (*workspace.committed.items(), *workspace.files.items()):
+def check_sealed(seal: Seal, workspaces: Iterable[Workspace]) -> Iterator[Finding]:
+    distinct = {workspace.digest: workspace for workspace in workspaces}.values()
+    trees = (tree for workspace in distinct for tree in (workspace.committed, workspace.files))
+    for path, file in distinct_files(trees):
         if named := seal.named_probe(os.fsencode(path)) or seal.named_probe(file.data):
             yield Finding("leaks", named, f"{path} names it, and is in a sealed tree. Take the name out.")
 
@@ -92,12 +96,15 @@ async def _hooks_say(checker: Checker, arm: Arm, probe: Probe, prompts: Sequence
 
 async def _run_hooks(checker: Checker, runner: HookRunner, workspace: Workspace, prompt: str) -> CheckResult:
     """Runs the hooks in a sandbox of their own, since a hook may speak only once in a session."""
-    contents = Contents(
-        workspace=await checker.tree_cache.repository(workspace),
-        path=[f"{WORKSPACE}/{bin}" for bin in workspace.bins],
+    backend, path = (
+        await checker.context.executor.local_backend(),
+        [f"{WORKSPACE}/{b}" for b in workspace.bins],
     )
     try:
-        async with (await checker.context.executor.local_backend()).open(contents) as sandbox:
+        async with (
+            checker.tree_cache.repository(workspace) as start,
+            backend.open(replace(start, path=path)) as sandbox,
+        ):
             firings = [
                 await runner.fire(sandbox, workspace, hook, prompt) for hook in runner.opening(workspace)
             ]

@@ -10,17 +10,20 @@ import os
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 
 from harness.campaign.plan import Arm
 from harness.campaign.probe import Probe
-from harness.campaign.tree import Change, File, Tree, split
+from harness.campaign.tree import Change, File, Tree, is_under, split
 from harness.checks.checker import Checker, CheckResult
 from harness.checks.findings import Finding
 from harness.grading.cases import Case
 from harness.sandbox.command import run
 from harness.sandbox.protocol import GIVEN, TOOLCHAIN, Contents, SandboxDied
 from harness.workspace.archives import packed_versions
+from harness.workspace.builder import WorkspaceBuilder
+from harness.workspace.named import scripts_of
 from harness.workspace.patches import DoesNotApply, patch_change
 
 _SHORTEST = 12
@@ -41,22 +44,36 @@ Lines = Mapping[str, Collection[str]]
 
 
 def _lines(file: File | None) -> set[str]:
-    return {line.strip() for line in file.text.splitlines()} if file and b"\0" not in file.data else set()
+    return set(map(str.strip, file.text.splitlines())) if file and b"\0" not in file.data else set()
 
 
-def distinctive(change: Change, before: Tree, start: Tree) -> dict[str, set[str]]:
-    """Returns the lines that a change adds to `before`, except trivial ones and those that `start` has
-    anywhere."""
-    added = {path: _lines(file) - _lines(before.get(path)) for path, file in change.items()}
-    fresh = {
-        line
-        for lines in added.values()
-        for line in lines
-        if len(line) >= _SHORTEST and not _BOILERPLATE.match(line) and set(re.findall(r"\w+", line)) - _COMMON
+def added_lines(change: Change, before: Tree) -> dict[str, set[str]]:
+    """Returns the lines that a change adds to `before`, except trivial ones."""
+
+    def tells(line: str) -> bool:
+        is_plain = len(line) < _SHORTEST or _BOILERPLATE.match(line)
+        return not is_plain and not _COMMON.issuperset(re.findall(r"\w+", line))
+
+    return {
+        path: set(filter(tells, _lines(file) - _lines(before.get(path)))) for path, file in change.items()
     }
-    for file in start.values():
-        fresh -= _lines(file)
-    return {path: lines & fresh for path, lines in added.items() if lines & fresh}
+
+
+class LineFinder:
+    """Looks for the lines of many solutions at once. Their trees share most files, and each is read once."""
+
+    def __init__(self, solutions: Iterable[Lines]) -> None:
+        self._sought = {line for solution in solutions for lines in solution.values() for line in lines}
+        self._found: dict[str, set[str]] = {}
+
+    def absent(self, solution: Lines, tree: Tree) -> dict[str, set[str]]:
+        """Returns the solution's lines that the tree has nowhere."""
+        present: set[str] = set()
+        for file in tree.values() if any(solution.values()) else ():
+            if file.digest not in self._found:
+                self._found[file.digest] = self._sought & _lines(file)
+            present |= self._found[file.digest]
+        return {path: rest for path, lines in solution.items() if (rest := set(lines) - present)}
 
 
 def held_by_layer(wanted: Lines, file: File) -> str | None:
@@ -90,48 +107,58 @@ def held_by_toolchain(wanted: Lines, found: Lines) -> Iterator[tuple[str, str]]:
                 break
 
 
-async def check_solution(
-    checker: Checker, probe: Probe, cases: Sequence[Case], arms: Sequence[Arm]
+async def check_solutions(
+    checker: Checker, cases: Mapping[str, tuple[Probe, Sequence[Case]]], arms: Sequence[Arm]
 ) -> list[Finding]:
-    if not probe.start:
-        return []
+    """`cases` has each probe and its cases, by its id."""
     builder = checker.context.builder
-    base = builder.grading_base(probe)
     roots = list(builder.layout.ROOTS)
     roots += [path for layer in builder.campaign.config.layers.values() for path in layer.paths]
     roots += [path for files in builder.pin.layers.values() for path in files]
     roots += builder.campaign.config.outputs
+    # A skill's script may be newer than the commit that a probe starts from.
+    parts = [part for layer in builder.pin.contents.values() for part in layer.set_up.parts]
+    skills = (part for part in parts if part.kind != "memory file")
+    roots += [path for part in skills for path in scripts_of(builder.pin.tree, builder.layout, part)]
     roots += [edit.path for arm in arms for edit in arm.edits]
-    wanted = _reference_lines(checker, probe, cases, split(base, roots)[1])
-    if not wanted:
-        return []
-    todays = {
-        item
-        for own in (builder.workspace(arm, probe) for arm in arms)
-        for item in (
-            split(own.files, roots)[0] | builder.layout.unasked_files(own.files, own.set_up.parts)
-        ).items()
+    added = {id: _reference_lines(builder, *pair, roots) for id, pair in cases.items() if pair[0].start}
+    finder = LineFinder(added.values())
+    solutions = {
+        id: finder.absent(lines, split(builder.grading_base(cases[id][0]), roots)[1])
+        for id, lines in added.items()
     }
-    places = sorted({(path, line) for path, file in todays if (line := held_by_layer(wanted, file))})
-    lines = sorted({line for lines in wanted.values() for line in lines})
-    result = await checker.cached(("toolchain", lines), lambda: _search(checker, lines))
-    installed = list(held_by_toolchain(wanted, result.facts or {}))
-    causes = [
-        *(
-            f"{path}, which comes from the pin, holds a line of the reference: `{line}`"
-            for path, line in places
-        ),
-        *(f"the toolchain's {path} holds a line of the reference: `{line}`" for path, line in installed),
-        *held_by_archives(wanted, base),
-        *result.faults,
+    if not (sought := sorted({line for each in solutions.values() for own in each.values() for line in own})):
+        return []
+    result = await checker.cached(("toolchain", sought), lambda: _search(checker, sought))
+
+    def causes(probe: Probe, wanted: Lines) -> Iterator[str]:
+        todays = {
+            item
+            for own in (builder.workspace(arm, probe) for arm in arms)
+            for item in (
+                split(own.files, roots)[0] | builder.layout.unasked_files(own.files, own.set_up.parts)
+            ).items()
+        }
+        for path, line in sorted(
+            {(path, line) for path, file in todays if (line := held_by_layer(wanted, file))}
+        ):
+            yield f"{path}, which comes from the pin, holds a line of the reference: `{line}`"
+        for path, line in held_by_toolchain(wanted, result.facts or {}):
+            yield f"the toolchain's {path} holds a line of the reference: `{line}`"
+        yield from held_by_archives(wanted, builder.grading_base(probe))
+        yield from result.faults
+
+    return [
+        Finding("leaks", id, cause)
+        for id, wanted in solutions.items()
+        if wanted
+        for cause in causes(cases[id][0], wanted)
     ]
-    return [Finding("leaks", probe.id, cause) for cause in causes]
 
 
 def _reference_lines(
-    checker: Checker, probe: Probe, cases: Sequence[Case], start: Tree
+    builder: WorkspaceBuilder, probe: Probe, cases: Sequence[Case], roots: Sequence[str]
 ) -> dict[str, set[str]]:
-    builder = checker.context.builder
     base = builder.grading_base(probe)
     patched = (probe.start or "").endswith((".patch", ".diff"))
     wanted: dict[str, set[str]] = defaultdict(set)
@@ -142,10 +169,12 @@ def _reference_lines(
             continue  # The check of its cases says so.
         if patched:
             # A start patch winds back only what it takes out, and only outside the layers.
-            change = {path: file for path, file in change.items() if path in start or path not in base}
-        for path, lines in distinctive(change, base, start).items():
+            change = {
+                path: file for path, file in change.items() if not (path in base and is_under(path, roots))
+            }
+        for path, lines in added_lines(change, base).items():
             wanted[path] |= lines & _lines(builder.pin.tree.get(path)) if patched else lines
-    return {path: lines for path, lines in wanted.items() if lines}
+    return wanted
 
 
 async def _search(checker: Checker, lines: Sequence[str]) -> CheckResult:
@@ -162,7 +191,9 @@ async def _search(checker: Checker, lines: Sequence[str]) -> CheckResult:
         cause = done.stderr.decode(errors="replace").strip()[-300:] or "it is too large"
         return CheckResult([f"the toolchain could not be searched: {cause}"])
     found: dict[str, set[str]] = defaultdict(set)
+    # Where one line is part of another, grep prints only the longer.
+    within = cache(lambda printed: [line for line in lines if line in printed])
     for hit in filter(None, done.stdout.split(b"\n")):
         path, _, line = hit.partition(b"\0")
-        found[os.fsdecode(path)].add(line.decode(errors="replace"))
+        found[os.fsdecode(path)].update(within(line.decode(errors="replace")))
     return CheckResult(facts={path: sorted(lines) for path, lines in found.items()})

@@ -9,31 +9,28 @@ from harness.campaign.plan import Arm, Plan
 from harness.campaign.probe import Probe
 from harness.campaign.tree import difference
 from harness.checks.cases import (
-    case_key,
-    check_cases,
     check_fixture,
     check_generic,
     fixture_names,
     held_scripts,
 )
-from harness.checks.checker import Checker, CheckResult, arm_label, collected
+from harness.checks.checker import Checker, arm_label, collected
 from harness.checks.control import check_contrasts, check_controls, compared_layers
 from harness.checks.conventions import check_convention
 from harness.checks.delivery import check_delivery, plainest
-from harness.checks.fairness import check_fairness
 from harness.checks.findings import CheckReport, Finding, refusal
 from harness.checks.frozen import check_frozen, require_frozen
-from harness.checks.leaks import check_leaks, check_sealed
+from harness.checks.leaks import check_leaks
+from harness.checks.probes import ProbeTrials
 from harness.checks.shape import check_layers, check_probe, check_rows, check_shelved, check_tuning
-from harness.checks.solution import check_solution
 from harness.common.errors import Refused
 from harness.common.runlog import log
-from harness.common.tasks import Ticker, together
+from harness.common.tasks import together
 from harness.common.text import nearest, plural
 from harness.runner.builds import BuildFailed
 from harness.runner.context import RunContext
 from harness.runner.executor import MissingCommand
-from harness.runner.identity import check_agent, is_impossible, prompt_of
+from harness.runner.identity import check_agent, prompt_of
 from harness.runner.prepare import make_cases
 from harness.sandbox.scratch import scratch_folder
 
@@ -67,9 +64,10 @@ async def check_plan(context: RunContext, plan: Plan) -> CheckReport:
     findings = [finding for id in prompts for finding in check_probe(context.campaign, probes[id])]
     with scratch_folder() as scratch:
         checker = Checker(context, scratch, is_brief=True)
-        usable, faults = _build(context, prompts, arms)
+        trials = ProbeTrials(checker, [probes[id] for id in prompts], arms)
+        usable = trials.usable
         asked = {probe.id: list(prompts[probe.id]) for probe in usable}
-        findings += faults + await _try(checker, asked, arms, _fixtures_of(context.campaign, usable))
+        findings += await _try(checker, trials, asked, arms, _fixtures_of(context.campaign, usable))
         findings += check_contrasts(context, plan, usable[0]) if usable else []
     return CheckReport(tuple(dict.fromkeys(_bearing_on(plan, findings))), tuple(prompts), checker.counts)
 
@@ -100,71 +98,43 @@ async def _check_in_every_arm(context: RunContext, ids: Sequence[str] | None) ->
     findings = check_documents(campaign, ids)
     chosen = tuple(campaign.probes if ids is None else ids)
     unmade = await make_cases(context, [campaign.probes[id] for id in chosen])
-    probes, faults = _build(context, (id for id in chosen if id not in unmade), arms)
-    faults += [Finding("cases", id, cause) for id, cause in unmade.items()]
-    prompts = {probe.id: [probe.prompt(n + 1) for n in range(len(probe.phrasings))] for probe in probes}
-    fixtures = fixture_names(campaign) if ids is None else _fixtures_of(campaign, probes)
+    findings += [Finding("cases", id, cause) for id, cause in unmade.items()]
     with scratch_folder() as scratch:
         checker = Checker(context, scratch)
+        trials = ProbeTrials(checker, [campaign.probes[id] for id in chosen if id not in unmade], arms)
+        probes = trials.usable
+        prompts = {probe.id: [probe.prompt(n + 1) for n in range(len(probe.phrasings))] for probe in probes}
+        fixtures = fixture_names(campaign) if ids is None else _fixtures_of(campaign, probes)
         # For some probes alone, a session is needed only to see what it is given.
         rehearse = ids is None or any(campaign.config.leaks.get(id) for id in ids)
-        findings += faults + await _try(checker, prompts, arms, fixtures, rehearse=rehearse)
+        findings += await _try(checker, trials, prompts, arms, fixtures, rehearse=rehearse)
         findings += check_generic(checker) if ids is None else []
-        findings += await collected(check_fairness(checker, probe) for probe in probes)
         conventions = campaign.config.conventions if ids is None and probes else ()
         findings += await collected(check_convention(checker, name, probes) for name in conventions)
         findings += check_controls(context, arms, probes) if ids is None and probes else []
-        report = CheckReport(tuple(dict.fromkeys(findings)), chosen, checker.counts)
-        return replace(
-            report, sealed=_sealed(context, chosen), impossible=await _impossible(checker, probes, arms)
-        )
+    sealed = _sealed(context, chosen)
+    return CheckReport(tuple(dict.fromkeys(findings)), chosen, checker.counts, sealed, trials.impossible)
 
 
 def _fixtures_of(campaign: Campaign, probes: Sequence[Probe]) -> list[str]:
     return sorted(held_scripts(campaign, probes).intersection(fixture_names(campaign)))
 
 
-def _build(context: RunContext, ids: Iterable[str], arms: Sequence[Arm]) -> tuple[list[Probe], list[Finding]]:
-    """Returns the probes whose trees can be built, and each distinct reason why the others' cannot."""
-    probes: list[Probe] = []
-    causes: dict[str, list[str]] = {}
-    for probe in map(context.campaign.probes.__getitem__, ids):
-        try:
-            context.rubrics.of(probe)
-            context.cases(probe)
-            for arm in arms:
-                context.builder.workspace(arm, probe)
-            probes.append(probe)
-        except Refused as error:
-            causes.setdefault(str(error), []).append(probe.id)
-    findings = [Finding("shape", ", ".join(ids), cause) for cause, ids in causes.items()]
-    workspaces = (context.builder.workspace(arm, probe) for probe in probes for arm in arms)
-    for workspace in {workspace.digest: workspace for workspace in workspaces}.values():
-        findings += check_sealed(context.builder.seal, workspace)
-    return probes, findings
-
-
 async def _try(
-    checker: Checker, prompts: Prompts, arms: Sequence[Arm], fixtures: Sequence[str], *, rehearse: bool = True
+    checker: Checker,
+    trials: ProbeTrials,
+    prompts: Prompts,
+    arms: Sequence[Arm],
+    fixtures: Sequence[str],
+    *,
+    rehearse: bool = True,
 ) -> list[Finding]:
-    probes = [checker.context.campaign.probes[id] for id in prompts]
-    if not probes:
-        return []
-    tried, done = 0, Ticker(checker.context.say)
-
-    async def cases(probe: Probe) -> list[Finding]:
-        nonlocal tried
-        findings = await check_cases(checker, probe)
-        tried += 1
-        done.say(f"Tried the oracles of {tried:,} of {plural(len(probes), 'probe')}.")
-        return findings
-
+    probes = trials.usable
     return await collected(
         [
-            *([_sessions(checker, probes, prompts, arms)] if rehearse else []),
-            *(check_fixture(checker, name, probes[0]) for name in fixtures),
-            *map(cases, probes),
-            *(check_solution(checker, probe, checker.context.cases(probe), arms) for probe in probes),
+            *([_sessions(checker, probes, prompts, arms)] if rehearse and probes else []),
+            *(check_fixture(checker, name, probes[0]) for name in fixtures if probes),
+            trials.run(),
         ]
     )
 
@@ -196,31 +166,9 @@ def _sealed(context: RunContext, ids: Sequence[str]) -> dict[str, str]:
     reasons |= dict.fromkeys(difference(kept, context.builder.hider.tree(kept)), "only a secret in it")
     for id in ids:
         if keys := context.campaign.config.answer_keys.get(id):
-            reasons = dict.fromkeys(seal.apply(tree, keys)[1], f"an answer key of {id}") | reasons
+            left, own = seal.apply(tree, keys)
+            reasons = {p: why if p in left else f"an answer key of {id}" for p, why in own.items()} | reasons
     return dict(sorted(reasons.items()))
-
-
-async def _impossible(
-    checker: Checker, probes: Sequence[Probe], arms: Sequence[Arm]
-) -> dict[str, tuple[str, ...]]:
-    context = checker.context
-
-    async def zero_in(probe: Probe) -> list[bool]:
-        async def work() -> CheckResult:
-            return CheckResult(facts=[is_impossible(context, arm, probe) for arm in arms])
-
-        trees = [context.builder.workspace(arm, probe).digest for arm in arms]
-        key = (
-            "impossible",
-            trees,
-            context.rubrics.of(probe).digest,
-            list(map(case_key, context.cases(probe))),
-        )
-        return list((await checker.cached(key, work)).facts)
-
-    rows = {probe.id: await zero_in(probe) for probe in probes}
-    cells = {arm.name: tuple(id for id, row in rows.items() if row[at]) for at, arm in enumerate(arms)}
-    return {name: ids for name, ids in cells.items() if ids}
 
 
 async def preflight(context: RunContext, plan: Plan) -> None:

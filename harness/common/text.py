@@ -23,7 +23,9 @@ _DECLARED_ID = re.compile(r"\A---\s*\n(?:(?!---).*\n)*?id:[ \t]*[\"']?([\w.-]+)"
 def some(items: Iterable[str], most: int = 5, separator: str = ", ") -> str:
     """Lists the first few items and counts the rest, as in "a, b and 3 more"."""
     listed = list(items)
-    return separator.join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+    return separator.join(listed[:most]) + (
+        f"{separator.lstrip(',;')}and {len(listed) - most:,} more" if len(listed) > most else ""
+    )
 
 
 def joined(items: Iterable[str], most: int = 3) -> str:

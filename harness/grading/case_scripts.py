@@ -77,13 +77,12 @@ async def _patch(
 ) -> bytes:
     base, what = rubric.base, f"the function `{function}` of {script.file}"
     contents = Contents(
-        workspace=await trees.plain(base.digest, base.tree),
         given={"cases.sh": script.text.encode()},
         path=[f"{WORKSPACE}/{bin}" for bin in rubric.bins],
         track_changes=True,
     )
     try:
-        async with backend.open(contents) as sandbox:
+        async with trees.open(backend, base.digest, base.tree, contents) as sandbox:
             command = ["sh", "-c", f". {GIVEN}/cases.sh; {function}"]
             done = await run(sandbox, command, env=script.env, timeout=_SECONDS)
             if done.code:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from harness.agents.transcript import shows_a_crash
 from harness.campaign.records import Grade, graded
 from harness.campaign.tree import overlay
+from harness.common.tasks import in_thread
 from harness.grading.grader import UNPACK, packed
 from harness.grading.parsers import broken, lines_of
 from harness.grading.rubric import ConventionRubric, Submission
@@ -14,6 +15,7 @@ from harness.grading.runners import execute
 from harness.sandbox.command import Finished
 from harness.sandbox.protocol import GIVEN, Backend, Contents, Limits, SandboxDied
 from harness.workspace.desk import desk_environment
+from harness.workspace.patches import make_patch
 from harness.workspace.tree_cache import TreeCache
 
 _FOUND_BY_XARGS = 123
@@ -44,20 +46,19 @@ async def grade_convention(
     lists = {
         "CHANGED_FILES": _lines(sorted(change)),
         "WRITTEN_FILES": _lines(sorted(path for path, file in change.items() if file)),
-        "DIFF": await trees.patch(base.digest, base.tree, change) if change else b"",
+        "DIFF": await in_thread(make_patch, base.tree, change) if change else b"",
         "COMMITS": _lines(submission.commits or ()),
         "SUBJECTS": _lines(message.partition("\n")[0] for message in submission.commits or ()),
     }
     tree = overlay(overlay(base.tree, change), rule.held)
     contents = Contents(
-        workspace=await trees.plain(base.digest, base.tree),
         given=lists | packed(base.tree, tree) | {"bin/xargs": _XARGS},
         path=[f"{GIVEN}/bin"],
         limits=limits,
     )
     env = desk_environment(tree) | {f"HEADWATER_{name}": f"{GIVEN}/{name}" for name in lists}
     try:
-        async with backend.open(contents) as sandbox:
+        async with trees.open(backend, base.digest, base.tree, contents) as sandbox:
             ran = await execute(
                 sandbox, None, rule.convention.command, env, rule.convention.timeout_s, UNPACK
             )

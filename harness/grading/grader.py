@@ -122,7 +122,6 @@ class Grader:
         oracle, held = rubric.oracles[name], rubric.held[name]
         runner = RUNNERS.get(oracle.parser)
         contents = Contents(
-            workspace=await self._tree_cache.plain(rubric.base.digest, rubric.base.tree),
             given=given | packed(rubric.base.tree, copy.tree) | dict(runner.given() if runner else {}),
             path=[f"{WORKSPACE}/{bin}" for bin in rubric.bins],
             limits=self._limits,
@@ -130,7 +129,9 @@ class Grader:
         # A session may have moved the code under src/, or added a package.
         roots = python_path(rubric.base.tree, copy.tree)
         for _ in range(TRIES):
-            async with self._backend.open(contents) as sandbox:
+            async with self._tree_cache.open(
+                self._backend, rubric.base.digest, rubric.base.tree, contents
+            ) as sandbox:
                 execution = await _execute(sandbox, oracle, roots)
                 done, exhausted = execution.done, sandbox.exhausted
                 report = (

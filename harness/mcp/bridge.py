@@ -20,8 +20,8 @@ from harness.mcp.messages import CONNECTION_CLOSED
 from harness.mcp.redaction import MessageRedactor
 from harness.sandbox.command import VENV
 from harness.sandbox.protocol import CHANNEL, GIVEN, Backend, SandboxDied
-from harness.workspace.builder import OutsideServer
 from harness.workspace.layout import Layout
+from harness.workspace.workspace import OutsideServer
 
 _RELAY = "mcp_relay.py"
 

@@ -24,9 +24,10 @@ from harness.sandbox.command import SYSTEM_PATH
 from harness.sandbox.extras import extra_setup
 from harness.sandbox.protocol import Backend, Limits, Toolchain
 from harness.sandbox.tools import Tools
-from harness.workspace.builder import Workspace, WorkspaceBuilder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.pin import material, source_path, tree_folder
 from harness.workspace.python_project import locked_versions, own_names
+from harness.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,6 @@ class Job:
     answered_by: tuple[Answer, ...] = ()
     """If it shares replies, the snapshots that last answered."""
     watch: SkillWatch | None = None
-    is_one_off: bool = False
-    """Whether hardly another session has its workspace, which is then not kept on disk."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from harness.campaign.config import DEFAULT_AGENT, HELD_OUT
 from harness.campaign.plan import Arm, Plan, Session
 from harness.campaign.probe import Probe
 from harness.campaign.records import ProbeFacts, Run
-from harness.campaign.tree import Change, tree_digest
+from harness.campaign.tree import Change, Tree, tree_digest
 from harness.common.errors import Refused
 from harness.common.text import capitalized, once
 from harness.common.value import Json, digest
@@ -26,7 +26,7 @@ from harness.runner.rehearsal import check_plants, plant_in
 from harness.workspace.builder import check_overlap
 from harness.workspace.committed import own_files, uncommitted
 from harness.workspace.layout import missing_script
-from harness.workspace.patches import DoesNotApply, patch_change
+from harness.workspace.patches import DoesNotApply, may_touch, patch_change
 
 
 def resolve(context: RunContext, plan: Plan) -> Run:
@@ -235,29 +235,28 @@ def _facts(context: RunContext, probe: Probe, arms: Sequence[Arm]) -> ProbeFacts
         prompts=tuple(probe.prompt(number + 1) for number in range(len(probe.phrasings))),
         start=rubric.base.digest,
         grader=rubric.digest,
-        impossible_in=tuple(arm.name for arm in arms if is_impossible(context, arm, probe)),
+        impossible_in=impossible_in(context, probe, arms),
     )
 
 
-def is_impossible(context: RunContext, arm: Arm, probe: Probe) -> bool:
-    """Says whether each reference changes a file that this arm lacks."""
-    base, files = (
-        context.builder.grading_base(probe),
-        context.builder.workspace(arm.replace(paired=False), probe).files,
-    )
-    if probe.expectation == "opened":
-        targets = target_files(probe, base)
-        return bool(targets) and targets.keys().isdisjoint(files)
+def impossible_in(context: RunContext, probe: Probe, arms: Iterable[Arm]) -> tuple[str, ...]:
+    """Returns the names of the arms that lack the probe's target, or a file that each reference changes."""
+    base = context.builder.grading_base(probe)
+    targets = target_files(probe, base) if probe.expectation == "opened" else {}
     patches = [case.patch for case in context.cases(probe) if case.passes]
-    lacking = [path.encode(errors="surrogateescape") for path in base.keys() - files.keys()]
+    named = [may_touch(patch, base) for patch in patches]
 
-    def needs_more(patch: bytes) -> bool:
-        # Most patches name nothing that is lacking, and that is quicker to see than to run git.
-        if patch.isascii() and b"\\" not in patch and not any(path in patch for path in lacking):
-            return False
+    def needs_more(patch: bytes, paths: Sequence[str], files: Tree) -> bool:
+        lacking = {path for path in paths if path not in files}
         try:
-            return any(path in base and path not in files for path in patch_change(base, patch))
+            return bool(lacking) and not lacking.isdisjoint(patch_change(base, patch))
         except DoesNotApply:
             return False
 
-    return bool(patches and lacking) and all(map(needs_more, patches))
+    def is_impossible(arm: Arm) -> bool:
+        files = context.builder.workspace(arm.replace(paired=False), probe).files
+        if probe.expectation == "opened":
+            return bool(targets) and not any(path in files for path in targets)
+        return bool(patches) and all(needs_more(*pair, files) for pair in zip(patches, named, strict=True))
+
+    return tuple(arm.name for arm in arms if is_impossible(arm))

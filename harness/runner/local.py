@@ -10,7 +10,6 @@ from harness.agents.registry import agent_commands
 from harness.campaign.api_variables import api_variables, private_files, upstream_in
 from harness.campaign.records import Grade
 from harness.common.disk import require_space
-from harness.common.tasks import finish, in_thread
 from harness.gateway.access import access_from
 from harness.gateway.account import Budget
 from harness.gateway.prices import Prices
@@ -26,7 +25,7 @@ from harness.runner.session import SessionResources, run_session
 from harness.sandbox.choose import open_backend
 from harness.sandbox.command import missing_commands
 from harness.sandbox.protocol import Backend, Contents, Sandbox
-from harness.sandbox.scratch import remove, scratch_folder
+from harness.sandbox.scratch import scratch_folder
 from harness.sandbox.tools import Tools, tools_in
 from harness.workspace.tree_cache import TreeCache
 
@@ -59,26 +58,14 @@ class LocalExecutor:
         self, job: Job, budget: Budget | None, replies: Replies | None = None
     ) -> SessionOutput:
         require_space(self._scratch)
-        socket = next(self._sockets)
-        if not job.is_one_off:
-            return await self._run(job, self._tree_cache, socket, budget, replies)
-        shelf = socket.with_suffix(".shelf")
-        shelf.mkdir()
-        try:
-            return await self._run(job, TreeCache(shelf), socket, budget, replies)
-        finally:
-            await finish(in_thread(remove, shelf))
-
-    async def _run(
-        self, job: Job, trees: TreeCache, socket: Path, budget: Budget | None, replies: Replies | None
-    ) -> SessionOutput:
-        place = (self._backend, await trees.repository(job.workspace), socket, self._limits)
-        if job.script is not None:
-            return await run_session(job, SessionResources(*place, ScriptedModel(job.script)))
-        assert self._api is not None and budget is not None, "a live job needs a key and a budget"
-        return await run_session(
-            job, SessionResources(*place, self._api, self._api.oauth, self._prices, budget, replies)
-        )
+        async with self._tree_cache.repository(job.workspace) as start:
+            place = (self._backend, start, next(self._sockets), self._limits)
+            if job.script is not None:
+                return await run_session(job, SessionResources(*place, ScriptedModel(job.script)))
+            assert self._api is not None and budget is not None, "a live job needs a key and a budget"
+            return await run_session(
+                job, SessionResources(*place, self._api, self._api.oauth, self._prices, budget, replies)
+            )
 
     async def local_backend(self) -> Backend:
         return self._backend

@@ -15,9 +15,9 @@ from harness.workspace.tree_cache import TreeCache
 
 async def prepare_plan(context: RunContext, plan: Plan) -> None:
     probes = [context.campaign.probes[id] for id in plan.probes]
-    for arm in plan.arms:
+    for arm, id in dict(plan.cells).items():
         # A workspace asks for its builds.
-        context.builder.workspace(arm, probes[0])
+        context.builder.workspace(arm, context.campaign.probes[id])
     await run_builds(context.builder, context.options, context.say)
     for id, cause in (await make_cases(context, probes)).items():
         raise Refused(f"{id}: {cause}")

@@ -51,7 +51,6 @@ async def record_attempt(
         case = drawn_case(context.cases(probe), session, run.plan.seed, plant_in(run.plants, run.plan, arm))
         script = context.script(arm, probe, tier, case)
     job = context.job(arm, probe, prompt_of(session, probe), tier, script)
-    job = replace(job, is_one_off=bool(run.plan.factors))
     if arm.paired:
         pair, steady = pair_of(run, session, job.prompt), context.steady_values(arm)
         job = replace(job, pair=pair, steady=steady, answered_by=answered_by)
@@ -182,8 +181,10 @@ async def retry_errors(context: RunContext, run: Run) -> None:
 
 async def _grade_all(context: RunContext, records: Iterable[Record], rubrics: Mapping[str, Rubric]) -> None:
     finished = [record for record in records if record.attempt and record.attempt.ending is None]
-    await for_each(
-        finished,
-        lambda record: record_grade(context, record, rubrics[record.session.probe]),
-        context.options.parallel,
-    )
+    ticker, done = Ticker(context.say), count(1)
+
+    async def grade(record: Record) -> None:
+        await record_grade(context, record, rubrics[record.session.probe])
+        ticker.say(f"Graded {next(done):,} of {plural(len(finished), 'session')}.")
+
+    await for_each(finished, grade, context.options.parallel)

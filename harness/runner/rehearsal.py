@@ -16,8 +16,8 @@ from harness.common.text import nearest
 from harness.gateway.scripted import Script, ScriptedCall
 from harness.grading.cases import UNTOUCHED, Case
 from harness.mcp.definition import tool_name
-from harness.workspace.builder import Workspace
 from harness.workspace.patches import APPLY, as_made
+from harness.workspace.workspace import Workspace
 
 PASS_RATE = 0.5
 _COMMAND_BYTES = 60_000

@@ -52,7 +52,8 @@ class SessionResources:
     """What one session is lent."""
 
     backend: Backend
-    repository: Path
+    start: Contents
+    """The contents of a sandbox that has just its repository."""
     socket: Path
     limits: Limits
     model: Model
@@ -97,8 +98,8 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
             sharing=sharing,
         )
         bridge.control.stop_clock = gateway.paused
-        contents = Contents(
-            workspace=resources.repository,
+        contents = replace(
+            resources.start,
             given={**agent.given(task), **bridge.given},
             path=[f"{WORKSPACE}/{bin}" for bin in job.workspace.bins],
             channel=resources.socket,
@@ -114,9 +115,9 @@ async def run_session(job: Job, resources: SessionResources) -> SessionOutput:
 
 
 def _sharing(job: Job, agent: Agent, resources: SessionResources) -> Sharing | None:
-    if not (job.pair and resources.replies):
+    if not (job.pair and resources.replies and resources.start.workspace):
         return None
-    view = ModelView(commit_of(resources.repository), job.pair, agent.random_ids, job.steady)
+    view = ModelView(commit_of(resources.start.workspace), job.pair, agent.random_ids, job.steady)
     return Sharing(resources.replies, job.pair, view, job.answered_by)
 
 

@@ -92,7 +92,7 @@ class Contents:
     """What goes into one sandbox."""
 
     workspace: Path | None = None
-    """The folder to copy to WORKSPACE, with modes and symlinks. The original is never written."""
+    """The folder to copy to WORKSPACE, with modes and symlinks."""
     given: Mapping[str, bytes] = field(default_factory=dict)
     """The files that appear read-only under GIVEN."""
     path: Sequence[str] = ()
@@ -106,6 +106,8 @@ class Contents:
     limits: Limits = Limits()
     track_changes: bool = False
     """Whether to note each file's state at the start, so that `files` can skip reading unchanged ones."""
+    is_spare: bool = False
+    """Whether nothing else needs the `workspace` folder, so that it may be moved and not copied."""
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ import os
 import sqlite3
 import zlib
 from pathlib import Path
+from typing import cast
+from weakref import WeakValueDictionary
 
-from harness.campaign.tree import Change, File, tree_digest
+from harness.campaign.tree import Change, File, FileKind, tree_digest
 from harness.common.errors import Refused
 from harness.store.database import Damaged, decoding, transaction
 
@@ -17,6 +19,7 @@ class Content:
     def __init__(self, db: sqlite3.Connection, folder: Path) -> None:
         self._db = db
         self._logs = folder / "logs"
+        self._in_memory = WeakValueDictionary[tuple[str, str], File]()
 
     def put_tree(self, tree: Change) -> str:
         name = tree_digest(tree)
@@ -50,10 +53,13 @@ class Content:
         return zlib.decompress(row[0])
 
     def change(self, name: str) -> dict[str, File | None]:
-        return {
-            path: File(self.blob(entry[1]), entry[0]) if entry else None  # type: ignore[arg-type]
-            for path, entry in self.listing(name).items()
-        }
+        return {path: self._file(*entry) if entry else None for path, entry in self.listing(name).items()}
+
+    def _file(self, kind: str, digest: str) -> File:
+        """The starting trees of a run have most files in common, and hold one copy of each."""
+        if not (file := self._in_memory.get((kind, digest))):
+            file = self._in_memory[kind, digest] = File(self.blob(digest), cast(FileKind, kind))
+        return file
 
     def tree(self, name: str) -> dict[str, File]:
         return {path: file for path, file in self.change(name).items() if file}

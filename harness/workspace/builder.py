@@ -10,6 +10,8 @@ from harness.campaign.probe import Probe
 from harness.campaign.records import Offer
 from harness.campaign.tree import (
     File,
+    JoinedTree,
+    SharedFiles,
     Tree,
     is_under,
     overlay,
@@ -17,20 +19,19 @@ from harness.campaign.tree import (
     tree_digest,
 )
 from harness.common.errors import Refused
-from harness.common.text import once
-from harness.common.value import Json, digest
-from harness.workspace.compose import edited, put_on, take_off, trim_plugin
+from harness.common.value import digest
+from harness.workspace.composer import Composer
 from harness.workspace.effect import documents_of, why_inert
 from harness.workspace.layers import LayerReader, SetUp, owners_of, read_set_up
-from harness.workspace.layout import Hook, Layout, Part
-from harness.workspace.patches import read_start
+from harness.workspace.layout import Layout, Part
 from harness.workspace.pin import Pin
 from harness.workspace.recipes import Recipes
 from harness.workspace.seal import Seal, Secrets
 from harness.workspace.secrets import SecretHider
+from harness.workspace.starts import Starts
+from harness.workspace.switching import edited
 from harness.workspace.validation import check_builds, check_entries, check_sealing
-
-_SHORTEST_COPY = 40
+from harness.workspace.workspace import OutsideServer, Workspace
 
 
 def check_overlap(layout: Layout, layers: Mapping[str, Tree]) -> None:
@@ -45,51 +46,18 @@ def check_overlap(layout: Layout, layers: Mapping[str, Tree]) -> None:
 
 
 @dataclass(frozen=True)
-class OutsideServer:
-    """An MCP server that runs apart from the agent. Its definition may hold a token, so no tree has it."""
+class _Parted:
+    """A workspace that lacks the files which all arms share, and those files."""
 
-    definition: Json
-    variables: tuple[str, ...]
-    files: Tree
-    """Its layer's own files, which are all that it sees."""
+    own: Workspace
+    files: SharedFiles
+    committed: SharedFiles
 
-
-@dataclass(frozen=True)
-class Workspace:
-    files: Tree
-    committed: Tree
-    """The files of the workspace's commit. They differ from `files` by any change that is to be reviewed."""
-    set_up: SetUp
-    """What the agent finds there. Hooks leave the settings file, so that it cannot switch them off."""
-    owners: Mapping[str, tuple[str, ...]]
-    """The arm's layers that hold each part, hook, server and plugin, by its id."""
-    absent: tuple[Part, ...]
-    """The parts of the layers that are off."""
-    servers: Mapping[str, Json]
-    outside: Mapping[str, OutsideServer]
-    bins: tuple[str, ...]
-    offer: Offer
-    default_branch: str
-    ignored: tuple[str, ...] = ()
-    """The paths that git ignores: outputs, and the hooks' files where they could part a pair."""
-    builds: tuple[str, ...] = ()
-    """The keys of its layers' builds, which stand for `outputs` in its digest."""
-    outputs: tuple[str, ...] = ()
-    is_built: bool = True
-    """Whether `files` has the outputs. Until the builds have run, it is good for planning alone."""
-
-    @property
-    def hooks(self) -> tuple[Hook, ...]:
-        return self.set_up.hooks
-
-    @cached_property
-    def digest(self) -> str:
-        hooks = [(hook.moment, hook.action) for hook in self.hooks]
-        outside = {name: (server.definition, server.variables) for name, server in self.outside.items()}
-        files = tree_digest(split(self.files, self.outputs)[1] if self.outputs else self.files)
-        committed = files if self.committed is self.files else tree_digest(self.committed)
-        plugins = [plugin.folder for plugin in self.set_up.plugins]
-        return digest(files, committed, hooks, outside, self.bins, *plugins, *self.builds)
+    def joined(self) -> Workspace:
+        files = JoinedTree(self.files, self.own.files)
+        is_clean = self.own.committed is self.own.files
+        committed = files if is_clean else JoinedTree(self.committed, self.own.committed)
+        return replace(self.own, files=files, committed=committed)
 
 
 class WorkspaceBuilder:
@@ -103,11 +71,13 @@ class WorkspaceBuilder:
         self.seal = Seal(campaign, pin.layout, secrets)
         self.hider = SecretHider(secrets.hidden)
         self._layers = campaign.config.layers
-        self._starts: dict[str, tuple[Tree, Tree]] = {}
+        self._start_trees = Starts(campaign, pin.layout, pin.tree)
+        self._parted: dict[object, _Parted] = {}
         self._workspaces: dict[object, Workspace] = {}
         self._bases: dict[object, Tree] = {}
         self._documents: dict[str, tuple[str, ...]] = {}
         self._offers: dict[bool, dict[str, Offer]] = {}
+        self.composer = Composer(campaign, pin, self.seal, self.hider, self._start)
         self.recipes = Recipes(campaign, pin, self.seal, self.hider)
         check_builds(campaign, pin)
         check_entries(campaign, pin)
@@ -117,24 +87,33 @@ class WorkspaceBuilder:
     def everything(self) -> Arm:
         return Arm(name="all", layers=tuple(self._layers))
 
+    @property
+    def digest(self) -> str:
+        """Names all that its workspaces are made from, except the probes."""
+        secrets = {name: sorted(values) for name, values in vars(self.secrets).items()}
+        return digest(self.pin.digest, self.campaign.config, secrets)
+
     def workspace(self, arm: Arm, probe: Probe) -> Workspace:
         is_built = self.recipes.is_built(arm)
-        key = (frozenset(arm.layers), arm.edits, arm.paired, is_built, *self._start_key(probe))
-        if key not in self._workspaces:
-            self._workspaces[key] = (
-                self._alike(self.workspace(arm.replace(paired=False), probe))
-                if arm.paired
-                else self._with_outputs(self._build(arm, probe), arm)
-            )
-        return self._workspaces[key]
+        key = (frozenset(arm.layers), arm.edits, is_built, *self.composer.start_key(probe))
+        if key not in self._parted:
+            self._parted[key] = self._build(arm, probe)
+        if (key, arm.paired) not in self._workspaces:
+            parted = self._parted[key]
+            parted = replace(parted, own=self._alike(parted.own)) if arm.paired else parted
+            self._workspaces[key, arm.paired] = parted.joined()
+        return self._workspaces[key, arm.paired]
 
     def grading_base(self, probe: Probe) -> Tree:
         """Returns the sealed starting tree with every layer. Probes with the same start get the same
         object."""
-        key = (*self._start_key(probe), self.recipes.is_built(self.everything))
+        key = (*self.composer.start_key(probe), self.recipes.is_built(self.everything))
         if key not in self._bases:
             workspace = self.workspace(self.everything, probe)
-            tree = self.hider.tree(self._compose(self._start(probe)[1], self.everything, probe))
+            own, shared = self.composer.compose(
+                self.composer.split_start(self.everything, probe)[1], self.everything, probe
+            )
+            tree = {**shared.files, **self.hider.tree(own)}
             servers = {self.layout.SERVERS: workspace.files.get(self.layout.SERVERS)}
             self._bases[key] = overlay(tree, servers | self.recipes.outputs(self.everything))
         return self._bases[key]
@@ -188,15 +167,11 @@ class WorkspaceBuilder:
             raise self.campaign.source.error(["layers", name], f"layer {name}: {cause}")
         return offer
 
-    def _start_key(self, probe: Probe) -> tuple[object, ...]:
-        start = (probe.name, probe.start, probe.review) if probe.start else None
-        return start, self.campaign.config.answer_keys.get(probe.id, ())
-
-    def _build(self, arm: Arm, probe: Probe) -> Workspace:
-        before, after = self._start(probe)
-        tree = self._compose(after, arm, probe)
+    def _build(self, arm: Arm, probe: Probe) -> _Parted:
+        before, after = self.composer.split_start(arm, probe)
+        tree, shared = self.composer.compose(after, arm, probe)
         on = [name for name in self._layers if name in arm.layers]
-        folders = self._plugin_folders(on)
+        folders = self.composer.plugin_folders(on)
         apart = [name for name in on if self._layers[name].outside]
         declared = dict(read_set_up(tree, self.layout, folders).servers) if apart else {}
         outside = {
@@ -209,14 +184,14 @@ class WorkspaceBuilder:
         servers = {name: server for name, server in set_up.servers if name not in outside}
         handed_over = self._handed_over(tree, set_up, outside)
         files = overlay(tree, handed_over)
-        reviewed = probe.review and before is not after
-        committed = (
-            overlay(self.hider.tree(self._compose(before, arm, probe)), handed_over) if reviewed else files
-        )
+        committed, shared_before = files, shared
+        if before is not after:
+            earlier, shared_before = self.composer.compose(before, arm, probe)
+            committed = overlay(self.hider.tree(earlier), handed_over)
         bins = tuple(bin for name in on if (bin := self._layers[name].bin))
         present = {part.name for part in set_up.parts}
         off = (content.set_up for name, content in self.pin.contents.items() if name not in on)
-        return Workspace(
+        bare = Workspace(
             files,
             committed,
             # An outside server's entry may hold a token.
@@ -238,6 +213,7 @@ class WorkspaceBuilder:
             set_up.offer(tree, bins),
             self.pin.default_branch,
         )
+        return _Parted(self._with_outputs(bare, arm), shared, shared_before)
 
     def _with_outputs(self, bare: Workspace, arm: Arm) -> Workspace:
         if not (builds := self.recipes.want(arm)):
@@ -297,9 +273,6 @@ class WorkspaceBuilder:
                 found |= {path: file for path, file in content.files.items() if path not in others}
         return self.seal.apply(found)[0]
 
-    def _plugin_folders(self, on: Iterable[str]) -> list[str]:
-        return once(plugin.folder for name in on for plugin in self.pin.contents[name].set_up.plugins)
-
     def _server_files(self, name: str) -> Tree:
         """Returns all that a layer's outside servers see: its files, and the rest of its plugins."""
         content = self.pin.contents[name]
@@ -332,50 +305,6 @@ class WorkspaceBuilder:
             change |= layout.plugin_with(tree, plugin, plugin.hooks, plugin.servers.keys() - outside)
         return change
 
-    def _compose(self, start: Tree, arm: Arm, probe: Probe) -> dict[str, File]:
-        config = self.campaign.config
-        on = [name for name in self._layers if name in arm.layers]
-        tree, _ = self.seal.apply(
-            take_off(start, self.layout, config, on), config.answer_keys.get(probe.id, ())
-        )
-        tree = self._without_copies(tree, on)
-        layers: dict[str, Tree] = {}
-        for name in on:
-            edits = [edit for edit in arm.edits if self._layers[name].shows(edit.path)]
-            own = [edit for edit in edits if is_under(edit.path, self._layers[name].paths)]
-            tree = edited(tree, own, name)
-            layers[name] = edited(self.pin.layers[name], [edit for edit in edits if edit not in own], name)
-        added = [(path, file.data) for files in layers.values() for path, file in files.items()]
-        for path, data in (*added, *((edit.path, edit.data or b"") for edit in arm.edits)):
-            if named := self.seal.named_probe(data):
-                raise Refused(f"{path}, in arm {arm.name}, names {named}. A layer must not know of a probe.")
-        tree = self.seal.settings(put_on(tree, self.layout, layers))
-        # A plugin from elsewhere has only now arrived, so its edits are made again.
-        for name in (name for name in on if self._layers[name].plugin and self._layers[name].files):
-            tree = edited(tree, arm.edits, name)
-        for folder in self._plugin_folders(on):
-            tree = trim_plugin(tree, self.layout, folder, config, on)
-        return edited(tree, arm.edits, None)
-
-    def _without_copies(self, tree: dict[str, File], on: Collection[str]) -> dict[str, File]:
-        """Removes copies of the layers that are off. People keep one skill or memory file for several
-        agents."""
-        texts = {name: self.texts_of(name) for name in self._layers}
-        gone = {text for name in texts if name not in on for text in texts[name]}
-        gone -= {text for name in on for text in texts[name]}
-        return {path: file for path, file in tree.items() if file.digest not in gone} if gone else tree
-
-    def texts_of(self, name: str) -> set[str]:
-        """Returns the digests of the files whose exact copies go when a layer is off."""
-        content = self.pin.contents[name]
-        parts = (part for part in content.set_up.parts if part.kind == "skill" or not part.waits_for)
-        files = (content.files[part.path] for part in parts if part.path in content.files)
-        return {file.digest for file in files if len(file.data) >= _SHORTEST_COPY}
-
     def _start(self, probe: Probe) -> tuple[Tree, Tree]:
         """Returns the tree before and after the probe's start patch."""
-        if not probe.start:
-            return self.pin.tree, self.pin.tree
-        if probe.id not in self._starts:
-            self._starts[probe.id] = read_start(self.campaign, self.layout, self.pin.tree, probe)
-        return self._starts[probe.id]
+        return self._start_trees.of(probe)

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 
-from harness.campaign.tree import File, Tree, is_under
+from harness.campaign.tree import File, Tree, is_under, split
 from harness.workspace.archives import PackedFiles, is_archive
 from harness.workspace.layers import LayerContent
 from harness.workspace.paths import is_document
+from harness.workspace.pin import Pin
 
 _MOST_BYTES = 1 << 20
 # Other agents keep their rules in such files too. A large one is data.
@@ -122,15 +123,15 @@ class CopyFinder:
         archives = ((path, file) for path, file in tree.items() if is_archive(file.data))
         self._packed = [(path, text) for path, file in archives for text in _texts_in(path, file)]
 
-    def copies(self, layer: LayerContent) -> list[Copy]:
+    def copies(self, layer: LayerContent, originals: tuple[_Wording, ...] = ()) -> list[Copy]:
         """Returns the files that hold or restate one of the layer's texts, and are not its own."""
-        originals = self._originals(layer)
+        originals = originals or self.originals(layer)
         own = {*layer.files, *(text.path for text in originals)}
         found = {text.path: _as_copy(text, originals) for text in self._texts} if originals else {}
         found |= {path: Copy(path, can_go=True) for path in self._archives_with(originals, layer.files)}
         return [copy for path, copy in sorted(found.items()) if copy and path not in own]
 
-    def _originals(self, layer: LayerContent) -> tuple[_Wording, ...]:
+    def originals(self, layer: LayerContent) -> tuple[_Wording, ...]:
         parts = layer.set_up.parts
         folders = [part.home for part in parts if part.kind == "skill"]
         texts = {p: f.data for p, f in layer.files.items() if p.endswith(".md") and is_under(p, folders)}
@@ -201,3 +202,40 @@ def _restates(text: _Wording, scope: str, original: _Wording) -> bool:
     if 2 * len(original.vocabulary) < len(text.vocabulary) or len(text.triples) < _SHORT_TEXT:
         return False
     return len(text.triples & original.triples) >= _COPY_SHARE * len(text.triples)
+
+
+class Mirrors:
+    """Finds the archives and other agents' files that hold a layer's text, whether or not it lists them.
+
+    The tree of an old commit may have some that are gone today.
+    """
+
+    def __init__(self, pin: Pin) -> None:
+        layers = pin.contents
+        self._layers, self._today = layers, CopyFinder(split(pin.tree, ["AGENTS.md"])[0])
+        # A layer's own file goes with that layer, and what the agent loads is set-up in its own right.
+        parts = [part for layer in layers.values() for part in layer.set_up.parts]
+        parts += [part for part in pin.layout.parts_of(pin.tree) if not part.withheld]
+        self._taken = {path for layer in layers.values() for path in layer.files}
+        self._taken |= {*pin.layout.memory_texts(pin.tree), *(part.path for part in parts)}
+        self._homes = {part.home for part in parts}
+        self._layers_in = cache(self._find)
+
+    @cached_property
+    def _originals(self) -> dict[str, tuple[_Wording, ...]]:
+        return {name: self._today.originals(layer) for name, layer in self._layers.items()}
+
+    def among(self, tree: Tree) -> dict[str, frozenset[str]]:
+        """Returns the layers whose text each such file or skill's folder holds."""
+        files = ((p, f) for p, f in tree.items() if is_archive(f.data) or _other_agents_scope(p) is not None)
+        return {Copy(p, can_go=True).home: found for p, f in files if (found := self._layers_in(p, f))}
+
+    def _find(self, path: str, file: File) -> frozenset[str]:
+        if path in self._taken or is_under(path, self._homes):
+            return frozenset()
+        finder = CopyFinder({path: file})
+        return frozenset(
+            name
+            for name, layer in self._layers.items()
+            if any(copy.can_go for copy in finder.copies(layer, self._originals[name]))
+        )

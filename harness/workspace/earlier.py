@@ -13,7 +13,8 @@ from harness.campaign.probe import Probe
 from harness.campaign.source import Source
 from harness.campaign.tree import File, Tree, difference, follow, is_under, overlay, split, tree_digest
 from harness.common.errors import Refused
-from harness.workspace.builder import Workspace, WorkspaceBuilder
+from harness.common.value import digest
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.git import GitFailed, git, names
 from harness.workspace.layers import LayerReader, owned_paths, plugin_folders, read_set_up
 from harness.workspace.layout import Layout
@@ -28,6 +29,7 @@ from harness.workspace.pin import (
     tree_folder,
 )
 from harness.workspace.programs import hook_command, is_project_code, server_command
+from harness.workspace.workspace import Workspace
 
 
 class _OneSide(WorkspaceBuilder):
@@ -60,6 +62,10 @@ class EarlierBuilder(_OneSide):
         self._earlier = _OneSide(earlier, hidden, changed)
         trees = [_with_layers(each.pin) for each in (today, earlier)]
         self.changed_files = [f for a, b in (trees, trees[::-1]) for path, f in a.items() if b.get(path) != f]
+
+    @property
+    def digest(self) -> str:
+        return digest(super().digest, self._earlier.digest)
 
     def workspace(self, arm: Arm, probe: Probe) -> Workspace:
         if not arm.ref:

@@ -11,8 +11,12 @@ from harness.common.disk import raise_if_full
 from harness.common.errors import Refused
 
 _OWN_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+# Otherwise glibc gives zlib's buffer back after each object, which takes two thirds of an import's time.
+_KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 _MODES: dict[FileKind, str] = {"file": "100644", "executable": "100755", "symlink": "120000"}
 KINDS = {mode: kind for kind, mode in _MODES.items()}
+SUBMODULE = "160000"
+_ENTRY = re.compile(r"(\d+) (?:\w+ )?(\w{40,})(?: \d)?\t([^\0]+)\0")
 
 
 class GitFailed(Refused):
@@ -21,15 +25,11 @@ class GitFailed(Refused):
 
 def git(folder: Path, *arguments: str, input: bytes = b"", isolated: bool = False) -> bytes:
     """Runs git. With `isolated`, it reads none of the user's settings and looks for no repository above."""
-    env = {
-        name: value for name, value in os.environ.items() if not name.startswith("GIT_") or "CONFIG" in name
-    }
     if isolated:
-        env = {
-            "PATH": env.get("PATH", os.defpath),
-            "GIT_CEILING_DIRECTORIES": str(folder.parent),
-            **_OWN_SETTINGS,
-        }
+        path = os.environ.get("PATH", os.defpath)
+        env = {"PATH": path, "GIT_CEILING_DIRECTORIES": str(folder.parent), **_OWN_SETTINGS, **_KEEP_MEMORY}
+    else:
+        env = {name: text for name, text in os.environ.items() if name[:4] != "GIT_" or "CONFIG" in name}
     try:
         done = subprocess.run(
             ["git", "--no-optional-locks", "--literal-pathspecs", *arguments],
@@ -70,16 +70,21 @@ def import_commands(tree: Tree) -> bytes:
     return b"".join(parts)
 
 
+def entries(listing: bytes) -> dict[str, tuple[str, str]]:
+    """Returns the mode and object of each path in the output of `ls-tree -z` or `ls-files --stage -z`."""
+    return {path: (mode, id) for mode, id, path in _ENTRY.findall(os.fsdecode(listing))}
+
+
 def listed_files(folder: Path, *listing: str, isolated: bool = False) -> dict[str, File]:
     """Returns the files that `ls-tree -z` or `ls-files --stage -z` lists, from git's objects."""
-    entries = (entry.split("\t", 1) for entry in names(git(folder, *listing, isolated=isolated)))
-    facts = {path: head.split() for head, path in entries if head.split()[0] in KINDS}
-    ids = "".join(f"{max(fields, key=len)}\n" for fields in facts.values())
+    listed = entries(git(folder, *listing, isolated=isolated))
+    listed = {path: entry for path, entry in listed.items() if entry[0] in KINDS}
+    ids = "".join(f"{id}\n" for _, id in listed.values())
     blobs = io.BytesIO(git(folder, "cat-file", "--batch", input=ids.encode(), isolated=isolated))
     files = {}
-    for path, fields in facts.items():
+    for path, (mode, _) in listed.items():
         size = int(blobs.readline().split()[2])
-        files[path] = File(blobs.read(size + 1)[:-1], KINDS[fields[0]])
+        files[path] = File(blobs.read(size + 1)[:-1], KINDS[mode])
     return files
 
 

@@ -1,4 +1,4 @@
-"""Applies patches to trees, reads trees from commits, and so finds the tree that a probe starts from."""
+"""Applies patches to trees, and reads trees from commits."""
 
 import codecs
 import os
@@ -6,21 +6,28 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
+from weakref import WeakValueDictionary
 
-from harness.campaign.campaign import Campaign
-from harness.campaign.probe import Probe
-from harness.campaign.tree import Change, File, Tree, difference, follow, overlay, split
+from harness.campaign.tree import Change, File, Tree, difference, overlay
 from harness.common.errors import Refused
 from harness.workspace.disk import LFS_POINTER, MOST_BYTES
-from harness.workspace.git import KINDS, GitFailed, git, import_commands, listed_files, names, new_repository
-from harness.workspace.layers import SetUp, plugin_folders, read_set_up
-from harness.workspace.layout import Layout
-from harness.workspace.manifests import with_todays_versions
-from harness.workspace.pin import tree_folder
-from harness.workspace.programs import hook_command, server_command
+from harness.workspace.git import (
+    KINDS,
+    SUBMODULE,
+    GitFailed,
+    entries,
+    git,
+    import_commands,
+    listed_files,
+    names,
+    new_repository,
+)
 
 APPLY = ("apply", "--whitespace=nowarn", "--ignore-whitespace")
+_IN_MEMORY = WeakValueDictionary[tuple[str, str], File]()
+"""The files that some tree still holds, by their mode and object. Commits have most of them in common."""
 
 
 class DoesNotApply(Refused):
@@ -46,16 +53,10 @@ def written_by(patch: bytes) -> list[str]:
     return [os.fsdecode(plain or codecs.escape_decode(quoted)[0]) for quoted, plain in found]
 
 
-def start_patch(campaign: Campaign, probe: Probe) -> Path | None:
-    """Returns the path of a probe's start patch, or None where it starts from the pin or a commit."""
-    if not probe.start or not probe.start.endswith((".patch", ".diff")):
-        return None
-    probes = campaign.root / probe.folder
-    for folder in (probes / probe.name, probes, campaign.root):
-        patch = folder / probe.start
-        if patch.is_file() and patch.resolve().is_relative_to(probes.resolve()):
-            return patch
-    raise Refused(f"{probe.file}: the start patch `{probe.start}` is not in {probe.folder}/{probe.name}/.")
+def may_touch(patch: bytes, tree: Tree) -> list[str]:
+    """Returns the tree's paths that a patch changes, and perhaps more. It is far quicker than git."""
+    headers = os.fsdecode(b"".join(re.findall(rb"(?m)^(?:diff|---|\+\+\+|rename|copy) .*", as_made(patch))))
+    return list(tree) if '"' in headers else [path for path in tree if path in headers]
 
 
 def as_made(patch: bytes) -> bytes:
@@ -70,21 +71,29 @@ def patch_change(tree: Tree, patch: bytes) -> dict[str, File | None]:
     """Returns what `patch` changes in `tree`. Only the files that it names go to git."""
     if not patch.strip():
         return {}
+    patch = as_made(patch)
     try:
-        return _apply(tree, as_made(patch))
+        return dict(_applied(patch, tuple((path, tree[path]) for path in _named_by(patch) if path in tree)))
     except GitFailed as error:
         raise DoesNotApply(str(error).removeprefix("git apply failed: ")) from None
 
 
-def _apply(tree: Tree, patch: bytes) -> dict[str, File | None]:
+# The checks and a rehearsal apply each patch many times, and each time takes several runs of git.
+@lru_cache(maxsize=4096)
+def _named_by(patch: bytes) -> frozenset[str]:
+    # A rename or a copy is listed by its new name alone, so the reversed patch gives the old one.
+    ways = ([], ["--reverse"]) if re.search(rb"\n(rename|copy) ", patch) else ([],)
+    with tempfile.TemporaryDirectory() as empty:
+        lists = [
+            git(Path(empty), "apply", "--numstat", "-z", *way, input=patch, isolated=True) for way in ways
+        ]
+    return frozenset(line.split("\t", 2)[2] for listed in lists for line in names(listed))
+
+
+@lru_cache(maxsize=4096)
+def _applied(patch: bytes, files: tuple[tuple[str, File], ...]) -> Change:
     with _bare_repository() as folder:
-        # A rename is listed by its new name alone, so the reversed patch gives the old one.
-        named = {
-            line.split("\t", 2)[2]
-            for way in ((), ("--reverse",))
-            for line in names(git(folder, "apply", "--numstat", "-z", *way, input=patch, isolated=True))
-        }
-        if before := {path: tree[path] for path in named if path in tree}:
+        if before := dict(files):
             _store(folder, before=before)
             git(folder, "read-tree", "before", isolated=True)
         git(folder, *APPLY, "--cached", input=patch, isolated=True)
@@ -126,26 +135,27 @@ def commit_tree(folder: Path, revision: str, pin: Tree, only: Sequence[str] = ()
     from git import Blob, Repo
 
     try:
-        commit = (
-            git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-            .decode()
-            .strip()
-        )
+        commit = git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except GitFailed:
         raise Refused(f"`{revision}` is not a commit of the repository at {folder}.") from None
-    tree: dict[str, File] = {}
-    wanted = set(only)
+    listed = entries(git(folder, "ls-tree", "-r", "-z", commit.decode().strip()))
+    listed = {path: listed[path] for path in only if path in listed} if only else listed
+    # Most files are as they are today. They are not read again, and share the pin's memory and digests.
+    tree = {
+        path: file
+        for path, (mode, id) in listed.items()
+        if (file := pin.get(path)) and file.git_id == id and file.kind == KINDS.get(mode)
+    }
     with Repo(folder, search_parent_directories=True) as repository:
-        for entry in names(git(folder, "ls-tree", "-r", "-z", commit)):
-            head, path = entry.split("\t", 1)
-            mode, kind, sha = head.split()
-            if wanted and path not in wanted:
+        for path in sorted(listed.keys() - tree.keys()):
+            mode, id = listed[path]
+            if mode == SUBMODULE:
+                tree |= _submodule(folder / path, id, path, pin)
                 continue
-            if kind == "commit":
-                tree |= _submodule(folder / path, sha, path, pin)
-                continue
-            data = Blob(repository, bytes.fromhex(sha)).data_stream.read()
-            tree[path] = File(_behind_pointer(data, path, revision, pin), KINDS.get(mode, "file"))
+            if not (file := _IN_MEMORY.get((mode, id))):
+                data = Blob(repository, bytes.fromhex(id)).data_stream.read()
+                file = _IN_MEMORY[mode, id] = File(data, KINDS.get(mode, "file"))
+            tree[path] = _behind_pointer(file, path, revision, pin)
     return tree
 
 
@@ -155,55 +165,13 @@ def _submodule(folder: Path, commit: str, path: str, pin: Tree) -> dict[str, Fil
     return {f"{path}/{inner}": file for inner, file in commit_tree(folder, commit, pin).items()}
 
 
-def _behind_pointer(data: bytes, path: str, revision: str, pin: Tree) -> bytes:
-    pointer = data.startswith(LFS_POINTER) and re.search(rb"^oid sha256:(\w+)$", data, re.MULTILINE)
-    if not pointer or (path in pin and pin[path].data == data):
-        return data
-    for file in pin.values():
-        if file.digest == pointer[1].decode():
-            return file.data
+def _behind_pointer(file: File, path: str, revision: str, pin: Tree) -> File:
+    pointer = file.data.startswith(LFS_POINTER) and re.search(rb"^oid sha256:(\w+)$", file.data, re.MULTILINE)
+    if not pointer or (path in pin and pin[path].data == file.data):
+        return file
+    for content in pin.values():
+        if content.digest == pointer[1].decode():
+            return File(content.data, file.kind)
     raise Refused(
         f"At {revision}, {path} is a Git LFS pointer to content that the working tree does not hold."
     )
-
-
-def read_start(campaign: Campaign, layout: Layout, pin: Tree, probe: Probe) -> tuple[Tree, Tree]:
-    """Returns the tree before and after the probe's start patch."""
-    file = probe.file
-    if patch := start_patch(campaign, probe):
-        try:
-            return pin, overlay(pin, patch_change(pin, patch.read_bytes()))
-        except DoesNotApply as error:
-            raise Refused(f"{file}: the start patch of {probe.id} does not apply: {error}") from None
-    if not probe.start:
-        return pin, pin
-    try:
-        tree = _with_todays_setup(campaign, layout, commit_tree(tree_folder(campaign), probe.start, pin), pin)
-    except Refused as error:
-        raise Refused(f"{file}: `start`: {error}") from None
-    return tree, tree
-
-
-def _with_todays_setup(campaign: Campaign, layout: Layout, old: Tree, pin: Tree) -> dict[str, File]:
-    layers = campaign.config.layers.values()
-    set_up = read_set_up(pin, layout, (at for layer in layers for at in plugin_folders(pin, layout, layer)))
-    own = [path for path in {*old, *pin} if not set(layout.ROOTS).isdisjoint(path.split("/"))]
-    roots = [
-        *(path for file in own for path in (file, follow(pin, file))),
-        *campaign.config.generated,
-        *(path for layer in layers for path in layout.with_sources(pin, layer.paths)),
-        *(path for plugin in set_up.plugins for path in plugin.paths),
-        # These may be the very code that is to be fixed, so the commit's own version comes first.
-        *(path for path in _needed(layout, pin, set_up) if path in pin and path not in old),
-    ]
-    code = with_todays_versions(split(old, roots)[1], pin, campaign.config.sandbox.runners)
-    return overlay(code, split(pin, roots)[0])
-
-
-def _needed(layout: Layout, pin: Tree, set_up: SetUp) -> Iterator[str]:
-    """Files elsewhere in the tree that the set-up loads: imports, scripts, and a script's helpers."""
-    yield from layout.memory_texts(pin)
-    for _, server in set_up.servers:
-        yield from server_command(pin, layout, server).files
-    for hook in set_up.every_hook:
-        yield from hook_command(pin, layout, hook).files

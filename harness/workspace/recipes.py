@@ -5,10 +5,10 @@ from harness.campaign.config import Build
 from harness.campaign.plan import Arm
 from harness.campaign.tree import File, is_under, overlay, split
 from harness.workspace.builds import Recipe
-from harness.workspace.compose import edited
 from harness.workspace.pin import Pin
 from harness.workspace.seal import Seal
 from harness.workspace.secrets import SecretHider
+from harness.workspace.switching import edited
 
 
 class Recipes:

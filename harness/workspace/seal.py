@@ -122,10 +122,8 @@ class Seal:
         """
         keys = tuple(answer_keys)
         by_path, kept = split(tree, expand(tree, [*self._paths, *keys]))
-        reasons = {
-            path: "a layer's source" if is_under(path, self._sources) else "grading material"
-            for path in by_path
-        }
+        sources, grading = split(by_path, self._sources)
+        reasons = dict.fromkeys(grading, "grading material") | dict.fromkeys(sources, "a layer's source")
         archives = []
         for path, file in [item for item in kept.items() if self._clean.get(item[0]) != item[1].digest]:
             probe = self._named_in(os.fsencode(path)) or self.named_probe(file.data)
@@ -143,7 +141,7 @@ class Seal:
             elif path not in reasons:
                 self._clean[path] = file.digest
         if archives:
-            sealed = split(by_path, self._sources)[1] | self._mentions.answer_keys(keys)
+            sealed = grading | self._mentions.answer_keys(keys)
             for path, cause in dict(self._unsafe_archives(archives, kept, sealed)).items():
                 del kept[path]
                 reasons[path] = cause

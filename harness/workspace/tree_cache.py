@@ -1,59 +1,84 @@
-"""Trees on disk for sandboxes to copy, each written once, as plain files or as a new git repository."""
+"""Trees on disk for sandboxes to start from, as plain files or as a new git repository."""
 
 import asyncio
+import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from harness.campaign.tree import Change, Tree, split, tree_digest
-from harness.common.tasks import in_thread
+from harness.campaign.tree import Tree, split
+from harness.common.tasks import finish, in_thread
+from harness.sandbox.protocol import Backend, Contents, Sandbox
 from harness.sandbox.scratch import remove
-from harness.workspace.builder import Workspace
 from harness.workspace.disk import EPOCH, write_tree
 from harness.workspace.git import git, import_commands, new_repository
-from harness.workspace.patches import make_patch
+from harness.workspace.workspace import Workspace
 
 WORK_BRANCH = "task"
+MOST_KEPT_BYTES = 1 << 30
+_BLOCK_BYTES = 4096
 _AUTHOR = ("Maintainer", "maintainer@example.invalid")
 
 
 class TreeCache:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    """Keeps a tree that is asked for again, while there is room. Any other is written for its one sandbox."""
+
+    def __init__(self, folder: Path, room: int = MOST_KEPT_BYTES) -> None:
+        self._folder, self._room = folder, room
+        self._places = (folder / f"tree-{number}" for number in itertools.count())
+        self._asked: set[str] = set()
+        self._kept: dict[str, Path] = {}
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def repository(self, workspace: Workspace) -> Path:
+    def repository(self, workspace: Workspace) -> AbstractAsyncContextManager[Contents]:
+        """Yields the contents of a sandbox that has just this workspace."""
         assert workspace.is_built, "no session may start without its layers' builds"
-        return await self._once(
+        return self._lent(
             f"repository-{workspace.digest}",
+            workspace.files,
             lambda folder: write_repository(
                 workspace.files, workspace.committed, folder, workspace.default_branch, workspace.ignored
             ),
         )
 
-    async def plain(self, name: str, tree: Tree) -> Path:
-        """Returns a folder that holds the tree's files. `name` is the tree's digest."""
-        return await self._once(f"plain-{name}", lambda folder: write_tree(tree, folder))
+    @asynccontextmanager
+    async def open(
+        self, backend: Backend, name: str, tree: Tree, contents: Contents
+    ) -> AsyncIterator[Sandbox]:
+        """Opens a sandbox on a tree's plain files. `name` is the tree's digest."""
+        async with (
+            self._lent(f"plain-{name}", tree, lambda folder: write_tree(tree, folder)) as start,
+            backend.open(replace(contents, workspace=start.workspace, is_spare=start.is_spare)) as sandbox,
+        ):
+            yield sandbox
 
-    async def patch(self, name: str, tree: Tree, change: Change) -> bytes:
-        """Returns a change to a tree as a patch. `name` is the tree's digest."""
-        path = await self._once(
-            f"patch-{name}-{tree_digest(change)}", lambda path: path.write_bytes(make_patch(tree, change))
-        )
-        return path.read_bytes()
+    @asynccontextmanager
+    async def _lent(self, name: str, tree: Tree, write: Callable[[Path], object]) -> AsyncIterator[Contents]:
+        folder = next(self._places)
+        try:
+            async with self._locks[name]:
+                if name not in self._kept and name in self._asked and self._takes_room(tree):
+                    await in_thread(write, folder)
+                    self._kept[name] = folder.rename(self._folder / name)
+                self._asked.add(name)
+            if name in self._kept:
+                yield Contents(self._kept[name])
+            else:
+                await in_thread(write, folder)
+                yield Contents(folder, is_spare=True)
+        finally:
+            if folder.exists():
+                await finish(in_thread(remove, folder))
 
-    async def _once(self, name: str, write: Callable[[Path], object]) -> Path:
-        folder, partial = self._folder / name, self._folder / f"{name}.partial"
-        async with self._locks[name]:
-            if not folder.exists():
-                self._folder.mkdir(parents=True, exist_ok=True)
-                if partial.exists():
-                    await in_thread(remove, partial)
-                await in_thread(write, partial)
-                partial.rename(folder)
-        return folder
+    def _takes_room(self, tree: Tree) -> bool:
+        size = sum(len(file.data) + _BLOCK_BYTES for file in tree.values())
+        if fits := size <= self._room:
+            self._room -= size
+        return fits
 
 
 def write_repository(
@@ -71,7 +96,7 @@ def write_repository(
     new_repository(folder, f"--initial-branch={WORK_BRANCH}")
     # The import stores bytes as they are, whatever .gitattributes says, in one pack that copies quickly.
     run(
-        *("-c", "fastimport.unpackLimit=0", "-c", "core.logAllRefUpdates=false", "-c", "pack.compression=1"),
+        *("-c", "fastimport.unpackLimit=0", "-c", "core.logAllRefUpdates=false", "-c", "pack.compression=0"),
         *("fast-import", "--quiet", "--depth=0"),
         input=_commit(committed, default_branch),
     )

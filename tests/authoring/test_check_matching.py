@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from harness.agents.transcript import HookFiring
 from harness.campaign.tree import File
-from harness.checks.solution import distinctive, held_by_layer, held_by_toolchain
+from harness.checks.solution import LineFinder, added_lines, held_by_layer, held_by_toolchain
 from harness.common.text import occurrences, plain
 
 
@@ -45,7 +45,8 @@ def test_a_hook_is_judged_by_what_reaches_the_model():
 def test_trivial_lines_and_those_of_the_start_are_not_distinctive():
     added = b"import itertools\nraise NotImplementedError\n known = line(here)\n  fresh = line(here)"
     start = {"other.py": File(b"known = line(here)\r\n")}
-    assert distinctive({"a.py": File(added), "gone": None}, start, start) == {"a.py": {"fresh = line(here)"}}
+    lines = added_lines({"a.py": File(added), "gone": None}, start)
+    assert LineFinder([lines]).absent(lines, start) == {"a.py": {"fresh = line(here)"}}
 
 
 def test_a_short_line_that_recurs_by_chance_is_no_leak():

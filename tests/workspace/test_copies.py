@@ -5,6 +5,7 @@ import textwrap
 
 from tests.support.archives import tarred, zipped
 from tests.support.layers import initialised, page, workspace_with
+from tests.support.project import Repository
 
 MEMORY = """\
 # Working here
@@ -70,3 +71,16 @@ def test_an_archive_with_a_copy_goes_and_one_with_the_same_licence_stays(tmp_pat
         "vendor/other.whl": zipped({"LICENSE.md": UNRELATED}),
     }
     assert control_of(tmp_path, files) == {"vendor/other.whl"}
+
+
+def test_an_old_commits_mirror_goes_though_no_layer_lists_it_and_a_skills_new_script_comes(tmp_path):
+    old = {".cursorrules": RESTATED, "rules.zip": zipped({"a.md": MEMORY}), "GEMINI.md": UNRELATED}
+    start = Repository(tmp_path).write(old).commit().git("rev-parse", "HEAD")
+    for path in old:
+        (tmp_path / path).unlink()
+    skill = {".claude/skills/go/SKILL.md": page("go", "Run `sh scripts/go.sh`."), "scripts/go.sh": "true"}
+    project = initialised(tmp_path, {"CLAUDE.md": MEMORY, **skill})
+    probe = tmp_path / "probes/a.md"
+    probe.write_text(probe.read_text().replace("action:", f"start: '{start}'\naction:"))
+    assert {*old, *skill} <= workspace_with(project, "CLAUDE.md", "go").files.keys()
+    assert workspace_with(project, "go").files.keys() & old.keys() == {"GEMINI.md"}

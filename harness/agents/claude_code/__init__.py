@@ -25,7 +25,7 @@ from harness.gateway.request import Request, last_said
 from harness.gateway.scripted import ScriptedCall
 from harness.gateway.traffic import Aside, Traffic
 from harness.sandbox.protocol import CHANNEL, GIVEN, HOME, LINE_BYTES, WORKSPACE, Process, Program, Sandbox
-from harness.workspace.builder import Workspace
+from harness.workspace.workspace import Workspace
 
 # Time to exit by itself after its result. A hung last hook may keep it for hours.
 _LINGER_SECONDS = 2.0

@@ -17,10 +17,10 @@ from harness.gateway.request import Request, given_text, tool_names
 from harness.mcp.definition import RESOURCE_TOOLS
 from harness.sandbox.command import missing_commands, run
 from harness.sandbox.protocol import WORKSPACE, Sandbox
-from harness.workspace.builder import Workspace
 from harness.workspace.desk import desk_environment
 from harness.workspace.layout import Hook, missing_script
 from harness.workspace.programs import hook_command
+from harness.workspace.workspace import Workspace
 
 # As the pinned Claude Code lists them when `doctor` meets an unknown one. A session ignores it in silence.
 _EVENT_NAMES = """

@@ -16,8 +16,8 @@ from harness.common.text import once
 from harness.gateway.scripted import ScriptedCall
 from harness.mcp.definition import tool_name
 from harness.sandbox.protocol import WORKSPACE
-from harness.workspace.builder import Workspace
 from harness.workspace.layout import Hook, Part
+from harness.workspace.workspace import Workspace
 
 _CODE = re.compile(r"[^.].*\.(py|[jt]sx?|go|rs|rb|java|kt|swift|c|cpp|cs|php)")
 _UNREADABLE = (".ipynb", ".pdf", ".svg")
@@ -85,7 +85,10 @@ def _edits(files: Tree, hooks: Iterable[Hook], stem: str) -> Iterator[ScriptedCa
 
 def file_for(files: Tree, part: Part) -> str | None:
     """Returns a file that makes Claude Code load a part that waits for one."""
-    matching = GitIgnoreSpec.from_lines(part.waits_for).match_files(files)
+    # Most parts wait for one folder, and matching every file of a large tree is slow.
+    folder = re.fullmatch(r"/([\w./-]+/)", part.waits_for[0]) if len(part.waits_for) == 1 else None
+    near = [path for path in files if path.startswith(folder[1])] if folder else files
+    matching = GitIgnoreSpec.from_lines(part.waits_for).match_files(near)
     texts = (
         path
         for path in map(str, matching)

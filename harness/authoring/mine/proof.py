@@ -9,7 +9,7 @@ from harness.campaign.config import Oracle
 from harness.campaign.probe import Probe, parse_probe
 from harness.campaign.tree import tree_digest
 from harness.checks.checker import Checker
-from harness.checks.solution import check_solution
+from harness.checks.solution import check_solutions
 from harness.checks.suite import campaign_arms
 from harness.common.tasks import in_thread
 from harness.grading.cases import Case, cases_of
@@ -23,7 +23,7 @@ async def prove(checker: Checker, candidate: Candidate, slot: ProbeSlot, rules: 
     brief = replace(candidate, command=candidate.brief_command, listed=candidate.telling)
     probe, rubric, cases = await in_thread(_staged, checker, candidate, brief.draft(slot))
     arms = campaign_arms(checker.context.campaign)
-    if rules.strict and (leaks := await check_solution(checker, probe, cases, arms)):
+    if rules.strict and (leaks := await check_solutions(checker, {probe.id: (probe, cases)}, arms)):
         raise Unfit(f"its fix would be in sight: {leaks[0].cause}")
     reference = next(case for case in cases if case.passes)
     grade = await checker.context.executor.grade(

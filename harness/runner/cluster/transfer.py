@@ -11,7 +11,7 @@ from harness.common.errors import ProbeError
 from harness.gateway.windows import Window
 from harness.grading.rubric import StartTree
 from harness.sandbox.tools import Tools
-from harness.workspace.builder import Workspace
+from harness.workspace.workspace import Workspace
 
 MOST_AT_ONCE = 400
 """The limit on sessions and on workers. Each worker holds one of the 512 connections to the scheduler."""

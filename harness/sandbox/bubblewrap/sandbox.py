@@ -51,8 +51,13 @@ class BubblewrapSandbox:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
             path.chmod(0o555)
-        if source := self._contents.workspace:
-            await self._copy(source.resolve(), self._folder / "work")
+        work, source = self._folder / "work", self._contents.workspace
+        if source and self._contents.is_spare:
+            source.replace(work)
+        elif source:
+            await self._copy(source.resolve(), work)
+        if source and self._contents.track_changes:
+            self._stamps = await in_thread(stamp, work)
 
     async def _copy(self, source: Path, work: Path) -> None:
         """Copies the workspace with its modes and times, and without its owners or hard links."""
@@ -60,8 +65,6 @@ class BubblewrapSandbox:
         env = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
         if failure := await self._group.call(argv, env=env):
             raise SandboxDied(f"Could not copy the workspace: {failure[:1000]}")
-        if self._contents.track_changes:
-            self._stamps = await in_thread(stamp, work)
 
     async def start(
         self,

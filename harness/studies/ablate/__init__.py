@@ -23,7 +23,8 @@ from harness.studies.ablate.contrasts import (
 )
 from harness.studies.ablate.show import ablation_blocks, labelled, next_blocks
 from harness.studies.study import Repetitions, Study, require_within_limit, tuning_probe, tuning_probes
-from harness.workspace.builder import Workspace, WorkspaceBuilder
+from harness.workspace.builder import WorkspaceBuilder
+from harness.workspace.workspace import Workspace
 
 _PARTS = {"hooks": ("hooks",), "mcp": ("mcp",), "all": ("hooks", "mcp")}
 _ON_NULL = "The null agent does nothing, so it takes no intervention. Add it beside a scenario with --null."

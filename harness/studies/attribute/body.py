@@ -19,8 +19,8 @@ from harness.campaign.source import Source
 from harness.campaign.tree import File, Tree, follow
 from harness.common.text import nearest
 from harness.studies.attribute.frame import Frame, Span
-from harness.workspace.builder import Workspace
 from harness.workspace.layout import Layout
+from harness.workspace.workspace import Workspace
 
 _MARKDOWN = MarkdownIt().disable("inline")
 _FRONT_MATTER = re.compile(r"\A---\s*?\n.*?^---[ \t\r]*$", re.DOTALL | re.MULTILINE)

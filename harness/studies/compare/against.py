@@ -15,8 +15,9 @@ from harness.runner.context import RunContext
 from harness.store.store import Store
 from harness.studies.compare.plans import Compare, comparison_plan
 from harness.studies.study import Study
-from harness.workspace.builder import Workspace, WorkspaceBuilder
+from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.earlier import EarlierBuilder, History, earlier_pin
+from harness.workspace.workspace import Workspace
 
 
 class SetUpChange(Value):

@@ -14,9 +14,9 @@ from harness.store.store import Store
 from harness.studies.study import Repetitions, Study, require_usable, require_within_limit
 from harness.studies.trigger.findings import TriggerDetail, TriggerFindings, findings_of
 from harness.studies.trigger.prompts import TriggerPrompt, read_prompts
-from harness.workspace.builder import Workspace
 from harness.workspace.layout import Part
 from harness.workspace.seal import PROMPT_PREFIX, is_prompt_list
+from harness.workspace.workspace import Workspace
 
 _ARM = "all"
 _ACTION = "a prompt of `trigger`"

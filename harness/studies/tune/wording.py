@@ -18,8 +18,8 @@ from harness.runner.builds import run_builds
 from harness.runner.context import RunContext
 from harness.studies.study import tuning_probes
 from harness.studies.tune.variant import Variant
-from harness.workspace.compose import edited
 from harness.workspace.patches import DoesNotApply
+from harness.workspace.switching import edited
 
 _NOTE = "same-but-for-wording"
 _ORACLE = Oracle(command="python oracles/fingerprint.py oracles/order.json")
