@@ -18,6 +18,7 @@ BENCHMARKS = {
     for benchmark in (
         *(sessions.api, sessions.claude, sessions.large, sessions.largest, sessions.disk, sessions.crowd),
         sessions.first_request,
+        sessions.own_cpu,
         gateway.gateway,
         *(
             records.reading,
@@ -25,6 +26,7 @@ BENCHMARKS = {
             records.stored,
             commands.startup,
             commands.demo,
+            commands.probes,
             commands.sandboxes,
         ),
     )

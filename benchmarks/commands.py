@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from statistics import median
 
-from benchmarks.measure import Figure, Setting, interleaved, ratio, timed
+from benchmarks.measure import Figure, Setting, interleaved, ratio, seconds, spread, timed
 from benchmarks.peers import Inspect
 from benchmarks.workload import HEADWATER
 from harness.runner.options import SandboxKind
@@ -16,7 +16,7 @@ from harness.sandbox.command import run
 from harness.sandbox.protocol import Contents, Toolchain
 from harness.sandbox.scratch import scratch_folder
 from tests.support.docker_image import base_image, needs_docker
-from tests.support.project import ROOT
+from tests.support.project import ROOT, new_file_patch, probe_text, small_project
 
 COMMANDS_IN_A_SANDBOX = 10
 
@@ -42,6 +42,22 @@ def demo(setting: Setting) -> Iterator[Figure]:
     yield Figure("The run of `make demo`", took("demo", "run", "--scenario", 4), "s", 120)
     yield Figure("`check`, the first time", took("check", "check"), "s")
     yield Figure("`check`, again", took("check", "check"), "s")
+
+
+def probes(setting: Setting) -> Iterator[Figure]:
+    """Each probe has a start patch, and so a tree of its own."""
+    for count in (setting.sized(50), setting.sized(500)):
+        project = small_project(setting.folder / str(count), probes=count)
+        for number in range(1, count + 1):
+            task = f"Write done in out/{number}.txt."
+            text = probe_text(f"PROBE-p{number}", task, oracle=f"command:out-{number}", start="start.patch")
+            start = new_file_patch(f"notes/{number}.txt", "A note.")
+            project.write({f"probes/p{number}.md": text, f"probes/p{number}/start.patch": start})
+        check = partial(timed, [*HEADWATER, "check"], project.commit().root, os.environ)
+        first, again = check(), [check() for _ in range(setting.rounds)]
+        detail = f"{first.seconds:.1f} s of wall time, {first.peak_mb:.0f} MB"
+        yield Figure(f"`check` on {count} probes, the first time", first.cpu_seconds, "s of CPU", 37, detail)
+        yield Figure(f"`check` on {count} probes, again", seconds(again), "s", 2, spread(again))
 
 
 def sandboxes(setting: Setting) -> Iterator[Figure]:

@@ -19,7 +19,8 @@ import json, os, sys, time
 began = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
 with open(sys.argv[1], "w") as out:
-    json.dump([time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6], out)
+    cpu = usage.ru_utime + usage.ru_stime
+    json.dump([time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6, cpu], out)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -40,6 +41,8 @@ class Cost:
     seconds: float
     peak_mb: float = 0
     """Of the largest single process."""
+    cpu_seconds: float = 0
+    """Of the command and all that it started."""
     output: str = ""
 
 

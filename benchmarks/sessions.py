@@ -3,15 +3,14 @@
 import os
 import tempfile
 import threading
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import Cost, Figure, Setting, interleaved, peak_mb, ratio, seconds, spread
+from benchmarks.measure import Figure, Setting, interleaved, peak_mb, ratio, seconds, spread
 from benchmarks.peers import Inspect, bare_steps
-from benchmarks.workload import LIVE, PARALLEL, Steps, run_steps, steps_project
+from benchmarks.workload import LIVE, PARALLEL, Steps, run_steps, steps_project, until_asked
 from tests.support.fake_api import FakeApi, error
 from tests.support.project import Repository
 
@@ -61,31 +60,40 @@ def _on_trees(
         yield ratio(work, *interleaved(setting.rounds, runs).values(), most)
 
 
+def _with_layers(project: Repository, folder: str) -> Repository:
+    names = [f"note{number}" for number in range(8)]
+    project.write({f"{folder}/{name}.md": f"Remember {name}.\n" for name in names})
+    return project.configure(layers={name: {"paths": [f"{folder}/{name}.md"]} for name in names}).commit()
+
+
+def own_cpu(setting: Setting) -> Iterator[Figure]:
+    """The `api` agent is the harness's own code, so nearly all of the CPU is ours. Set-up is counted too."""
+    sessions = setting.sized(SESSIONS_ON_A_LARGE_TREE)
+    project = _with_layers(steps_project(setting.folder / "large", 5_000), "notes")
+    commands = {
+        "run": ("--layer", "note0", "--repetitions", sessions // 2),
+        "audit": ("--sessions", sessions),
+    }
+    for name, own in commands.items():
+        cost = run_steps(project, "api", sessions, PARALLEL, Steps(), (name, *own))
+        work = f"A session of `{name}` on 5,000 files"
+        yield Figure(
+            work, cost.cpu_seconds / sessions, "s of CPU", 1, f"{sessions} took {cost.seconds:.1f} s"
+        )
+
+
 def first_request(setting: Setting) -> Iterator[Figure]:
     """The time from a command to its first request, once the free checks have passed before."""
     for files in (0, 5_000):
-        project = steps_project(setting.folder / str(files), files)
-        names = [f"note{number}" for number in range(8)]
-        project.write({f".claude/rules/{name}.md": f"Remember {name}.\n" for name in names})
-        project.configure(layers={name: {"paths": [f".claude/rules/{name}.md"]} for name in names}).commit()
+        project = _with_layers(steps_project(setting.folder / str(files), files), ".claude/rules")
         commands = {"run": ("--layer", "note0", "--repetitions", 70), "audit": ("--sessions", 140)}
         with FakeApi(error(401)) as api:
-            runs = {name: partial(_until_asked, project, api, name, *own) for name, own in commands.items()}
+            runs = {
+                name: partial(until_asked, project, api, name, *own, *LIVE) for name, own in commands.items()
+            }
             for name, costs in interleaved(setting.rounds + 1, runs).items():
                 work = f"From `{name}` to the first request, with {files:,} files added"
                 yield Figure(work, seconds(costs[1:]), "s", 3, spread(costs[1:]))
-
-
-def _until_asked(project: Repository, api: FakeApi, *command: object) -> Cost:
-    began, before = time.perf_counter(), len(api.requests)
-    with project.start(*command, *LIVE, env=api.env) as process:
-        while len(api.requests) == before:
-            assert process.poll() is None, process.communicate()
-            time.sleep(0.005)
-        cost = Cost(time.perf_counter() - began)
-        process.terminate()
-        process.communicate()
-    return cost
 
 
 def disk(setting: Setting) -> Iterator[Figure]:

@@ -5,6 +5,8 @@ import os
 import random
 import sys
 import tempfile
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,14 +70,33 @@ def steps_project(root: Path, files: int = 0, calls: int = CALLS) -> Repository:
 
 
 def run_steps(
-    project: Repository, agent: str, sessions: int, parallel: int, model: Steps, **env: str
+    project: Repository,
+    agent: str,
+    sessions: int,
+    parallel: int,
+    model: Steps,
+    study: Sequence[object] = (),
+    **env: str,
 ) -> Cost:
     """One whole live command on a fresh store: start-up, free checks, sessions, grading and result."""
-    command = [*HEADWATER, "run", "--scenario", 1, "--repetitions", sessions // 2, "--json", *LIVE]
-    command += ["--agent", agent, "--parallel", parallel]
+    study = study or ("run", "--scenario", 1, "--repetitions", sessions // 2)
+    command = [*HEADWATER, *study, "--json", *LIVE, "--agent", agent, "--parallel", parallel]
     with FakeApi(model) as api, tempfile.TemporaryDirectory() as store:
         cost = timed(command, project.root, os.environ | api.env | {"HEADWATER_STORE": store} | env)
     outcomes = [session["outcome"] for session in json.loads(cost.output)["sessions"]]
     assert outcomes == ["pass"] * sessions, f"not every session passed: {cost.output[:2000]}"
     assert len(api.requests) == sessions * (model.calls + 1), f"{len(api.requests)} requests were made"
+    return cost
+
+
+def until_asked(project: Repository, api: FakeApi, *command: object) -> Cost:
+    """The time from a live command to its first request. The command is then ended."""
+    began, before = time.perf_counter(), len(api.requests)
+    with project.start(*command, env=api.env) as process:
+        while len(api.requests) == before:
+            assert process.poll() is None, process.communicate()
+            time.sleep(0.005)
+        cost = Cost(time.perf_counter() - began)
+        process.terminate()
+        process.communicate()
     return cost
