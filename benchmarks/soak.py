@@ -7,18 +7,29 @@ within 5% of the bill.
 
 import argparse
 import json
+import math
 import os
 import random
+import re
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
-from tests.support.fake_api import FakeApi, random_faults
+from tests.support.fake_api import FakeApi, Reply, Request, call, random_faults
 from tests.support.project import Repository, small_project, solve
 
 PROBES = 20
 CEILING_USD = 600
+# No arm is better, so a design that may stop early does. It is given a plan of so many times the sessions.
+_PLANNED = {"fixed": 1, "sequential": 3.6, "paired": 2}
+
+
+def work(request: Request) -> Reply:
+    """Solves the task. For every other probe it lists the files first, which parts a pair."""
+    if request.turn == 1 and (path := re.search(r"out/\d*[02468]\.txt", request.text)):
+        return call("Bash", command=f"ls; mkdir -p out; echo done > {path[0]}")
+    return solve(request)
 
 
 def finished(project: Repository) -> dict[str, tuple[int, str]]:
@@ -38,12 +49,13 @@ def soak(
     project = small_project(folder / "project", probes=PROBES)
     (scratch := folder / "tmp").mkdir()
     draw = random.Random(seed)
-    command = ("run", "--scenario", "1", "--repetitions", sessions // (2 * PROBES), "--seed", seed)
+    repetitions = math.ceil(_PLANNED[design] * sessions / (2 * PROBES))
+    command = ("run", "--scenario", "1", "--repetitions", repetitions, "--seed", seed)
     command += ("--design", design, "--live", "--ceiling-usd", CEILING_USD)
-    # A paired run of sessions that are alike shares every reply, and stops about half way.
-    requests = sessions * 2 - 20 if design == "fixed" else sessions // 3
+    # A pair that parts buys three replies for its four turns, and any other buys two.
+    requests = int(sessions * (1.25 if design == "paired" else 2)) - 20
     kept: dict[str, tuple[int, str]] = {}
-    with FakeApi(solve, faults=random_faults(seed, fault_rate)) as api:
+    with FakeApi(work, faults=random_faults(seed, fault_rate)) as api:
         env = api.env | {"TMPDIR": str(scratch)}
         # A session makes at least two requests. A kill at request 0 falls in the start-up.
         for request in sorted([0, *draw.sample(range(1, requests), kills - 1)]) if kills else ():
@@ -59,7 +71,7 @@ def soak(
         result = project.json(*command, env=env)
     assert kept.items() <= finished(project).items(), "a finished session was lost or run again"
     ran = len({session["id"] for session in result["sessions"]})
-    assert result["complete"] and ran == len(result["sessions"]) and (ran == sessions or design == "paired")
+    assert result["complete"] and ran == len(result["sessions"]) and ran >= sessions
     assert api.bill_usd <= result["at_most_usd"] <= CEILING_USD
     assert kills or abs(result["spent_usd"] / api.bill_usd - 1) <= 0.05
     assert not [path for path in scratch.rglob("*") if not path.is_dir()], "a killed run's files were left"
@@ -85,7 +97,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--fault-rate", type=float, default=0.1)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--design", choices=("fixed", "paired"), default="fixed")
+    parser.add_argument("--design", choices=_PLANNED, default="fixed")
     args = parser.parse_args()
     for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "CLAUDE_", "HEADWATER_"))]:
         del os.environ[name]

@@ -89,7 +89,7 @@ def _on_new_lines(tokens: Sequence[Token], new: bytes, old: bytes) -> tuple[Toke
     return tuple(
         token
         for token in tokens
-        if _line_at(new, token.start) not in known or (token.is_string and token.text.encode() not in old)
+        if _line_at(new, token.start) not in known or ("\n" in token.text and token.text.encode() not in old)
     )
 
 
