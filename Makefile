@@ -15,11 +15,12 @@ quick: setup
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest -q -n 2 -m "not slow"
 
+# Most tests wait for a sandbox or a server for half of their time, so four at once fill two cores.
 test:
 	@sh tools/setup.sh --tests
 	@$(MAKE) --no-print-directory lint
 	$(BIN)/headwater probe check
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 # The example's parts run apart from each other, and two of them have a module named lib.
 lint:

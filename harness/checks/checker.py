@@ -39,6 +39,7 @@ class Checker:
             code_digest(),
             context.executor.sandbox,
             context.executor.build,
+            context.executor.tools,
             context.campaign.config.sandbox,
         )
 
