@@ -95,13 +95,16 @@ def test_a_session_that_searches_everything_finds_no_grading_material_key_or_his
     assert not any(b"NEEDLE-key" in data for data in stored)
 
 
+MALFORMED = json.dumps({"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": ["true"]}]}]}})
+
+
 @pytest.mark.parametrize(
     ("files", "evidence"),
     [
         ({".mcp.json": '{"mcpServers": {"dead": {"command": "false"}}}'}, "MCP server dead was failed"),
         ({".claude/settings.json": hooks(UserPromptSubmit=("", "no-such-program"))}, "lacks the program"),
         ({".claude/settings.json": hooks(UserPromptSubmit=("", "exit 2"))}, "never reached the model"),
-        ({".claude/settings.json": hooks(PreToolUse=({"bad": 1}, "true"))}, "no hook ran"),
+        ({".claude/settings.json": MALFORMED}, "no hook ran"),
     ],
 )
 async def test_a_session_that_starts_without_its_set_up_is_an_error_before_any_request(

@@ -13,6 +13,7 @@ from harness.campaign.plan import Arm
 from harness.mcp.bridge import Bridge
 from harness.runner import session
 from harness.runner.options import Options
+from harness.workspace import tree_cache
 from tests.gateway.rig import Ledger
 from tests.mcp import scripted_server
 from tests.support.contexts import open_context
@@ -112,4 +113,4 @@ def _let_the_agent_connect(patch, entry):
         yield Bridge({"db": entry})
 
     patch.setattr(session, "open_bridge", no_bridge)
-    patch.setattr(session, "Contents", partial(session.Contents, network=True))
+    patch.setattr(tree_cache, "Contents", partial(tree_cache.Contents, network=True))

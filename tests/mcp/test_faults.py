@@ -77,7 +77,7 @@ async def test_a_machine_out_of_sockets_is_an_error(tmp_path, monkeypatch):
 
 
 async def test_a_sandbox_that_does_not_open_for_the_server_is_an_error(tmp_path, monkeypatch):
-    def no_sandbox(**_):
+    def no_sandbox(*_, **__):
         raise SandboxDied("no namespace")
 
     monkeypatch.setattr(local, "Contents", no_sandbox)

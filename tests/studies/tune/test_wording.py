@@ -22,7 +22,7 @@ async def check(root, edited, command="lint"):
     async with context_of(project) as context:
         for _ in range(2):
             await require_same_but_for_wording(context, [Sources(context.builder, "tool").read("v")])
-        return context.store.notes(Scope("rehearsal"))
+        return [note for note in context.store.notes(Scope("rehearsal")) if note.kind != "system"]
 
 
 async def test_new_wording_passes_and_is_proved_once(tmp_path):
