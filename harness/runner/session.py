@@ -44,6 +44,7 @@ from harness.workspace.tree_cache import commit_of
 _PATIENT_SHARE = 1 / 6
 _FULL_DISK = graded("sandbox-death", "the disk was full during the session")
 _HISTORY_DIGITS = 6
+_START = re.compile(rb'^\{"type": ?"system", ?"subtype": ?"init".*', re.MULTILINE)
 _BRANCHES = re.compile(rb"worktree|git\b[^|;&]{,60}\b(branch|checkout|switch|stash|clone)\b", re.IGNORECASE)
 
 
@@ -231,9 +232,11 @@ class _RunningSession:
             self._end(_FULL_DISK)
 
     async def _gather(self) -> None:
-        if b"commit" in self._log.data and not self._sandbox.exhausted:
+        # The agent's start lists its tools and skills, whose names say nothing of what it did.
+        done = _START.sub(b"", self._log.data)
+        if b"commit" in done and not self._sandbox.exhausted:
             self._commits = await commit_messages(self._sandbox)
-        if self._cut or not _BRANCHES.search(self._log.data):
+        if self._cut or not _BRANCHES.search(done):
             return
         if note := await gather_work(self._sandbox, take=bool(self._outputs)):
             self._log.note(note)

@@ -129,6 +129,16 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def unflushed(db: sqlite3.Connection) -> Iterator[None]:
+    """Commits without waiting for the disk. Until the next other commit, only a power cut can undo that."""
+    db.execute("PRAGMA synchronous = NORMAL")
+    try:
+        yield
+    finally:
+        db.execute("PRAGMA synchronous = FULL")
+
+
 class Locks:
     """The kernel drops a lock when its process dies, however it dies."""
 

@@ -4,6 +4,8 @@ A request is entered at its worst case before it is sent, and a second entry cor
 known. The sum of the ledger is therefore never below the bill, whenever the process dies. Where a
 response was cut, the correction also says how much of its cost is unsure, because the API never metered it.
 Amounts are whole nanodollars.
+
+A claim, and a correction that gives money back, do not wait for the disk. To lose one overspends nothing.
 """
 
 import json
@@ -12,11 +14,12 @@ import os
 import sqlite3
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from harness.store.database import LEDGER_MARK, Locks, last_entry, transaction
+from harness.store.database import LEDGER_MARK, Locks, transaction, unflushed
 
 NANO = 10**9
 # These count against their own ceilings, and against no tier's budget.
@@ -74,7 +77,7 @@ class Ledger:
 
         It settles for less only where waiting for other sessions to end would free no more.
         """
-        with transaction(self._db):
+        with unflushed(self._db), transaction(self._db):
             self._drop_dead_claims()
             if self._db.execute("SELECT 1 FROM claims WHERE session = ?", (session,)).fetchone():
                 return "taken"
@@ -88,14 +91,17 @@ class Ledger:
             return "claimed"
 
     def release(self, session: str) -> None:
-        self._db.execute("DELETE FROM claims WHERE session = ?1 OR session GLOB ?1 || ' *'", (session,))
-        if entries := last_entry(self._db):
+        with unflushed(self._db):
+            self._db.execute("DELETE FROM claims WHERE session = ?1 OR session GLOB ?1 || ' *'", (session,))
+        on_disk = self._db.execute("SELECT id FROM ledger WHERE settles IS NULL ORDER BY id DESC LIMIT 1")
+        for (entries,) in on_disk.fetchall():
             # It is overwritten in place, because ext4 flushes a file that is truncated and written again.
             with open(os.open(self._mark, os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:
                 file.write(f"{entries:>12}\n")
 
     def return_unspent(self, session: str) -> None:
-        self._db.execute("UPDATE claims SET held = 0 WHERE session = ?", (session,))
+        with unflushed(self._db):
+            self._db.execute("UPDATE claims SET held = 0 WHERE session = ?", (session,))
 
     def release_run(self, run: str) -> None:
         self._db.execute("DELETE FROM claims WHERE run = ?", (run,))
@@ -131,7 +137,7 @@ class Ledger:
         return Ticket(entry, most_usd if amount == nano(most_usd) else amount / NANO)
 
     def settle(self, ticket: Ticket, cost: Spending) -> None:
-        with transaction(self._db):
+        with unflushed(self._db) if cost.at_most_usd <= ticket.usd else nullcontext(), transaction(self._db):
             run, tier, session, worst = self._db.execute(
                 "SELECT run, tier, session, amount FROM ledger WHERE id = ?", (ticket.id,)
             ).fetchone()
