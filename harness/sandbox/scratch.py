@@ -4,8 +4,10 @@ import os
 import re
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from harness.common.disk import try_lock
@@ -13,6 +15,7 @@ from harness.common.disk import try_lock
 _NAME = re.compile(r"hwprobe-[0-9a-f]{10}")
 _LONGEST_PARENT = 56  # A Unix socket's whole path has about 100 bytes.
 _LONGEST_PATH = 700  # With one more name, still a path that every system takes.
+_DELETERS, _BATCH = 16, 50
 
 
 def temporary_root() -> Path:
@@ -53,28 +56,38 @@ def remove(path: Path) -> None:
         return
     root = bytes(path)
     os.chmod(root, 0o700)
-    pending = [root]
-    while pending:
-        if below := _remove_files(pending[-1], root):
-            pending += below
-        else:
-            os.rmdir(pending.pop())
+    files: list[bytes] = []
+    levels = [[root]]
+    while levels[-1]:
+        levels.append([inner for folder in levels[-1] for inner in _open_up(folder, root, files)])
+    _on_each(os.unlink, files)
+    for level in reversed(levels):
+        _on_each(os.rmdir, level)
 
 
-def _remove_files(folder: bytes, root: bytes) -> list[bytes]:
-    """Returns the folders that remain. Those that lie too deep to be named move up to the root."""
-    below = []
+def _open_up(folder: bytes, root: bytes, files: list[bytes]) -> Iterator[bytes]:
+    """Adds to `files`, and yields the folders inside. One too deep to be named moves to the root."""
     for entry in list(os.scandir(folder)):
         path = entry.path
         if not entry.is_dir(follow_symlinks=False):
-            os.unlink(path)
+            files.append(path)
             continue
         os.chmod(path, 0o700)
         if len(path) > _LONGEST_PATH:
             path = os.path.join(root, secrets.token_hex(8).encode())
             os.rename(entry.path, path)
-        below.append(path)
-    return below
+        yield path
+
+
+def _on_each(delete: Callable[[bytes], None], paths: list[bytes]) -> None:
+    """Many are deleted side by side, because a disk that discards freed blocks makes each deletion wait."""
+    if len(paths) <= _BATCH:
+        for path in paths:
+            delete(path)
+        return
+    with ThreadPoolExecutor(_DELETERS) as pool:
+        batches = (paths[at : at + _BATCH] for at in range(0, len(paths), _BATCH))
+        list(pool.map(partial(_on_each, delete), batches))
 
 
 @contextmanager

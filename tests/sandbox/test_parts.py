@@ -61,6 +61,9 @@ def test_a_scratch_folder_is_private_and_short_and_goes_whatever_it_holds(tmp_pa
         (folder / "link").symlink_to(tmp_path)
         deepen = "import os\nfor _ in range(1500): os.mkdir('deep'); os.chdir('deep'); os.chmod('..', 0)"
         (folder / "start").mkdir()
+        for number in range(120):
+            (folder / f"many/{number}").mkdir(parents=True)
+            (folder / f"many/{number}/file").touch()
         subprocess.run([sys.executable, "-c", deepen], cwd=folder / "start", check=True)
         with scratch_folder():
             assert in_use(folder)
