@@ -108,9 +108,9 @@ def dry_run(context: RunContext, study: Study[object]) -> RunEstimate:
     with _setting(context, study) as context:
         if not context.options.live:
             plan = study.plan(context)
-            # Finding out means reading the whole tree, so it is skipped for an agent that can use anything.
             if context.agent.cannot_deliver(EVERY_KIND):
                 check_agent(context, plan.arms)
+            require_effect(context, plan)
             return _estimate(context, study, plan)
         plan = study.reusing(context, _plan(context, study))
         check_plan(context, plan)

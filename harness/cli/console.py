@@ -13,7 +13,7 @@ from typing import Any, TextIO, TypeVar
 
 from rich.console import Console, RenderableType
 from rich.live import Live
-from rich.progress import BarColumn, SpinnerColumn, TextColumn
+from rich.progress import BarColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 from rich.spinner import Spinner
 
@@ -163,7 +163,12 @@ class _RunDisplay:
 
     def __init__(self) -> None:
         self.stop = StopSignal()
-        columns = (SpinnerColumn(), BarColumn(20), TextColumn("{task.description}", markup=False))
+        columns = (
+            SpinnerColumn(),
+            TimeElapsedColumn(),
+            BarColumn(10),
+            TextColumn("{task.description}", markup=False),
+        )
         self._bar = Bar(*columns, console=err, transient=True, disable=not err.is_terminal)
         self._task = self._bar.add_task("")
         self._first: tuple[float, int] | None = None

@@ -51,7 +51,7 @@ class RunEstimate:
         bound = {"fixed": "", "ceiling": "about "}.get(plan.stopping, "at most ")
         if not plan.sessions:
             return f"{plan.title}\n  no session, because the arms are the same"
-        what = plural(len(plan.factors), "row") if plan.factors else plural(len(plan.arms), "arm")
+        what = plural(len(plan.factors), "effect") if plan.factors else plural(len(plan.arms), "arm")
         shape = f"{what} on {plural(len(plan.probes), 'probe')}"
         lines = [
             plan.title,

@@ -154,7 +154,7 @@ async def grade_conventions(context: RunContext, run: Run, *, at_a_look: bool = 
         found = await context.executor.grade(rubric, submission)
         found = found.replace(evidence=redactor.text(found.evidence))
         context.store.add_convention(record.id, record.attempts, run.conventions[name], found)
-        ticker.say(f"Made {next(done):,} of {plural(len(due), 'grading')} by the conventions.")
+        ticker.say(f"Made {next(done):,} of {plural(len(due), 'grading')} by the conventions so far.")
 
     due.sort(key=lambda item: run.probes[item[0].session.probe].start)
     await for_each(due, grade, context.options.parallel)

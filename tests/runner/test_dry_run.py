@@ -80,3 +80,9 @@ def test_a_dry_run_gives_the_refusal_that_the_real_command_gets(tmp_path, flags,
         assert not (tmp_path / ".headwater/runs").exists()
         said = project.run(*RUN, "--live", *flags, code=2, env=api.env | env).stderr
     assert cause in refusal and refusal in said and not api.requests
+
+
+def test_a_rehearsals_dry_run_refuses_a_layer_that_can_have_no_effect(tmp_path):
+    skill = "---\nname: tidy\ndescription: Tidies.\ndisable-model-invocation: true\n---\nBe tidy.\n"
+    project = small_project(tmp_path).write({"layers/skill/SKILL.md": skill})
+    assert "only a person can call it" in project.run("run", "--scenario", 2, "--dry-run", code=2).stderr

@@ -7,6 +7,8 @@ from harness.studies.study import Size
 from harness.studies.tune.plans import confirm_plan, measure_plan
 from harness.studies.tune.stale import invalidators
 from harness.studies.tune.variant import BaseState
+from tests.support.made_up_runs import made_up_audit, made_up_records, save
+from tests.support.project import Repository, small_project
 from tests.support.tuning import recorded, run_of, tuned_project, variant
 
 
@@ -35,6 +37,20 @@ class Tuning:
         if text:
             self.project.write({self.path: text})
         return Project.open(self.project.root).status().progress.layers[0].stale
+
+
+def test_a_campaign_as_init_writes_it_is_led_from_mining_to_a_live_audit(tmp_path):
+    def advised(root):
+        return Project.open(root).status().progress.next.command
+
+    Project.init(Repository(tmp_path / "new").write({"CLAUDE.md": "Be brief.\n"}).commit().root)
+    assert advised(tmp_path / "new") == "headwater probe mine"
+    project = small_project(tmp_path / "mined").configure(scenarios=None)
+    assert advised(project.root) == "headwater probe audit"
+    with project.store() as store:
+        run = made_up_audit(["docs", "skill"], 10, 1)
+        save(store, run, made_up_records(run))
+    assert advised(project.root) == "headwater probe audit --live --ceiling-usd N"
 
 
 def test_a_layer_is_stale_from_a_change_until_it_is_measured_again(tmp_path):

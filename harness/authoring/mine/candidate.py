@@ -27,7 +27,7 @@ from harness.authoring.mine.trial import (
 from harness.authoring.new.draft import Draft, ProbeSlot
 from harness.campaign.tree import File
 from harness.checks.needs import HeldPart, is_prose
-from harness.common.tasks import in_thread
+from harness.common.tasks import Ticker, in_thread
 from harness.common.text import once, plural, some
 from harness.grading.held_tests import THE_REST
 from harness.grading.runners import RUNNERS
@@ -157,6 +157,7 @@ async def try_fix(context: RunContext, fix: Fix, rules: Rules, notes: Sequence[s
     """Runs the tests, and writes the task. Raises Unfit."""
     runner, fixed = fix.runner or RUNNERS["junit"], fix.tree(fixed=True)
     own = rules.command or runner.command(fixed, fix.test_files)
+    ticker, name = Ticker(context.say), fix.commit.id[:8]
     async with AsyncExitStack() as stack:
         try:
             after = await stack.enter_async_context(open_bench(context, fixed, runner))
@@ -171,7 +172,10 @@ async def try_fix(context: RunContext, fix: Fix, rules: Rules, notes: Sequence[s
             raise await in_thread(_explained, context, fix, error) from None
         _fair_task(fix, trial, rules)
         brief = rules.command or runner.command_for(fixed, fix.test_files, trial.telling)
+        ticker.say(f"{name}: its tests tell the fix from the start. Repeating them, to find flaky ones.")
         trial = await confirmed(trial, before, after, brief, rules.seconds)
+        most = rules.seconds * _SUITE_SHARE
+        ticker.say(f"{name}: running the other tests, with and without the fix, for up to {most:g} s each.")
         command, listed, remarks = await _suite(before, after, fix, trial, rules, own)
     if trial.unusable:
         remarks.append(

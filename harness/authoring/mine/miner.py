@@ -207,8 +207,8 @@ class Miner:
             self._outdated = 0
             self._taken.append(claim)
             context.say(
-                f"{self._found}/{self._count} made. Added {slot.id}, "
-                f"with {plural(len(candidate.listed), 'test')}."
+                f"{self._found}/{self._count} made. Added {slot.id} "
+                f"in {slot.probes}/, with {plural(len(candidate.listed), 'test')}."
             )
 
     async def _add(self, candidate: Candidate, slot: ProbeSlot) -> None:

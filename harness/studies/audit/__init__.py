@@ -161,7 +161,7 @@ class Audit(Study[AuditFindings]):
             f"{cause} for {plural(rows, 'layer')}. It takes at least {sessions:,}, or about ${usd:,} at "
             f"{dollars(cost.usd)} a session ({cost.basis})."
         )
-        if rows > 1 and pairs >= (2 if self.sessions else MINIMUM_SESSIONS):
+        if rows > 1 and pairs >= MINIMUM_SESSIONS:
             most = min(_MOST_SUGGESTED, most_rows(pairs))
             grouped = self.replace(group=suggested_groups(plan.factors, context.builder.offers, most))
             command = grouped.command_in(context)

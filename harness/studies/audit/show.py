@@ -62,12 +62,17 @@ class AuditText:
             )
         chart = Chart(list(map(self._chart_row, self._rows)), _CAPTION)
         return StudySection(
-            self._found, list(self._blocks()), body, chart=chart, concerns=list(self._concerns())
+            self._found,
+            list(self._blocks()),
+            body,
+            chart=chart,
+            closing=list(self._closing()),
+            concerns=list(self._concerns()),
         )
 
     def _blocks(self) -> Iterator[Block]:
         yield Paragraph(self._summary(), "strong")
-        header = ["Layer", "Advice", "Used in", "Tokens\na request", "Passes,\nin points", "Cost"]
+        header = ["Layer", "Advice", "Used in", "Tokens in\neach request", "Passes,\nin points", "Cost"]
         rows = [
             [
                 row.name,
@@ -83,6 +88,13 @@ class AuditText:
         yield Bullets([Bullet(f"{row.name}: {row.advice}. {self.explanation(row)}") for row in self._rows])
         yield from self._top_up()
         yield Paragraph(" ".join(self._notes()), "quiet")
+
+    def _closing(self) -> Iterator[Block]:
+        if self._run.mode != "live":
+            yield Paragraph(
+                "The script decided the use and the passes. To see what the real model would cost:"
+            )
+            yield Verbatim(f"  {command_line(['audit', '--dry-run'], 100.0)}")
 
     def _summary(self) -> str:
         names = {advice: [row.name for row in self._rows if row.advice == advice] for advice in _TONES}
@@ -158,6 +170,8 @@ class AuditText:
         skills = [skill for layer in row.layers for skill in self._run.offers[layer].skills]
         if row.advice == "unused" and skills and row.name not in self._detail.idle:
             return f"To see when it fires: `{command_line(['trigger', skills[0], 'prompts.json'])}`."
+        if self._run.mode != "live":
+            return ""
         if row.settle_sessions == 0:
             margin = f"{self._detail.margin * 100:.0f} points"
             return f"That is under the margin of {margin}, so more sessions are not worth buying."
@@ -191,6 +205,9 @@ class AuditText:
         found, plan = self._found, self._run.plan
         yield f"This rests on {found.sessions:,} sessions of {plural(len(self._run.probes), 'probe')}."
         yield _METHOD
+        changed = {name for row in self._rows for name, own in row.conventions.items() if own.is_finding}
+        if steady := [name for name in self._run.conventions if name not in changed]:
+            yield f"No layer clearly changed how often sessions follow these conventions: {some(steady, 20)}."
         for name, needs in zip(plan.factors, self._detail.needs, strict=True):
             if needed := [
                 other for other, flag in zip(plan.factors, needs, strict=True) if flag and other != name

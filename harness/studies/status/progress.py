@@ -13,6 +13,7 @@ from harness.campaign.tree import Tree, is_under
 from harness.results.held_out import looks
 from harness.results.result import read_result
 from harness.runner.context import RunContext
+from harness.studies.audit import Audit
 from harness.studies.final import Final
 from harness.studies.final.table import Measurements, TableLayout
 from harness.studies.phases import comparisons_of
@@ -87,6 +88,9 @@ def campaign_progress(context: RunContext, states: Sequence[RunState]) -> Campai
     )
     conditions, commands = context.conditions(tier), _CommandWriter(scope, tier if len(tiers) > 1 else None)
     looked = len(looks(store, scope, (probe.id for probe in campaign.in_set(HELD_OUT))))
+    if not any(campaign.phases) and not campaign.config.scenarios and all(s.run.plan.factors for s in states):
+        step = _next_to_audit(campaign, states, commands)
+        return CampaignProgress(scope, [], None, looked, _resume(states) or step)
     if not any(campaign.phases):
         step = _next_comparison(campaign, tier, Measurements.load(store, scope, conditions, ""), commands)
         return CampaignProgress(scope, [], None, looked, _resume(states) or step)
@@ -176,6 +180,16 @@ def _resume(states: Sequence[RunState]) -> NextCommand | None:
     return NextCommand(
         f"Run {last.run.id} is unfinished. The command that began it resumes it{how}.", last.command
     )
+
+
+def _next_to_audit(campaign: Campaign, audits: Sequence[RunState], commands: _CommandWriter) -> NextCommand:
+    if not campaign.probes:
+        return NextCommand("There is no probe yet.", command_line(["mine"]))
+    if not audits:
+        return commands.run("No audit has been run.", Audit())
+    if commands.scope.mode == "live":
+        return commands.report("The audit is done.", audits[-1].run.id)
+    return replace(commands, scope=Scope("live")).run("The audit has been rehearsed.", Audit())
 
 
 def _next_comparison(
