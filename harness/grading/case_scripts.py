@@ -82,7 +82,7 @@ async def _patch(
         track_changes=True,
     )
     try:
-        async with trees.open(backend, base.digest, base.tree, contents) as sandbox:
+        async with trees.open(backend, base.tree, contents) as sandbox:
             command = ["sh", "-c", f". {GIVEN}/cases.sh; {function}"]
             done = await run(sandbox, command, env=script.env, timeout=_SECONDS)
             if done.code:

@@ -58,7 +58,7 @@ async def grade_convention(
     )
     env = desk_environment(tree) | {f"HEADWATER_{name}": f"{GIVEN}/{name}" for name in lists}
     try:
-        async with trees.open(backend, base.digest, base.tree, contents) as sandbox:
+        async with trees.open(backend, base.tree, contents) as sandbox:
             ran = await execute(
                 sandbox, None, rule.convention.command, env, rule.convention.timeout_s, UNPACK
             )

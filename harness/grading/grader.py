@@ -129,9 +129,7 @@ class Grader:
         # A session may have moved the code under src/, or added a package.
         roots = python_path(rubric.base.tree, copy.tree)
         for _ in range(TRIES):
-            async with self._tree_cache.open(
-                self._backend, rubric.base.digest, rubric.base.tree, contents
-            ) as sandbox:
+            async with self._tree_cache.open(self._backend, rubric.base.tree, contents) as sandbox:
                 execution = await _execute(sandbox, oracle, roots)
                 done, exhausted = execution.done, sandbox.exhausted
                 report = (

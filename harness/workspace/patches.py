@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -54,9 +54,18 @@ def written_by(patch: bytes) -> list[str]:
 
 
 def may_touch(patch: bytes, tree: Tree) -> list[str]:
-    """Returns the tree's paths that a patch changes, and perhaps more. It is far quicker than git."""
+    """Returns the tree's paths that a patch changes, and perhaps more. It seldom needs git."""
     headers = os.fsdecode(b"".join(re.findall(rb"(?m)^(?:diff|---|\+\+\+|rename|copy) .*", as_made(patch))))
-    return list(tree) if '"' in headers else [path for path in tree if path in headers]
+    if '"' not in headers:
+        return [path for path in tree if path in headers]
+    # git reads quoted names. It lists a rename's new name alone, so the reversed patch gives the old.
+    with tempfile.TemporaryDirectory() as empty, suppress(GitFailed):
+        lists = [
+            git(Path(empty), "apply", "--numstat", "-z", *way, input=as_made(patch), isolated=True)
+            for way in ((), ("--reverse",))
+        ]
+        return sorted(tree.keys() & {line.split("\t", 2)[2] for listed in lists for line in names(listed)})
+    return []
 
 
 def as_made(patch: bytes) -> bytes:
@@ -73,23 +82,12 @@ def patch_change(tree: Tree, patch: bytes) -> dict[str, File | None]:
         return {}
     patch = as_made(patch)
     try:
-        return dict(_applied(patch, tuple((path, tree[path]) for path in _named_by(patch) if path in tree)))
+        return dict(_applied(patch, tuple((path, tree[path]) for path in may_touch(patch, tree))))
     except GitFailed as error:
         raise DoesNotApply(str(error).removeprefix("git apply failed: ")) from None
 
 
 # The checks and a rehearsal apply each patch many times, and each time takes several runs of git.
-@lru_cache(maxsize=4096)
-def _named_by(patch: bytes) -> frozenset[str]:
-    # A rename or a copy is listed by its new name alone, so the reversed patch gives the old one.
-    ways = ([], ["--reverse"]) if re.search(rb"\n(rename|copy) ", patch) else ([],)
-    with tempfile.TemporaryDirectory() as empty:
-        lists = [
-            git(Path(empty), "apply", "--numstat", "-z", *way, input=patch, isolated=True) for way in ways
-        ]
-    return frozenset(line.split("\t", 2)[2] for listed in lists for line in names(listed))
-
-
 @lru_cache(maxsize=4096)
 def _applied(patch: bytes, files: tuple[tuple[str, File], ...]) -> Change:
     with _bare_repository() as folder:

@@ -6,8 +6,9 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from harness.campaign.tree import Tree, split
@@ -25,7 +26,10 @@ _AUTHOR = ("Maintainer", "maintainer@example.invalid")
 
 
 class TreeCache:
-    """Keeps a tree that is asked for again, while there is room. Any other is written for its one sandbox."""
+    """Writes a tree for each sandbox, which costs no more than a copy does.
+
+    A repository costs more, so one that is asked for again is kept, while there is room.
+    """
 
     def __init__(self, folder: Path, room: int = MOST_KEPT_BYTES) -> None:
         self._folder, self._room = folder, room
@@ -34,48 +38,48 @@ class TreeCache:
         self._kept: dict[str, Path] = {}
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    def repository(self, workspace: Workspace) -> AbstractAsyncContextManager[Contents]:
+    @asynccontextmanager
+    async def repository(self, workspace: Workspace) -> AsyncIterator[Contents]:
         """Yields the contents of a sandbox that has just this workspace."""
         assert workspace.is_built, "no session may start without its layers' builds"
-        return self._lent(
-            f"repository-{workspace.digest}",
-            workspace.files,
-            lambda folder: write_repository(
-                workspace.files, workspace.committed, folder, workspace.default_branch, workspace.ignored
-            ),
-        )
+        name, files = workspace.digest, workspace.files
+
+        def write(folder: Path) -> None:
+            write_repository(files, workspace.committed, folder, workspace.default_branch, workspace.ignored)
+
+        async with self._locks[name]:
+            if name not in self._kept and name in self._asked and self._takes_room(files):
+                async with self._spare(write) as folder:
+                    self._kept[name] = folder.rename(self._folder / name)
+            self._asked.add(name)
+        if name in self._kept:
+            yield Contents(self._kept[name])
+        else:
+            async with self._spare(write) as folder:
+                yield Contents(folder, is_spare=True)
 
     @asynccontextmanager
-    async def open(
-        self, backend: Backend, name: str, tree: Tree, contents: Contents
-    ) -> AsyncIterator[Sandbox]:
-        """Opens a sandbox on a tree's plain files. `name` is the tree's digest."""
+    async def open(self, backend: Backend, tree: Tree, contents: Contents) -> AsyncIterator[Sandbox]:
+        """Opens a sandbox on a tree's plain files."""
         async with (
-            self._lent(f"plain-{name}", tree, lambda folder: write_tree(tree, folder)) as start,
-            backend.open(replace(contents, workspace=start.workspace, is_spare=start.is_spare)) as sandbox,
+            self._spare(partial(write_tree, tree)) as folder,
+            backend.open(replace(contents, workspace=folder, is_spare=True)) as sandbox,
         ):
             yield sandbox
 
     @asynccontextmanager
-    async def _lent(self, name: str, tree: Tree, write: Callable[[Path], object]) -> AsyncIterator[Contents]:
+    async def _spare(self, write: Callable[[Path], object]) -> AsyncIterator[Path]:
         folder = next(self._places)
         try:
-            async with self._locks[name]:
-                if name not in self._kept and name in self._asked and self._takes_room(tree):
-                    await in_thread(write, folder)
-                    self._kept[name] = folder.rename(self._folder / name)
-                self._asked.add(name)
-            if name in self._kept:
-                yield Contents(self._kept[name])
-            else:
-                await in_thread(write, folder)
-                yield Contents(folder, is_spare=True)
+            await in_thread(write, folder)
+            yield folder
         finally:
             if folder.exists():
                 await finish(in_thread(remove, folder))
 
     def _takes_room(self, tree: Tree) -> bool:
-        size = sum(len(file.data) + _BLOCK_BYTES for file in tree.values())
+        # Git's pack holds each file a second time.
+        size = sum(2 * len(file.data) + _BLOCK_BYTES for file in tree.values())
         if fits := size <= self._room:
             self._room -= size
         return fits

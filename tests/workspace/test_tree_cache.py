@@ -1,25 +1,16 @@
-from contextlib import asynccontextmanager
-
-from harness.campaign.tree import File
-from harness.sandbox.protocol import Contents
+from harness.campaign.plan import Arm
+from harness.runner.context import builder_for
 from harness.workspace.tree_cache import TreeCache
-
-TREE = {"folder/file": File(b"x" * 10_000)}
-
-
-class Looking:
-    """A back end whose sandbox is what it was given."""
-
-    @asynccontextmanager
-    async def open(self, contents):
-        assert (contents.workspace / "folder/file").read_bytes() == TREE["folder/file"].data
-        yield contents
+from tests.support.project import small_project
 
 
-async def test_only_a_tree_that_is_wanted_again_stays_on_disk_and_only_while_there_is_room(tmp_path):
-    trees, spare = TreeCache(tmp_path, room=20_000), []
-    for name in "abaabb":
-        async with trees.open(Looking(), name, TREE, Contents()) as contents:
+async def test_only_a_repository_that_is_wanted_again_stays_and_only_while_there_is_room(tmp_path):
+    campaign = small_project(tmp_path / "project").campaign
+    builder, trees, spare = builder_for(campaign), TreeCache(tmp_path / "trees", room=10_000), []
+    for layer in ("docs", "skill", "docs", "docs", "skill", "skill"):
+        workspace = builder.workspace(Arm(name="arm", layers=(layer,)), campaign.probes["PROBE-p1"])
+        async with trees.repository(workspace) as contents:
+            assert (contents.workspace / "docs").exists() == (layer == "docs")
             spare.append(contents.is_spare)
     assert spare == [True, True, False, False, True, True]
-    assert len(list(tmp_path.iterdir())) == 1
+    assert len(list((tmp_path / "trees").iterdir())) == 1
