@@ -228,13 +228,19 @@ def _refuse_rebuying(context: RunContext, study: Study[object], run: Run) -> Non
         study.refuse_rebuying(context, run)
         return
     old = stopped.run
+    lost = f"{plural(stopped.lost, 'session')} again that cost {dollars(stopped.lost_usd)}"
+    again = f"This command would buy {lost} there."
+    if (old.commit, old.uncommitted) == (run.commit, run.uncommitted):
+        raise Refused(
+            f"An earlier run, {old.id}, is unfinished, and its sandbox ({old.sandbox}) had other tools or "
+            f"packages than today's. {again}\nPut those back to finish it, or add --afresh to start anew."
+        )
     estimate_usd = stopped.missing * session_cost(context, old.plan.tier).usd
     ceiling = enough_ceiling(context.campaign, store.ledger.spending(run=old.id), estimate_usd)
     resume = [] if "--resume" in old.arguments else ["--resume", old.id]
     raise Refused(
         f"An earlier run, {old.id}, is unfinished, and the workspace has changed since its commit, "
-        f"{str(old.commit)[:10]}. This command would buy {plural(stopped.lost, 'session')} again that "
-        f"cost {dollars(stopped.lost_usd)} there.\n"
+        f"{str(old.commit)[:10]}. {again}\n"
         f"To finish that run as it began, for about {dollars(estimate_usd)}: "
         f"`{command_line([*old.arguments, *resume], float(max(ceiling, store.ceiling(old.id) or 0)))}`\n"
         "To start a new run on today's commit, add --afresh."

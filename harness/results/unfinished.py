@@ -1,4 +1,4 @@
-"""Finds the paid sessions of a stopped run that a new run would buy again, because a commit came between."""
+"""Finds the paid sessions of a stopped run that a new run would buy again, after a commit or other tools."""
 
 from dataclasses import dataclass
 from itertools import takewhile
@@ -22,7 +22,7 @@ class OvertakenRun:
 def overtaken_by(store: Store, run: Run) -> OvertakenRun | None:
     """Returns the latest unfinished run of the same study and arms whose work `run` would repeat.
 
-    One that a run at another commit has followed was left on purpose.
+    One that a run at another commit, or with other tools, has followed was left on purpose.
     """
     runs = store.runs(run.scope)
     if any(other.id == run.id for other in runs):
@@ -35,7 +35,7 @@ def overtaken_by(store: Store, run: Run) -> OvertakenRun | None:
 
 
 def _origin(run: Run) -> object:
-    return run.commit, run.uncommitted
+    return run.commit, run.uncommitted, run.build
 
 
 def _overtaken(store: Store, earlier: Run, run: Run) -> OvertakenRun | None:

@@ -87,3 +87,15 @@ def test_a_commit_that_no_session_sees_is_no_obstacle_and_other_arguments_resume
     refusal = project.run(*RUN, *LIVE, "--seed", "1", "--resume", run, code=2, env=api.env).stderr
     assert f"does not continue run {run}" in refusal
     assert (project.json(*RUN, *LIVE, env=api.env)["run"], begun(api)) == (run, 4)
+
+
+def test_other_tools_do_not_buy_a_stopped_run_again_unasked(tmp_path, api):
+    tools = Repository(tmp_path / "tools").write({"version": "1"})
+    project = small_project(tmp_path / "project").configure(
+        sandbox={"mounts": {"/opt/tools": str(tools.root)}}
+    )
+    stop_half_way(project.commit(), api)
+    tools.write({"version": "2.0"})
+    assert "other tools or packages" in project.run(*RUN, *LIVE, code=2, env=api.env).stderr
+    tools.write({"version": "1"})
+    assert project.json(*RUN, *LIVE, env=api.env)["complete"] and begun(api) == 4
