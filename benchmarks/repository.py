@@ -51,7 +51,7 @@ class Step:
 def steps(layer: str) -> list[Step]:
     return [
         Step("init", "init", "Project.init()"),
-        Step("plan", f"plan --layer {layer} --budget-usd 100", f"it.size({layer=}, budget_usd=100)"),
+        Step("plan", f"plan --layer {layer} --budget-usd 300", f"it.size({layer=}, budget_usd=300)"),
         Step(
             "dry run",
             "audit --live --ceiling-usd 300 --dry-run",

@@ -42,7 +42,7 @@ def claude(setting: Setting) -> Iterator[Figure]:
 
 
 def large(setting: Setting) -> Iterator[Figure]:
-    yield from _on_trees(setting, ("claude-code", "api"), SESSIONS_ON_A_LARGE_TREE, (5_000, 0), 1.5)
+    yield from _on_trees(setting, ("claude-code", "api"), SESSIONS_ON_A_LARGE_TREE, (5_000, 0), None)
 
 
 def largest(setting: Setting) -> Iterator[Figure]:
@@ -50,7 +50,7 @@ def largest(setting: Setting) -> Iterator[Figure]:
 
 
 def _on_trees(
-    setting: Setting, agents: tuple[str, ...], sessions: int, sizes: tuple[int, int], most: float
+    setting: Setting, agents: tuple[str, ...], sessions: int, sizes: tuple[int, int], most: float | None
 ) -> Iterator[Figure]:
     sessions = setting.sized(sessions)
     projects = {files: steps_project(setting.folder / str(files), files) for files in sizes}

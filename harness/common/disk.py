@@ -8,6 +8,7 @@ import fcntl
 import os
 import shutil
 import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,8 @@ from typing import IO
 
 from harness.common.errors import Stopped
 
+ONE_WALK = threading.Lock()
+"""Threads that walk trees at once fight for the interpreter. In turns they are as quick, on half the CPU."""
 LEAST_FREE_BYTES = 8 << 20
 MAKE_ROOM = "Make room, then run the same command: no recorded session is lost."
 

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from harness.campaign.tree import File, Tree, folders
+from harness.common.disk import ONE_WALK
 from harness.common.errors import Refused
 from harness.sandbox.names import alias, as_spelled, folded
 from harness.workspace.git import git, in_repository, listed_files, names
@@ -156,11 +157,12 @@ def write_tree(tree: Tree, folder: Path) -> set[str]:
                 raise
         return create(f"{homes[parent]}/{alias(name)}", file)
 
-    for path in sorted(folders(tree)):
-        homes[path] = place(path, None)
-    places = {path: place(path, file) for path, file in tree.items()}
-    for made in (*places.values(), *homes.values()):
-        os.utime(made, (EPOCH, EPOCH), follow_symlinks=False)
+    with ONE_WALK:
+        for path in sorted(folders(tree)):
+            homes[path] = place(path, None)
+        places = {path: place(path, file) for path, file in tree.items()}
+        for made in (*places.values(), *homes.values()):
+            os.utime(made, (EPOCH, EPOCH), follow_symlinks=False)
     return {path for path, made in places.items() if made != f"{folder}/{path}"}
 
 

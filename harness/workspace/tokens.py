@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cache
+from itertools import compress
 
 # A repository often has set-up for several agents and editors besides the one under test.
 _FOLDERS = (
@@ -121,7 +122,8 @@ def secrets_in(text: str, *, is_data: bool = False) -> Iterator[str]:
 
 def _key_lines(text: str) -> Iterator[str]:
     """Yields the lines of private keys. A diff or `tail` shows some of them without the header."""
-    yield from filter(_is_mixed, _KEY_LINE.findall(text))
+    long_words = " ".join([word for word in text.split() if len(word) >= 64])
+    yield from filter(_is_mixed, _KEY_LINE.findall(long_words))
     ends = (text[max(end.start() - 200, 0) : end.start()] for end in _KEY_END.finditer(text))
     for block in (*_KEY_BLOCK.findall(text), *ends):
         lines = [line.removeprefix("+") for line in _BASE64.findall(block) if _is_mixed(line)]
@@ -135,10 +137,10 @@ def _is_mixed(text: str) -> bool:
 
 def _hinted_lines(text: str) -> Iterator[str]:
     """Yields the lines that may give a secret a name. The full search is too slow for all of them."""
-    for line in text.splitlines():
-        lower = line.lower()
-        if any(hint in lower for hint in _HINTS):
-            yield line
+    lower = text.lower()
+    if present := [hint for hint in _HINTS if hint in lower]:
+        is_hinted = re.compile("|".join(present)).search
+        yield from compress(text.splitlines(), map(is_hinted, lower.splitlines()))
 
 
 def _candidates(text: str) -> Iterator[tuple[int, int]]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from harness.common.disk import require_space
+from harness.common.disk import ONE_WALK, require_space
 from harness.common.tasks import finish, in_thread
 from harness.sandbox.bubblewrap.process import BubblewrapProcess
 from harness.sandbox.command import THREADS_PER_PROCESS, environment, given_name, script
@@ -143,7 +143,8 @@ def stamp(root: Path) -> Stamps:
     write."""
     if not stamps_every_write(root.stat().st_dev):
         return {}
-    stamps = {name: (status.st_ino, status.st_ctime_ns) for name, status in walk(root)}
+    with ONE_WALK:
+        stamps = {name: (status.st_ino, status.st_ctime_ns) for name, status in walk(root)}
     newest = max((changed for _, changed in stamps.values()), default=0)
     # The clock of a file system moves in ticks, and a change within the copy's last one would not show.
     deadline = time.monotonic() + _LONGEST_TICK
