@@ -93,7 +93,8 @@ class Ledger:
     def release(self, session: str) -> None:
         with unflushed(self._db):
             self._db.execute("DELETE FROM claims WHERE session = ?1 OR session GLOB ?1 || ' *'", (session,))
-        on_disk = self._db.execute("SELECT id FROM ledger WHERE settles IS NULL ORDER BY id DESC LIMIT 1")
+        # An entry that adds to the spending has waited for the disk.
+        on_disk = self._db.execute("SELECT id FROM ledger WHERE amount > 0 ORDER BY id DESC LIMIT 1")
         for (entries,) in on_disk.fetchall():
             # It is overwritten in place, because ext4 flushes a file that is truncated and written again.
             with open(os.open(self._mark, os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:

@@ -42,7 +42,7 @@ HARMS = {
     "given a bad version": lambda file: edited(file, "PRAGMA user_version = -1"),
     "replaced by a new database": lambda file: file.unlink() or edited(file, "VACUUM; CREATE TABLE a (b)"),
     "an older ledger": lambda file: edited(
-        file, "DROP TRIGGER ledger_no_delete; DELETE FROM ledger WHERE id > 2"
+        file, "DROP TRIGGER ledger_no_delete; DELETE FROM ledger WHERE id > 1"
     ),
     "a garbled record": lambda file: edited(file, "UPDATE attempts SET conduct = '{\"end'"),
 }
