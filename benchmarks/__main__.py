@@ -16,7 +16,7 @@ from tests.support.project import small_project
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        *(sessions.api, sessions.claude, sessions.large, sessions.largest, sessions.disk, sessions.crowd),
+        *(sessions.api, sessions.claude, sessions.largest, sessions.disk, sessions.crowd),
         sessions.first_request,
         sessions.own_cpu,
         gateway.gateway,

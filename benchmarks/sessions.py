@@ -41,23 +41,12 @@ def claude(setting: Setting) -> Iterator[Figure]:
     yield ratio(f"{sessions} Claude Code sessions, beside the bare binary", costs["ours"], costs["bare"], 1.3)
 
 
-def large(setting: Setting) -> Iterator[Figure]:
-    yield from _on_trees(setting, ("claude-code", "api"), SESSIONS_ON_A_LARGE_TREE, (5_000, 0), None)
-
-
 def largest(setting: Setting) -> Iterator[Figure]:
-    yield from _on_trees(setting, ("api",), SESSIONS_ON_THE_LARGEST, (50_000, 5_000), 10)
-
-
-def _on_trees(
-    setting: Setting, agents: tuple[str, ...], sessions: int, sizes: tuple[int, int], most: float | None
-) -> Iterator[Figure]:
-    sessions = setting.sized(sessions)
-    projects = {files: steps_project(setting.folder / str(files), files) for files in sizes}
-    for agent in agents:
-        runs = {files: _runs(project, agent, sessions) for files, project in projects.items()}
-        work = f"{sessions} {agent} sessions with {sizes[0]:,} files added, beside {sizes[1]:,}"
-        yield ratio(work, *interleaved(setting.rounds, runs).values(), most)
+    sessions = setting.sized(SESSIONS_ON_THE_LARGEST)
+    projects = (steps_project(setting.folder / str(files), files) for files in (50_000, 5_000))
+    runs = {project.root: _runs(project, "api", sessions) for project in projects}
+    work = f"{sessions} api sessions with 50,000 files added, beside 5,000"
+    yield ratio(work, *interleaved(setting.rounds, runs).values(), 10)
 
 
 def _with_layers(project: Repository, folder: str) -> Repository:
