@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, contex
 from dataclasses import replace
 from typing import TypeVar
 
-from harness.agents.protocol import EVERY_KIND
 from harness.campaign.campaign import Campaign
 from harness.campaign.plan import Plan
 from harness.campaign.records import Run
@@ -108,8 +107,7 @@ def dry_run(context: RunContext, study: Study[object]) -> RunEstimate:
     with _setting(context, study) as context:
         if not context.options.live:
             plan = study.plan(context)
-            if context.agent.cannot_deliver(EVERY_KIND):
-                check_agent(context, plan.arms)
+            check_agent(context, plan.arms)
             require_effect(context, plan)
             return _estimate(context, study, plan)
         plan = study.reusing(context, _plan(context, study))

@@ -22,8 +22,6 @@ from harness.workspace.workspace import Workspace
 
 SCRATCH_FILE = "/tmp/rehearsal.txt"
 """A file that a rehearsal makes first, so that its other calls have something harmless to work on."""
-EVERY_KIND = Offer(skills=("any",), hooks=("any",), servers=("any",), commands=("any",), memory=("any",))
-"""An offer with one of each kind of part."""
 CUTOFF_MARK = "/tmp/.frozen"
 """The file that appears in the sandbox when the arm's freeze takes effect."""
 

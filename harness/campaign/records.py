@@ -150,6 +150,11 @@ class Attempt(Value):
         """The cost by which it is compared with other sessions."""
         return self.cost_usd if self.alone_usd is None else self.alone_usd
 
+    @property
+    def is_error(self) -> bool:
+        """Whether it ended in a way that says nothing about the agent."""
+        return self.ending is not None and self.ending.outcome == "error"
+
 
 class Reply(Value):
     """A whole response of the model, kept for the other session of a pair and for a retry."""

@@ -111,6 +111,8 @@ async def check_solutions(
     checker: Checker, cases: Mapping[str, tuple[Probe, Sequence[Case]]], arms: Sequence[Arm]
 ) -> list[Finding]:
     """`cases` has each probe and its cases, by its id."""
+    if not any(probe.start for probe, _ in cases.values()):
+        return []
     builder = checker.context.builder
     roots = list(builder.layout.ROOTS)
     roots += [path for layer in builder.campaign.config.layers.values() for path in layer.paths]

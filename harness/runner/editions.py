@@ -7,7 +7,7 @@ earlier run keeps its own sessions and its verdict, and a later one finds every 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from harness.campaign.records import Answer, Attempt, Record, Run
+from harness.campaign.records import Answer, Record, Run
 from harness.common.value import digest
 from harness.gateway.model_names import Snapshots
 from harness.store.store import Store
@@ -62,17 +62,13 @@ def without_outdated(records: Sequence[Record]) -> Sequence[Record]:
     return found
 
 
-def is_error(attempt: Attempt) -> bool:
-    return attempt.ending is not None and attempt.ending.outcome == "error"
-
-
 def _has_ended(record: Record) -> bool:
-    return bool(record.grade or (record.attempt and not is_error(record.attempt)))
+    return bool(record.grade or (record.attempt and not record.attempt.is_error))
 
 
 def _answers(record: Record) -> tuple[Answer, ...]:
     """An attempt that ended in an error is compared with nothing."""
-    return record.attempt.answered_by if record.attempt and not is_error(record.attempt) else ()
+    return record.attempt.answered_by if record.attempt and not record.attempt.is_error else ()
 
 
 def _pairs(records: Sequence[Record]) -> list[list[int]]:

@@ -76,8 +76,9 @@ async def _commit(context: RunContext, run: Run, record: Record, done: SessionOu
         engine=run.engine,
     )
     number = record.attempts + 1
-    failed = attempt.ending is not None and attempt.ending.outcome == "error"
-    context.store.add_attempt(record.id, number, attempt, final=not failed or number % ATTEMPTS == 0)
+    context.store.add_attempt(
+        record.id, number, attempt, final=not attempt.is_error or number % ATTEMPTS == 0
+    )
 
 
 async def record_grade(context: RunContext, record: Record, rubric: Rubric) -> None:

@@ -16,7 +16,7 @@ from harness.gateway.problems import ApiProblem
 from harness.runner import recorder
 from harness.runner.budget import RunFunds, ceilings_for
 from harness.runner.context import RunContext
-from harness.runner.editions import Editions, is_error
+from harness.runner.editions import Editions
 from harness.runner.options import Progress, StopSignal
 from harness.runner.pace import Pace
 
@@ -96,7 +96,7 @@ class Scheduler:
     def _note_snapshots(self, session: Session, attempt: Attempt) -> None:
         answers = Snapshots(attempt.answered_by)
         self._has_moved |= answers.are_mixed or answers.differ_from(self._answered_by)
-        self._mixed[session] += answers.are_mixed and not is_error(attempt)
+        self._mixed[session] += answers.are_mixed and not attempt.is_error
         if self._mixed[session] >= _MOST_MIXED:
             self._stop.set(
                 f"The API keeps changing between {joined(sorted({name for _, name in answers}))} within a "
@@ -222,8 +222,7 @@ class Scheduler:
         self._note_snapshots(record.session, done.attempt)
         if funds:
             funds.finish(record.id)
-            ending = done.attempt.ending
-            if done.attempt.turns and not done.halt and not (ending and ending.outcome == "error"):
+            if done.attempt.turns and not done.halt and not done.attempt.is_error:
                 funds.learn(done.attempt.cost_usd, done.needed_usd)
         return done.halt
 
@@ -260,9 +259,9 @@ class Scheduler:
         if record.grade is None:
             # An audit may run out of money before the end of its queue, and this one's pair is paid for.
             self._queue.insert(_RETRY_AFTER if plan.factors else len(self._queue), record)
-        error = record.attempt.ending if record.attempt else None
+        error = record.attempt.ending if record.attempt and record.attempt.is_error else None
         for side in dict.fromkeys([*plan.sides_of(plan.arm(arm)), arm]):
-            self._errors[side] = self._errors[side] + 1 if error and error.outcome == "error" else 0
+            self._errors[side] = self._errors[side] + 1 if error else 0
             if error and self._errors[side] >= ERRORS_IN_A_ROW:
                 self._stop.set(
                     f"{ERRORS_IN_A_ROW} sessions in a row had an error {plan.place(side)}. The last: "

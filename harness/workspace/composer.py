@@ -16,14 +16,12 @@ from harness.campaign.tree import (
 )
 from harness.common.errors import Refused
 from harness.common.text import once
-from harness.workspace.copies import Mirrors
+from harness.workspace.copies import SHORTEST_COPY, Mirrors
 from harness.workspace.pin import Pin
 from harness.workspace.reach import Reach
 from harness.workspace.seal import Seal
 from harness.workspace.secrets import SecretHider, tokens_in
 from harness.workspace.switching import edited, put_on, take_off, trim_plugin
-
-_SHORTEST_COPY = 40
 
 
 @dataclass(frozen=True)
@@ -114,7 +112,7 @@ class Composer:
         content = self._pin.contents[name]
         parts = (part for part in content.set_up.parts if part.kind == "skill" or not part.waits_for)
         files = (content.files[part.path] for part in parts if part.path in content.files)
-        return {file.digest for file in files if len(file.data) >= _SHORTEST_COPY}
+        return {file.digest for file in files if len(file.data) >= SHORTEST_COPY}
 
     @cached_property
     def mirrors(self) -> Mirrors:

@@ -17,6 +17,8 @@ from harness.workspace.layers import LayerContent
 from harness.workspace.paths import is_document
 from harness.workspace.pin import Pin
 
+SHORTEST_COPY = 40
+"""Two files with fewer bytes can be alike by chance."""
 _MOST_BYTES = 1 << 20
 # Other agents keep their rules in such files too. A large one is data.
 _MOST_OTHER_BYTES = 64 << 10
@@ -54,7 +56,11 @@ class Copy:
 
     @property
     def home(self) -> str:
-        return posixpath.dirname(self.path) if self.path.endswith("/SKILL.md") else self.path
+        return _home_of(self.path)
+
+
+def _home_of(path: str) -> str:
+    return posixpath.dirname(path) if path.endswith("/SKILL.md") else path
 
 
 class _Wording:
@@ -228,7 +234,7 @@ class Mirrors:
     def among(self, tree: Tree) -> dict[str, frozenset[str]]:
         """Returns the layers whose text each such file or skill's folder holds."""
         files = ((p, f) for p, f in tree.items() if is_archive(f.data) or _other_agents_scope(p) is not None)
-        return {Copy(p, can_go=True).home: found for p, f in files if (found := self._layers_in(p, f))}
+        return {_home_of(p): found for p, f in files if (found := self._layers_in(p, f))}
 
     def _find(self, path: str, file: File) -> frozenset[str]:
         if path in self._taken or is_under(path, self._homes):

@@ -17,7 +17,7 @@ from harness.common.value import digest
 from harness.workspace.builder import WorkspaceBuilder
 from harness.workspace.git import GitFailed, git, names
 from harness.workspace.layers import LayerReader, owned_paths, plugin_folders, read_set_up
-from harness.workspace.layout import Layout
+from harness.workspace.layout import Layout, is_agents_own
 from harness.workspace.named import named_by
 from harness.workspace.patches import commit_tree, read_patches, written_by
 from harness.workspace.pin import (
@@ -135,7 +135,7 @@ def earlier_pin(campaign: Campaign, pin: Pin, history: History) -> tuple[Campaig
     tree, done = dict(pin.tree), set[str]()
     while True:
         roots = {*todays, *_used_paths(layout, tree, layers, brought)}
-        due = {p for p in changed if is_under(p, roots) or not set(layout.ROOTS).isdisjoint(p.split("/"))}
+        due = {p for p in changed if is_under(p, roots) or is_agents_own(layout, p)}
         if due <= done:
             break
         tree, done = history.undone(tree, {path: changed[path] for path in due - done}), done | due

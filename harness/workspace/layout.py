@@ -242,6 +242,11 @@ class Layout(Protocol):
         """Returns the settings without hooks, the choice of API and model, and what would need a person."""
 
 
+def is_agents_own(layout: Layout, path: str) -> bool:
+    """Says whether a path is, or lies in, one of the agent's own files or folders, at any depth."""
+    return not set(layout.ROOTS).isdisjoint(path.split("/"))
+
+
 def missing_script(layout: Layout, hook: Hook, tree: Tree) -> str | None:
     script = layout.hook_script(hook)
     return script if script and follow(tree, script) not in tree else None

@@ -17,7 +17,7 @@ from harness.common.text import declared_id
 from harness.workspace.disk import placed, read_file, read_source
 from harness.workspace.folds import folded, whole_names, without_comments
 from harness.workspace.layout import Layout
-from harness.workspace.paths import is_document, is_for_tests
+from harness.workspace.paths import is_among_tests, is_document
 from harness.workspace.pin import tree_folder
 
 _DOCS = ("docs", "doc")
@@ -99,7 +99,7 @@ class Mentions:
         if not search(file.data):
             return file
         # A test's data must stay as the test expects it, and a hook's entry is set-up.
-        is_data = is_for_tests(f"{posixpath.dirname(path)}/") and not is_under(path, _DOCS)
+        is_data = is_among_tests(path) and not is_under(path, _DOCS)
         is_list = path.endswith(_LISTS) and not is_under(path, self._layout.ROOTS)
         if is_fold or (not is_data and (is_list or is_document(path))):
             return File(folded(path, file.data, search), file.kind)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from harness.campaign.tree import Tree, follow, is_under
 from harness.common.text import once
 from harness.workspace.layout import Layout, Part
-from harness.workspace.paths import is_document, is_for_tests
+from harness.workspace.paths import is_among_tests, is_document
 from harness.workspace.programs import in_tree, is_project_code, is_script, read_command, serves_the_project
 
 _PATH = re.compile(r"[\w.-]+(?:/[\w.-]+)*")
@@ -25,21 +25,20 @@ def named_by(tree: Tree, layout: Layout, parts: Iterable[Part]) -> Iterator[str]
     for part in parts:
         yield from scripts_of(tree, layout, part)
         if part.kind != "memory file":
-            documents = filter(is_document, _paths_in(tree, layout, part))
-            yield from (
-                path for path in documents if not _THE_PROJECTS.fullmatch(path) and not _is_test(path)
-            )
+            documents = filter(is_document, _paths_in(tree, part, _text_of(tree, layout, part)))
+            yield from (p for p in documents if not _THE_PROJECTS.fullmatch(p) and not is_among_tests(p))
 
 
 def scripts_of(tree: Tree, layout: Layout, part: Part) -> Iterator[str]:
     """Yields the scripts that a part has the agent run, and their helpers, but not the code to work on."""
-    for path in _paths_in(tree, layout, part):
+    text = _text_of(tree, layout, part)
+    for path in _paths_in(tree, part, text):
         if not is_script(path, tree[path]) or is_under(path, [part.home]) or _is_the_projects(tree, path):
             continue
         if part.kind == "memory file" and serves_the_project(tree, layout, path):
             continue
         if _TOOLS.fullmatch(path) or (
-            _is_run(tree, layout, part, path) and not _is_imported(tree, layout, path)
+            _is_run(tree, layout, text, path) and not _is_imported(tree, layout, path)
         ):
             home = posixpath.dirname(path) or path
             files = read_command(tree, layout, path).files
@@ -54,11 +53,10 @@ def _text_of(tree: Tree, layout: Layout, part: Part) -> str:
     return in_tree("\n".join((part.body, *(tree[path].text for path in pages))), layout.places(None))
 
 
-def _paths_in(tree: Tree, layout: Layout, part: Part) -> list[str]:
-    """Returns the files that a part names, by a path from the root or from its own folder."""
+def _paths_in(tree: Tree, part: Part, text: str) -> list[str]:
+    """Returns the files that a part's text names, by a path from the root or from its own folder."""
     here = posixpath.dirname(part.path)
     found = []
-    text = _text_of(tree, layout, part)
     modules = (f"{name.replace('.', '/')}.py" for name in re.findall(r" -m ([\w.]+\w)", text))
     for word in once([*(word.rstrip(".") for word in _PATH.findall(text)), *modules]):
         if "/" in word or "." in word:
@@ -68,18 +66,14 @@ def _paths_in(tree: Tree, layout: Layout, part: Part) -> list[str]:
     return once(real for path in found if path in tree and (real := follow(tree, path)) in tree)
 
 
-def _is_test(path: str) -> bool:
-    return is_for_tests(f"{posixpath.dirname(path)}/")
-
-
 def _is_the_projects(tree: Tree, path: str) -> bool:
-    return _is_test(path) or (is_project_code(tree, path) and not re.match(r"(scripts?|tools?)/", path))
+    return is_among_tests(path) or (is_project_code(tree, path) and not re.match(r"(scripts?|tools?)/", path))
 
 
-def _is_run(tree: Tree, layout: Layout, part: Part, path: str) -> bool:
+def _is_run(tree: Tree, layout: Layout, text: str, path: str) -> bool:
     """Says whether the file is run in a command. A name alone may be that of a file to edit."""
-    code = (block or span for block, span in _CODE.findall(_text_of(tree, layout, part)))
-    lines = (line.strip(" $") for text in code for line in text.splitlines() if path in line)
+    code = (block or span for block, span in _CODE.findall(text))
+    lines = (line.strip(" $") for lines in code for line in lines.splitlines() if path in line)
     return any(line != path and path in read_command(tree, layout, line).scripts for line in lines)
 
 

@@ -55,13 +55,14 @@ def written_by(patch: bytes) -> list[str]:
 
 def may_touch(patch: bytes, tree: Tree) -> list[str]:
     """Returns the tree's paths that a patch changes, and perhaps more. It seldom needs git."""
-    headers = os.fsdecode(b"".join(re.findall(rb"(?m)^(?:diff|---|\+\+\+|rename|copy) .*", as_made(patch))))
+    patch = as_made(patch)
+    headers = os.fsdecode(b"".join(re.findall(rb"(?m)^(?:diff|---|\+\+\+|rename|copy) .*", patch)))
     if '"' not in headers:
         return [path for path in tree if path in headers]
     # git reads quoted names. It lists a rename's new name alone, so the reversed patch gives the old.
     with tempfile.TemporaryDirectory() as empty, suppress(GitFailed):
         lists = [
-            git(Path(empty), "apply", "--numstat", "-z", *way, input=as_made(patch), isolated=True)
+            git(Path(empty), "apply", "--numstat", "-z", *way, input=patch, isolated=True)
             for way in ((), ("--reverse",))
         ]
         return sorted(tree.keys() & {line.split("\t", 2)[2] for listed in lists for line in names(listed)})
@@ -80,9 +81,8 @@ def patch_change(tree: Tree, patch: bytes) -> dict[str, File | None]:
     """Returns what `patch` changes in `tree`. Only the files that it names go to git."""
     if not patch.strip():
         return {}
-    patch = as_made(patch)
     try:
-        return dict(_applied(patch, tuple((path, tree[path]) for path in may_touch(patch, tree))))
+        return dict(_applied(as_made(patch), tuple((path, tree[path]) for path in may_touch(patch, tree))))
     except GitFailed as error:
         raise DoesNotApply(str(error).removeprefix("git apply failed: ")) from None
 

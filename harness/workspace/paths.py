@@ -1,5 +1,6 @@
 """Says what a file is for, as far as its path tells."""
 
+import posixpath
 import re
 
 _DOCUMENT = re.compile(r".*\.(mdx?|mdc|markdown|rst|adoc)", re.IGNORECASE)
@@ -15,3 +16,8 @@ def is_document(path: str) -> bool:
 
 def is_for_tests(path: str) -> bool:
     return bool(_FOR_TESTS.search(path))
+
+
+def is_among_tests(path: str) -> bool:
+    """Says whether a file lies in a folder of tests, whatever its own name."""
+    return is_for_tests(f"{posixpath.dirname(path)}/")

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 
 from harness.campaign.config import Config
 from harness.campaign.tree import File, Tree, parents, split
+from harness.workspace.layout import is_agents_own
 from harness.workspace.pin import Pin
 from harness.workspace.tokens import is_agent_file
 
@@ -19,8 +20,8 @@ class Reach:
     """
 
     def __init__(self, config: Config, pin: Pin, copies: Collection[str]) -> None:
-        self._names = frozenset(pin.layout.ROOTS)
-        self._roots = {*self._names, *_named_paths(config, pin)}
+        self._layout = pin.layout
+        self._roots = {*pin.layout.ROOTS, *_named_paths(config, pin)}
         self._copies = copies
         self._ordinary: set[str] = set()
         """The paths that are known to be no agent's own."""
@@ -31,7 +32,7 @@ class Reach:
         roots = {*self._roots, *_targets(single)}
         within, rest = split(tree, roots)
         unknown = rest.keys() - self._ordinary
-        own = {path for path in unknown if is_agent_file(path) or not self._names.isdisjoint(path.split("/"))}
+        own = {path for path in unknown if is_agent_file(path) or is_agents_own(self._layout, path)}
         self._ordinary |= unknown - own
         # A file that lies where a layer needs a folder makes way for it.
         in_the_way = {parent for root in roots for parent in parents(root)}

@@ -14,6 +14,7 @@ from harness.campaign.config import PROBES
 from harness.campaign.tree import File, Tree, expand, is_under, overlay, split
 from harness.common.secrets import Redactor
 from harness.workspace.archives import PackedFiles, is_archive
+from harness.workspace.copies import SHORTEST_COPY
 from harness.workspace.folds import folded, whole_names
 from harness.workspace.layout import Layout
 from harness.workspace.mentions import Mentions, on_disk
@@ -24,7 +25,6 @@ PROMPT_PREFIX = "PROBE-prompt-"
 """The start of the id of a prompt of `trigger`, by which the seal knows that command's reports."""
 _PROMPT_ID = re.compile(PROMPT_PREFIX.encode() + rb"[0-9a-f]{8}")
 _JSON_LIST = re.compile(rb"(\xef\xbb\xbf)?\s*\[")
-_SHORTEST_COPY = 40
 _DATA_FOLDER = re.compile(r"(^|/)(data(sets?)?|assets|resources|samples?|examples?|corpus)/", re.IGNORECASE)
 
 
@@ -164,7 +164,7 @@ class Seal:
             if probe := self._named_in(name.encode(errors="replace")) or self._named_in(content):
                 return _Unpacked(probe, False, {}, None)
             is_private = is_private or is_prompt_list(content) or self._redactor.finds(content)
-            if len(content) >= _SHORTEST_COPY:
+            if len(content) >= SHORTEST_COPY:
                 files[_fingerprint(content)] = name
         return _Unpacked(None, is_private, files, archive.fault)
 

@@ -9,7 +9,7 @@ from harness.campaign.probe import Probe
 from harness.campaign.tree import File, Tree, follow, overlay, split
 from harness.common.errors import Refused
 from harness.workspace.layers import SetUp, plugin_folders, read_set_up
-from harness.workspace.layout import Layout
+from harness.workspace.layout import Layout, is_agents_own
 from harness.workspace.manifests import with_todays_versions
 from harness.workspace.named import scripts_of
 from harness.workspace.patches import DoesNotApply, commit_tree, patch_change
@@ -76,8 +76,7 @@ class Starts:
         return roots, [path for path in _needed(layout, pin, set_up) if path in pin]
 
     def _agents_own(self, paths: Iterable[str]) -> list[str]:
-        names = set(self._layout.ROOTS)
-        own = (path for path in paths if not names.isdisjoint(path.split("/")))
+        own = (path for path in paths if is_agents_own(self._layout, path))
         return [each for path in own for each in (path, follow(self._pin, path))]
 
 

@@ -96,7 +96,7 @@ def with_reused_base(context: RunContext, plan: Plan, confirmations: Sequence[Ru
         then = draft_run(context.with_builder(builder), plan)
         for index, record in enumerate(context.store.records(then)):
             # Its grade may be by an older grader. The run grades it again, for free.
-            ran = record.attempt and not (record.attempt.ending and record.attempt.ending.outcome == "error")
+            ran = record.attempt and not record.attempt.is_error
             if ran and record.session.arm == BEST and not sessions[index].reuse:
                 sessions[index] = record.session.replace(reuse=record.id)
     return plan.replace(sessions=tuple(sessions))
