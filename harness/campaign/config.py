@@ -342,10 +342,11 @@ class Config(Value):
 
     def needing(self, names: Iterable[str]) -> set[str]:
         """Returns these layers and all that need one of them, directly or not."""
-        layers = self.layers.items()
-        return reached(
-            {name: [other for other, layer in layers if name in layer.needs] for name in self.layers}, names
-        )
+        needers: dict[str, list[str]] = {name: [] for name in self.layers}
+        for name, layer in self.layers.items():
+            for needed in layer.needs:
+                needers.setdefault(needed, []).append(name)
+        return reached(needers, names)
 
     @property
     def outputs(self) -> list[str]:

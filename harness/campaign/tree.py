@@ -4,6 +4,7 @@ import fnmatch
 import hashlib
 import posixpath
 import sys
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -128,13 +129,16 @@ def expand(tree: Tree, paths: Iterable[str]) -> list[str]:
 
 def split(tree: Tree, roots: Iterable[str]) -> tuple[dict[str, File], dict[str, File]]:
     """Returns what is under `roots`, and the rest."""
-    exact = set(roots)
-    prefixes = tuple("" if root == "." else f"{root}/" for root in exact)
-    inside: dict[str, File] = {}
-    outside: dict[str, File] = {}
-    for path, file in tree.items():
-        (inside if path in exact or path.startswith(prefixes) else outside)[path] = file
-    return inside, outside
+    exact, rest = (
+        set(roots),
+        {**tree.shared.files, **tree.own} if isinstance(tree, JoinedTree) else dict(tree),
+    )
+    if "." in exact:
+        return rest, {}
+    # In sorted order a folder's files lie together, from `folder/` up to `folder0`.
+    paths = sorted(rest) if exact else []
+    spans = (paths[bisect_left(paths, f"{root}/") : bisect_left(paths, f"{root}0")] for root in exact)
+    return {path: rest.pop(path) for path in sorted((rest.keys() & exact).union(*spans))}, rest
 
 
 def overlay(tree: Tree, change: Change) -> dict[str, File]:

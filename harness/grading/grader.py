@@ -32,7 +32,7 @@ from harness.workspace.tree_cache import TreeCache
 TRIES = 2
 _RETRIES, _MOST_FLAKY = 2, 20
 # The change is unpacked inside the sandbox, where no symlink can lead to the host.
-UNPACK = f"xargs -0r rm -rf -- < {GIVEN}/gone && tar -xmf {GIVEN}/change.tar"
+UNPACK = f"{{ [ ! -s {GIVEN}/gone ] || xargs -0 rm -rf -- < {GIVEN}/gone; }} && tar -xmf {GIVEN}/change.tar"
 _MODULES = (
     "import pkgutil, sys; "
     "print(*sys.builtin_module_names, *getattr(sys, 'stdlib_module_names', ())); "

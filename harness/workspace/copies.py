@@ -226,6 +226,8 @@ class Mirrors:
         self._taken |= {*pin.layout.memory_texts(pin.tree), *(part.path for part in parts)}
         self._homes = {part.home for part in parts}
         self._layers_in = cache(self._find)
+        self._ordinary: dict[str, File] = {}
+        """The file that was last found to be neither at each path. Most are alike in every tree."""
 
     @cached_property
     def _originals(self) -> dict[str, tuple[_Wording, ...]]:
@@ -233,8 +235,10 @@ class Mirrors:
 
     def among(self, tree: Tree) -> dict[str, frozenset[str]]:
         """Returns the layers whose text each such file or skill's folder holds."""
-        files = ((p, f) for p, f in tree.items() if is_archive(f.data) or _other_agents_scope(p) is not None)
-        return {_home_of(p): found for p, f in files if (found := self._layers_in(p, f))}
+        unknown = [(path, file) for path, file in tree.items() if self._ordinary.get(path) is not file]
+        files = {p: f for p, f in unknown if is_archive(f.data) or _other_agents_scope(p) is not None}
+        self._ordinary.update(each for each in unknown if each[0] not in files)
+        return {_home_of(p): found for p, f in files.items() if (found := self._layers_in(p, f))}
 
     def _find(self, path: str, file: File) -> frozenset[str]:
         if path in self._taken or is_under(path, self._homes):

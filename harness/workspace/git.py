@@ -53,10 +53,10 @@ def names(output: bytes) -> list[str]:
     return [os.fsdecode(name) for name in output.split(b"\0") if name]
 
 
-def new_repository(folder: Path, *options: str) -> None:
+def new_repository(folder: Path, branch: str) -> None:
     """Makes a repository that takes names as Linux does, whatever git finds out about this disk."""
-    git(folder, "init", "--quiet", "--template=", *options, isolated=True)
-    config = folder / ("config" if "--bare" in options else ".git/config")
+    git(folder, "init", "--quiet", "--template=", f"--initial-branch={branch}", isolated=True)
+    config = folder / ".git/config"
     config.write_text(re.sub(r"\t(ignorecase|precomposeunicode) = .*\n", "", config.read_text()))
 
 

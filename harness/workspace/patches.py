@@ -22,7 +22,6 @@ from harness.workspace.git import (
     import_commands,
     listed_files,
     names,
-    new_repository,
 )
 
 APPLY = ("apply", "--whitespace=nowarn", "--ignore-whitespace")
@@ -112,7 +111,10 @@ def make_patch(tree: Tree, change: Change) -> bytes:
 def _bare_repository() -> Iterator[Path]:
     """Yields a repository with no working tree, since a disk may take two of a patch's names for one."""
     with tempfile.TemporaryDirectory() as scratch:
-        new_repository(Path(scratch), "--bare")
+        # This is all that git asks of one, and takes a tenth of the time of `git init`.
+        for name in ("objects", "refs"):
+            Path(scratch, name).mkdir()
+        Path(scratch, "HEAD").write_text("ref: refs/heads/main\n")
         yield Path(scratch)
 
 

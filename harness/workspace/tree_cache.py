@@ -97,7 +97,7 @@ def write_repository(
     def run(*arguments: str, input: bytes = b"") -> None:
         git(folder, *arguments, input=input, isolated=True)
 
-    new_repository(folder, f"--initial-branch={WORK_BRANCH}")
+    new_repository(folder, WORK_BRANCH)
     # The import stores bytes as they are, whatever .gitattributes says, in one pack that copies quickly.
     run(
         *("-c", "fastimport.unpackLimit=0", "-c", "core.logAllRefUpdates=false", "-c", "pack.compression=0"),
