@@ -133,8 +133,12 @@ def _contents(folder: Path) -> tuple[dict[str, int], dict[str, File]]:
 
 def _listing(folder: Path) -> list[str]:
     listing = ("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
-    if in_repository(folder):
-        return names(git(folder, *listing))
+    return names(git(folder, *listing)) if in_repository(folder) else [f"? {p}" for p in listed_alone(folder)]
+
+
+def listed_alone(folder: Path) -> list[str]:
+    """Returns the paths that git would track in a folder, if no repository were around it."""
+    listing = ("ls-files", "-z", "--others", "--exclude-standard")
     with tempfile.TemporaryDirectory() as empty:
         git(Path(empty), "init", "--quiet", "--bare", "--template=", isolated=True)
         return names(git(folder, f"--git-dir={empty}", "--work-tree=.", *listing, isolated=True))

@@ -120,11 +120,11 @@ def _ignored_setup(campaign: Campaign, layout: Layout, tree: Tree) -> dict[str, 
     for child in sorted(folder.iterdir()):
         name = f"{layout.FOLDER}/{child.name}"
         if child.exists() and child.name != "worktrees" and name not in tree:
-            files |= _without_env_files(placed(read_source(child), name))
+            files |= without_env_files(placed(read_source(child), name))
     return {path: file for path, file in files.items() if not any(parent in tree for parent in parents(path))}
 
 
-def _without_env_files(files: Tree) -> dict[str, File]:
+def without_env_files(files: Tree) -> dict[str, File]:
     """Removes .env files where git is not there to keep them out. They hold tokens that no session needs."""
     return {path: file for path, file in files.items() if not re.search(r"(^|/)\.env(\.local)?$", path)}
 
@@ -141,7 +141,7 @@ def _ignored_layer_files(campaign: Campaign, name: str, path: str, tree: Tree) -
         return {}
     if not (tree_folder(campaign) / path).exists():
         raise campaign.source.error(["layers", name, "paths"], f"`{path}` is not in the tree.")
-    return _without_env_files(placed(read_source(tree_folder(campaign) / path), path))
+    return without_env_files(placed(read_source(tree_folder(campaign) / path), path))
 
 
 def layer_files(campaign: Campaign, name: str) -> dict[str, File]:
@@ -153,7 +153,7 @@ def layer_files(campaign: Campaign, name: str) -> dict[str, File]:
             cause = f"the source `{source}` of layer {name} is missing or empty."
             raise campaign.source.error(["layers", name, "files", destination], cause)
         public = path.resolve().is_relative_to(campaign.root) or campaign.config.layers[name].outside
-        files |= placed(found if public else _without_env_files(found), destination)
+        files |= placed(found if public else without_env_files(found), destination)
     return files
 
 

@@ -15,10 +15,10 @@ from harness.common.errors import Refused
 from harness.common.text import nearest, some
 from harness.studies.tune.variant import BEST, Variant
 from harness.workspace.builder import WorkspaceBuilder
-from harness.workspace.disk import LITTER, placed, read_folder, read_source
+from harness.workspace.disk import LITTER, listed_alone, placed, read_folder, read_source
 from harness.workspace.git import GitFailed, git
 from harness.workspace.patches import commit_tree
-from harness.workspace.pin import RECORDS, inside, layer_sources, material, tree_folder
+from harness.workspace.pin import RECORDS, inside, layer_sources, material, tree_folder, without_env_files
 
 
 class NoSuchVariant(Refused):
@@ -63,14 +63,37 @@ class Sources:
         path = path.resolve()
         self._require_sealed(text, path)
         if campaign_file(path):
-            return self._variant(path.name, self._from_copy(read_folder(path)))
-        files = read_source(path) if path.is_dir() else placed(read_source(path), self._sole_file(text))
+            return self._variant(path.name, self._from_copy(read_folder(path)) | self._unlisted_in_copy(path))
+        files = self._files_in(path) if path.is_dir() else placed(read_source(path), self._sole_file(text))
         return self._variant(path.name, self._from_folder(text, files, whole=whole))
 
     def in_folder(self) -> list[Path]:
-        """Returns the folders in the variants folder that mirror a file of this layer."""
+        """Returns the folders in the variants folder that have a file of this layer."""
         folders = sorted(path for path in self._folder.glob("*") if path.is_dir())
-        return [path for path in folders if self._mirrored(read_source(path)).keys() & self._sources.keys()]
+        return [path for path in folders if self._placed(self._files_in(path)).keys() & self._sources.keys()]
+
+    def _files_in(self, folder: Path) -> dict[str, File]:
+        """Reads a variant's folder. A file that git ignores counts if the pin would have it in its place."""
+        files = read_source(folder)
+        for path in set(listed_alone(folder)) - files.keys():
+            (place,) = self._placed({path: File(b"")})
+            is_pinned = place in self._sources or is_under(place, self._ignored_roots)
+            if is_pinned and LITTER.isdisjoint(path.split("/")):
+                files |= without_env_files(placed(read_source(folder / path), path))
+        return files
+
+    def _unlisted_in_copy(self, copy: Path) -> dict[str, File | None]:
+        """Returns what a copy of the campaign has where git ignores the layer."""
+        roots = [root for root in self._ignored_roots if (copy / root).exists()]
+        files = {path: f for root in roots for path, f in placed(read_source(copy / root), root).items()}
+        return dict.fromkeys(split(self._sources, roots)[0]) | without_env_files(files)
+
+    @cached_property
+    def _ignored_roots(self) -> list[str]:
+        """The layer's places in the campaign of which git lists no file."""
+        own = (source for name, _, source in self._roots if name == self._layer)
+        near = [source for source in own if not source.startswith(("~", "/", "../"))]
+        return [root for root in near if split(self._sources, [root])[0] and not split(self._ours, [root])[0]]
 
     @cached_property
     def _sources(self) -> dict[str, File]:
@@ -123,7 +146,7 @@ class Sources:
     def _ours(self) -> dict[str, File]:
         return self._measured(read_folder(self._campaign.root))
 
-    def _from_copy(self, theirs: Tree) -> Change:
+    def _from_copy(self, theirs: Tree) -> dict[str, File | None]:
         change = difference(self._ours, self._measured(theirs))
         # A branch may be older than the campaign's own files, or those may not be committed yet.
         records = (self._campaign.source.name, *RECORDS)

@@ -66,6 +66,52 @@ def test_a_layer_in_the_tree_or_of_one_file_has_variants_too(tuned, tmp_path):
     assert changes(tuned, tmp_path / "short.md", "memory") == ["changes CLAUDE.md"]
 
 
+def test_a_screen_finds_a_folder_in_each_layout(tuned):
+    sources = Sources(builder_of(tuned), "hook")
+    before, folder = sources.in_folder(), tuned.root / tuned.campaign.tune.folder
+    Repository(folder).write(
+        {"rooted/layers/hook/hooks/hint.sh": NEW, f"placed/{HINT}": NEW, "other/docs/guide.md": NEW}
+    )
+    assert {path.name for path in set(sources.in_folder()) - set(before)} == {"rooted", "placed"}
+
+
+@pytest.fixture
+def partly_ignored(tuned):
+    """The layer `notes` has a tracked file, and a folder that git ignores."""
+    files = {"tips.md": "Old.\n", "private/a.md": "Old.\n", "private/b.md": "Old.\n"}
+    tuned.write(files | {".gitignore": "private/\n*.log\n"})
+    return tuned.configure(layers={"notes": {"paths": ["tips.md", "private"]}}).commit()
+
+
+def test_a_folder_keeps_its_edits_to_what_git_ignores_of_the_layer(partly_ignored):
+    names = ("tips.md", "private/a.md", "private/c.md", "private/.env", "run.log")
+    Repository(partly_ignored.root / partly_ignored.campaign.tune.folder / "v").write(
+        dict.fromkeys(names, NEW)
+    )
+    assert sorted(changes(partly_ignored, "v", "notes")) == [
+        "adds private/c.md",
+        "changes private/a.md",
+        "changes tips.md",
+    ]
+
+
+def test_a_copy_keeps_its_edits_to_what_git_ignores_of_the_layer(partly_ignored, tmp_path):
+    copy = shutil.copytree(partly_ignored.root, tmp_path / "copy")
+    Repository(copy).write({"tips.md": NEW, "private/a.md": NEW})
+    (copy / "private/b.md").unlink()
+    assert sorted(changes(partly_ignored, copy, "notes")) == [
+        "changes private/a.md",
+        "changes tips.md",
+        "removes private/b.md",
+    ]
+
+
+def test_a_ref_does_not_remove_what_git_ignores_of_the_layer(partly_ignored):
+    assert changes(partly_ignored, on_branch(partly_ignored, {"tips.md": NEW}), "notes") == [
+        "changes tips.md"
+    ]
+
+
 def test_a_command_stays_executable_in_a_copy_that_lost_its_mode(tuned, tmp_path):
     tuned.write({"layers/hook/hooks/hint.sh": "#!/bin/sh\necho Old.\n"})
     (edit,) = Sources(builder_of(tuned), "hook").read("good").edits
