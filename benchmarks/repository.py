@@ -7,6 +7,7 @@ compares a file. So the times are the harness's own, and none of the repository'
 """
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -22,6 +23,7 @@ import yaml
 
 from benchmarks.measure import Cost, timed
 from benchmarks.workload import HEADWATER, until_asked
+from harness.campaign.config import Config
 from tests.support.fake_api import FakeApi, error
 from tests.support.project import Repository, probe_text
 
@@ -36,6 +38,10 @@ print(time.perf_counter() - began)
 """
 _CEILING = ("--live", "--ceiling-usd", 300)
 _STORE = ".headwater/runs"
+_HELD_OUT = 5
+_LAYER, _SKILL = "tidy", ".claude/skills/tidy/SKILL.md"
+_SKILL_TEXT = "---\nname: tidy\ndescription: How to keep a change tidy.\n---\nKeep each change small.\n"
+_PROMPTS = [{"query": f"Tidy part {number}.", "should_trigger": number % 2 == 0} for number in range(10)]
 
 
 @dataclass(frozen=True)
@@ -46,9 +52,17 @@ class Step:
     """The same in Python, where `it` is the project."""
     is_fresh: bool = False
     """Whether to delete the store first, so that it reuses no earlier work."""
+    writes: bool = False
+    """Whether it changes the project's files, which are then put back."""
+    after: str = ""
+    """A command that it needs to have run."""
 
 
-def steps(layer: str) -> list[Step]:
+def study(name: str, words: str, made: str) -> Step:
+    return Step(name, words, f"it.execute({made})", is_fresh=True)
+
+
+def steps(layer: str = _LAYER) -> list[Step]:
     return [
         Step("init", "init", "Project.init()"),
         Step("plan", f"plan --layer {layer} --budget-usd 300", f"it.size({layer=}, budget_usd=300)"),
@@ -67,6 +81,34 @@ def steps(layer: str) -> list[Step]:
         Step("page", "report --html ../page.html", "it.page()"),
         Step("export", "export --format jsonl", "it.export('../out.jsonl', format='jsonl')"),
         Step("diagnose", "diagnose", "it.diagnose()"),
+        Step("new", "new extra", "it.new('extra')", writes=True),
+        Step("freeze", "freeze", "it.freeze()", writes=True),
+        study(
+            "trigger",
+            f"trigger {layer} ../prompts.json --repetitions 4",
+            f"Trigger(skill={layer!r}, prompts='../prompts.json', repetitions=4)",
+        ),
+        study(
+            "ablate",
+            f"ablate --without {layer} --repetitions 1",
+            f"Ablate(without=[{layer!r}], repetitions=1)",
+        ),
+        study("attribute", "attribute ../frame.json", "Attribute(frame='../frame.json')"),
+        study("screen", f"tune screen {layer} --sessions 20", f"Screen({layer=}, sessions=20)"),
+        study(
+            "confirm",
+            f"tune confirm {layer} one --sessions 20",
+            f"Confirm({layer=}, variant='one', sessions=20)",
+        ),
+        study("measure", "tune measure --sessions 20", "Measure(sessions=20)"),
+        Step("close", f"tune close {layer}", f"it.close_layers({layer!r})", is_fresh=True),
+        Step(
+            "final",
+            "final --sessions 20",
+            "it.execute(Final(sessions=20))",
+            True,
+            after=f"tune close {layer}",
+        ),
     ]
 
 
@@ -81,7 +123,8 @@ def edits(project: Repository) -> Iterator[tuple[str, str]]:
             yield commit, path
 
 
-def add_probes(project: Repository, count: int) -> None:
+def add_probes(project: Repository, count: int) -> dict[str, object]:
+    """Returns each probe's oracle, by the probe's name."""
     oracles = {}
     for commit, path in islice(edits(project), count):
         name = f"edit-{commit[:10]}"
@@ -92,6 +135,10 @@ def add_probes(project: Repository, count: int) -> None:
         own = f"probes/{name}"
         project.write({f"{own}.md": task, f"{own}/reference.patch": patch, f"{own}/fixed": fixed})
         oracles[name] = {"command": f"echo compared; cmp -s {own}/fixed {path}", "holds": [f"{own}/fixed"]}
+    return oracles
+
+
+def configure(project: Repository, oracles: dict[str, object]) -> None:
     file = project.root / ".headwater/probe.yml"
     config = yaml.safe_load(file.read_text())
     config["layers"] = {
@@ -99,17 +146,28 @@ def add_probes(project: Repository, count: int) -> None:
         for name, own in config["layers"].items()
     }
     config |= {"sandbox": {}, "conventions": {}, "oracles": oracles}
-    config["sets"] = {"tuning": [f"PROBE-{name}" for name in oracles]}
+    ids = [f"PROBE-{name}" for name in oracles]
+    config["sets"] = {"tuning": ids[:-_HELD_OUT], "held-out": ids[-_HELD_OUT:]}
+    others = [name for name in Config.model_validate(config).usable if name != _LAYER]
+    config["scenarios"] = {0: {"layers": others}, 1: {"base": 0, "layers": [*others, _LAYER]}}
+    config["tune"] = {"layers": [_LAYER]}
+    config["final"] = {"treated": 1, "base": 0}
     file.write_text(yaml.safe_dump(config, sort_keys=False))
-    project.commit()
+    variants = {f".headwater/variants/{name}/{_SKILL}": f"{_SKILL_TEXT}{name}\n" for name in ("one", "two")}
+    project.write(variants).commit()
+    spans = {"rule": {"file": _SKILL, "text": "Keep each change small."}}
+    frame = {"inputs": ids[:4], "spans": spans, "anchors": ["rule"], "interventions": {"sham": {"draws": 0}}}
+    for name, content in (("frame", frame), ("prompts", _PROMPTS)):
+        (project.root.parent / f"{name}.json").write_text(json.dumps(content))
 
 
 def clone(repository: str, folder: Path, probes: int) -> Repository:
     subprocess.run(["git", "clone", "--quiet", "--", repository, folder], check=True)
     project = Repository(folder)
     project.git("config", "maintenance.auto", "false")
-    project.run("init")
-    add_probes(project, probes)
+    project.write({_SKILL: _SKILL_TEXT}).git("add", "--force", _SKILL)
+    project.commit().run("init")
+    configure(project, add_probes(project, probes + _HELD_OUT))
     return project
 
 
@@ -117,7 +175,12 @@ def measure(project: Repository, step: Step) -> str:
     def run(*argv: object) -> Cost:
         if step.is_fresh:
             shutil.rmtree(project.root / _STORE, ignore_errors=True)
-        return timed(argv, project.root, os.environ)
+        if step.after:
+            project.run(*step.after.split())
+        cost = timed(argv, project.root, os.environ)
+        if step.writes:
+            project.git("stash", "--include-untracked")
+        return cost
 
     call = run(sys.executable, "-c", _CALLER.format(call=step.call))
     command = run(*HEADWATER, *step.words.split())
@@ -141,8 +204,7 @@ def main() -> None:
         del os.environ[name]
     with tempfile.TemporaryDirectory() as folder:
         project = clone(args.repository, Path(folder) / "clone", args.probes)
-        layer = next(iter(project.campaign.config.usable))
-        rows = {step.name: partial(measure, project, step) for step in steps(layer)}
+        rows = {step.name: partial(measure, project, step) for step in steps()}
         for name, row in (rows | {"first request": partial(first_request, project)}).items():
             if not args.only or name in args.only:
                 print(f"{name}: {row()}", flush=True)
