@@ -54,8 +54,8 @@ class Step:
     """Whether to delete the store first, so that it reuses no earlier work."""
     writes: bool = False
     """Whether it changes the project's files, which are then put back."""
-    after: str = ""
-    """A command that it needs to have run."""
+    after: tuple[str, ...] = ()
+    """The commands that it needs to have run."""
 
 
 def study(name: str, words: str, made: str) -> Step:
@@ -107,7 +107,8 @@ def steps(layer: str = _LAYER) -> list[Step]:
             "final --sessions 20",
             "it.execute(Final(sessions=20))",
             True,
-            after=f"tune close {layer}",
+            writes=True,
+            after=("freeze", f"tune close {layer}"),
         ),
     ]
 
@@ -175,8 +176,8 @@ def measure(project: Repository, step: Step) -> str:
     def run(*argv: object) -> Cost:
         if step.is_fresh:
             shutil.rmtree(project.root / _STORE, ignore_errors=True)
-        if step.after:
-            project.run(*step.after.split())
+        for words in step.after:
+            project.run(*words.split())
         cost = timed(argv, project.root, os.environ)
         if step.writes:
             project.git("stash", "--include-untracked")

@@ -64,6 +64,7 @@ _KNOWN = [
     for starts, rest in _FORMATS.items()
     for start in starts
 ]
+_SHORTEST_KNOWN = 20
 _KEY_BLOCK = re.compile(r"PRIVATE KEY(?: BLOCK)?-----((?:(?!-----).){,16000}+)(?=-----END|$)", re.DOTALL)
 _KEY_END = re.compile(r"-----END [A-Z ]*PRIVATE KEY")
 _BASE64 = re.compile(r"(?:(?<=\\n)|(?<![A-Za-z\d+/\\]))[A-Za-z\d+/]{4,}+=*")
@@ -113,7 +114,10 @@ def secrets_in(text: str, *, is_data: bool = False) -> Iterator[str]:
 
     In configuration, which `is_data`, such a value need not look random.
     """
-    yield from (found[0] for pattern in _KNOWN for found in pattern.finditer(text))
+    long_words = " ".join([word for word in text.split() if len(word) >= _SHORTEST_KNOWN])
+    yield from (found[0] for pattern in _KNOWN for found in pattern.finditer(long_words))
+    # A diff or `tail` shows some lines of a key without its header.
+    yield from filter(_is_mixed, _KEY_LINE.findall(long_words))
     yield from _key_lines(text)
     for line in _hinted_lines(text):
         values = (line[start:end] for start, end in token_spans(".env" if is_data else "", line))
@@ -121,9 +125,7 @@ def secrets_in(text: str, *, is_data: bool = False) -> Iterator[str]:
 
 
 def _key_lines(text: str) -> Iterator[str]:
-    """Yields the lines of private keys. A diff or `tail` shows some of them without the header."""
-    long_words = " ".join([word for word in text.split() if len(word) >= 64])
-    yield from filter(_is_mixed, _KEY_LINE.findall(long_words))
+    """Yields the lines that follow a private key's header, or come before its end."""
     ends = (text[max(end.start() - 200, 0) : end.start()] for end in _KEY_END.finditer(text))
     for block in (*_KEY_BLOCK.findall(text), *ends):
         lines = [line.removeprefix("+") for line in _BASE64.findall(block) if _is_mixed(line)]
