@@ -113,7 +113,9 @@ def load_result(store: Store, run: Run) -> RunResult:
     ]
     looks = sum(any(record.counted for record in store.records(other)) for other in earlier)
     result = read_result(run, store.records(run))
-    return replace(result, earlier_looks=looks, **asdict(store.ledger.spending(run=run.id)))
+    return replace(
+        result, earlier_looks=looks, **asdict(store.ledger.spending(run=run.id, tier=run.plan.tier))
+    )
 
 
 def _same_question(first: Run, second: Run) -> bool:

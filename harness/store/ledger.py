@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from harness.store.database import LEDGER_MARK, Locks, transaction, unflushed
+from harness.store.database import LEDGER_MARK, Locks, last_entry, transaction, unflushed
 
 NANO = 10**9
 # These count against their own ceilings, and against no tier's budget.
@@ -65,10 +65,12 @@ class Ledger:
         self._db = db
         self._locks = Locks(folder)
         self._mark = folder / LEDGER_MARK
+        self._totals: dict[tuple[str, str | None, str | None], tuple[int, int]] = {}
+        """Each sum that has been asked for, and the last entry that it includes. Entries never change."""
 
     def spending(self, *, run: str | None = None, tier: str | None = None) -> Spending:
-        most = self._sum("amount", "ledger", run, tier)
-        return Spending((most - self._sum("unsure", "ledger", run, tier, "unsure > 0")) / NANO, most / NANO)
+        most = self._total("amount", run, tier)
+        return Spending((most - self._total("unsure", run, tier, "unsure > 0")) / NANO, most / NANO)
 
     def claim(
         self, ceilings: Ceilings, session: str, least_usd: float = 0, most_usd: float = 0
@@ -158,9 +160,22 @@ class Ledger:
     def _room(self, ceilings: Ceilings, *, claims: bool = True) -> int:
         def taken(run: str | None) -> int:
             held = self._sum("held", "claims", run, ceilings.tier) if claims else 0
-            return self._sum("amount", "ledger", run, ceilings.tier) + held
+            return self._total("amount", run, ceilings.tier) + held
 
         return min(nano(ceilings.run_usd) - taken(ceilings.run), nano(ceilings.tier_usd) - taken(None))
+
+    def _total(self, column: str, run: str | None, tier: str | None, only: str = "1") -> int:
+        """Reads only the entries that are new, so that a request costs no more as the ledger grows.
+
+        Do not call it after a write in the same transaction, which could yet be rolled back.
+        """
+        (total, known), last = self._totals.get((column, run, tier), (0, 0)), last_entry(self._db)
+        if last > known:
+            # The index would lead through all of the tier's entries.
+            table, new = "ledger NOT INDEXED" if known else "ledger", f"id > {known} AND id <= {last}"
+            total += self._sum(column, table, run, tier, f"{only} AND {new}")
+            self._totals[column, run, tier] = total, last
+        return total
 
     def _sum(self, column: str, table: str, run: str | None, tier: str | None, only: str = "1") -> int:
         wanted = {key: value for key, value in (("run", run), ("tier", tier)) if value is not None}

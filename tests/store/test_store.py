@@ -1,3 +1,4 @@
+import random
 import sqlite3
 from contextlib import closing
 
@@ -106,3 +107,23 @@ def test_a_requests_cover_is_kept_from_every_other_session_and_is_never_spent(tm
         ledger.settle(first, Spending(7, 7))
         ledger.release("2")
         assert (ledger.spending().at_most_usd, ledger.held("tier")) == (7.5, 1)
+
+
+def test_sums_follow_what_another_process_enters_between_two_readings(tmp_path):
+    draw, bills = random.Random(0), {"a": Spending(), "b": Spending()}
+    with (
+        open_store(tmp_path) as first,
+        open_store(tmp_path) as second,
+        first.locks.hold("a"),
+        second.locks.hold("b"),
+    ):
+        for number in range(60):
+            store, ceilings = draw.choice([(first, A), (second, B)])
+            assert store.ledger.claim(ceilings, f"s{number}") == "claimed"
+            cost = Spending(1 / 64, draw.choice([1, 2]) / 64)
+            store.ledger.settle(store.ledger.reserve(ceilings, f"s{number}", 0.5, 0.5), cost)
+            store.ledger.release(f"s{number}")
+            bills[ceilings.run] += cost
+            reader, run = draw.choice([first, second]).ledger, draw.choice("ab")
+            assert reader.spending(run=run) == bills[run]
+            assert reader.spending(tier="tier") == bills["a"] + bills["b"]

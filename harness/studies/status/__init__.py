@@ -33,7 +33,7 @@ def run_states(store: Store) -> list[RunState]:
                 wanted=len(outcomes),
                 errors=outcomes.count("error"),
                 running=store.locks.is_held(run.id),
-                **asdict(store.ledger.spending(run=run.id)),
+                **asdict(store.ledger.spending(run=run.id, tier=run.plan.tier)),
                 ceiling_usd=store.ceiling(run.id),
                 command=commands.get(run.id),
             )
