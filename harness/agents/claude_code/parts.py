@@ -112,7 +112,7 @@ def read_part(tree: Tree, kind: PartKind, name: str, path: str, root: str | None
         withheld=withheld,
         hooks=_hooks(page, path, root or posixpath.dirname(path)),
         acts=bool(page.fields.keys() & {"context", "hooks", "model"})
-        or bool(re.search("!`|```!", page.body)),
+        or any(mark in page.body for mark in ("!`", "```!")),
     )
 
 

@@ -45,7 +45,8 @@ def factors_of(campaign: Campaign, layers: Sequence[str], groups: Groups) -> Fac
     audited = {layer for members in rows.values() for layer in members}
     needs = _needs(config, rows)
     # A layer that needs an audited one would pass its own effect off as that one's, so it stays off.
-    steady = tuple(name for name in config.usable if name not in config.needing(audited))
+    tied = config.needing(audited)
+    steady = tuple(name for name in config.usable if name not in tied)
     return Factors(rows, [[other in needs[name] for other in rows] for name in rows], steady)
 
 
@@ -62,8 +63,8 @@ def _merged(config: Config, rows: Groups) -> dict[str, tuple[str, ...]]:
     """Adds the layers that lie between two rows, and joins the rows that need each other."""
     audited = {layer for members in rows.values() for layer in members}
     needed = reached({name: layer.needs for name, layer in config.layers.items()}, audited)
-    between = [name for name in config.usable if name in needed & config.needing(audited) - audited]
-    rows = {**rows, **{name: (name,) for name in between}}
+    between = needed & config.needing(audited) - audited
+    rows = {**rows, **{name: (name,) for name in config.usable if name in between}}
     needs, order = _needs(config, rows), {name: index for index, name in enumerate(config.layers)}
     cycles = {
         tuple(other for other in rows if other in needs[name] and name in needs[other]) for name in rows
