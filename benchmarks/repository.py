@@ -24,6 +24,7 @@ import yaml
 from benchmarks.measure import Cost, timed
 from benchmarks.workload import HEADWATER, until_asked
 from harness.campaign.config import Config
+from harness.workspace.paths import is_for_tests
 from tests.support.fake_api import FakeApi, error
 from tests.support.project import Repository, probe_text
 
@@ -114,13 +115,15 @@ def steps(layer: str = _LAYER) -> list[Step]:
 
 
 def edits(project: Repository) -> Iterator[tuple[str, str]]:
-    """Yields each commit that edits a Python file, newest first, with that file."""
+    """Yields each commit that edits Python code, newest first, with that file."""
     log = project.git(
         "log", "--first-parent", "--no-merges", "--diff-filter=M", "--name-only", "--format=>%H"
     )
     for entry in log.split(">")[1:]:
         commit, *paths = entry.split()
-        for path in [path for path in paths if path.endswith(".py") and not path.startswith(".")][:1]:
+        code = (path for path in paths if path.endswith(".py") and not path.startswith("."))
+        # Grading sets an edit to the tests' set-up aside.
+        if path := next((path for path in code if not is_for_tests(path) and "conftest" not in path), None):
             yield commit, path
 
 
