@@ -3,7 +3,7 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from harness.common.errors import Refused
@@ -86,9 +86,7 @@ class CheckReport:
             lines.append("Zero by construction, since no reference applies there:")
         for arm, ids in self.impossible.items():
             lines.append(f"  in arm {arm}, {plural(len(ids), 'probe')}: {', '.join(ids)}")
-        lines += [f"{note.level} {note}" for note in self.notes] + [
-            f"FAIL {failure}" for failure in self.failures
-        ]
+        lines += [*_note_lines(self.notes), *(f"FAIL {failure}" for failure in self.failures)]
         counts = {"probe": len(self.probes), **dict(sorted(self.counts.items()))}
         tried = ", ".join(plural(count, noun) for noun, count in counts.items() if count)
         outcome = f"{plural(len(self.failures), 'check')} failed." if self.failures else "All checks pass."
@@ -105,6 +103,17 @@ def refusal(failures: Iterable[Finding], way_out: str = "") -> Refused:
     listed = some(map(str, failures), _MOST_SHOWN, "\n  ")
     advice = f"Fix that, and confirm it with `headwater probe check`.{way_out}"
     return Refused(f"A check failed, so no session was started.\n  {listed}\n{advice}")
+
+
+def _note_lines(notes: Sequence[Finding]) -> Iterator[str]:
+    """Lists the notes. One that is made of many subjects takes one line, so that it hides no other."""
+    groups: dict[Finding, list[Finding]] = defaultdict(list)
+    for note in notes:
+        groups[Finding(note.check, "", note.cause, note.level)].append(note)
+    for common, alike in groups.items():
+        subjects = some((note.subject for note in alike), 3)
+        for note in alike if len(alike) <= _MOST_LISTED else [replace(common, subject=subjects)]:
+            yield f"{note.level} {note}"
 
 
 def _home(paths: Sequence[str]) -> str:
