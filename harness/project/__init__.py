@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 from harness.campaign.config import Design
 from harness.common.value import Json
@@ -29,9 +29,6 @@ from harness.studies.trigger import Trigger
 from harness.studies.trigger.findings import TriggerFindings
 from harness.studies.tune import accept_bases, close_layers
 from harness.studies.tune.show import NewEntries
-
-if TYPE_CHECKING:
-    pass
 
 F = TypeVar("F")
 Named = str | Sequence[str] | None

@@ -60,6 +60,21 @@ def new_repository(folder: Path, branch: str) -> None:
     config.write_text(re.sub(r"\t(ignorecase|precomposeunicode) = .*\n", "", config.read_text()))
 
 
+def fast_import(folder: Path, commands: bytes) -> None:
+    """Stores bytes as they are, whatever .gitattributes says, in one pack that is quick to make and copy.
+
+    It does not wait for the disk, since the repository is thrown away.
+    """
+    settings = (
+        "fastimport.unpackLimit=0",
+        "core.logAllRefUpdates=false",
+        "pack.compression=0",
+        "core.fsync=none",
+    )
+    options = (word for setting in settings for word in ("-c", setting))
+    git(folder, *options, "fast-import", "--quiet", "--depth=0", input=commands, isolated=True)
+
+
 def import_commands(tree: Tree) -> bytes:
     """Returns the commands that give these files to a commit of `git fast-import`."""
     parts = []

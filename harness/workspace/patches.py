@@ -18,6 +18,7 @@ from harness.workspace.git import (
     SUBMODULE,
     GitFailed,
     entries,
+    fast_import,
     git,
     import_commands,
     listed_files,
@@ -123,8 +124,7 @@ def _store(folder: Path, **branches: Tree) -> None:
         f"commit refs/heads/{name}\ncommitter <> 0 +0000\ndata 0\n".encode() + import_commands(tree)
         for name, tree in branches.items()
     )
-    packed = ("-c", "fastimport.unpackLimit=0", "-c", "core.fsync=none")
-    git(folder, *packed, "fast-import", "--quiet", input=b"".join(commits), isolated=True)
+    fast_import(folder, b"".join(commits))
 
 
 def commit_tree(folder: Path, revision: str, pin: Tree, only: Sequence[str] = ()) -> dict[str, File]:

@@ -16,7 +16,7 @@ from harness.common.tasks import finish, in_thread
 from harness.sandbox.protocol import Backend, Contents, Sandbox
 from harness.sandbox.scratch import remove
 from harness.workspace.disk import EPOCH, write_tree
-from harness.workspace.git import git, import_commands, new_repository
+from harness.workspace.git import fast_import, git, import_commands, new_repository
 from harness.workspace.workspace import Workspace
 
 WORK_BRANCH = "task"
@@ -98,12 +98,7 @@ def write_repository(
         git(folder, *arguments, input=input, isolated=True)
 
     new_repository(folder, WORK_BRANCH)
-    # The import stores bytes as they are, whatever .gitattributes says, in one pack that copies quickly.
-    run(
-        *("-c", "fastimport.unpackLimit=0", "-c", "core.logAllRefUpdates=false", "-c", "pack.compression=0"),
-        *("fast-import", "--quiet", "--depth=0"),
-        input=_commit(committed, default_branch),
-    )
+    fast_import(folder, _commit(committed, default_branch))
     with (folder / ".git/config").open("a") as config:
         # A copy has new inodes. Without these settings git would read every file again to find it clean.
         config.write("[core]\n\tcheckStat = minimal\n\ttrustctime = false\n")
