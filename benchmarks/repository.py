@@ -63,7 +63,8 @@ def study(name: str, words: str, made: str) -> Step:
     return Step(name, words, f"it.execute({made})", is_fresh=True)
 
 
-def steps(layer: str = _LAYER) -> list[Step]:
+def steps() -> list[Step]:
+    layer = _LAYER
     return [
         Step("init", "init", "Project.init()"),
         Step("plan", f"plan --layer {layer} --budget-usd 300", f"it.size({layer=}, budget_usd=300)"),

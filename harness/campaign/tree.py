@@ -70,8 +70,11 @@ class JoinedTree(Mapping[str, File]):
     def __len__(self) -> int:
         return len(self.shared.files) + len(self.own)
 
+    def as_dict(self) -> dict[str, File]:
+        return {**self.shared.files, **self.own}
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return dict, ({**self.shared.files, **self.own},)
+        return dict, (self.as_dict(),)
 
 
 def tree_digest(tree: Change) -> str:
@@ -129,10 +132,8 @@ def expand(tree: Tree, paths: Iterable[str]) -> list[str]:
 
 def split(tree: Tree, roots: Iterable[str]) -> tuple[dict[str, File], dict[str, File]]:
     """Returns what is under `roots`, and the rest."""
-    exact, rest = (
-        set(roots),
-        {**tree.shared.files, **tree.own} if isinstance(tree, JoinedTree) else dict(tree),
-    )
+    exact = set(roots)
+    rest = tree.as_dict() if isinstance(tree, JoinedTree) else dict(tree)
     if "." in exact:
         return rest, {}
     # In sorted order a folder's files lie together, from `folder/` up to `folder0`.

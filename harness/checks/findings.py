@@ -106,14 +106,14 @@ def refusal(failures: Iterable[Finding], way_out: str = "") -> Refused:
 
 
 def _note_lines(notes: Sequence[Finding]) -> Iterator[str]:
-    """Lists the notes. One that is made of many subjects takes one line, so that it hides no other."""
+    """Lists the notes. One that many subjects share takes one line, so that it hides no other."""
     groups: dict[Finding, list[Finding]] = defaultdict(list)
     for note in notes:
         groups[Finding(note.check, "", note.cause, note.level)].append(note)
     for common, alike in groups.items():
-        subjects = some((note.subject for note in alike), 3)
-        for note in alike if len(alike) <= _MOST_LISTED else [replace(common, subject=subjects)]:
-            yield f"{note.level} {note}"
+        if len(alike) > _MOST_LISTED:
+            alike = [replace(common, subject=some((note.subject for note in alike), 3))]
+        yield from (f"{note.level} {note}" for note in alike)
 
 
 def _home(paths: Sequence[str]) -> str:

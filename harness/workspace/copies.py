@@ -227,7 +227,7 @@ class Mirrors:
         self._homes = {part.home for part in parts}
         self._layers_in = cache(self._find)
         self._ordinary: dict[str, File] = {}
-        """The file that was last found to be neither at each path. Most are alike in every tree."""
+        """The last file at each path that was no archive and no other agent's. Most trees share it."""
 
     @cached_property
     def _originals(self) -> dict[str, tuple[_Wording, ...]]:

@@ -73,7 +73,7 @@ def _is_the_projects(tree: Tree, path: str) -> bool:
 def _is_run(tree: Tree, layout: Layout, text: str, path: str) -> bool:
     """Says whether the file is run in a command. A name alone may be that of a file to edit."""
     code = (block or span for block, span in _CODE.findall(text))
-    lines = (line.strip(" $") for lines in code for line in lines.splitlines() if path in line)
+    lines = (line.strip(" $") for piece in code for line in piece.splitlines() if path in line)
     return any(line != path and path in read_command(tree, layout, line).scripts for line in lines)
 
 

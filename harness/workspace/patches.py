@@ -112,7 +112,7 @@ def make_patch(tree: Tree, change: Change) -> bytes:
 def _bare_repository() -> Iterator[Path]:
     """Yields a repository with no working tree, since a disk may take two of a patch's names for one."""
     with tempfile.TemporaryDirectory() as scratch:
-        # This is all that git asks of one, and takes a tenth of the time of `git init`.
+        # This is all that git asks of one, so there is no need to start `git init`.
         for name in ("objects", "refs"):
             Path(scratch, name).mkdir()
         Path(scratch, "HEAD").write_text("ref: refs/heads/main\n")

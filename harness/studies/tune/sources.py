@@ -52,6 +52,7 @@ class Sources:
         self._roots += [
             (layer, path, posixpath.normpath(f"{campaign.config.tree}/{path}")) for path in sources
         ]
+        self._own_roots = [source for name, _, source in self._roots if name == layer]
 
     def read(self, text: str, *, whole: bool = False) -> Variant:
         """Reads a variant from a path, a name in the variants folder, or a git ref, tried in that order."""
@@ -91,8 +92,7 @@ class Sources:
     @cached_property
     def _ignored_roots(self) -> list[str]:
         """The layer's places in the campaign of which git lists no file."""
-        own = (source for name, _, source in self._roots if name == self._layer)
-        near = [source for source in own if not source.startswith(("~", "/", "../"))]
+        near = [source for source in self._own_roots if not source.startswith(("~", "/", "../"))]
         return [root for root in near if split(self._sources, [root])[0] and not split(self._ours, [root])[0]]
 
     @cached_property
@@ -100,8 +100,7 @@ class Sources:
         return {self._source_of(path): file for path, file in self._pinned.items()}
 
     def _mirrored(self, files: Tree) -> Tree:
-        own = [source for name, _, source in self._roots if name == self._layer]
-        homes = [posixpath.dirname(source) if source in self._sources else source for source in own]
+        homes = [posixpath.dirname(root) if root in self._sources else root for root in self._own_roots]
         return placed(files, posixpath.dirname(posixpath.commonprefix([f"{h}/" for h in homes])) or ".")
 
     def _at_ref(self, text: str) -> Tree:
